@@ -1,0 +1,17 @@
+# shellcheck shell=bash
+# Sourced by every step, from the repository's root.
+set -euo pipefail
+
+# Installs those of the named Debian packages that are missing. A step fails without its tools.
+need() {
+    local package missing=() sudo=()
+    for package; do
+        dpkg-query -W -f '${Status}' "$package" 2>/dev/null | grep -q 'ok installed' ||
+            missing+=("$package")
+    done
+    [ ${#missing[@]} -gt 0 ] || return 0
+    [ "$(id -u)" -eq 0 ] || sudo=(sudo)
+    "${sudo[@]}" apt-get update -qq
+    "${sudo[@]}" env DEBIAN_FRONTEND=noninteractive \
+        apt-get install -y -qq --no-install-recommends "${missing[@]}"
+}

@@ -1,0 +1,1 @@
+//! The `jemalloc-prof` crate.

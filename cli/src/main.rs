@@ -1,0 +1,3 @@
+//! The `jeheap` command.
+
+fn main() {}

@@ -1,0 +1,1 @@
+//! The `jemalloc-sys-fork` crate.
