@@ -1,0 +1,54 @@
+#ifndef JEMALLOC_INTERNAL_PROFX_UNWIND_H
+#define JEMALLOC_INTERNAL_PROFX_UNWIND_H
+
+#include "jemalloc/internal/jemalloc_preamble.h"
+
+/* Without this, profx_unwind() gives an empty, short stack. */
+#if defined(JEMALLOC_PROF) && defined(__linux__) && defined(__LP64__)          \
+    && !defined(__ANDROID__)                                                   \
+    && (defined(__x86_64__) || defined(__AARCH64EL__))
+#	define PROFX_UNWIND
+#endif
+
+typedef enum {
+	/* The last frame is the outermost one. */
+	profx_unwind_complete,
+	/* There are more frames than there was room for. */
+	profx_unwind_truncated,
+	/* The last frame's caller could not be found. */
+	profx_unwind_short
+} profx_unwind_end_t;
+
+#define PROFX_UNWIND_NHINTS 4
+
+/*
+ * What the unwinder has learnt about one thread.  It starts as all zeros, may
+ * be zeroed again between calls, and must never pass to another thread.
+ */
+typedef struct {
+	/* [stack_low, stack_top) is the thread's own stack, and readable. */
+	uintptr_t stack_low;
+	uintptr_t stack_top;
+	/* What lies below this is some other stack. */
+	uintptr_t stack_floor;
+	/* Where the ELF headers of recently met libraries were. */
+	uintptr_t hints[PROFX_UNWIND_NHINTS];
+	bool      is_main;
+} profx_unwind_thread_t;
+
+/*
+ * Walks the calling thread's stack, and returns the number of frames, at most
+ * max.  vec gets return addresses, leaf first, starting with the one into the
+ * caller.  cfas, unless NULL, gets the stack pointer that each frame has at its
+ * call.  These rise, except where the walk crosses to another stack, as it does
+ * from a handler on a sigaltstack.
+ *
+ * Takes no lock, does not call malloc, needs no set-up and preserves errno.
+ */
+unsigned profx_unwind(profx_unwind_thread_t *thread, void **vec,
+    uintptr_t *cfas, unsigned max, profx_unwind_end_t *end);
+
+/* The bytes that the unwinder's process-wide tables take. */
+size_t profx_unwind_memory(void);
+
+#endif /* JEMALLOC_INTERNAL_PROFX_UNWIND_H */

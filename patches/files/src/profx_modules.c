@@ -1,0 +1,319 @@
+#include "jemalloc/internal/jemalloc_preamble.h"
+
+#include "jemalloc/internal/profx_modules.h"
+
+#ifdef PROFX_MODULES
+#	include <sys/auxv.h>
+#	include <sys/syscall.h>
+
+#	include "jemalloc/internal/malloc_io.h"
+#	include "jemalloc/internal/profx_modules_elf.h"
+
+#	define MODULES_PATH_MAX 4096
+#	define MODULES_MAX_NODES 16384
+/* How often a list that changes under the reader is read again. */
+#	define MODULES_MAX_RETRIES 256
+
+typedef struct {
+	uintptr_t    addr;
+	profx_link_t link;
+} modules_node_t;
+
+/* Mapped for each iteration: the caller may be deep in a small stack. */
+typedef struct {
+	bool (*visit)(void *, const profx_module_t *);
+	void        *arg;
+	profx_peek_t peek;
+	profx_elf_t  elf;
+	/* The dynamic sections of the images that are visited out of turn. */
+	uintptr_t      main_dynamic;
+	uintptr_t      vdso_dynamic;
+	char           name[MODULES_PATH_MAX];
+	char           path[MODULES_PATH_MAX];
+	modules_node_t nodes[MODULES_MAX_NODES];
+} modules_t;
+
+static profx_module_t
+modules_round(const profx_elf_segment_t *segment) {
+	uintptr_t      mask = (uintptr_t)getauxval(AT_PAGESZ) - 1;
+	profx_module_t module = {segment->start & ~mask,
+	    (segment->limit + mask) & ~mask, segment->offset & ~mask, NULL,
+	    NULL, 0};
+	return module;
+}
+
+static bool
+modules_visit(modules_t *m, const char *path) {
+	for (unsigned i = 0; i < m->elf.nsegments; i++) {
+		const profx_elf_segment_t *segment = &m->elf.segments[i];
+		if ((segment->flags & PF_X) == 0
+		    || segment->start == segment->limit) {
+			continue;
+		}
+		profx_module_t module = modules_round(segment);
+		module.path = path;
+		module.build_id = m->elf.build_id;
+		module.build_id_len = m->elf.build_id_len;
+		if (m->visit(m->arg, &module)) {
+			return true;
+		}
+	}
+	return false;
+}
+
+/* Into m->path; returns true on failure. */
+static bool
+modules_readlink(modules_t *m, const char *link) {
+	long n = syscall(
+	    SYS_readlinkat, (long)AT_FDCWD, link, m->path, sizeof(m->path));
+	if (n <= 0 || (size_t)n >= sizeof(m->path)) {
+		return true;
+	}
+	m->path[n] = '\0';
+	return m->path[0] != '/';
+}
+
+/* The best path for m->elf, which was loaded by this name. */
+static const char *
+modules_absolute(modules_t *m, const char *name) {
+	if (name[0] == '/') {
+		return name;
+	}
+	/* The kernel's answer holds even after a chdir(). */
+	for (unsigned i = 0; i < m->elf.nsegments; i++) {
+		if ((m->elf.segments[i].flags & PF_X) != 0) {
+			profx_module_t text = modules_round(
+			    &m->elf.segments[i]);
+			char link[64];
+			malloc_snprintf(link, sizeof(link),
+			    "/proc/self/map_files/%zx-%zx", (size_t)text.start,
+			    (size_t)text.limit);
+			if (!modules_readlink(m, link)) {
+				return m->path;
+			}
+		}
+	}
+	if (name[0] == '\0'
+	    || syscall(SYS_getcwd, m->path, sizeof(m->path)) <= 0
+	    || m->path[0] != '/') {
+		return name;
+	}
+	const char *rest = strncmp(name, "./", 2) == 0 ? name + 2 : name;
+	size_t      dir_len = m->path[1] == '\0' ? 0 : strlen(m->path);
+	size_t      rest_size = strlen(rest) + 1;
+	if (dir_len + 1 + rest_size > sizeof(m->path)) {
+		return name;
+	}
+	m->path[dir_len] = '/';
+	memcpy(&m->path[dir_len + 1], rest, rest_size);
+	return m->path;
+}
+
+static const char *
+modules_main_path(modules_t *m) {
+	/* After "ld.so program", the kernel's executable is the loader. */
+	bool via_loader = m->elf.has_interpreter && getauxval(AT_BASE) == 0;
+	if (!via_loader && !modules_readlink(m, "/proc/self/exe")) {
+		return m->path;
+	}
+	const char *name = (const char *)getauxval(AT_EXECFN);
+	return modules_absolute(m, name != NULL && !via_loader ? name : "");
+}
+
+/* Copies a string of less than MODULES_PATH_MAX; returns true on failure. */
+static bool
+modules_read_name(profx_peek_t *peek, char *dst, uintptr_t src) {
+	if (src == 0) {
+		return true;
+	}
+	if (peek == NULL) {
+		size_t size = strlen((const char *)src) + 1;
+		return size > MODULES_PATH_MAX
+		    || profx_peek(NULL, dst, src, size);
+	}
+	for (size_t done = 0; done < MODULES_PATH_MAX;) {
+		/* Aligned pieces never reach into a page past the string. */
+		size_t n = 256 - (src + done) % 256;
+		n = n < MODULES_PATH_MAX - done ? n : MODULES_PATH_MAX - done;
+		if (profx_peek(peek, &dst[done], src + done, n)) {
+			return true;
+		}
+		if (memchr(&dst[done], '\0', n) != NULL) {
+			return false;
+		}
+		done += n;
+	}
+	return true;
+}
+
+/* The reader for a list's index-th node: none for those of start-up. */
+static profx_peek_t *
+modules_peek_for(modules_t *m, const profx_namespace_t *ns, size_t index) {
+	if (ns != profx_namespace_first()) {
+		return &m->peek;
+	}
+	if (index == 0) {
+		return NULL;
+	}
+	uintptr_t before = m->nodes[index - 1].link.bias;
+	bool      start_up = ns->loader_bias != 0 && before != ns->loader_bias
+	    && profx_link_permanent(ns->loader_bias)
+	    && (index == 1 || profx_link_permanent(before));
+	return start_up ? NULL : &m->peek;
+}
+
+/*
+ * Copies a namespace's list into m->nodes, and returns its length.
+ *
+ * A node that dlclose() has freed can lead anywhere.  So each node counts only
+ * if its predecessor still points to it after it was read, and otherwise the
+ * walk backs up by one.
+ */
+static size_t
+modules_list(modules_t *m, const profx_namespace_t *ns) {
+	size_t    n = 0;
+	unsigned  retries = 0;
+	uintptr_t addr = ns->first;
+
+	while (addr != 0 && n < MODULES_MAX_NODES) {
+		modules_node_t *node = &m->nodes[n];
+		node->addr = addr;
+		bool bad = profx_peek(modules_peek_for(m, ns, n), &node->link,
+		    addr, sizeof(node->link));
+		/*
+		 * A child forked in mid-dlclose() has a list whose back links
+		 * stay wrong, and whose forward links are all that is left.
+		 */
+		if (n > 0 && retries < MODULES_MAX_RETRIES) {
+			const modules_node_t *before = node - 1;
+			profx_link_t          again;
+			bad = bad || node->link.prev != before->addr
+			    || profx_peek(modules_peek_for(m, ns, n - 1),
+			        &again, before->addr, sizeof(again))
+			    || again.next != addr;
+			if (bad) {
+				retries++;
+				addr = m->nodes[--n].addr;
+				continue;
+			}
+		}
+		if (bad) {
+			break;
+		}
+		addr = node->link.next;
+		n++;
+	}
+	return n;
+}
+
+/* Reads a library into m->elf and m->name; returns true if it is gone. */
+static bool
+modules_read_library(modules_t *m, const modules_node_t *node) {
+	const profx_link_t *link = &node->link;
+	if (profx_link_permanent(link->bias)) {
+		return modules_read_name(NULL, m->name, link->name)
+		    || ((!profx_peek_readable(link->bias)
+		            || profx_elf_at(&m->elf, NULL, link->bias)
+		            || m->elf.dynamic != link->dynamic)
+		        && profx_elf_of_link(&m->elf, &m->peek, link));
+	}
+	/*
+	 * Another library may take this one's place, and its node's, at any
+	 * time.  The name belongs to the image if it is the same on both sides.
+	 */
+	profx_link_t again;
+	return modules_read_name(&m->peek, m->name, link->name)
+	    || profx_elf_of_link(&m->elf, &m->peek, link)
+	    || profx_peek(&m->peek, &again, node->addr, sizeof(again))
+	    || again.bias != link->bias || again.name != link->name
+	    || again.dynamic != link->dynamic
+	    || modules_read_name(&m->peek, m->path, link->name)
+	    || strcmp(m->name, m->path) != 0;
+}
+
+/* A library that is reloaded during the walk can be on the copy twice. */
+static bool
+modules_superseded(const modules_t *m, size_t index, size_t n) {
+	for (size_t i = index + 1; i < n; i++) {
+		if (m->nodes[i].link.dynamic == m->nodes[index].link.dynamic) {
+			return true;
+		}
+	}
+	return false;
+}
+
+static bool
+modules_visit_namespace(modules_t *m, const profx_namespace_t *ns) {
+	const profx_namespace_t *first = profx_namespace_first();
+	size_t                   n = modules_list(m, ns);
+
+	for (size_t i = 0; i < n; i++) {
+		const profx_link_t *link = &m->nodes[i].link;
+		/* All namespaces share the one loader. */
+		if (link->dynamic == 0 || link->dynamic == m->main_dynamic
+		    || link->dynamic == m->vdso_dynamic
+		    || (ns != first && link->bias == first->loader_bias)
+		    || modules_superseded(m, i, n)
+		    || modules_read_library(m, &m->nodes[i])) {
+			continue;
+		}
+		if (modules_visit(m, modules_absolute(m, m->name))) {
+			return true;
+		}
+	}
+	return false;
+}
+
+static bool
+modules_visit_all(modules_t *m) {
+	if (!profx_elf_main(&m->elf)) {
+		m->main_dynamic = m->elf.dynamic;
+		if (modules_visit(m, modules_main_path(m))) {
+			return true;
+		}
+	}
+	if (!profx_elf_vdso(&m->elf)) {
+		m->vdso_dynamic = m->elf.dynamic;
+		if (modules_visit(m, "[vdso]")) {
+			return true;
+		}
+	}
+	for (const profx_namespace_t *ns = profx_namespace_first(); ns != NULL;
+	    ns = profx_namespace_next(ns)) {
+		if (modules_visit_namespace(m, ns)) {
+			return true;
+		}
+	}
+	return false;
+}
+
+bool
+profx_modules_iterate(
+    bool (*visit)(void *arg, const profx_module_t *module), void *arg) {
+	int        saved_errno = errno;
+	bool       err = true;
+	modules_t *m = mmap(NULL, sizeof(*m), PROT_READ | PROT_WRITE,
+	    MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	if (m != MAP_FAILED) {
+		m->visit = visit;
+		m->arg = arg;
+		profx_peek_init(&m->peek);
+		err = modules_visit_all(m);
+		profx_peek_fini(&m->peek);
+		munmap(m, sizeof(*m));
+	}
+	errno = saved_errno;
+	return err;
+}
+
+#else
+
+bool
+profx_modules_iterate(
+    bool (*visit)(void *arg, const profx_module_t *module), void *arg) {
+	(void)visit;
+	(void)arg;
+	return false;
+}
+
+#endif /* PROFX_MODULES */
