@@ -1,0 +1,89 @@
+//! `cargo xtask dist`: the library for C and C++.
+
+use std::fs;
+use std::path::{self, Path};
+
+use jemalloc_src::steps::{added_symbols, platform_args, write_if_changed};
+
+use crate::args::Args;
+use crate::make::Configured;
+use crate::{Result, repo};
+
+pub fn run(mut args: Args) -> Result {
+    let prefix = path::absolute(
+        args.value("--prefix")?
+            .ok_or("usage: cargo xtask dist --prefix DIR")?,
+    )?;
+    let mut configure = vec!["--enable-prof".to_owned(), "--enable-stats".to_owned()];
+    match args.value("--host")? {
+        Some(host) => configure.extend(platform_args(&host)),
+        // The library may be copied to a machine with larger pages than this one's.
+        None if cfg!(all(target_os = "linux", target_arch = "aarch64")) => {
+            configure.push("--with-lg-page=16".into())
+        }
+        None => {}
+    }
+    configure.extend(args.flag("--no-cxx").then(|| "--disable-cxx".to_owned()));
+    configure.extend(args.passed_on());
+    args.finish()?;
+    let lib = prefix.join("lib");
+    fs::create_dir_all(&lib)
+        .map_err(|error| format!("cannot create {}: {error}", lib.display()))?;
+
+    // The prefix is not passed to `configure`: it refuses spaces, and one build serves any prefix.
+    let build = Configured::new("dist", &repo::patched()?, &configure)?;
+    build.set_namespace(added_symbols(&repo::series()?).iter().map(String::as_str))?;
+    eprintln!("building in {}", build.dir.display());
+    // The archive is made of the shared library's objects, so each file is compiled once.
+    let archive = "lib/libjemalloc_pic.a";
+    repo::output(build.make().args(["build_lib_shared", archive]))?;
+
+    let install = |from: &str, to: &str| install(&build.dir.join(from), &prefix.join(to));
+    install(archive, "lib/libjemalloc.a")?;
+    install(archive, archive)?;
+    let (shared, headers) = (build.variable("DSOS")?, build.variable("C_HDRS")?);
+    for file in shared.split_whitespace().chain(headers.split_whitespace()) {
+        install(file, file)?;
+    }
+    install("bin/jeprof", "bin/jeprof")?;
+    install("COPYING", "share/doc/jemalloc/COPYING")?;
+    self::install(
+        &repo::root().join("LICENSE"),
+        &prefix.join("share/doc/jemalloc/LICENSE.jemalloc-prof"),
+    )?;
+    let pkg_config = pkg_config(&fs::read_to_string(build.dir.join("jemalloc.pc"))?, &prefix);
+    write_if_changed(&lib.join("pkgconfig/jemalloc.pc"), pkg_config.as_bytes())?;
+    println!("installed in {}", prefix.display());
+    Ok(())
+}
+
+/// Replaces `to` by renaming, because a running program may have the old library mapped.
+fn install(from: &Path, to: &Path) -> Result {
+    let copy = || {
+        fs::create_dir_all(to.parent().unwrap_or(to))?;
+        let new = to.with_extension("new");
+        #[cfg(unix)]
+        if from.is_symlink() {
+            std::os::unix::fs::symlink(fs::read_link(from)?, &new)?;
+            return fs::rename(new, to);
+        }
+        fs::copy(from, &new)?;
+        fs::rename(new, to)
+    };
+    Ok(copy().map_err(|error| format!("cannot install {}: {error}", to.display()))?)
+}
+
+/// Upstream's pkg-config file, moved to `prefix`.
+fn pkg_config(template: &str, prefix: &Path) -> String {
+    let line = |line: &str| match line.split_once('=') {
+        Some(("prefix", _)) => format!(
+            "prefix={}\n",
+            prefix.display().to_string().replace(' ', "\\ ")
+        ),
+        Some(("exec_prefix", _)) => "exec_prefix=${prefix}\n".to_owned(),
+        Some(("libdir", _)) => "libdir=${prefix}/lib\n".to_owned(),
+        Some(("includedir", _)) => "includedir=${prefix}/include\n".to_owned(),
+        _ => format!("{line}\n"),
+    };
+    template.lines().map(line).collect()
+}
