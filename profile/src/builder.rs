@@ -1,0 +1,178 @@
+//! Makes a profile from raw stacks.
+
+use std::ops::Range;
+
+use hashbrown::HashMap;
+
+use crate::model::{Function, Line, Location, Record, Site};
+use crate::{Counts, Info, Mapping, Profile, Thread};
+
+/// The addresses that stand for [named frames](Builder::named_frame). No code lives there. The
+/// upper half is for the frames that this crate adds.
+pub const NAMED_FRAMES: Range<u64> = 0x7f00_0000_0000_0000..0x7f01_0000_0000_0000;
+
+/// A stack known to one [`Builder`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct StackId(pub(crate) u32);
+
+/// A set of labels known to one [`Builder`]. The default is the empty set.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct LabelsId(u32);
+
+/// A thread known to one [`Builder`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct ThreadId(u32);
+
+/// Collects mappings, stacks and counts into a [`Profile`]. See the [crate's example](crate).
+#[derive(Debug)]
+pub struct Builder {
+    profile: Profile,
+    /// Locations by the address that stacks give.
+    locations: HashMap<u64, u32>,
+    stack: Vec<u32>,
+}
+
+impl Builder {
+    /// Starts an empty profile.
+    pub fn new(info: Info) -> Self {
+        let mut profile = Profile {
+            info,
+            ..Profile::default()
+        };
+        profile.labels.push(Vec::new());
+        Self {
+            profile,
+            locations: HashMap::new(),
+            stack: Vec::new(),
+        }
+    }
+
+    /// Makes room for this many stacks, frames in all of them, and calls of [`add`](Self::add).
+    pub fn reserve(&mut self, stacks: usize, frames: usize, samples: usize) {
+        self.profile.stacks.reserve(stacks, frames);
+        self.profile.records.edit().reserve(samples);
+    }
+
+    /// Adds a mapping, before or after the stacks. The first must be the main executable's.
+    pub fn mapping(&mut self, mapping: Mapping) {
+        self.profile.mappings.push(mapping);
+    }
+
+    /// Declares, before or after the stacks that use it, that `address` stands for a frame with this
+    /// name; `line` is 0 if unknown. The address should be in [`NAMED_FRAMES`], and keep its meaning
+    /// for the life of the process. Such a frame is never trimmed, and merges by name.
+    pub fn named_frame(&mut self, address: u64, name: &str, file: Option<&str>, line: u32) {
+        let file = file.unwrap_or_default().to_owned();
+        let function = self.profile.functions.intern(Function {
+            name: name.to_owned(),
+            file,
+            ..Function::default()
+        });
+        let at = self.location(address);
+        self.profile.locations.edit()[at as usize].lines = vec![Line { function, line }];
+    }
+
+    /// Adds a stack of return addresses and named frames, leaf first. Equal stacks get the same id.
+    pub fn stack(&mut self, addresses: impl IntoIterator<Item = u64>) -> StackId {
+        let mut stack = std::mem::take(&mut self.stack);
+        stack.clear();
+        stack.extend(addresses.into_iter().map(|address| self.location(address)));
+        let id = self.profile.stacks.intern(&stack);
+        self.stack = stack;
+        StackId(id)
+    }
+
+    /// Adds a set of labels. Of two values for a key the later wins; an empty key or value is left out.
+    pub fn labels<'a>(&mut self, labels: impl IntoIterator<Item = (&'a str, &'a str)>) -> LabelsId {
+        let labels = labels
+            .into_iter()
+            .map(|(key, value)| (key.to_owned(), value.to_owned()));
+        LabelsId(self.profile.intern_labels(labels.collect()))
+    }
+
+    /// Adds a thread. `name` may be empty.
+    pub fn thread(&mut self, id: u64, name: &str) -> ThreadId {
+        ThreadId(self.profile.threads.intern(Thread {
+            id,
+            name: name.to_owned(),
+        }))
+    }
+
+    /// Adds a sample, unless all its values are zero. Samples that share a stack add up.
+    ///
+    /// # Panics
+    ///
+    /// May panic if an id came from another builder.
+    pub fn add(
+        &mut self,
+        stack: StackId,
+        labels: LabelsId,
+        thread: Option<ThreadId>,
+        counts: Counts,
+    ) {
+        let site = Site {
+            stack: stack.0,
+            labels: labels.0,
+            thread: thread.map(|thread| thread.0),
+        };
+        let profile = &mut self.profile;
+        assert!(
+            (site.stack as usize) < profile.stacks.len()
+                && (site.labels as usize) < profile.labels.len()
+                && site
+                    .thread
+                    .is_none_or(|thread| (thread as usize) < profile.threads.len()),
+            "an id came from another Builder"
+        );
+        if !counts.is_zero() {
+            profile.records.push(Record { site, counts });
+        }
+    }
+
+    /// Places each address in its mapping, and returns the profile.
+    pub fn finish(self) -> Profile {
+        let mut profile = self.profile;
+        let mut ranges: Vec<_> = profile
+            .mappings
+            .iter()
+            .zip(0u32..)
+            .map(|(m, at)| (m.start, m.limit, at))
+            .collect();
+        ranges.sort_unstable();
+        let mut locations = std::mem::take(profile.locations.edit());
+        for location in &mut locations {
+            if NAMED_FRAMES.contains(&location.address) {
+                location.mapping = Some(profile.named_frames_mapping());
+                continue;
+            }
+            // A return address may belong to the next line, or even the next function.
+            location.address = location.address.saturating_sub(1);
+            let below = &ranges[..ranges.partition_point(|range| range.0 <= location.address)];
+            location.mapping = below
+                .last()
+                .filter(|range| location.address < range.1)
+                .map(|range| range.2);
+        }
+        profile.locations = locations.into();
+        profile
+    }
+
+    #[inline]
+    fn location(&mut self, address: u64) -> u32 {
+        match self.locations.get(&address) {
+            Some(&at) => at,
+            None => self.new_location(address),
+        }
+    }
+
+    #[cold]
+    fn new_location(&mut self, address: u64) -> u32 {
+        let at = self.profile.locations.push(Location {
+            mapping: None,
+            address,
+            lines: Vec::new(),
+        });
+        self.locations.insert(address, at);
+        at
+    }
+}

@@ -1,0 +1,247 @@
+//! Estimates and the four columns that hold them.
+
+use std::fmt;
+use std::ops::{Add, AddAssign, Index, IndexMut, Neg, Sub};
+
+/// A quantity estimated from samples. Sums and differences treat their terms as independent.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[non_exhaustive]
+pub struct Estimate {
+    /// The unbiased estimate. It is negative in a diff where the quantity fell.
+    pub value: f64,
+    /// The variance of `value`.
+    pub variance: f64,
+}
+
+impl Estimate {
+    /// An estimate with the given variance.
+    pub const fn new(value: f64, variance: f64) -> Self {
+        Self { value, variance }
+    }
+
+    /// A quantity that is known exactly.
+    pub const fn exact(value: f64) -> Self {
+        Self::new(value, 0.0)
+    }
+
+    /// One standard error: the truth is this close to `value` about two times in three.
+    pub fn standard_error(self) -> f64 {
+        self.variance.max(0.0).sqrt()
+    }
+
+    /// Whether `value` is within three standard errors of zero. In a diff, sampling alone can
+    /// explain such a change.
+    pub fn is_noise(self) -> bool {
+        self.value.abs() <= 3.0 * self.standard_error()
+    }
+}
+
+impl Add for Estimate {
+    type Output = Self;
+    fn add(self, other: Self) -> Self {
+        Self::new(self.value + other.value, self.variance + other.variance)
+    }
+}
+
+impl AddAssign for Estimate {
+    fn add_assign(&mut self, other: Self) {
+        *self = *self + other;
+    }
+}
+
+impl Neg for Estimate {
+    type Output = Self;
+    fn neg(self) -> Self {
+        Self::new(0.0 - self.value, self.variance)
+    }
+}
+
+impl Sub for Estimate {
+    type Output = Self;
+    fn sub(self, other: Self) -> Self {
+        self + -other
+    }
+}
+
+/// One of the four columns of a Go heap profile.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Column {
+    /// Objects allocated, freed or not.
+    AllocObjects,
+    /// Bytes allocated, freed or not.
+    AllocSpace,
+    /// Live objects.
+    InuseObjects,
+    /// Live bytes.
+    #[default]
+    InuseSpace,
+}
+
+impl Column {
+    /// The columns in pprof's order.
+    pub const ALL: [Self; 4] = [
+        Self::AllocObjects,
+        Self::AllocSpace,
+        Self::InuseObjects,
+        Self::InuseSpace,
+    ];
+
+    /// The name in pprof, such as `inuse_space`.
+    pub const fn name(self) -> &'static str {
+        match self {
+            Self::AllocObjects => "alloc_objects",
+            Self::AllocSpace => "alloc_space",
+            Self::InuseObjects => "inuse_objects",
+            Self::InuseSpace => "inuse_space",
+        }
+    }
+
+    /// The column with this [name](Self::name).
+    pub fn from_name(name: &str) -> Option<Self> {
+        Self::ALL.into_iter().find(|column| column.name() == name)
+    }
+
+    /// Whether it counts bytes rather than objects.
+    pub const fn is_bytes(self) -> bool {
+        matches!(self, Self::AllocSpace | Self::InuseSpace)
+    }
+
+    pub(crate) const fn unit(self) -> &'static str {
+        if self.is_bytes() { "bytes" } else { "count" }
+    }
+}
+
+impl fmt::Display for Column {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.name())
+    }
+}
+
+/// An [`Estimate`] for each [`Column`]: `counts[Column::InuseSpace]`.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Counts {
+    columns: [Estimate; 4],
+    pub(crate) alloc_samples: u64,
+    pub(crate) inuse_samples: u64,
+}
+
+impl Counts {
+    /// Live objects and bytes, estimated from `samples` sampled allocations.
+    pub fn inuse(objects: Estimate, bytes: Estimate, samples: u64) -> Self {
+        let zero = Estimate::default();
+        Self {
+            columns: [zero, zero, objects, bytes],
+            alloc_samples: 0,
+            inuse_samples: samples,
+        }
+    }
+
+    /// Cumulative objects and bytes, estimated from `samples` sampled allocations.
+    pub fn alloc(objects: Estimate, bytes: Estimate, samples: u64) -> Self {
+        let zero = Estimate::default();
+        Self {
+            columns: [objects, bytes, zero, zero],
+            alloc_samples: samples,
+            inuse_samples: 0,
+        }
+    }
+
+    /// How many sampled allocations stand behind a column. For input that does not record the
+    /// number, it is inferred from the sample rate.
+    pub fn samples(&self, column: Column) -> u64 {
+        match column {
+            Column::AllocObjects | Column::AllocSpace => self.alloc_samples,
+            Column::InuseObjects | Column::InuseSpace => self.inuse_samples,
+        }
+    }
+
+    /// Counts for a producer that recorded none of its errors: `[objects, bytes]` pairs, cumulative
+    /// then live, sampled once per `rate` bytes.
+    ///
+    /// An object of `size` bytes is sampled with probability `p = 1 - exp(-size / rate)`, which adds
+    /// `size * (1 - p) / p` to the variance for each byte. That is below `rate` for every size, so
+    /// `rate` serves unless the objects are known to be of `one_size`.
+    pub(crate) fn inferred(pairs: [[f64; 2]; 2], rate: u64, one_size: bool) -> Self {
+        let [alloc, inuse] = pairs.map(|[objects, bytes]| {
+            let (count, space, rate) = (objects.abs(), bytes.abs(), rate as f64);
+            if rate <= 1.0 {
+                return (
+                    Estimate::exact(objects),
+                    Estimate::exact(bytes),
+                    count.round() as u64,
+                );
+            }
+            if count == 0.0 || space == 0.0 {
+                let samples = (space / rate).ceil() as u64;
+                return (
+                    Estimate::new(objects, count * count),
+                    Estimate::new(bytes, space * rate),
+                    samples,
+                );
+            }
+            let size = space / count;
+            let p = -(-size / rate).exp_m1();
+            let odds = (1.0 - p) / p;
+            let per_byte = if one_size { size * odds } else { rate };
+            let samples = ((count * p).round() as u64).max(1);
+            (
+                Estimate::new(objects, count * odds),
+                Estimate::new(bytes, space * per_byte),
+                samples,
+            )
+        });
+        Self::alloc(alloc.0, alloc.1, alloc.2) + Self::inuse(inuse.0, inuse.1, inuse.2)
+    }
+
+    pub(crate) fn is_zero(&self) -> bool {
+        self.columns.iter().all(|estimate| estimate.value == 0.0)
+    }
+}
+
+impl Index<Column> for Counts {
+    type Output = Estimate;
+    fn index(&self, column: Column) -> &Estimate {
+        &self.columns[column as usize]
+    }
+}
+
+impl IndexMut<Column> for Counts {
+    fn index_mut(&mut self, column: Column) -> &mut Estimate {
+        &mut self.columns[column as usize]
+    }
+}
+
+impl AddAssign for Counts {
+    fn add_assign(&mut self, other: Self) {
+        for column in Column::ALL {
+            self[column] += other[column];
+        }
+        self.alloc_samples = self.alloc_samples.saturating_add(other.alloc_samples);
+        self.inuse_samples = self.inuse_samples.saturating_add(other.inuse_samples);
+    }
+}
+
+impl Add for Counts {
+    type Output = Self;
+    fn add(mut self, other: Self) -> Self {
+        self += other;
+        self
+    }
+}
+
+impl Neg for Counts {
+    type Output = Self;
+    fn neg(self) -> Self {
+        Self {
+            columns: self.columns.map(Neg::neg),
+            ..self
+        }
+    }
+}
+
+impl std::iter::Sum for Counts {
+    fn sum<I: Iterator<Item = Self>>(counts: I) -> Self {
+        counts.fold(Self::default(), Add::add)
+    }
+}

@@ -1,0 +1,112 @@
+//! What a profile says about itself and its process.
+
+use std::fmt;
+use std::time::{Duration, SystemTime};
+
+use crate::Column;
+
+/// The question that a profile answers.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum View {
+    /// What is live, and what has been allocated.
+    #[default]
+    Heap,
+    /// What was live at the heap's high-water mark. See [`Info::peak_time`].
+    Peak,
+    /// Live memory by its `age` label.
+    Leaks,
+    /// Allocations of a time window, by their `lifetime` and `size` labels.
+    Churn,
+}
+
+impl View {
+    /// `heap`, `peak`, `leaks` or `churn`.
+    pub const fn name(self) -> &'static str {
+        match self {
+            Self::Heap => "heap",
+            Self::Peak => "peak",
+            Self::Leaks => "leaks",
+            Self::Churn => "churn",
+        }
+    }
+
+    pub(crate) fn from_name(name: &str) -> Option<Self> {
+        [Self::Heap, Self::Peak, Self::Leaks, Self::Churn]
+            .into_iter()
+            .find(|view| view.name() == name)
+    }
+}
+
+impl fmt::Display for View {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.name())
+    }
+}
+
+/// Facts about a profile as a whole. Start from `Info::default()` and set what is known.
+#[derive(Clone, Debug, Default, PartialEq)]
+#[non_exhaustive]
+pub struct Info {
+    /// The question that the profile answers.
+    pub view: View,
+    /// The column that viewers show first.
+    pub default_column: Column,
+    /// When it was taken.
+    pub time: Option<SystemTime>,
+    /// The window that it covers, ending at `time`. A snapshot has none: Parca files any profile
+    /// with a duration as a rate.
+    pub duration: Option<Duration>,
+    /// When the high-water mark was, for [`View::Peak`].
+    pub peak_time: Option<SystemTime>,
+    /// Mean bytes between samples, or 0 if unknown.
+    pub sample_rate: u64,
+    /// When sampling began or was last reset. Older allocations are not in the profile.
+    pub sampling_since: Option<SystemTime>,
+    /// Whether the values are differences between two profiles.
+    pub is_diff: bool,
+    /// The process's totals in bytes, by name: `allocated`, `active`, `resident`, `rss` and so on.
+    pub totals: Vec<(String, u64)>,
+    /// Remarks for the reader, such as `12 events dropped`.
+    pub notes: Vec<String>,
+}
+
+impl Info {
+    /// The entry of [`totals`](Self::totals) with this name.
+    pub fn total(&self, name: &str) -> Option<u64> {
+        self.totals
+            .iter()
+            .find(|total| total.0 == name)
+            .map(|total| total.1)
+    }
+
+    /// The facts that pprof has no field for, one line each, as `go tool pprof -comments` shows them.
+    pub fn describe(&self) -> Vec<String> {
+        let before =
+            |event: Option<SystemTime>| Some(self.time?.duration_since(event?).ok()?.as_secs_f64());
+        let mut lines = Vec::new();
+        if self.view != View::Heap {
+            lines.push(format!("view: {}", self.view));
+        }
+        if let Some(seconds) = before(self.peak_time) {
+            lines.push(format!("the peak was {seconds:.1} s before this profile"));
+        }
+        if self.sample_rate > 0 {
+            let since =
+                before(self.sampling_since).map(|seconds| format!(", for the last {seconds:.1} s"));
+            lines.push(format!(
+                "one sample per {} bytes{}",
+                self.sample_rate,
+                since.unwrap_or_default()
+            ));
+        }
+        if !self.totals.is_empty() {
+            let mib = |(name, bytes): &(String, u64)| {
+                format!("{name} {:.1} MiB", *bytes as f64 / 1048576.0)
+            };
+            lines.push(self.totals.iter().map(mib).collect::<Vec<_>>().join(", "));
+        }
+        lines.extend(self.notes.iter().cloned());
+        lines
+    }
+}

@@ -1,0 +1,85 @@
+//! Takes in bytes of any supported format, within a size limit.
+
+use std::io::Read;
+
+use flate2::read::MultiGzDecoder;
+
+use crate::{Error, Info, Profile, Result, heap_text, pprof};
+
+/// The most that [`Profile::parse`] and [`Profile::read`] take in, before or after decompression.
+pub const MAX_INPUT_BYTES: usize = 256 << 20;
+
+/// The default of both jemalloc and Go.
+const USUAL_RATE: u64 = 512 << 10;
+
+impl Profile {
+    /// Reads pprof, a `heap_v2` dump of jemalloc 4 or 5, or jeprof's symbolized text, gzipped or not.
+    pub fn parse(input: &[u8]) -> Result<Self> {
+        parse(input, MAX_INPUT_BYTES)
+    }
+
+    /// Reads to the end of `input` and [parses](Self::parse) it.
+    pub fn read(input: impl Read) -> Result<Self> {
+        Self::read_limited(input, MAX_INPUT_BYTES)
+    }
+
+    /// Like [`read`](Self::read), with another limit than [`MAX_INPUT_BYTES`].
+    pub fn read_limited(input: impl Read, limit: usize) -> Result<Self> {
+        let mut bytes = Vec::new();
+        input
+            .take((limit as u64).saturating_add(1))
+            .read_to_end(&mut bytes)?;
+        parse(&bytes, limit)
+    }
+}
+
+fn parse(input: &[u8], limit: usize) -> Result<Profile> {
+    let mut inflated = Vec::new();
+    let mut input = input;
+    if input.len() <= limit && input.starts_with(&[0x1f, 0x8b]) {
+        let result = MultiGzDecoder::new(input)
+            .take((limit as u64).saturating_add(1))
+            .read_to_end(&mut inflated);
+        if let Err(error) = result {
+            return Err(Error::at_byte(
+                inflated.len(),
+                format!("the gzip data is truncated or damaged ({error})"),
+            ));
+        }
+        input = &inflated;
+    }
+    if input.len() > limit {
+        return Err(Error::TooLarge { limit });
+    }
+    if input.is_empty() {
+        return Err(Error::at_byte(0, "the input is empty"));
+    }
+    if input.starts_with(&[0xff, 0xfe]) || input.starts_with(&[0xfe, 0xff]) {
+        return Err(Error::at_byte(
+            0,
+            "the input is UTF-16 text, as PowerShell's `>` writes; save the original bytes",
+        ));
+    }
+    let text = input.strip_prefix("\u{feff}".as_bytes()).unwrap_or(input);
+    // Every pprof file holds a zero byte, the length of its first string, and control characters
+    // in its first few bytes.
+    let is_text = text
+        .iter()
+        .take(32)
+        .all(|byte| !byte.is_ascii_control() || b"\t\r\n".contains(byte));
+    if is_text {
+        heap_text::parse(text)
+    } else {
+        pprof::read::parse(input)
+    }
+}
+
+/// The rate to infer errors from. Notes the assumption if the input states none.
+pub(crate) fn assumed_rate(info: &mut Info) -> u64 {
+    if info.sample_rate > 0 {
+        return info.sample_rate;
+    }
+    info.notes
+        .push("the input states no sample rate; errors assume one sample per 512 KiB".to_owned());
+    USUAL_RATE
+}

@@ -1,0 +1,257 @@
+//! The profile and its tables.
+
+use std::borrow::Cow;
+use std::fmt::{self, Write};
+
+use crate::table::{Keyed, Stacks, Table, keyed_by_value};
+use crate::{Counts, Info, NAMED_FRAMES, Sample};
+
+/// Stacks with estimated bytes and objects, and what is needed to name them.
+///
+/// Make one with a [`Builder`](crate::Builder), or read one with [`parse`](Self::parse).
+#[derive(Clone, Default)]
+pub struct Profile {
+    pub(crate) info: Info,
+    pub(crate) mappings: Vec<Mapping>,
+    pub(crate) functions: Table<Function>,
+    pub(crate) locations: Table<Location>,
+    pub(crate) stacks: Stacks,
+    pub(crate) labels: Table<Labels>,
+    pub(crate) threads: Table<Thread>,
+    pub(crate) records: Table<Record>,
+}
+
+/// A range of a process's addresses that holds code from one file.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Mapping {
+    /// The first address.
+    pub start: u64,
+    /// The address after the last.
+    pub limit: u64,
+    /// The position in the file of the byte at `start`.
+    pub file_offset: u64,
+    /// The file's path in that process.
+    pub path: Vec<u8>,
+    /// The file's GNU build id in lower-case hex, or empty.
+    pub build_id: String,
+    pub(crate) detail: Detail,
+}
+
+/// How much has been looked up for a mapping's addresses.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Detail {
+    #[default]
+    Addresses,
+    Functions,
+    Lines,
+}
+
+/// The thread that made an allocation.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub struct Thread {
+    /// The producer's number for it.
+    pub id: u64,
+    /// Its name, or empty.
+    pub name: String,
+}
+
+#[derive(Clone, Default, PartialEq, Eq, Hash)]
+pub(crate) struct Function {
+    pub name: String,
+    /// The linker's name. Empty where there is none, or it equals `name`.
+    pub system_name: String,
+    pub file: String,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) struct Line {
+    pub function: u32,
+    pub line: u32,
+}
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(crate) struct Location {
+    pub mapping: Option<u32>,
+    /// Inside the call instruction, so that it needs no adjustment.
+    pub address: u64,
+    /// The innermost inlined function first. Empty if the address has no name.
+    pub lines: Vec<Line>,
+}
+
+/// Sorted by key, with each key once.
+pub(crate) type Labels = Vec<(String, String)>;
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) struct Site {
+    pub stack: u32,
+    pub labels: u32,
+    pub thread: Option<u32>,
+}
+
+/// Several records may have the same site.
+#[derive(Clone, Copy)]
+pub(crate) struct Record {
+    pub site: Site,
+    pub counts: Counts,
+}
+
+keyed_by_value!(Function, Location, Labels, Thread);
+
+impl Keyed for Record {
+    type Key = Site;
+    fn key(&self) -> &Site {
+        &self.site
+    }
+}
+
+/// Viewers look for no file behind a mapping whose name is in brackets.
+const NAMED_FRAMES_PATH: &[u8] = b"[frames]";
+
+pub(crate) fn hex(bytes: &[u8]) -> String {
+    bytes.iter().fold(String::new(), |mut text, byte| {
+        let _ = write!(text, "{byte:02x}");
+        text
+    })
+}
+
+impl Mapping {
+    /// A mapping of `path` at `start..limit`. `build_id` is raw bytes, and may be empty.
+    pub fn new(start: u64, limit: u64, file_offset: u64, path: &[u8], build_id: &[u8]) -> Self {
+        Self {
+            start,
+            limit,
+            file_offset,
+            path: path.to_vec(),
+            build_id: hex(build_id),
+            detail: Detail::Addresses,
+        }
+    }
+
+    /// The last part of the path, as text.
+    pub fn file_name(&self) -> Cow<'_, str> {
+        String::from_utf8_lossy(
+            self.path
+                .rsplit(|&byte| byte == b'/')
+                .next()
+                .unwrap_or_default(),
+        )
+    }
+
+    /// Whether its addresses have been given function names.
+    pub fn has_names(&self) -> bool {
+        self.detail >= Detail::Functions
+    }
+
+    pub(crate) fn holds_named_frames(&self) -> bool {
+        self.path == NAMED_FRAMES_PATH
+    }
+}
+
+impl Profile {
+    /// Facts about the profile as a whole.
+    pub fn info(&self) -> &Info {
+        &self.info
+    }
+
+    /// The same facts, to change.
+    pub fn info_mut(&mut self) -> &mut Info {
+        &mut self.info
+    }
+
+    /// The files that the process had mapped, the main executable first.
+    pub fn mappings(&self) -> &[Mapping] {
+        &self.mappings
+    }
+
+    /// The samples, in no particular order. Several may have the same stack and labels.
+    pub fn samples(&self) -> impl ExactSizeIterator<Item = Sample<'_>> {
+        self.records.iter().map(|record| Sample {
+            profile: self,
+            record,
+        })
+    }
+
+    /// The sum of all samples.
+    pub fn total(&self) -> Counts {
+        self.records.iter().map(|record| record.counts).sum()
+    }
+
+    /// Adds to the record for `site`, or starts one.
+    pub(crate) fn accumulate(&mut self, site: Site, counts: Counts) {
+        self.records
+            .intern_or(Record { site, counts }, |old, new| old.counts += new.counts);
+    }
+
+    /// One record for each stack and set of labels, summed over threads.
+    pub(crate) fn by_stack_and_labels(&self) -> impl Iterator<Item = Record> {
+        let mut order: Vec<_> = self
+            .records
+            .iter()
+            .zip(0u32..)
+            .map(|(record, at)| (record.site.stack, record.site.labels, at))
+            .collect();
+        order.sort();
+        let mut order = order.into_iter().peekable();
+        std::iter::from_fn(move || {
+            let (stack, labels, at) = order.next()?;
+            let mut counts = self.records[at as usize].counts;
+            while let Some((_, _, at)) = order.next_if(|next| (next.0, next.1) == (stack, labels)) {
+                counts += self.records[at as usize].counts;
+            }
+            Some(Record {
+                site: Site {
+                    stack,
+                    labels,
+                    thread: None,
+                },
+                counts,
+            })
+        })
+    }
+
+    /// Interns labels in any order. Of two values for a key the later wins. Empty keys and values
+    /// are left out, because pprof cannot hold them.
+    pub(crate) fn intern_labels(&mut self, mut labels: Labels) -> u32 {
+        labels.reverse();
+        labels.sort_by(|a, b| a.0.cmp(&b.0));
+        labels.dedup_by(|a, b| a.0 == b.0);
+        labels.retain(|(key, value)| !key.is_empty() && !value.is_empty());
+        self.labels.intern(labels)
+    }
+
+    pub(crate) fn mapping_of(&self, location: &Location) -> Option<&Mapping> {
+        location
+            .mapping
+            .map(|mapping| &self.mappings[mapping as usize])
+    }
+
+    pub(crate) fn named_frames_mapping(&mut self) -> u32 {
+        let known = self.mappings.iter().position(Mapping::holds_named_frames);
+        crate::table::id(known.unwrap_or_else(|| {
+            let mapping = Mapping::new(
+                NAMED_FRAMES.start,
+                NAMED_FRAMES.end,
+                0,
+                NAMED_FRAMES_PATH,
+                &[],
+            );
+            self.mappings.push(Mapping {
+                detail: Detail::Lines,
+                ..mapping
+            });
+            self.mappings.len() - 1
+        }))
+    }
+}
+
+impl fmt::Debug for Profile {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Profile")
+            .field("info", &self.info)
+            .field("samples", &self.records.len())
+            .field("total", &self.total())
+            .finish_non_exhaustive()
+    }
+}

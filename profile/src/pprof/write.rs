@@ -1,0 +1,314 @@
+//! Writes pprof, one message at a time, so that the uncompressed form is never whole in memory.
+
+use std::borrow::Cow;
+use std::io::{self, Write};
+use std::time::{Duration, SystemTime};
+
+use flate2::{Compression, write::GzEncoder};
+use hashbrown::HashMap;
+use prost::Message;
+
+use super::{ERROR_SCALE, EXTENSION_VERSION, field};
+use crate::model::Detail;
+use crate::{Column, Profile};
+
+/// What pprof should trim once it has named the frames itself. It drops the match nearest the root
+/// with all its callees, so this lists only functions that never call the program's own.
+const DROP_FRAMES: &str = "(_rjem_)?(je_)?(malloc|calloc|realloc|posix_memalign|aligned_alloc|memalign|valloc|\
+    [mrx]allocx|malloc_default|do_rallocx|imalloc.*|prof_backtrace.*|prof_tctx_create)|\
+    (__rustc.*::)?__rust_(alloc|alloc_zeroed|realloc)|<?alloc::(alloc|raw_vec)::.*|\
+    <?(jemalloc_prof|tikv_jemallocator)::.*GlobalAlloc.*|operator new.*";
+
+const CHUNK_BYTES: usize = 64 << 10;
+
+impl Profile {
+    /// Encodes gzipped pprof in the shape of a Go heap profile.
+    ///
+    /// Values are rounded to whole numbers, and threads are summed.
+    pub fn to_pprof(&self) -> Vec<u8> {
+        let mut bytes = Vec::new();
+        self.write_pprof(&mut bytes)
+            .expect("writing to a Vec cannot fail");
+        bytes
+    }
+
+    /// Writes what [`to_pprof`](Self::to_pprof) returns.
+    pub fn write_pprof(&self, out: impl Write) -> io::Result<()> {
+        let mut gzip = GzEncoder::new(out, Compression::fast());
+        encode(self, &mut gzip)?;
+        gzip.finish()?.flush()
+    }
+}
+
+/// Writes uncompressed pprof.
+pub(crate) fn encode(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
+    let mut encoder = Encoder {
+        profile,
+        out,
+        chunk: Vec::with_capacity(2 * CHUNK_BYTES),
+        strings: HashMap::new(),
+        locations: Numbering::new(profile.locations.len()),
+        functions: Numbering::new(profile.functions.len()),
+    };
+    encoder.string("");
+    encoder.header()?;
+    encoder.samples()?;
+    encoder.mappings()?;
+    encoder.locations()?;
+    encoder.functions()?;
+    encoder.out.write_all(&encoder.chunk)
+}
+
+/// Numbers the entries of a table 1, 2, 3... as they are first used. Parca accepts no other ids.
+struct Numbering {
+    ids: Vec<u32>,
+    used: Vec<u32>,
+}
+
+impl Numbering {
+    fn new(len: usize) -> Self {
+        Self {
+            ids: vec![0; len],
+            used: Vec::new(),
+        }
+    }
+
+    #[inline]
+    fn id(&mut self, at: u32) -> u32 {
+        let id = &mut self.ids[at as usize];
+        if *id == 0 {
+            self.used.push(at);
+            *id = self.used.len() as u32;
+        }
+        *id
+    }
+}
+
+/// [`super::Sample`] with its location ids already packed, which spares prost three passes over them.
+#[derive(prost::Message)]
+struct PackedSample {
+    #[prost(bytes = "vec", tag = "1")]
+    location_id: Vec<u8>,
+    #[prost(int64, repeated, tag = "2")]
+    value: Vec<i64>,
+    #[prost(message, repeated, tag = "3")]
+    label: Vec<super::Label>,
+    #[prost(uint64, repeated, tag = "1001")]
+    errors: Vec<u64>,
+}
+
+struct Encoder<'a> {
+    profile: &'a Profile,
+    out: &'a mut dyn Write,
+    chunk: Vec<u8>,
+    strings: HashMap<Cow<'a, str>, u64>,
+    locations: Numbering,
+    functions: Numbering,
+}
+
+/// The key of a length-delimited field with a number below 16.
+const fn key(field: u64) -> u8 {
+    (field << 3 | 2) as u8
+}
+
+fn nanos(duration: Option<Duration>) -> i64 {
+    duration.map_or(0, |duration| {
+        duration.as_nanos().try_into().unwrap_or(i64::MAX)
+    })
+}
+
+fn unix_nanos(time: Option<SystemTime>) -> i64 {
+    nanos(time.and_then(|time| time.duration_since(SystemTime::UNIX_EPOCH).ok()))
+}
+
+/// `f64::round` is a library call on baseline x86-64.
+fn round(value: f64) -> i64 {
+    (value + 0.5f64.copysign(value)) as i64
+}
+
+impl<'a> Encoder<'a> {
+    fn message(&mut self, field: u64, message: &impl Message) -> io::Result<()> {
+        self.chunk.push(key(field));
+        message.encode_length_delimited(&mut self.chunk)?;
+        if self.chunk.len() >= CHUNK_BYTES {
+            self.out.write_all(&self.chunk)?;
+            self.chunk.clear();
+        }
+        Ok(())
+    }
+
+    /// Returns the string's index, and writes it out if it is new.
+    fn string(&mut self, text: impl Into<Cow<'a, str>>) -> u64 {
+        let next = self.strings.len() as u64;
+        *self.strings.entry(text.into()).or_insert_with_key(|text| {
+            self.chunk.push(key(field::STRING));
+            prost::encode_length_delimiter(text.len(), &mut self.chunk).expect("a Vec grows");
+            self.chunk.extend_from_slice(text.as_bytes());
+            next
+        })
+    }
+
+    fn header(&mut self) -> io::Result<()> {
+        for column in Column::ALL {
+            let kind = super::ValueType {
+                kind: self.string(column.name()),
+                unit: self.string(column.unit()),
+            };
+            self.message(field::SAMPLE_TYPE, &kind)?;
+        }
+        let info = &self.profile.info;
+        let unnamed = self
+            .profile
+            .mappings
+            .first()
+            .is_some_and(|main| !main.has_names());
+        let totals = info.totals.iter().map(|(name, bytes)| super::Total {
+            name: name.clone(),
+            bytes: *bytes,
+        });
+        let header = super::Header {
+            drop_frames: self.string(if unnamed { DROP_FRAMES } else { "" }),
+            time_nanos: unix_nanos(info.time),
+            duration_nanos: nanos(info.duration),
+            period_type: Some(super::ValueType {
+                kind: self.string("space"),
+                unit: self.string("bytes"),
+            }),
+            period: info.sample_rate.try_into().unwrap_or(i64::MAX),
+            comment: info
+                .describe()
+                .into_iter()
+                .map(|line| self.string(line))
+                .collect(),
+            default_sample_type: self.string(info.default_column.name()),
+            extension: Some(super::Extension {
+                version: EXTENSION_VERSION,
+                view: info.view.name().to_owned(),
+                peak_nanos: unix_nanos(info.peak_time),
+                sampling_since_nanos: unix_nanos(info.sampling_since),
+                is_diff: info.is_diff,
+                totals: totals.collect(),
+                notes: info.notes.clone(),
+            }),
+        };
+        Ok(header.encode(&mut self.chunk)?)
+    }
+
+    fn samples(&mut self) -> io::Result<()> {
+        let profile = self.profile;
+        let mut labels = vec![None; profile.labels.len()];
+        let mut sample = PackedSample::default();
+        for record in profile.by_stack_and_labels() {
+            let counts = &record.counts;
+            let values = Column::ALL.map(|column| round(counts[column].value));
+            let errors = Column::ALL.map(|column| {
+                round(counts[column].standard_error() * ERROR_SCALE[column as usize]) as u64
+            });
+            // In a diff, a change of zero still adds its error to the sum of a function.
+            if values == [0; 4] && errors == [0; 4] {
+                continue;
+            }
+            sample.clear();
+            sample.value.extend(values);
+            sample.errors.extend(errors);
+            sample
+                .errors
+                .extend([counts.alloc_samples, counts.inuse_samples]);
+            self.pack(
+                profile.stacks.get(record.site.stack),
+                &mut sample.location_id,
+            );
+            let set = record.site.labels as usize;
+            let label = |(key, value): &'a (String, String)| super::Label {
+                key: self.string(key),
+                str: self.string(value),
+                num: 0,
+            };
+            let set: &Vec<_> =
+                labels[set].get_or_insert_with(|| profile.labels[set].iter().map(label).collect());
+            sample.label.extend_from_slice(set);
+            self.message(field::SAMPLE, &sample)?;
+        }
+        Ok(())
+    }
+
+    /// Writes a stack's location ids as varints. Their lengths vary at random, so this avoids
+    /// branching on them.
+    fn pack(&mut self, stack: &[u32], packed: &mut Vec<u8>) {
+        packed.resize(stack.len() * 5 + 8, 0);
+        let mut len = 0;
+        for &location in stack {
+            let id = u64::from(self.locations.id(location));
+            let groups = id & 0x7f
+                | (id & 0x3f80) << 1
+                | (id & 0x1f_c000) << 2
+                | (id & 0xfe0_0000) << 3
+                | id >> 28 << 32;
+            let more = (groups | 1).ilog2() / 8;
+            let continued = 0x80_8080_8080 & ((1 << (8 * more)) - 1);
+            packed[len..len + 8].copy_from_slice(&(groups | continued).to_le_bytes());
+            len += more as usize + 1;
+        }
+        packed.truncate(len);
+    }
+
+    fn mappings(&mut self) -> io::Result<()> {
+        for (mapping, id) in self.profile.mappings.iter().zip(1..) {
+            let lines = mapping.detail == Detail::Lines;
+            let mapping = super::Mapping {
+                id,
+                memory_start: mapping.start,
+                memory_limit: mapping.limit,
+                file_offset: mapping.file_offset,
+                filename: self.string(String::from_utf8_lossy(&mapping.path)),
+                build_id: self.string(&mapping.build_id),
+                has_functions: mapping.has_names(),
+                has_filenames: lines,
+                has_line_numbers: lines,
+                has_inline_frames: lines,
+            };
+            self.message(field::MAPPING, &mapping)?;
+        }
+        Ok(())
+    }
+
+    fn locations(&mut self) -> io::Result<()> {
+        let mut message = super::Location::default();
+        for (at, id) in std::mem::take(&mut self.locations.used)
+            .into_iter()
+            .zip(1..)
+        {
+            let location = &self.profile.locations[at as usize];
+            message.id = id;
+            message.mapping_id = location.mapping.map_or(0, |mapping| u64::from(mapping) + 1);
+            message.address = location.address;
+            message.line.clear();
+            message
+                .line
+                .extend(location.lines.iter().map(|line| super::Line {
+                    function_id: self.functions.id(line.function).into(),
+                    line: line.line.into(),
+                }));
+            self.message(field::LOCATION, &message)?;
+        }
+        Ok(())
+    }
+
+    fn functions(&mut self) -> io::Result<()> {
+        for (at, id) in std::mem::take(&mut self.functions.used)
+            .into_iter()
+            .zip(1..)
+        {
+            let function = &self.profile.functions[at as usize];
+            // pprof cuts `<...>` and `(...)` out of a name that equals its system name; ours never does.
+            let function = super::Function {
+                id,
+                name: self.string(&function.name),
+                system_name: self.string(&function.system_name),
+                filename: self.string(&function.file),
+            };
+            self.message(field::FUNCTION, &function)?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,183 @@
+//! Storage that keeps one copy of each value and refers to it by position.
+
+use std::hash::{BuildHasher, Hash};
+
+use hashbrown::{DefaultHashBuilder, HashTable};
+
+/// Converts a length to an id. Memory runs out long before ids do.
+pub(crate) fn id(position: usize) -> u32 {
+    u32::try_from(position).expect("a profile's table has fewer than 2^32 entries")
+}
+
+/// The part of a table's entry by which it is found.
+pub(crate) trait Keyed {
+    type Key: Hash + Eq;
+    fn key(&self) -> &Self::Key;
+}
+
+macro_rules! keyed_by_value {
+    ($($t:ty),*) => {$(
+        impl $crate::table::Keyed for $t {
+            type Key = Self;
+            fn key(&self) -> &Self {
+                self
+            }
+        }
+    )*};
+}
+pub(crate) use keyed_by_value;
+
+/// A vector with an index that is built only when a lookup needs it.
+#[derive(Clone)]
+pub(crate) struct Table<T> {
+    items: Vec<T>,
+    /// Covers a prefix of `items`.
+    index: HashTable<u32>,
+    hasher: DefaultHashBuilder,
+}
+
+impl<T> Default for Table<T> {
+    fn default() -> Self {
+        Vec::new().into()
+    }
+}
+
+impl<T> From<Vec<T>> for Table<T> {
+    fn from(items: Vec<T>) -> Self {
+        Self {
+            items,
+            index: HashTable::new(),
+            hasher: DefaultHashBuilder::default(),
+        }
+    }
+}
+
+impl<T> std::ops::Deref for Table<T> {
+    type Target = [T];
+    fn deref(&self) -> &[T] {
+        &self.items
+    }
+}
+
+impl<T: Keyed> Table<T> {
+    /// Appends without looking for an equal entry.
+    pub fn push(&mut self, item: T) -> u32 {
+        self.items.push(item);
+        id(self.items.len() - 1)
+    }
+
+    /// Gives access that may change keys.
+    pub fn edit(&mut self) -> &mut Vec<T> {
+        self.index = HashTable::new();
+        &mut self.items
+    }
+
+    pub fn intern(&mut self, item: T) -> u32 {
+        self.intern_or(item, |_, _| ())
+    }
+
+    /// Adds `item`, or hands it to `combine` with the entry that has its key.
+    pub fn intern_or(&mut self, item: T, combine: impl FnOnce(&mut T, T)) -> u32 {
+        let Self {
+            items,
+            index,
+            hasher,
+        } = self;
+        let hash_at = |&at: &u32| hasher.hash_one(items[at as usize].key());
+        for at in id(index.len())..id(items.len()) {
+            index.insert_unique(hash_at(&at), at, hash_at);
+        }
+        let hash = hasher.hash_one(item.key());
+        if let Some(&at) = index.find(hash, |&at| items[at as usize].key() == item.key()) {
+            combine(&mut items[at as usize], item);
+            return at;
+        }
+        index.insert_unique(hash, id(items.len()), hash_at);
+        self.push(item)
+    }
+}
+
+/// Distinct stacks of location ids, leaf first, end to end in one vector.
+#[derive(Clone, Default)]
+pub(crate) struct Stacks {
+    frames: Vec<u32>,
+    ends: Vec<usize>,
+    /// Holds part of each stack's hash, so that growing never reads the stacks again.
+    index: HashTable<(u32, u32)>,
+    hasher: DefaultHashBuilder,
+}
+
+fn span(ends: &[usize], stack: u32) -> std::ops::Range<usize> {
+    let stack = stack as usize;
+    stack.checked_sub(1).map_or(0, |before| ends[before])..ends[stack]
+}
+
+fn spread(hash: u32) -> u64 {
+    u64::from(hash) << 32 | u64::from(hash)
+}
+
+impl Stacks {
+    pub fn len(&self) -> usize {
+        self.ends.len()
+    }
+
+    pub fn get(&self, stack: u32) -> &[u32] {
+        &self.frames[span(&self.ends, stack)]
+    }
+
+    pub fn reserve(&mut self, stacks: usize, frames: usize) {
+        self.frames.reserve(frames);
+        self.ends.reserve(stacks);
+        self.index.reserve(stacks, |entry| spread(entry.0));
+    }
+
+    pub fn intern(&mut self, stack: &[u32]) -> u32 {
+        let known = self.len();
+        let at = self.find_or_claim(stack);
+        if self.len() > known {
+            self.frames.extend_from_slice(stack);
+        }
+        at
+    }
+
+    /// Finds `stack`, or gives it the next id; the caller then stores its frames.
+    fn find_or_claim(&mut self, stack: &[u32]) -> u32 {
+        let hash = self.hasher.hash_one(stack) as u32;
+        let same = |entry: &(u32, u32)| entry.0 == hash && self.get(entry.1) == stack;
+        if let Some(entry) = self.index.find(spread(hash), same) {
+            return entry.1;
+        }
+        let at = id(self.len());
+        self.index
+            .insert_unique(spread(hash), (hash, at), |entry| spread(entry.0));
+        self.ends.push(self.ends.last().unwrap_or(&0) + stack.len());
+        at
+    }
+
+    /// Replaces each stack, in place, by what `shorten` leaves in its second argument, which must
+    /// not be longer. Returns each stack's new id.
+    #[expect(dead_code)]
+    pub fn shorten(&mut self, mut shorten: impl FnMut(&[u32], &mut Vec<u32>)) -> Vec<u32> {
+        let old_ends = std::mem::take(&mut self.ends);
+        self.ends.reserve(old_ends.len());
+        self.index.clear();
+        let (mut stack, mut stored) = (Vec::new(), 0);
+        let ids = (0..id(old_ends.len()))
+            .map(|old| {
+                stack.clear();
+                let old = span(&old_ends, old);
+                shorten(&self.frames[old.clone()], &mut stack);
+                assert!(stack.len() <= old.len());
+                let known = self.len();
+                let at = self.find_or_claim(&stack);
+                if self.len() > known {
+                    self.frames[stored..stored + stack.len()].copy_from_slice(&stack);
+                    stored += stack.len();
+                }
+                at
+            })
+            .collect();
+        self.frames.truncate(stored);
+        ids
+    }
+}
