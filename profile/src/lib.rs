@@ -23,16 +23,25 @@
 #![forbid(unsafe_code)]
 
 mod builder;
+mod cap;
+mod combine;
 mod counts;
 mod demangle;
+mod edit;
 mod error;
+mod folded;
 mod heap_text;
 mod info;
 mod input;
+mod jeprof;
 mod model;
 mod pprof;
+mod role;
 mod sample;
+mod symbolize;
 mod table;
+mod top;
+mod trim;
 
 pub use builder::{Builder, LabelsId, NAMED_FRAMES, StackId, ThreadId};
 pub use counts::{Column, Counts, Estimate};
@@ -41,3 +50,5 @@ pub use info::{Info, View};
 pub use input::MAX_INPUT_BYTES;
 pub use model::{Mapping, Profile, Thread};
 pub use sample::{Frame, Sample};
+pub use symbolize::{Names, build_id, function_names};
+pub use top::{Key, Row};

@@ -180,8 +180,11 @@ impl Profile {
 
     /// Adds to the record for `site`, or starts one.
     pub(crate) fn accumulate(&mut self, site: Site, counts: Counts) {
-        self.records
-            .intern_or(Record { site, counts }, |old, new| old.counts += new.counts);
+        let at = self.records.intern(Record {
+            site,
+            counts: Counts::default(),
+        });
+        self.records.value_mut(at).counts += counts;
     }
 
     /// One record for each stack and set of labels, summed over threads.

@@ -72,12 +72,13 @@ impl<T: Keyed> Table<T> {
         &mut self.items
     }
 
-    pub fn intern(&mut self, item: T) -> u32 {
-        self.intern_or(item, |_, _| ())
+    /// Gives access that must leave the key alone.
+    pub fn value_mut(&mut self, at: u32) -> &mut T {
+        &mut self.items[at as usize]
     }
 
-    /// Adds `item`, or hands it to `combine` with the entry that has its key.
-    pub fn intern_or(&mut self, item: T, combine: impl FnOnce(&mut T, T)) -> u32 {
+    /// Finds the entry with `item`'s key, or adds `item`.
+    pub fn intern(&mut self, item: T) -> u32 {
         let Self {
             items,
             index,
@@ -89,7 +90,6 @@ impl<T: Keyed> Table<T> {
         }
         let hash = hasher.hash_one(item.key());
         if let Some(&at) = index.find(hash, |&at| items[at as usize].key() == item.key()) {
-            combine(&mut items[at as usize], item);
             return at;
         }
         index.insert_unique(hash, id(items.len()), hash_at);
@@ -156,7 +156,6 @@ impl Stacks {
 
     /// Replaces each stack, in place, by what `shorten` leaves in its second argument, which must
     /// not be longer. Returns each stack's new id.
-    #[expect(dead_code)]
     pub fn shorten(&mut self, mut shorten: impl FnMut(&[u32], &mut Vec<u32>)) -> Vec<u32> {
         let old_ends = std::mem::take(&mut self.ends);
         self.ends.reserve(old_ends.len());

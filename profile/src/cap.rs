@@ -1,0 +1,211 @@
+//! Makes a profile fit a number of samples and bytes.
+
+use std::collections::BinaryHeap;
+use std::io::{self, Write};
+use std::ops::Range;
+
+use crate::model::{Record, Site};
+use crate::{Column, Counts, Profile, pprof};
+
+/// The leaf of a stack that stands for several, so that a caller is not blamed for its callees.
+const FOLDED: &str = "[smaller stacks]";
+
+impl Profile {
+    /// Folds the smallest stacks into their callers until the pprof form has at most `samples` samples
+    /// and at most `bytes` bytes before compression. Every column keeps its total.
+    ///
+    /// A stack's size is its share of the live bytes plus its share of the allocated bytes. Folded
+    /// stacks end in the frame `[smaller stacks]`, and threads are summed. The least that is left is
+    /// one sample, with the mappings and notes.
+    pub fn cap(&mut self, samples: usize, bytes: usize) {
+        let mut limit = self.by_stack_and_labels().count();
+        if limit == 0 || limit <= samples && self.pprof_size() <= bytes {
+            return;
+        }
+        let tree = Tree::new(self);
+        let note = self.info.notes.len();
+        self.info.notes.push(String::new());
+        limit = limit.min(samples);
+        loop {
+            let records = tree.fold(self, limit.max(1));
+            self.info.notes[note] = format!(
+                "{} stacks were folded into {}",
+                tree.records.len(),
+                records.len()
+            );
+            limit = records.len();
+            self.records = records.into();
+            let size = self.pprof_size();
+            if size <= bytes || limit <= 1 {
+                return;
+            }
+            limit = (limit as f64 * (bytes as f64 / size as f64) * 0.95) as usize;
+        }
+    }
+
+    fn pprof_size(&self) -> usize {
+        struct Counter(usize);
+        impl Write for Counter {
+            fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+                self.0 += bytes.len();
+                Ok(bytes.len())
+            }
+            fn flush(&mut self) -> io::Result<()> {
+                Ok(())
+            }
+        }
+        let mut counter = Counter(0);
+        pprof::write::encode(self, &mut counter).expect("counting cannot fail");
+        counter.0
+    }
+}
+
+/// The call tree, implied by sorting. A record's path is its labels and then its frames from the
+/// root, so the records under a node are a range.
+struct Tree {
+    records: Vec<Record>,
+    /// How many steps each record's path shares with the one before.
+    shared: Vec<usize>,
+    /// The sum of the sizes of the records before each.
+    size_before: Vec<f64>,
+}
+
+/// A node that could be given a sample of its own, and so be taken out of its parent's.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Candidate {
+    /// The bits of a non-negative `f64`, which sort as it does.
+    size: u64,
+    start: usize,
+    end: usize,
+    parent: usize,
+}
+
+/// A node that has a sample for all its records that no deeper node has taken.
+struct Node {
+    records: Range<usize>,
+    depth: usize,
+    untaken: usize,
+}
+
+impl Tree {
+    fn new(profile: &Profile) -> Self {
+        let path = |record: &Record| {
+            std::iter::once(record.site.labels)
+                .chain(profile.stacks.get(record.site.stack).iter().rev().copied())
+        };
+        let mut records: Vec<_> = profile.by_stack_and_labels().collect();
+        records.sort_unstable_by(|a, b| path(a).cmp(path(b)));
+        let shared = records.windows(2).map(|pair| {
+            path(&pair[0])
+                .zip(path(&pair[1]))
+                .take_while(|(a, b)| a == b)
+                .count()
+        });
+        let shared = std::iter::once(0).chain(shared).collect();
+        let totals = [Column::InuseSpace, Column::AllocSpace].map(|column| {
+            (
+                column,
+                records
+                    .iter()
+                    .map(|record| record.counts[column].value.abs())
+                    .sum::<f64>()
+                    .max(1.0),
+            )
+        });
+        let mut size_before = vec![0.0];
+        for (at, record) in records.iter().enumerate() {
+            let size: f64 = totals
+                .iter()
+                .map(|&(column, total)| record.counts[column].value.abs() / total)
+                .sum();
+            size_before.push(size_before[at] + size);
+        }
+        Self {
+            records,
+            shared,
+            size_before,
+        }
+    }
+
+    /// Starts from one sample for everything, and splits the largest nodes off while there is room.
+    fn fold(&self, profile: &mut Profile, limit: usize) -> Vec<Record> {
+        let mut nodes = Vec::new();
+        let mut candidates = BinaryHeap::new();
+        self.open(0..self.records.len(), &mut nodes, &mut candidates);
+        let mut samples = 1;
+        while let Some(Candidate {
+            start, end, parent, ..
+        }) = candidates.pop()
+        {
+            // Taking a parent's last records frees its sample.
+            let cost = usize::from(nodes[parent].untaken > end - start);
+            if samples + cost <= limit {
+                samples += cost;
+                nodes[parent].untaken -= end - start;
+                self.open(start..end, &mut nodes, &mut candidates);
+            }
+        }
+        // Parents come before their children, so the deepest node has the last word.
+        let mut owners = vec![0; self.records.len()];
+        for (at, node) in nodes.iter().enumerate() {
+            owners[node.records.clone()].fill(at);
+        }
+        let mut sums = vec![(Counts::default(), None); nodes.len()];
+        for (record, owner) in self.records.iter().zip(owners) {
+            sums[owner] = (sums[owner].0 + record.counts, Some(record.site));
+        }
+        let (folded, no_labels) = (profile.marker(FOLDED), profile.labels.intern(Vec::new()));
+        let record = |(node, (counts, site)): (&Node, (Counts, Option<Site>))| {
+            let mut site = site?;
+            if node.untaken > 1 {
+                let stack = profile.stacks.get(site.stack);
+                let callers = [
+                    &[folded],
+                    &stack[stack.len() - node.depth.saturating_sub(1)..],
+                ]
+                .concat();
+                site.stack = profile.stacks.intern(&callers);
+                site.labels = if node.depth == 0 {
+                    no_labels
+                } else {
+                    site.labels
+                };
+            }
+            Some(Record { site, counts })
+        };
+        nodes.iter().zip(sums).filter_map(record).collect()
+    }
+
+    /// Adds the node that spans `records`, and makes its children candidates.
+    fn open(
+        &self,
+        records: Range<usize>,
+        nodes: &mut Vec<Node>,
+        candidates: &mut BinaryHeap<Candidate>,
+    ) {
+        let depth = self.shared[records.start + 1..records.end]
+            .iter()
+            .min()
+            .copied();
+        if let Some(depth) = depth {
+            let mut start = records.start;
+            for end in (start + 1..=records.end)
+                .filter(|&end| end == records.end || self.shared[end] == depth)
+            {
+                let size = (self.size_before[end] - self.size_before[start]).to_bits();
+                candidates.push(Candidate {
+                    size,
+                    start,
+                    end,
+                    parent: nodes.len(),
+                });
+                start = end;
+            }
+        }
+        nodes.push(Node {
+            untaken: records.len(),
+            records,
+            depth: depth.unwrap_or(0),
+        });
+    }
+}

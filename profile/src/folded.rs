@@ -1,0 +1,126 @@
+//! Folded stacks, and the flame graph that is drawn from them.
+
+use std::collections::BTreeMap;
+use std::fmt::Write;
+
+use crate::{Column, Profile};
+
+/// What text formats show for a stack with no frames.
+pub(crate) const NO_STACK: &str = "[no stack]";
+
+/// Spells out what would end a line, steer a terminal or be illegal in XML.
+pub(crate) fn printable(name: &str) -> String {
+    let mut text = String::with_capacity(name.len());
+    for c in name.chars() {
+        if c.is_control() || matches!(c, '\u{2028}' | '\u{2029}' | '\u{fffe}' | '\u{ffff}') {
+            text.extend(c.escape_default());
+        } else {
+            text.push(c);
+        }
+    }
+    text
+}
+
+/// The format has no escapes, so what it would misread is replaced by a look-alike.
+fn frame_text(name: &str) -> String {
+    let mut text = printable(name.trim()).replace(';', "\u{ff1b}");
+    // A last word that is a number would be taken for a count, and `# ` starts a comment.
+    if let Some((words, last)) = text.rsplit_once(' ')
+        && last
+            .bytes()
+            .all(|byte| byte.is_ascii_digit() || byte == b'.')
+    {
+        text = format!("{words}\u{a0}{last}");
+    }
+    match text.strip_prefix("# ") {
+        Some(rest) => format!("#\u{a0}{rest}"),
+        None if text.is_empty() || text == "#" => format!("[{text}]"),
+        None => text,
+    }
+}
+
+impl Profile {
+    /// One line for each stack, as in `main;load;parse 4096`, sorted. Labels and threads are summed.
+    pub fn to_folded(&self, column: Column) -> String {
+        self.folded(column)
+            .fold(String::new(), |mut text, (stack, value)| {
+                let _ = writeln!(text, "{stack} {value}");
+                text
+            })
+    }
+
+    /// Draws a column as an interactive SVG flame graph. Of a diff, it draws the stacks that grew.
+    #[cfg(feature = "flamegraph")]
+    pub fn to_flamegraph(&self, column: Column, title: &str) -> crate::Result<String> {
+        use inferno::flamegraph::{self, color};
+
+        let drawn = self.folded(column).filter(|entry| entry.1 > 0);
+        let mut total = 0i64;
+        let mut lines = Vec::new();
+        for (stack, value) in drawn {
+            total = total
+                .checked_add(value)
+                .ok_or_else(|| std::io::Error::other("the values are too large to draw"))?;
+            lines.push(format!("{stack} {value}"));
+        }
+        if lines.is_empty() {
+            return Err(crate::Error::NothingToDraw);
+        }
+        let amount = if column.is_bytes() {
+            format!("{:.1} MiB", total as f64 / 1048576.0)
+        } else {
+            format!("{total} objects")
+        };
+        let mut options = flamegraph::Options::default();
+        options.title = printable(title);
+        options.subtitle = Some(format!(
+            "{column}: {amount}{}",
+            if self.info.is_diff {
+                " in stacks that grew"
+            } else {
+                ""
+            }
+        ));
+        options.count_name = if column.is_bytes() {
+            "bytes"
+        } else {
+            "objects"
+        }
+        .to_owned();
+        options.colors = color::Palette::Basic(color::BasicPalette::Mem);
+        options.deterministic = true;
+        let mut svg = Vec::new();
+        flamegraph::from_lines(&mut options, lines.iter().map(String::as_str), &mut svg)
+            .map_err(std::io::Error::other)?;
+        Ok(String::from_utf8_lossy(&svg).into_owned())
+    }
+
+    fn folded(&self, column: Column) -> impl Iterator<Item = (String, i64)> + use<> {
+        let mut by_stack = vec![0.0; self.stacks.len()];
+        for record in self.records.iter() {
+            by_stack[record.site.stack as usize] += record.counts[column].value;
+        }
+        let mut names = vec![None; self.locations.len()];
+        let mut by_text = BTreeMap::<String, f64>::new();
+        for (value, stack) in by_stack.into_iter().zip(0..).filter(|entry| entry.0 != 0.0) {
+            let mut text = String::new();
+            for &at in self.stacks.get(stack).iter().rev() {
+                let name: &String = names[at as usize].get_or_insert_with(|| {
+                    let frames = self.frames_at(&self.locations[at as usize]).rev();
+                    frames
+                        .map(|frame| frame_text(&frame.name()) + ";")
+                        .collect()
+                });
+                text += name;
+            }
+            if text.pop().is_none() {
+                text += NO_STACK;
+            }
+            *by_text.entry(text).or_default() += value;
+        }
+        by_text
+            .into_iter()
+            .map(|(text, value)| (text, value.round() as i64))
+            .filter(|entry| entry.1 != 0)
+    }
+}

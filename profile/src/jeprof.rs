@@ -1,0 +1,114 @@
+//! jeprof's self-contained symbolized text.
+
+use std::fmt::{self, Write};
+
+use crate::folded::{NO_STACK, printable};
+use crate::{Column, Counts, Profile};
+
+/// jeprof deletes `<...>` groups and whatever precedes a space and a path, which leaves `::clone` of
+/// `<A as B>::clone`. It splits names at `--`. So these are spelled in ways that it leaves alone.
+fn frame_text(name: &str) -> String {
+    let mut text = printable(name.trim())
+        .replace('<', "[")
+        .replace('>', "]")
+        .replace("--", "\u{2010}\u{2010}");
+    if text.contains("::") {
+        text = text.replace(' ', "_");
+    }
+    if let Some(rest) = text.strip_prefix('-') {
+        text = format!("\u{2010}{rest}");
+    }
+    match text.strip_suffix('-') {
+        Some(rest) => format!("{rest}\u{2010}"),
+        None if text.is_empty() => "[]".to_owned(),
+        None => text,
+    }
+}
+
+/// A made-up address: in a merged profile, real ones may stand for several functions.
+fn address(location: usize) -> usize {
+    0x1008 + 16 * location
+}
+
+fn counts_line(out: &mut String, counts: &Counts) -> fmt::Result {
+    let [total, total_bytes, live, live_bytes] =
+        Column::ALL.map(|column| counts[column].value.round() as u64);
+    writeln!(out, "  t*: {live}: {live_bytes} [{total}: {total_bytes}]")
+}
+
+impl Profile {
+    /// Text that `jeprof FILE` reads with no binary. Labels and threads are summed. The format has no
+    /// negative numbers, so of a diff it holds the stacks that grew.
+    pub fn to_jeprof(&self) -> String {
+        let mut text = String::new();
+        self.write_jeprof(&mut text)
+            .expect("writing to a String cannot fail");
+        text
+    }
+
+    fn write_jeprof(&self, out: &mut String) -> fmt::Result {
+        let mut by_stack = vec![Counts::default(); self.stacks.len()];
+        for record in self.records.iter() {
+            by_stack[record.site.stack as usize] += record.counts;
+        }
+        // jeprof adds the counts of an empty stack to the one before, so it gets a frame.
+        let no_stack = [crate::table::id(self.locations.len())];
+        let stacks = || {
+            let stacks = by_stack.iter().zip(0..).filter(|entry| !entry.0.is_zero());
+            stacks.map(|(counts, at)| {
+                (
+                    counts,
+                    Some(self.stacks.get(at))
+                        .filter(|stack| !stack.is_empty())
+                        .unwrap_or(&no_stack),
+                )
+            })
+        };
+        let mut used = vec![false; self.locations.len() + 1];
+        stacks()
+            .flat_map(|entry| entry.1)
+            .for_each(|&at| used[at as usize] = true);
+
+        let program = self
+            .mappings
+            .first()
+            .map(|main| main.file_name())
+            .filter(|name| !name.is_empty());
+        writeln!(
+            out,
+            "--- symbol\nbinary={}",
+            printable(program.as_deref().unwrap_or("program"))
+        )?;
+        for at in (0..used.len()).filter(|&at| used[at]) {
+            let names = self
+                .locations
+                .get(at)
+                .map_or(NO_STACK.to_owned(), |location| {
+                    self.frames_at(location)
+                        .rev()
+                        .map(|frame| frame_text(&frame.name()))
+                        .collect::<Vec<_>>()
+                        .join("--")
+                });
+            // jeprof looks a leaf up as it is, and a caller one byte lower.
+            writeln!(
+                out,
+                "{:#018x} {names}\n{:#018x} {names}",
+                address(at) - 1,
+                address(at)
+            )?;
+        }
+        // The values are estimates already, and a rate of 0 keeps jeprof from scaling them again.
+        writeln!(out, "---\n--- heap\nheap_v2/0")?;
+        counts_line(out, &self.total())?;
+        for (counts, stack) in stacks() {
+            out.push('@');
+            stack
+                .iter()
+                .try_for_each(|&at| write!(out, " {:#x}", address(at as usize)))?;
+            out.push('\n');
+            counts_line(out, counts)?;
+        }
+        writeln!(out, "\nMAPPED_LIBRARIES:")
+    }
+}
