@@ -149,17 +149,9 @@ modules_read_name(profx_peek_t *peek, char *dst, uintptr_t src) {
 /* The reader for a list's index-th node: none for those of start-up. */
 static profx_peek_t *
 modules_peek_for(modules_t *m, const profx_namespace_t *ns, size_t index) {
-	if (ns != profx_namespace_first()) {
-		return &m->peek;
-	}
-	if (index == 0) {
-		return NULL;
-	}
-	uintptr_t before = m->nodes[index - 1].link.bias;
-	bool      start_up = ns->loader_bias != 0 && before != ns->loader_bias
-	    && profx_link_permanent(ns->loader_bias)
-	    && (index == 1 || profx_link_permanent(before));
-	return start_up ? NULL : &m->peek;
+	const profx_link_t *before = index == 0 ? NULL
+	                                        : &m->nodes[index - 1].link;
+	return profx_link_next_permanent(ns, before) ? NULL : &m->peek;
 }
 
 /*
@@ -212,10 +204,7 @@ modules_read_library(modules_t *m, const modules_node_t *node) {
 	const profx_link_t *link = &node->link;
 	if (profx_link_permanent(link->bias)) {
 		return modules_read_name(NULL, m->name, link->name)
-		    || ((!profx_peek_readable(link->bias)
-		            || profx_elf_at(&m->elf, NULL, link->bias)
-		            || m->elf.dynamic != link->dynamic)
-		        && profx_elf_of_link(&m->elf, &m->peek, link));
+		    || profx_elf_of_live_link(&m->elf, &m->peek, link);
 	}
 	/*
 	 * Another library may take this one's place, and its node's, at any

@@ -227,6 +227,14 @@ profx_elf_of_link(
 	return true;
 }
 
+bool
+profx_elf_of_live_link(
+    profx_elf_t *elf, profx_peek_t *peek, const profx_link_t *link) {
+	bool ordinary = link->bias != 0 && profx_peek_readable(link->bias);
+	return !(ordinary && elf_is_link(elf, NULL, link, link->bias))
+	    && profx_elf_of_link(elf, peek, link);
+}
+
 /* Not inlined, so that only the first call needs stack for an image. */
 static JEMALLOC_NOINLINE const profx_namespace_t *
 elf_find_namespace(void) {
@@ -314,6 +322,21 @@ profx_link_permanent(uintptr_t bias) {
 		}
 	}
 	return false;
+}
+
+bool
+profx_link_next_permanent(
+    const profx_namespace_t *ns, const profx_link_t *before) {
+	if (ns != profx_namespace_first()) {
+		return false;
+	}
+	if (before == NULL) {
+		return true;
+	}
+	return before->bias != ns->loader_bias
+	    && profx_link_permanent(ns->loader_bias)
+	    && (before->next == ((const profx_link_t *)ns->first)->next
+	        || profx_link_permanent(before->bias));
 }
 
 #endif /* PROFX_MODULES */

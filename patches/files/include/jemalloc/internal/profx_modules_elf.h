@@ -67,6 +67,9 @@ bool profx_elf_vdso(profx_elf_t *elf);
 bool profx_elf_at(profx_elf_t *elf, profx_peek_t *peek, uintptr_t header);
 bool profx_elf_of_link(
     profx_elf_t *elf, profx_peek_t *peek, const profx_link_t *link);
+/* For an image that cannot be unloaded meanwhile; this seldom needs peek. */
+bool profx_elf_of_live_link(
+    profx_elf_t *elf, profx_peek_t *peek, const profx_link_t *link);
 
 /* The segment that holds addr and has all of flags, or NULL. */
 const profx_elf_segment_t *profx_elf_segment(
@@ -81,6 +84,9 @@ const profx_namespace_t *profx_namespace_next(const profx_namespace_t *ns);
  * Such an image and its node stay for good.
  */
 bool profx_link_permanent(uintptr_t bias);
+/* The same for the node that follows before, or the first if that is NULL. */
+bool profx_link_next_permanent(
+    const profx_namespace_t *ns, const profx_link_t *before);
 
 #endif /* PROFX_MODULES */
 #endif /* JEMALLOC_INTERNAL_PROFX_MODULES_ELF_H */
