@@ -13,6 +13,7 @@
 #	define MODULES_MAX_NODES 16384
 /* How often a list that changes under the reader is read again. */
 #	define MODULES_MAX_RETRIES 256
+#	define MODULES_MAX_CHECKS 4
 
 typedef struct {
 	uintptr_t    addr;
@@ -155,17 +156,17 @@ modules_peek_for(modules_t *m, const profx_namespace_t *ns, size_t index) {
 }
 
 /*
- * Copies a namespace's list into m->nodes, and returns its length.
+ * Copies a namespace's list into m->nodes from the n-th node on, which is at
+ * addr, and returns its length.
  *
  * A node that dlclose() has freed can lead anywhere.  So each node counts only
  * if its predecessor still points to it after it was read, and otherwise the
  * walk backs up by one.
  */
 static size_t
-modules_list(modules_t *m, const profx_namespace_t *ns) {
-	size_t    n = 0;
-	unsigned  retries = 0;
-	uintptr_t addr = ns->first;
+modules_list_from(
+    modules_t *m, const profx_namespace_t *ns, size_t n, uintptr_t addr) {
+	unsigned retries = 0;
 
 	while (addr != 0 && n < MODULES_MAX_NODES) {
 		modules_node_t *node = &m->nodes[n];
@@ -194,6 +195,31 @@ modules_list(modules_t *m, const profx_namespace_t *ns) {
 		}
 		addr = node->link.next;
 		n++;
+	}
+	return n;
+}
+
+/*
+ * While this thread is not running, the node that it stands on can be freed and
+ * come back at the list's end, past nodes not yet seen.  Checking the copy from
+ * its start shows that.
+ */
+static size_t
+modules_list(modules_t *m, const profx_namespace_t *ns) {
+	size_t n = modules_list_from(m, ns, 0, ns->first);
+	for (unsigned check = 0; check < MODULES_MAX_CHECKS; check++) {
+		size_t       i = 0;
+		profx_link_t link;
+		while (i + 1 < n
+		    && !profx_peek(modules_peek_for(m, ns, i), &link,
+		        m->nodes[i].addr, sizeof(link))
+		    && link.next == m->nodes[i + 1].addr) {
+			i++;
+		}
+		if (i + 1 >= n) {
+			break;
+		}
+		n = modules_list_from(m, ns, i, m->nodes[i].addr);
 	}
 	return n;
 }

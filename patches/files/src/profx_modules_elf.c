@@ -217,8 +217,8 @@ profx_elf_of_link(
 		return true;
 	}
 	uintptr_t top = PROFX_BLOCK_BASE(link->dynamic);
-	for (uintptr_t header = top;
-	    header != 0 && header != link->bias && top - header < ELF_MAX_SEARCH;
+	for (uintptr_t header = top; header != 0 && header != link->bias
+	    && top - header < ELF_MAX_SEARCH;
 	    header -= PROFX_BLOCK) {
 		if (elf_is_link(elf, peek, link, header)) {
 			return false;

@@ -59,7 +59,7 @@ peek_copy(profx_peek_t *peek, void *dst, uintptr_t src, size_t len) {
 		struct iovec to = {dst, len};
 		struct iovec from = {(void *)src, len};
 		long         n = syscall(
-                    SYS_process_vm_readv, peek->tid, &to, 1L, &from, 1L, 0L);
+		    SYS_process_vm_readv, peek->tid, &to, 1L, &from, 1L, 0L);
 		if (n >= 0 || errno == EFAULT) {
 			return n != (long)len;
 		}
@@ -67,8 +67,8 @@ peek_copy(profx_peek_t *peek, void *dst, uintptr_t src, size_t len) {
 	}
 	if (peek->method == profx_peek_pipe) {
 		if (peek->fds[0] != -1
-		    || syscall(SYS_pipe2, peek->fds,
-		           (long)(O_CLOEXEC | O_NONBLOCK))
+		    || syscall(
+		           SYS_pipe2, peek->fds, (long)(O_CLOEXEC | O_NONBLOCK))
 		        == 0) {
 			long n = syscall(
 			    SYS_write, (long)peek->fds[1], src, len);

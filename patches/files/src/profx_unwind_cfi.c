@@ -169,7 +169,7 @@ cfi_read_augmentation(
 			    &data, 1);
 			break;
 		case 'P':
-			/* The personality routine, which only has to be passed. */
+			/* The personality routine, of no use here. */
 			profx_cursor_pointer(&data,
 			    profx_cursor_unsigned(&data, 1)
 			        & cfi_pe_format_mask);

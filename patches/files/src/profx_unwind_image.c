@@ -35,8 +35,8 @@ image_ask_loader(profx_elf_t *elf, profx_peek_t *peek, uintptr_t pc) {
 	if (profx_find_object((void *)pc, &found) != 0 || found.link == NULL) {
 		return true;
 	}
-	if (!profx_elf_at(elf, found.start == found.link->bias ? NULL : peek,
-	        found.start)
+	if (!profx_elf_at(
+	        elf, found.start == found.link->bias ? NULL : peek, found.start)
 	    && elf->dynamic == found.link->dynamic) {
 		return !image_holds(elf, pc);
 	}
@@ -46,12 +46,15 @@ image_ask_loader(profx_elf_t *elf, profx_peek_t *peek, uintptr_t pc) {
 
 typedef enum { image_found, image_absent, image_list_changed } image_search_t;
 
+/* *route gets a hash of the nodes passed that can be freed, or 0 if none. */
 static image_search_t
 image_search_namespace(profx_elf_t *elf, profx_peek_t *peek,
-    const profx_namespace_t *ns, uintptr_t pc, bool trust_links) {
+    const profx_namespace_t *ns, uintptr_t pc, bool trust_links,
+    uint64_t *route) {
 	profx_link_t link, before, nearest = {0, 0, 0, 0, 0};
 	uintptr_t    addr = ns->first, before_addr = 0;
 
+	*route = 0;
 	for (unsigned i = 0; addr != 0 && i < IMAGE_MAX_LINKS; i++) {
 		bool permanent = profx_link_next_permanent(
 		    ns, i == 0 ? NULL : &before);
@@ -72,6 +75,7 @@ image_search_namespace(profx_elf_t *elf, profx_peek_t *peek,
 		    && link.dynamic > nearest.dynamic) {
 			nearest = link;
 		}
+		*route = permanent ? 0 : *route * 31 + addr;
 		before = link;
 		before_addr = addr;
 		addr = link.next;
@@ -86,15 +90,21 @@ static bool
 image_search_lists(profx_elf_t *elf, profx_peek_t *peek, uintptr_t pc) {
 	for (const profx_namespace_t *ns = profx_namespace_first(); ns != NULL;
 	    ns = profx_namespace_next(ns)) {
-		image_search_t result = image_list_changed;
-		/* A fork() in mid-dlclose() leaves a back link wrong for good. */
-		for (unsigned i = 1;
-		    i <= IMAGE_MAX_TRIES && result == image_list_changed; i++) {
-			result = image_search_namespace(
-			    elf, peek, ns, pc, i == IMAGE_MAX_TRIES);
-		}
-		if (result == image_found) {
-			return false;
+		uint64_t route, last_route = 0;
+		for (unsigned i = 1; i <= IMAGE_MAX_TRIES; i++) {
+			/* fork() in mid-dlclose() leaves a back link wrong. */
+			image_search_t result = image_search_namespace(
+			    elf, peek, ns, pc, i > IMAGE_MAX_TRIES - 2, &route);
+			if (result == image_found) {
+				return false;
+			}
+			/* A reused node can mislead, but not twice. */
+			if (result == image_absent) {
+				if (route == last_route) {
+					break;
+				}
+				last_route = route;
+			}
 		}
 	}
 	return true;

@@ -148,7 +148,8 @@ static index_built_t *
 index_build(const profx_elf_t *elf) {
 	size_t                     count = 0;
 	const profx_elf_segment_t *segment = index_find_frames(elf, &count);
-	size_t size = sizeof(index_built_t) + count * sizeof(profx_index_entry_t);
+	size_t                     size = sizeof(index_built_t)
+	    + count * sizeof(profx_index_entry_t);
 
 	index_built_t *built = mmap(NULL, size, PROT_READ | PROT_WRITE,
 	    MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);

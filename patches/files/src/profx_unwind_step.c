@@ -430,8 +430,8 @@ profx_is_trampoline(uintptr_t pc) {
 	return profx_peek_readable(pc)
 	    && (PROFX_BLOCK_BASE(last) == PROFX_BLOCK_BASE(pc)
 	        || profx_peek_readable(last))
-	    && memcmp((const void *)pc, step_trampoline,
-	           sizeof(step_trampoline))
+	    && memcmp(
+	           (const void *)pc, step_trampoline, sizeof(step_trampoline))
 	    == 0;
 }
 
