@@ -407,8 +407,11 @@ walk(walk_t *w, bool all_registers) {
 	}
 }
 
-/* Takes the registers that a call preserves, as they are at this very spot. */
-JEMALLOC_ALWAYS_INLINE void
+/*
+ * Takes the registers that a call preserves, as they are at this very spot.
+ * JEMALLOC_ALWAYS_INLINE would not do: debug builds ignore it.
+ */
+static inline __attribute__((always_inline)) void
 walk_capture(profx_regs_t *regs) {
 #	ifdef __x86_64__
 	__asm__ volatile(

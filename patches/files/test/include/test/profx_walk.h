@@ -54,7 +54,7 @@ walk_libgcc_frame(struct _Unwind_Context *context, void *arg) {
 }
 
 /* Whether walk_take(), called from the same frame, agrees with libgcc. */
-JEMALLOC_ALWAYS_INLINE bool
+static inline __attribute__((always_inline)) bool
 walk_same_as_libgcc(bool with_cfas) {
 	static __thread walk_t theirs;
 	theirs.len = 0;
