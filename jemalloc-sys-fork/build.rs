@@ -5,6 +5,9 @@ use std::error::Error;
 use std::path::Path;
 use std::process::{Command, ExitCode};
 
+#[path = "src/targets.rs"]
+mod targets;
+
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
 /// What `sample_by_default` puts first in the built-in configuration, so that all else wins.
@@ -23,21 +26,16 @@ fn main() -> ExitCode {
 }
 
 fn run() -> Result<()> {
-    println!("cargo:rerun-if-changed=build.rs");
     println!("cargo:rustc-check-cfg=cfg(prefixed, int_bool)");
-    if target_has(&[
-        "bitrig",
-        "emscripten",
-        "fuchsia",
-        "redox",
-        "rumprun",
-        "wasm32",
-    ]) {
+    if target_has(targets::UNSUPPORTED_TARGETS) {
         return Err(format!(
             "jemalloc does not run on {}. Make this dependency conditional on the target.",
             target()
         )
         .into());
+    }
+    if target_has(targets::UNTESTED_TARGETS) {
+        println!("cargo:warning=jemalloc is not tested on {}", target());
     }
 
     let prefixed = prefixed();
@@ -164,7 +162,7 @@ fn malloc_conf() -> String {
     if !feature("background_threads_runtime_support") {
         options.push("background_thread:false".to_owned());
     } else if feature("background_threads") {
-        if target_has(&["apple", "windows"]) {
+        if target_has(targets::NO_BG_THREAD_TARGETS) {
             println!(
                 "cargo:warning=jemalloc has no background threads on {}",
                 target()
@@ -229,13 +227,11 @@ fn link_override(library: &Path) -> Result<()> {
     Ok(())
 }
 
-/// On these targets the system's libraries keep their own `malloc`, and its blocks would reach
-/// jemalloc's `free`.
 fn prefixed() -> bool {
     if !feature("unprefixed_malloc_on_supported_platforms") {
         return true;
     }
-    let unsupported = target_has(&["aix", "android", "apple", "dragonfly", "windows"]);
+    let unsupported = target_has(targets::NO_UNPREFIXED_MALLOC_TARGETS);
     let uses_zone = target_has(&["apple"]) && feature("override_allocator_on_supported_platforms");
     if unsupported && !uses_zone {
         println!(

@@ -25,8 +25,11 @@ use core::ffi::c_int;
 
 #[allow(missing_docs, clippy::all, clippy::undocumented_unsafe_blocks)]
 mod bindings;
+#[doc(hidden)]
+pub mod compat;
 #[cfg(feature = "override_allocator_on_supported_platforms")]
 mod keep;
+mod targets;
 
 pub use bindings::*;
 
@@ -42,8 +45,11 @@ pub type c_bool = bool;
 pub type c_bool = c_int;
 
 /// An alignment that every block of at least this size has without [`MALLOCX_ALIGN`].
-pub const MALLOC_ALIGNMENT: usize =
-    1 << (env!("JEMALLOC_SYS_FORK_LG_ALIGNMENT").as_bytes()[0] - b'0');
+pub const MALLOC_ALIGNMENT: usize = match option_env!("JEMALLOC_SYS_FORK_LG_ALIGNMENT") {
+    Some(digit) => 1 << (digit.as_bytes()[0] - b'0'),
+    // Cargo's configuration has replaced the build script.
+    None => 1,
+};
 
 // bindgen translates neither macros with arguments nor those with casts. The tests check these
 // against the library.
