@@ -110,7 +110,11 @@ fn build(prefixed: bool) -> Result<jemalloc_src::Artifacts> {
             build.configure_arg(format!("--with-lg-{name}={lg}"));
         }
     }
-    for flag in setting("CPPFLAGS").unwrap_or_default().split_whitespace() {
+    // `cc` reads CPPFLAGS itself, but not this spelling of it.
+    for flag in variable(&for_target("CPPFLAGS"))
+        .unwrap_or_default()
+        .split_whitespace()
+    {
         build.c_flag(flag);
     }
     if let Some(flags) = setting("LDFLAGS") {
@@ -277,11 +281,17 @@ fn lg_setting(what: &str) -> Result<Option<u32>> {
 
 /// A variable that is set and not empty. The form with the target's name before it wins.
 fn setting(name: &str) -> Option<String> {
-    let for_target = format!("{}_{name}", target().to_uppercase().replace('-', "_"));
-    println!("cargo:rerun-if-env-changed={for_target}");
+    let value = variable(&for_target(name)).or_else(|| variable(name));
+    value.filter(|value| !value.is_empty())
+}
+
+fn for_target(name: &str) -> String {
+    format!("{}_{name}", target().to_uppercase().replace('-', "_"))
+}
+
+fn variable(name: &str) -> Option<String> {
     println!("cargo:rerun-if-env-changed={name}");
-    let value = env::var_os(for_target).or_else(|| env::var_os(name))?;
-    Some(value.to_string_lossy().into_owned()).filter(|value| !value.is_empty())
+    Some(env::var_os(name)?.to_string_lossy().into_owned())
 }
 
 fn feature(name: &str) -> bool {

@@ -88,6 +88,7 @@ impl Build {
         }
         let mut tree = source.read()?;
         series.apply(&mut tree)?;
+        configure::allow_any_directory(&mut tree);
         let added = added_symbols(&series);
         let header = namespace_header(upstream_symbols())
             + &namespace_header(added.iter().map(String::as_str));

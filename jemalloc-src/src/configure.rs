@@ -68,6 +68,16 @@ pub(crate) fn run(dir: &Path, tree: &Tree, compiler: &cc::Tool, args: &[String])
     write_if_changed(&stamp, &key)
 }
 
+/// `configure` pastes its directory between apostrophes, and so fails under `/home/o'brien`.
+pub(crate) fn allow_any_directory(tree: &mut Tree) {
+    if let Some(script) = tree.files.get_mut("configure") {
+        let text = String::from_utf8_lossy(script);
+        *script = text
+            .replace("\nac_pwd='$ac_pwd'\n", "\nac_pwd=\\`pwd\\`\n")
+            .into_bytes();
+    }
+}
+
 /// The files that `configure` reads.
 pub fn configure_inputs(tree: &Tree) -> Vec<&[u8]> {
     let is_input = |name: &str| {
