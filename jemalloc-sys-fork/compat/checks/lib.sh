@@ -5,6 +5,7 @@
 
 repo=$PWD
 compat=$repo/jemalloc-sys-fork/compat
+# shellcheck disable=SC2034 # The steps use it.
 checks=$compat/checks
 # Each configuration is a build of jemalloc, and none of these checks is about its speed.
 export CFLAGS='-O0 -g0'
@@ -47,4 +48,22 @@ refuses() {
     shift
     if said=$("$@" 2>&1); then fail "$* succeeded"; fi
     grep -qF -- "$message" <<<"$said" || fail "no '$message' in: $said"
+}
+
+# built_archive ARGS...: runs `cargo build ARGS`, and prints the path of the libjemalloc.a in it.
+built_archive() {
+    cargo build --quiet --message-format json "$@" | grep '"build-script-executed".*jemalloc-sys-fork[#@]' |
+        sed -E 's|.*"out_dir":"([^"]*)".*|\1/lib/libjemalloc.a|'
+}
+
+# keeps_to_itself ARCHIVE PREFIX: every global symbol has the prefix, or is jemalloc's interface.
+keeps_to_itself() {
+    local public='(m|c|re|p?v|aligned_)alloc|(m|r|x|s|d|sd|n)allocx|(posix_)?memalign|mallctl(bymib|nametomib)?'
+    public+='|free(_sized|_aligned_sized)?|malloc_(conf.*|message|stats_print|usable_size)'
+    public="(_rjem_)?($public)|__(libc_.*|[a-z]+_hook)|pthread_create|_Z.*|DW[.]ref[.].*"
+    local symbols stray
+    symbols=$(nm --defined-only --extern-only "$1" | awk 'NF == 3 { print $3 }')
+    grep -q "^$2arena_new" <<<"$symbols" || fail "$1 has no $2arena_new"
+    stray=$(grep -vE "^($2.*|$public)\$" <<<"$symbols" || true)
+    [ -z "$stray" ] || fail "add these to jemalloc-src/src/private_symbols.txt, or declare them as profx_*: $stray"
 }

@@ -1,3 +1,4 @@
+#define JEMALLOC_NO_DEMANGLE
 #include <jemalloc/jemalloc.h>
 #include <jemalloc/jemalloc_prof.h>
 
