@@ -128,7 +128,12 @@ impl<'a> Cursor<'a> {
         let start = self.hex()?;
         self.literal(b"-")?;
         let (limit, permissions, offset) = (self.hex()?, self.word()?, self.hex()?);
-        let (_device, _inode) = (self.word()?, self.decimal()?);
+        let (_major, (), _minor, _inode) = (
+            self.hex()?,
+            self.literal(b":")?,
+            self.hex()?,
+            self.decimal()?,
+        );
         Some((
             Mapping::new(start, limit, offset, self.0.trim_ascii(), &[]),
             permissions.contains(&b'x'),
