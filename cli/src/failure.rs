@@ -1,0 +1,47 @@
+//! The ways in which a command ends badly.
+
+use std::fmt::Display;
+
+pub type Result<T> = std::result::Result<T, Failure>;
+
+/// The command produced nothing.
+#[derive(Debug)]
+pub enum Failure {
+    /// The command line cannot work: exit code 2.
+    Usage(String),
+    /// Exit code 1.
+    Failed(String),
+}
+
+impl From<jemalloc_profile::Error> for Failure {
+    fn from(error: jemalloc_profile::Error) -> Self {
+        Self::Failed(error.to_string())
+    }
+}
+
+pub fn usage<T>(message: impl Into<String>) -> Result<T> {
+    Err(Failure::Usage(message.into()))
+}
+
+/// For `map_err`: puts the name of a file in front of an error about it.
+pub fn about<E: Display>(file: &std::path::Path) -> impl Fn(E) -> Failure {
+    move |error| Failure::Failed(format!("{}: {error}", file.display()))
+}
+
+/// The sources that gave no profile, each with the reason. With any, the exit code is 3.
+#[derive(Default)]
+pub struct Failed(pub Vec<(String, String)>);
+
+impl Failed {
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn names(&self) -> String {
+        self.0
+            .iter()
+            .map(|entry| entry.0.as_str())
+            .collect::<Vec<_>>()
+            .join(", ")
+    }
+}

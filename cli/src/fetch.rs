@@ -1,0 +1,205 @@
+//! Gets the sources' bytes, several at a time.
+
+use std::fs::File;
+use std::io::{self, IsTerminal, Read, Write};
+use std::net::IpAddr;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, mpsc};
+use std::time::Duration;
+
+use jemalloc_profile::MAX_INPUT_BYTES;
+use ureq::http::{HeaderValue, Uri, header};
+use ureq::tls::{PemItem, RootCerts, TlsConfig};
+
+use crate::args::Network;
+use crate::failure::{Failure, Result, about};
+use crate::source::Source;
+
+/// A source's bytes, or why there are none.
+pub type Fetched = std::result::Result<Vec<u8>, String>;
+
+pub struct Fetcher {
+    agent: ureq::Agent,
+    authorization: Option<HeaderValue>,
+    timeout: Duration,
+    jobs: usize,
+}
+
+impl Fetcher {
+    pub fn new(network: &Network, window: Option<u32>) -> Result<Self> {
+        #[expect(
+            deprecated,
+            reason = "ring lacks only post-quantum key exchange, and builds far faster"
+        )]
+        let provider = Arc::new(rustls::crypto::ring::default_provider());
+        let mut tls = TlsConfig::builder().unversioned_rustls_crypto_provider(provider);
+        if let Some(path) = &network.ca_file {
+            let mut roots = Vec::new();
+            for item in ureq::tls::parse_pem(&std::fs::read(path).map_err(about(path))?) {
+                if let PemItem::Certificate(certificate) = item.map_err(about(path))? {
+                    roots.push(certificate);
+                }
+            }
+            if roots.is_empty() {
+                return Err(about(path)("no certificate in PEM form"));
+            }
+            tls = tls.root_certs(RootCerts::new_with_certs(&roots));
+        }
+        let timeout =
+            Duration::from_secs(u64::from(network.timeout) + u64::from(window.unwrap_or(0)));
+        // A redirect could lead to another node, whose profile would get this one's name.
+        let config = ureq::Agent::config_builder()
+            .http_status_as_error(false)
+            .max_redirects(0)
+            .max_idle_connections(0)
+            .timeout_global(Some(timeout))
+            .user_agent(concat!("jeheap/", env!("CARGO_PKG_VERSION")))
+            .tls_config(tls.build());
+        let jobs = network
+            .jobs
+            .unwrap_or(if window.is_some() { 256 } else { 16 })
+            .into();
+        Ok(Self {
+            agent: config.build().new_agent(),
+            authorization: authorization(network)?,
+            timeout,
+            jobs,
+        })
+    }
+
+    /// Calls `receive` on this thread with each source's position and bytes, as they arrive. No more
+    /// bodies are in memory than there are jobs, and one.
+    pub fn each(&self, sources: &[Source], mut receive: impl FnMut(usize, Fetched)) {
+        let next = AtomicUsize::new(0);
+        let (sender, arrivals) = mpsc::sync_channel(0);
+        std::thread::scope(|scope| {
+            for _ in 0..self.jobs.min(sources.len()) {
+                let (sender, next) = (sender.clone(), &next);
+                scope.spawn(move || {
+                    let claimed = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed));
+                    claimed
+                        .map_while(|at| Some((at, self.fetch(sources.get(at)?))))
+                        .try_for_each(|arrival| sender.send(arrival))
+                });
+            }
+            drop(sender);
+            let on_terminal = io::stderr().is_terminal() && sources.iter().any(Source::is_node);
+            let show = |text: &str| on_terminal.then(|| write!(io::stderr(), "\r\x1b[K{text}"));
+            for done in 0..sources.len() {
+                show(&format!("{done} of {} profiles fetched", sources.len()));
+                let Ok((at, fetched)) = arrivals.recv() else {
+                    break;
+                };
+                show("");
+                receive(at, fetched);
+            }
+            // If `receive` panics, this lets the workers end.
+            drop(arrivals);
+        });
+    }
+
+    fn fetch(&self, source: &Source) -> Fetched {
+        match source {
+            Source::Stdin => read(io::stdin(), 0).map_err(|error| error.to_string()),
+            Source::File(path) => File::open(path)
+                .and_then(|file| read(&file, file.metadata()?.len()))
+                .map_err(|error| error.to_string()),
+            Source::Node { url, .. } => self.get(url),
+        }
+    }
+
+    fn get(&self, url: &Uri) -> Fetched {
+        let mut request = self.agent.get(url);
+        if is_loopback(url) {
+            request = request.config().proxy(None).build();
+        }
+        if let Some(authorization) = &self.authorization {
+            request = request.header(header::AUTHORIZATION, authorization);
+        }
+        let (head, body) = request
+            .call()
+            .map_err(|error| self.explain(error))?
+            .into_parts();
+        if head.status == 200 {
+            let size = body.content_length().unwrap_or(0);
+            return read(body.into_reader(), size).map_err(|error| self.explain(error.into()));
+        }
+        let mut text = Vec::new();
+        if body.mime_type() == Some("text/plain") {
+            // The status is worth reporting even if the explanation breaks off.
+            let _ = body.into_reader().take(500).read_to_end(&mut text);
+        }
+        let advice = match (head.status.as_u16(), head.headers.get(header::LOCATION)) {
+            (300..=399, Some(target)) => format!(
+                "; give the URL that it redirects to, {}",
+                String::from_utf8_lossy(target.as_bytes())
+            ),
+            (401 | 403, _) => "; give the node's token in JEHEAP_TOKEN or --token-file".to_owned(),
+            (404, _) => format!("; nothing is served at {}", url.path()),
+            _ => String::new(),
+        };
+        let text = String::from_utf8_lossy(text.trim_ascii());
+        Err(format!(
+            "HTTP {}{}{text}{advice}",
+            head.status,
+            if text.is_empty() { "" } else { ": " }
+        ))
+    }
+
+    fn explain(&self, error: ureq::Error) -> String {
+        match error {
+            ureq::Error::Timeout(_) => format!(
+                "no complete answer in {} s; raise --timeout",
+                self.timeout.as_secs()
+            ),
+            error if error.to_string().contains("UnknownIssuer") => {
+                "its certificate is not trusted; give its authority with --ca-file".to_owned()
+            }
+            ureq::Error::Io(error) => error.to_string(),
+            error => error.to_string(),
+        }
+    }
+}
+
+fn read(input: impl Read, expected: u64) -> io::Result<Vec<u8>> {
+    let limit = MAX_INPUT_BYTES as u64;
+    let mut bytes = Vec::new();
+    if expected <= limit {
+        bytes.reserve(expected as usize);
+        if input.take(limit + 1).read_to_end(&mut bytes)? as u64 <= limit {
+            return Ok(bytes);
+        }
+    }
+    Err(io::Error::other(format!(
+        "over the limit of {} MiB for a profile",
+        limit >> 20
+    )))
+}
+
+/// A proxy's loopback interface is not ours.
+fn is_loopback(url: &Uri) -> bool {
+    let host = url.host().unwrap_or_default().trim_matches(['[', ']']);
+    host.eq_ignore_ascii_case("localhost")
+        || host
+            .parse()
+            .is_ok_and(|address: IpAddr| address.is_loopback())
+}
+
+fn authorization(network: &Network) -> Result<Option<HeaderValue>> {
+    let token = match &network.token_file {
+        Some(path) => std::fs::read_to_string(path).map_err(about(path))?,
+        None => network.token.clone().unwrap_or_default(),
+    };
+    let token = token.trim_start_matches('\u{feff}').trim();
+    if token.is_empty() {
+        return network
+            .token_file
+            .as_deref()
+            .map_or(Ok(None), |path| Err(about(path)("the token file is empty")));
+    }
+    let value = HeaderValue::from_str(&format!("Bearer {token}"));
+    let mut value = value
+        .map_err(|_| Failure::Usage("the token must be one line of printable text".to_owned()))?;
+    value.set_sensitive(true);
+    Ok(Some(value))
+}

@@ -1,0 +1,129 @@
+//! The `--json` forms.
+
+use std::time::SystemTime;
+
+use jemalloc_profile::{Column, Counts, Estimate, Key, Profile, Row, Sample};
+use serde_json::{Map, Value, json};
+
+use crate::failure::Failed;
+use crate::table::Table;
+
+fn estimate(estimate: Estimate) -> Value {
+    json!({ "value": estimate.value.round() as i64, "error": (estimate.standard_error() * 100.0).round() / 100.0 })
+}
+
+fn header(profile: &Profile, failed: &Failed) -> Value {
+    let info = profile.info();
+    let seconds = |time: Option<SystemTime>| {
+        Some(
+            time?
+                .duration_since(SystemTime::UNIX_EPOCH)
+                .ok()?
+                .as_secs_f64(),
+        )
+    };
+    json!({
+        "view": info.view.name(),
+        "diff": info.is_diff,
+        "time": seconds(info.time),
+        "peak_time": seconds(info.peak_time),
+        "sampling_since": seconds(info.sampling_since),
+        "seconds": info.duration.map(|duration| duration.as_secs_f64()),
+        "sample_rate": info.sample_rate,
+        "totals": info.totals.iter().map(|(name, bytes)| (name.clone(), json!(bytes))).collect::<Map<_, _>>(),
+        "notes": info.notes,
+        "failed": failed.0.iter().map(|(source, error)| json!({ "source": source, "error": error })).collect::<Vec<_>>(),
+    })
+}
+
+pub fn table(table: &Table, failed: &Failed) -> String {
+    let amount = |counts: &Counts| {
+        let mut amount = estimate(counts[table.column]);
+        amount["samples"] = counts.samples(table.column).into();
+        if table.profile.info().is_diff {
+            amount["noise"] = counts[table.column].is_noise().into();
+        }
+        amount
+    };
+    let row = |row: &Row| {
+        let mut object = amount(&row.counts);
+        object["labels"] = json!({});
+        for (key, value) in table.keys.iter().zip(&row.keys) {
+            *match key {
+                Key::Label(key) => &mut object["labels"][key],
+                Key::Line => &mut object["line"],
+                Key::Caller => &mut object["caller"],
+                Key::Thread => &mut object["thread"],
+                _ => &mut object["function"],
+            } = json!(value);
+        }
+        if let Some(share) = row.short_lived {
+            object["short_lived"] = share.into();
+        }
+        object
+    };
+    let mut report = header(table.profile, failed);
+    report["column"] = table.column.name().into();
+    report["total"] = amount(&table.profile.total());
+    report["rows"] = table.rows.iter().map(row).collect();
+    report["omitted_rows"] = table.omitted.into();
+    format!("{report:#}\n")
+}
+
+/// Every sample, one to a line. They become text one at a time, since a tree of them all would be huge.
+pub fn samples(profile: &Profile, failed: &Failed) -> String {
+    let sample = |sample: Sample| {
+        let frames = sample.frames().map(
+            |frame| json!({ "function": frame.name(), "file": frame.file, "line": frame.line }),
+        );
+        let mut object = json!({
+            "frames": frames.collect::<Vec<_>>(),
+            "labels": sample.labels().map(|(key, value)| (key.to_owned(), json!(value))).collect::<Map<_, _>>(),
+            "thread": sample.thread().map(|thread| json!({ "id": thread.id, "name": thread.name })),
+        });
+        for column in Column::ALL {
+            object[column.name()] = estimate(sample.counts()[column]);
+        }
+        object
+    };
+    let mut text = format!("{{\"info\":{},\"samples\":[", header(profile, failed));
+    for (at, entry) in profile.samples().enumerate() {
+        text += if at == 0 { "\n" } else { ",\n" };
+        text += &sample(entry).to_string();
+    }
+    text + "\n]}\n"
+}
+
+/// The call tree of what a flame graph draws. A node's value includes its children's.
+pub fn tree(profile: &Profile, column: Column) -> String {
+    let folded = profile.to_folded(column);
+    let stacks = folded.lines().filter_map(|line| {
+        let (stack, value) = line.rsplit_once(' ')?;
+        Some((
+            stack.split(';').collect::<Vec<_>>(),
+            value.parse::<u64>().ok()?,
+        ))
+    });
+    let mut stacks: Vec<_> = stacks.collect();
+    stacks.sort_unstable();
+    // Stacks can be deeper than recursion may go, so this keeps the open nodes' sums itself.
+    let mut text = String::from(r#"{"name":"all","children":["#);
+    let mut open = vec![("all", 0u128)];
+    for (stack, value) in stacks.into_iter().chain([(Vec::new(), 0)]) {
+        let shared = open[1..]
+            .iter()
+            .zip(&stack)
+            .take_while(|(node, name)| node.0 == **name)
+            .count();
+        for (_, sum) in open.drain(shared + 1..).rev() {
+            text += &format!(r#"],"value":{sum}}}"#);
+        }
+        for name in &stack[shared..] {
+            let comma = if text.ends_with('}') { "," } else { "" };
+            text += &format!(r#"{comma}{{"name":{},"children":["#, json!(name));
+            open.push((name, 0));
+        }
+        open.iter_mut().for_each(|node| node.1 += u128::from(value));
+    }
+    text + &format!("],\"value\":{}}}\n", open[0].1)
+}

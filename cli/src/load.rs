@@ -1,0 +1,156 @@
+//! Turns sources into one profile, going on when some fail.
+
+use std::collections::BTreeSet;
+use std::time::{Duration, Instant};
+
+use jemalloc_profile::Profile;
+
+use crate::failure::{Failed, Failure, Result};
+use crate::fetch::{Fetched, Fetcher};
+use crate::output::warn;
+use crate::source::{Source, distinct};
+
+/// The label that holds each node's name.
+pub const NODE: &str = "node";
+
+pub struct Loader {
+    pub fetcher: Fetcher,
+    pub failed: Failed,
+}
+
+/// The sum of the profiles so far.
+#[derive(Default)]
+struct Sum(Option<Profile>);
+
+impl Sum {
+    fn add(&mut self, source: &Source, mut profile: Profile) -> std::result::Result<(), String> {
+        if let Source::Node { name, .. } = source {
+            profile.set_label(NODE, name);
+            profile
+                .info_mut()
+                .notes
+                .iter_mut()
+                .for_each(|note| *note = format!("{name}: {note}"));
+        }
+        match &mut self.0 {
+            Some(sum) => sum.merge(&profile).map_err(|error| error.to_string())?,
+            None => self.0 = Some(profile),
+        }
+        Ok(())
+    }
+
+    fn finish(self) -> Result<Profile> {
+        self.0
+            .ok_or_else(|| Failure::Failed("no profile could be read".to_owned()))
+    }
+}
+
+fn parse(fetched: Fetched) -> std::result::Result<Profile, String> {
+    Profile::parse(&fetched?).map_err(|error| error.to_string())
+}
+
+impl Failed {
+    fn add(&mut self, source: &Source, reason: String) {
+        warn(format_args!("{source}: {reason}"));
+        self.0.push((source.to_string(), reason));
+    }
+}
+
+impl Loader {
+    pub fn merged(&mut self, sources: &[Source]) -> Result<Profile> {
+        let sources = distinct(sources);
+        let mut sum = Sum::default();
+        self.fetcher.each(&sources, |at, fetched| {
+            if let Err(reason) = parse(fetched).and_then(|profile| sum.add(&sources[at], profile)) {
+                self.failed.add(&sources[at], reason);
+            }
+        });
+        sum.finish()
+    }
+
+    /// What changed on each node over `seconds`. A node counts only if it answers both times.
+    pub fn change(&mut self, nodes: &[Source], seconds: u32) -> Result<Profile> {
+        let nodes = distinct(nodes);
+        let start = Instant::now();
+        // First answers wait in their compressed form.
+        let (mut answered, mut earlier) = (Vec::new(), Vec::new());
+        self.fetcher.each(&nodes, |at, fetched| match fetched {
+            Ok(bytes) => {
+                answered.push(nodes[at].clone());
+                earlier.push(bytes);
+            }
+            Err(reason) => self.failed.add(&nodes[at], reason),
+        });
+        if !answered.is_empty() {
+            let left = Duration::from_secs(seconds.into()).saturating_sub(start.elapsed());
+            if std::io::IsTerminal::is_terminal(&std::io::stderr()) {
+                warn(format_args!("waiting {:.0} s", left.as_secs_f64()));
+            }
+            std::thread::sleep(left);
+        }
+        let mut sum = Sum::default();
+        self.fetcher.each(&answered, |at, fetched| {
+            let add = || {
+                let (earlier, later) = (
+                    parse(Ok(std::mem::take(&mut earlier[at])))?,
+                    parse(fetched)?,
+                );
+                let mut change = later.since(&earlier).map_err(|error| error.to_string())?;
+                if later
+                    .info()
+                    .sampling_since
+                    .zip(earlier.info().time)
+                    .is_some_and(|(since, then)| since > then)
+                {
+                    change
+                        .info_mut()
+                        .notes
+                        .push("restarted, or its profile was reset, in between".to_owned());
+                }
+                sum.add(&answered[at], change)
+            };
+            if let Err(reason) = { add }() {
+                self.failed.add(&answered[at], reason);
+            }
+        });
+        sum.finish()
+    }
+
+    /// The sum of `sources` minus `base`.
+    pub fn difference(&mut self, base: &Source, sources: &[Source]) -> Result<Profile> {
+        let (mut base, mut new) = (
+            self.merged(std::slice::from_ref(base))?,
+            self.merged(sources)?,
+        );
+        // A node that did not answer has not freed its memory.
+        base.retain(|sample| {
+            !self
+                .failed
+                .0
+                .iter()
+                .any(|failed| sample.label(NODE) == Some(&failed.0))
+        });
+        let nodes = |profile: &Profile| -> BTreeSet<_> {
+            profile
+                .samples()
+                .filter_map(|sample| sample.label(NODE))
+                .collect::<BTreeSet<_>>()
+                .into_iter()
+                .map(str::to_owned)
+                .collect()
+        };
+        let (before, after) = (nodes(&base), nodes(&new));
+        if before.is_disjoint(&after) {
+            // One node against another: their stacks are to cancel.
+            base.set_label(NODE, "");
+            new.set_label(NODE, "");
+        } else {
+            for node in before.symmetric_difference(&after) {
+                new.info_mut().notes.push(format!(
+                    "{node} is on one side only, so all its memory shows as a change"
+                ));
+            }
+        }
+        Ok(new.diff(&base)?)
+    }
+}

@@ -1,0 +1,286 @@
+//! Turns arguments and node lists into files and URLs.
+
+use std::collections::HashSet;
+use std::fmt;
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+
+use clap::ValueEnum;
+use ureq::http::Uri;
+
+use crate::args::{Input, Network, Route};
+use crate::failure::{Failure, Result, about, usage};
+use crate::output::warn;
+
+const LONGEST_LIST: u64 = 16 << 20;
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub enum Source {
+    Stdin,
+    File(PathBuf),
+    Node {
+        /// As the user gave it.
+        name: String,
+        url: Uri,
+    },
+}
+
+impl Source {
+    pub fn is_node(&self) -> bool {
+        matches!(self, Self::Node { .. })
+    }
+}
+
+impl fmt::Display for Source {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Stdin => f.write_str("standard input"),
+            Self::File(path) => path.display().fmt(f),
+            Self::Node { name, .. } => f.write_str(name),
+        }
+    }
+}
+
+/// The arguments, followed by the lists' nodes. `window` is the number of seconds to ask nodes to watch.
+pub fn resolve(input: &Input, window: Option<u32>) -> Result<Vec<Source>> {
+    let network = &input.network;
+    let query = query(network, window)?;
+    if input
+        .sources
+        .iter()
+        .chain(&network.nodes)
+        .filter(|path| is_dash(path))
+        .count()
+        > 1
+    {
+        return usage("standard input (-) can be read only once");
+    }
+    let mut sources = Vec::new();
+    for argument in &input.sources {
+        sources.push(match argument.to_str() {
+            Some("-") => Source::Stdin,
+            Some(text) if looks_like_node(text) && !argument.exists() => {
+                node(text, network.view, &query).map_err(Failure::Usage)?
+            }
+            _ if argument.exists() => Source::File(argument.clone()),
+            _ => {
+                return Err(about(argument)(
+                    "no such file; for a node, write HOST:PORT or a URL",
+                ));
+            }
+        });
+    }
+    for list in &network.nodes {
+        let text = read_list(list).map_err(about(list))?;
+        for (line, name) in entries(&text) {
+            let at_line =
+                |reason| Failure::Usage(format!("{}, line {line}: {reason}", list.display()));
+            sources.push(node(name, network.view, &query).map_err(at_line)?);
+        }
+    }
+    if sources.is_empty() {
+        return usage(
+            "nothing to read; give a file, HOST:PORT, a URL, - for standard input, or a list with --nodes FILE",
+        );
+    }
+    if (network.view.is_some() || !query.is_empty()) && !sources.iter().any(Source::is_node) {
+        return usage(
+            "--view, --seconds, --older-than and --after say what to ask nodes for, but no source is a node",
+        );
+    }
+    Ok(sources)
+}
+
+/// Drops repeats, which would be counted twice.
+pub fn distinct(sources: &[Source]) -> Vec<Source> {
+    let mut seen = HashSet::new();
+    let is_new = |source: &&Source| {
+        let is_new = seen.insert(match source {
+            Source::Node { url, .. } => Source::Node {
+                name: String::new(),
+                url: url.clone(),
+            },
+            other => (*other).clone(),
+        });
+        if !is_new {
+            warn(format_args!("{source} is given twice; reading it once"));
+        }
+        is_new
+    };
+    sources.iter().filter(is_new).cloned().collect()
+}
+
+pub fn is_dash(path: &Path) -> bool {
+    path.as_os_str() == "-"
+}
+
+fn query(network: &Network, window: Option<u32>) -> Result<String> {
+    if network.older_than.or(network.after).is_some() && network.view != Some(Route::Leaks) {
+        return usage("--older-than and --after need --view leaks");
+    }
+    if window.is_some() && network.view == Some(Route::Peak) {
+        return usage("the peak has no window; leave out --seconds");
+    }
+    let parameters = [
+        ("seconds", window),
+        ("older_than", network.older_than),
+        ("after", network.after),
+    ];
+    let given = parameters
+        .iter()
+        .filter_map(|(key, value)| Some(format!("{key}={}", (*value)?)));
+    Ok(given.collect::<Vec<_>>().join("&"))
+}
+
+fn read_list(path: &Path) -> io::Result<String> {
+    let file: Box<dyn Read> = if is_dash(path) {
+        Box::new(io::stdin())
+    } else {
+        Box::new(std::fs::File::open(path)?)
+    };
+    let mut bytes = Vec::new();
+    if file.take(LONGEST_LIST + 1).read_to_end(&mut bytes)? as u64 > LONGEST_LIST {
+        return Err(io::Error::other("a list of nodes may be at most 16 MiB"));
+    }
+    let utf16 = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
+        String::from_utf16_lossy(
+            &rest
+                .chunks_exact(2)
+                .map(|pair| unit([pair[0], pair[1]]))
+                .collect::<Vec<_>>(),
+        )
+    };
+    Ok(match &bytes[..] {
+        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
+        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
+        bytes => String::from_utf8_lossy(bytes).into_owned(),
+    })
+}
+
+/// Each node of a list, with its line number.
+fn entries(text: &str) -> impl Iterator<Item = (usize, &str)> {
+    let lines = text.split(if text.contains('\n') { '\n' } else { '\r' });
+    lines.zip(1..).flat_map(|(line, number)| {
+        let line = line.split('#').next().unwrap_or_default();
+        let words = line
+            .split(|c: char| c.is_whitespace() || matches!(c, ',' | ';' | '\u{feff}' | '\u{200b}'));
+        let words = words.map(|word| word.trim_matches(['"', '\'']));
+        words
+            .filter(|word| !matches!(*word, "" | "-"))
+            .map(move |word| (number, word))
+    })
+}
+
+fn looks_like_node(text: &str) -> bool {
+    let authority = text.split(['/', '?']).next().unwrap_or_default();
+    let has_port = authority.rsplit_once(':').is_some_and(|(_, port)| {
+        !port.is_empty() && port.bytes().all(|byte| byte.is_ascii_digit())
+    });
+    has_port || text.contains("://")
+}
+
+fn node(name: &str, view: Option<Route>, query: &str) -> std::result::Result<Source, String> {
+    let not_a_node = || format!("{name:?} is not HOST:PORT or an http or https URL");
+    let url = if name.contains("://") {
+        name.to_owned()
+    } else {
+        format!("http://{name}")
+    };
+    let url: Uri = url
+        .parse()
+        .ok()
+        .filter(|_| looks_like_node(name))
+        .ok_or_else(not_a_node)?;
+    let (Some(scheme @ ("http" | "https")), Some(authority)) = (url.scheme_str(), url.authority())
+    else {
+        return Err(not_a_node());
+    };
+    if authority.as_str().contains('@') {
+        return Err(
+            "a password in a URL would be saved in the label `node`; use --token-file".to_owned(),
+        );
+    }
+    if authority.host().is_empty()
+        || authority.port_u16().is_none() && authority.as_str() != authority.host()
+    {
+        return Err(not_a_node());
+    }
+    let path = url.path().trim_end_matches('/');
+    let last = path.rsplit('/').next().unwrap_or_default();
+    let is_route =
+        path.ends_with(&format!("/pprof/{last}")) || Route::from_str(last, false).is_ok();
+    let path = if is_route || last.contains('.') || url.query().is_some() && !path.is_empty() {
+        if view.is_some_and(|view| Route::from_str(last, false) != Ok(view)) {
+            return Err(format!(
+                "{name} names a profile already; leave out its path, or --view"
+            ));
+        }
+        url.path().to_owned()
+    } else {
+        let route = view
+            .unwrap_or(Route::Heap)
+            .to_possible_value()
+            .expect("no route is hidden");
+        let directory = if last == "pprof" { "" } else { "/debug/pprof" };
+        format!("{path}{directory}/{}", route.get_name())
+    };
+    let queries: Vec<_> = url
+        .query()
+        .into_iter()
+        .chain([query])
+        .filter(|query| !query.is_empty())
+        .collect();
+    let mark = if queries.is_empty() { "" } else { "?" };
+    let url = format!("{scheme}://{authority}{path}{mark}{}", queries.join("&"))
+        .parse()
+        .map_err(|_| not_a_node())?;
+    Ok(Source::Node {
+        name: name.to_owned(),
+        url,
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn url(name: &str, view: Option<Route>, query: &str) -> Option<String> {
+        match node(name, view, query) {
+            Ok(Source::Node { url, .. }) => Some(url.to_string()),
+            _ => None,
+        }
+    }
+
+    #[test]
+    fn nodes_become_urls() {
+        for (name, expected) in [
+            ("a:1", "http://a:1/debug/pprof/heap"),
+            ("[::1]:80/", "http://[::1]:80/debug/pprof/heap"),
+            ("HTTPS://a/admin", "https://a/admin/debug/pprof/heap"),
+            ("a:1/debug/pprof/", "http://a:1/debug/pprof/heap"),
+            (
+                "http://a/debug/pprof/allocs?gc=1",
+                "http://a/debug/pprof/allocs?gc=1",
+            ),
+            ("http://a/saved.pb.gz", "http://a/saved.pb.gz"),
+        ] {
+            assert_eq!(url(name, None, "").as_deref(), Some(expected));
+        }
+        assert_eq!(
+            url("a:1", Some(Route::Leaks), "after=5").unwrap(),
+            "http://a:1/debug/pprof/leaks?after=5"
+        );
+        for name in [
+            "a",
+            ":1",
+            "a:65536",
+            "ftp://a",
+            "http://u:p@a",
+            "::1:80",
+            "http://",
+        ] {
+            assert_eq!(url(name, None, ""), None, "{name}");
+        }
+        assert_eq!(url("a:1/debug/pprof/heap", Some(Route::Peak), ""), None);
+    }
+}

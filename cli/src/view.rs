@@ -1,0 +1,109 @@
+//! Applies the filters, and reads `--by`.
+
+use jemalloc_profile::{Key, Profile, View};
+
+use crate::args::Filter;
+use crate::failure::{Result, usage};
+use crate::load::NODE;
+use crate::output::warn;
+
+pub fn filter(profile: &mut Profile, filter: &Filter) {
+    let had_samples = profile.samples().len() > 0;
+    if let Some(pattern) = &filter.focus {
+        profile.focus(|name| pattern.is_match(name));
+    }
+    if let Some(pattern) = &filter.ignore {
+        profile.ignore(|name| pattern.is_match(name));
+    }
+    let labels = filter
+        .label
+        .iter()
+        .map(|(key, value)| (key.as_str(), value.as_str()));
+    let wanted: Vec<_> = labels
+        .chain(filter.node.iter().map(|node| (NODE, node.as_str())))
+        .collect();
+    if !wanted.is_empty() {
+        profile.retain(|sample| {
+            wanted
+                .iter()
+                .all(|&(key, _)| wanted.contains(&(key, sample.label(key).unwrap_or_default())))
+        });
+    }
+    if had_samples && profile.samples().len() == 0 {
+        warn("no sample passes the filters");
+    }
+}
+
+/// The labels that tell sites apart: `node` first, and not those that only split a site's churn.
+pub fn default_labels(profile: &Profile) -> Vec<String> {
+    let mut keys = profile.label_keys();
+    keys.retain(|key| {
+        profile.info().view != View::Churn || !matches!(key.as_str(), "lifetime" | "size")
+    });
+    keys.sort_by_key(|key| key != NODE);
+    keys
+}
+
+/// What a table's rows are grouped by.
+pub fn keys(profile: &Profile, by: &[String]) -> Vec<Key> {
+    if by.is_empty() {
+        return default_labels(profile)
+            .into_iter()
+            .map(Key::Label)
+            .chain([Key::Function])
+            .collect();
+    }
+    let known = profile.label_keys();
+    let mut keys = Vec::new();
+    for word in by {
+        let wanted = match word.trim() {
+            "function" => vec![Key::Function],
+            "line" => vec![Key::Line],
+            "caller" => vec![Key::Caller],
+            "thread" if profile.samples().any(|sample| sample.thread().is_some()) => {
+                vec![Key::Thread]
+            }
+            "label" | "labels" => default_labels(profile)
+                .into_iter()
+                .map(Key::Label)
+                .collect(),
+            word => {
+                let key = word.strip_prefix("label:").unwrap_or(word).to_owned();
+                if !known.contains(&key) {
+                    warn(format_args!(
+                        "no sample has the label {key:?}; the labels are {known:?}"
+                    ));
+                }
+                vec![Key::Label(key)]
+            }
+        };
+        for key in wanted {
+            if !keys.contains(&key) {
+                keys.push(key);
+            }
+        }
+    }
+    keys
+}
+
+/// Turns the `--by` keys into root frames.
+pub fn add_roots(profile: &mut Profile, by: &[String]) -> Result<()> {
+    let mut labels = Vec::new();
+    for key in keys(profile, by) {
+        match key {
+            Key::Function => {}
+            Key::Label(key) => labels.push(key),
+            Key::Thread => {
+                profile.threads_as_labels();
+                labels.push("thread".to_owned());
+            }
+            _ => {
+                return usage(
+                    "only thread, node and labels can be root frames; `line` and `caller` are for top and diff",
+                );
+            }
+        }
+    }
+    profile.labels_as_frames(&labels);
+    Ok(())
+}
