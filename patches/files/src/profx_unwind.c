@@ -1,13 +1,11 @@
 #include "jemalloc/internal/jemalloc_preamble.h"
 
-#include "jemalloc/internal/atomic.h"
-#include "jemalloc/internal/profx_unwind_parts.h"
-#include "jemalloc/internal/util.h"
+#include "jemalloc/internal/profx_unwind_cache.h"
 
 #ifdef PROFX_UNWIND
 
 /*
- * The walk, and the cache that makes it quick.
+ * The walk.
  *
  * Nearly every frame follows a simple rule: the CFA is the stack or the frame
  * pointer plus a constant, and the return address and the frame pointer are
@@ -16,148 +14,6 @@
  * from its tables; if it turns out to need a register that was not tracked, the
  * walk starts again and tracks them all.
  */
-
-/*
- * A rule:
- *
- *   63       48 47       32 31          8 7     0
- *   [ fp slot ] [ ra slot ] [ CFA offset ] [flags]
- *
- * Slots are signed numbers of words from the CFA.  0 is no rule at all.
- */
-typedef uint64_t rule_t;
-#	define RULE_SIMPLE 0x01
-#	define RULE_FROM_FP 0x02
-#	define RULE_SAVES_FP 0x04
-/* Each of these is a whole rule. */
-#	define RULE_OUTERMOST 0x10
-#	define RULE_NO_TABLES 0x20
-#	define RULE_GENERAL 0x40
-
-#	define RULE_MAX_CFA_OFFSET ((1 << 24) - 1)
-#	define WORD ((int32_t)sizeof(uintptr_t))
-
-static bool
-rule_slot_fits(int32_t offset) {
-	return offset % WORD == 0 && offset / WORD == (int16_t)(offset / WORD);
-}
-
-static rule_t
-rule_of_row(const profx_row_t *row) {
-	const profx_rules_t *r = &row->rules;
-	if (r->kind[row->return_register] == profx_rule_undefined) {
-		return RULE_OUTERMOST;
-	}
-	bool    saves_fp = r->kind[PROFX_REG_FP] == profx_rule_at_offset;
-	int32_t ra_offset = r->operand[row->return_register];
-	int32_t fp_offset = saves_fp ? r->operand[PROFX_REG_FP] : ra_offset;
-	if (row->is_signal_frame || r->cfa_is_expression
-	    || (r->cfa_register != PROFX_REG_SP
-	        && r->cfa_register != PROFX_REG_FP)
-	    || r->cfa_offset < 0 || r->cfa_offset > RULE_MAX_CFA_OFFSET
-	    || r->kind[PROFX_REG_SP] != profx_rule_same
-	    || r->kind[row->return_register] != profx_rule_at_offset
-	    || (!saves_fp && r->kind[PROFX_REG_FP] != profx_rule_same)
-	    || !rule_slot_fits(ra_offset) || !rule_slot_fits(fp_offset)) {
-		return RULE_GENERAL;
-	}
-	return (rule_t)(uint16_t)(fp_offset / WORD) << 48
-	    | (rule_t)(uint16_t)(ra_offset / WORD) << 32
-	    | (rule_t)r->cfa_offset << 8
-	    | (r->cfa_register == PROFX_REG_FP ? RULE_FROM_FP : 0)
-	    | (saves_fp ? RULE_SAVES_FP : 0) | RULE_SIMPLE;
-}
-
-/******************************************************************************/
-
-/*
- * The cache is shared by all threads; each entry is a sequence lock that nobody
- * waits for.  A tag is a key above a version.  An entry that is being written
- * matches no key, and one that a fork() catches in that state is just lost.
- *
- * The key is the return address.  In a library that can be unloaded it is mixed
- * with the library's identity, so nothing ever needs to be invalidated.
- */
-#	define CACHE_LG_SETS 12
-#	define CACHE_WAYS 4
-#	define CACHE_VERSION_BITS 15
-#	define CACHE_VERSION_MASK ((UINT64_C(1) << CACHE_VERSION_BITS) - 1)
-#	define CACHE_KEY_BITS (64 - CACHE_VERSION_BITS)
-/* Above every address that is cached, so that mixed keys are no address. */
-#	define CACHE_MIXED (UINT64_C(1) << (CACHE_KEY_BITS - 1))
-#	define CACHE_KEY_EMPTY 0
-#	define CACHE_KEY_BUSY 1
-
-typedef struct {
-	atomic_u64_t tag;
-	atomic_u64_t rule;
-} cache_entry_t;
-
-JEMALLOC_ALIGNED(64)
-static cache_entry_t cache[1 << CACHE_LG_SETS][CACHE_WAYS];
-
-JEMALLOC_ALWAYS_INLINE cache_entry_t *
-cache_set(uintptr_t pc) {
-	/* Calls near each other share a line, which helps when it is cold. */
-	return cache[((pc >> 4) ^ (pc >> (4 + CACHE_LG_SETS)))
-	    & ((1 << CACHE_LG_SETS) - 1)];
-}
-
-JEMALLOC_ALWAYS_INLINE rule_t
-cache_get(uintptr_t pc, uint64_t key) {
-	cache_entry_t *entry = cache_set(pc);
-	for (unsigned way = 0; way < CACHE_WAYS; way++, entry++) {
-		uint64_t tag = atomic_load_u64(&entry->tag, ATOMIC_ACQUIRE);
-		if (likely(tag >> CACHE_VERSION_BITS == key)) {
-			rule_t rule = atomic_load_u64(
-			    &entry->rule, ATOMIC_ACQUIRE);
-			if (likely(atomic_load_u64(&entry->tag, ATOMIC_RELAXED)
-			        == tag)) {
-				return rule;
-			}
-		}
-	}
-	return 0;
-}
-
-static void
-cache_put(uintptr_t pc, uint64_t key, rule_t rule) {
-	cache_entry_t *set = cache_set(pc);
-	uint64_t       turn = 0, tag;
-	unsigned       way;
-
-	if (pc >= CACHE_MIXED) {
-		return;
-	}
-	for (way = 0; way < CACHE_WAYS; way++) {
-		tag = atomic_load_u64(&set[way].tag, ATOMIC_RELAXED);
-		if (tag >> CACHE_VERSION_BITS == CACHE_KEY_EMPTY) {
-			break;
-		}
-		turn += tag;
-	}
-	/* Each write adds one to a version, so a full set evicts by turns. */
-	cache_entry_t *entry = &set[way < CACHE_WAYS ? way : turn % CACHE_WAYS];
-	tag = atomic_load_u64(&entry->tag, ATOMIC_RELAXED);
-	uint64_t version = (tag + 1) & CACHE_VERSION_MASK;
-	if (tag >> CACHE_VERSION_BITS != CACHE_KEY_BUSY
-	    && atomic_compare_exchange_strong_u64(&entry->tag, &tag,
-	        CACHE_KEY_BUSY << CACHE_VERSION_BITS | version, ATOMIC_ACQUIRE,
-	        ATOMIC_RELAXED)) {
-		atomic_store_u64(&entry->rule, rule, ATOMIC_RELEASE);
-		atomic_store_u64(&entry->tag,
-		    key << CACHE_VERSION_BITS | version, ATOMIC_RELEASE);
-	}
-}
-
-static uint64_t
-cache_mix(const profx_image_t *image) {
-	return image->identity == 0
-	    ? 0
-	    : CACHE_MIXED | (image->identity & (CACHE_MIXED - 1));
-}
-
-/******************************************************************************/
 
 #	define WALK_NIMAGES 3
 /* A caller below its callee is on another stack, or the tables are wrong. */
@@ -209,7 +65,7 @@ walk_read_rule(const walk_t *w, const profx_image_t *image) {
 	profx_row_t row;
 	switch (profx_cfi_row(&row, &image->index, walk_row_pc(w))) {
 	case profx_cfi_found:
-		return rule_of_row(&row);
+		return profx_rule_of_row(&row);
 	case profx_cfi_absent:
 		return profx_is_trampoline(w->regs.pc) ? RULE_GENERAL
 		                                       : RULE_NO_TABLES;
@@ -241,24 +97,9 @@ walk_rule(walk_t *w) {
 	}
 	if (rule == 0) {
 		rule = walk_read_rule(w, image);
-		cache_put(pc, pc ^ mix, rule);
+		profx_cache_put(pc, pc ^ mix, rule);
 	}
 	return rule;
-}
-
-JEMALLOC_ALWAYS_INLINE uintptr_t
-rule_cfa(rule_t rule, uintptr_t sp, uintptr_t fp) {
-	return ((rule & RULE_FROM_FP) != 0 ? fp : sp) + ((uint32_t)rule >> 8);
-}
-
-JEMALLOC_ALWAYS_INLINE uintptr_t
-rule_ra_slot(rule_t rule, uintptr_t cfa) {
-	return cfa + (intptr_t)(int16_t)(rule >> 32) * WORD;
-}
-
-JEMALLOC_ALWAYS_INLINE uintptr_t
-rule_fp_slot(rule_t rule, uintptr_t cfa) {
-	return cfa + (intptr_t)(int16_t)(rule >> 48) * WORD;
 }
 
 static void
@@ -274,39 +115,52 @@ walk_set_regs(walk_t *w, uintptr_t pc, uintptr_t sp, uintptr_t fp) {
  * Where a warm walk spends its time.  Records callers for as long as there is
  * nothing to think about, and leaves all else to walk().
  */
-static void
+static JEMALLOC_NOINLINE void
 walk_cached(walk_t *w) {
 	uintptr_t       pc = w->regs.pc;
 	uintptr_t       sp = w->regs.value[PROFX_REG_SP];
 	uintptr_t       fp = w->regs.value[PROFX_REG_FP];
-	const uintptr_t low = w->stack.low;
-	const uintptr_t last = w->stack.high - low - WORD;
+	const uintptr_t high = w->stack.high;
 	void          **vec = w->vec;
 	uintptr_t      *cfas = w->cfas;
+	uint16_t       *recent = w->stack.thread->recent;
 	size_t          len = w->len;
 
+	/* From here on, [sp, high) is readable, and sp only rises. */
+	if (sp < w->stack.low || sp > high) {
+		return;
+	}
 	for (const size_t max = w->max; len < max; len++) {
-		uint64_t key = pc;
-		if (unlikely(pc - 1 - w->mixed_start < w->mixed_size)) {
-			key ^= w->mix;
+		size_t place = cache_place(pc);
+		recent[len % PROFX_UNWIND_NRECENT] = (uint16_t)place;
+		rule_t rule = cache_get_one(cache_set(place), pc);
+		if (unlikely((rule & RULE_SIMPLE) == 0)) {
+			bool mixed = pc - 1 - w->mixed_start < w->mixed_size;
+			rule = cache_get(pc, mixed ? pc ^ w->mix : pc);
+			if ((rule & RULE_SIMPLE) == 0) {
+				break;
+			}
 		}
-		rule_t    rule = cache_get(pc, key);
-		uintptr_t cfa = rule_cfa(rule, sp, fp);
-		uintptr_t ra_slot = rule_ra_slot(rule, cfa);
-		uintptr_t fp_slot = rule_fp_slot(rule, cfa);
-		if (unlikely((rule & RULE_SIMPLE) == 0 || cfa <= sp
-		        || ra_slot - low > last || fp_slot - low > last)) {
+		uintptr_t base = sp;
+		if ((rule & RULE_FROM_FP) != 0) {
+			if (unlikely(fp < sp || fp > high)) {
+				break;
+			}
+			base = fp;
+		}
+		frame_t frame = rule_apply(rule, base);
+		if (unlikely(frame.cfa > high)) {
 			break;
 		}
 		uintptr_t ra, saved_fp;
-		memcpy(&ra, (const void *)ra_slot, WORD);
-		memcpy(&saved_fp, (const void *)fp_slot, WORD);
+		memcpy(&ra, (const void *)frame.ra_slot, WORD);
+		memcpy(&saved_fp, (const void *)frame.fp_slot, WORD);
 		ra = profx_strip_pc(ra);
 		if (unlikely(ra < WALK_MIN_PC)) {
 			break;
 		}
 		pc = ra;
-		sp = cfa;
+		sp = frame.cfa;
 		fp = (rule & RULE_SAVES_FP) != 0 ? saved_fp : fp;
 		vec[len] = (void *)pc;
 		if (cfas != NULL) {
@@ -322,16 +176,15 @@ walk_cached(walk_t *w) {
 static profx_step_result_t
 walk_step_simple(walk_t *w, rule_t rule) {
 	uintptr_t fp = w->regs.value[PROFX_REG_FP];
-	uintptr_t cfa = rule_cfa(rule, w->regs.value[PROFX_REG_SP], fp);
+	frame_t   frame = rule_apply(rule,
+	    (rule & RULE_FROM_FP) != 0 ? fp : w->regs.value[PROFX_REG_SP]);
 	uintptr_t ra;
 	if (((rule & RULE_SAVES_FP) != 0
-	        && profx_stack_read(
-	            &w->stack, rule_fp_slot(rule, cfa), WORD, &fp))
-	    || profx_stack_read(
-	        &w->stack, rule_ra_slot(rule, cfa), WORD, &ra)) {
+	        && profx_stack_read(&w->stack, frame.fp_slot, WORD, &fp))
+	    || profx_stack_read(&w->stack, frame.ra_slot, WORD, &ra)) {
 		return profx_step_failed;
 	}
-	walk_set_regs(w, profx_strip_pc(ra), cfa, fp);
+	walk_set_regs(w, profx_strip_pc(ra), frame.cfa, fp);
 	return profx_step_done;
 }
 
@@ -446,10 +299,24 @@ walk_capture(profx_regs_t *regs) {
 	regs->interrupted = false;
 }
 
+/*
+ * Samples are rare, so the cache has usually left the processor's, and a walk
+ * learns each address only from the entry before.  A thread's stacks have much
+ * in common, though: ask for the last one's entries all at once.
+ */
+static void
+walk_prefetch(const profx_unwind_thread_t *thread) {
+	for (unsigned i = 0; i < thread->nrecent; i++) {
+		__builtin_prefetch(cache_set(thread->recent[i]));
+	}
+}
+
 /* The walk starts in this function's frame, so it has to have one. */
 JEMALLOC_NOINLINE unsigned
 profx_unwind(profx_unwind_thread_t *thread, void **vec, uintptr_t *cfas,
     unsigned max, profx_unwind_end_t *end) {
+	walk_prefetch(thread);
+
 	walk_t w;
 	w.vec = vec;
 	w.cfas = cfas;
@@ -467,12 +334,14 @@ profx_unwind(profx_unwind_thread_t *thread, void **vec, uintptr_t *cfas,
 	*end = result == profx_step_outermost ? profx_unwind_complete
 	    : result == profx_step_done       ? profx_unwind_truncated
 	                                      : profx_unwind_short;
+	thread->nrecent = w.len < PROFX_UNWIND_NRECENT ? w.len + 1
+	                                               : PROFX_UNWIND_NRECENT;
 	return w.len;
 }
 
 size_t
 profx_unwind_memory(void) {
-	return sizeof(cache) + profx_index_memory();
+	return sizeof(profx_cache) + profx_index_memory();
 }
 
 #else

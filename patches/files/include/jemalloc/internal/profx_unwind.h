@@ -20,6 +20,7 @@ typedef enum {
 } profx_unwind_end_t;
 
 #define PROFX_UNWIND_NHINTS 4
+#define PROFX_UNWIND_NRECENT 64
 
 /*
  * What the unwinder has learnt about one thread.  It starts as all zeros, may
@@ -34,6 +35,9 @@ typedef struct {
 	/* Where the ELF headers of recently met libraries were. */
 	uintptr_t hints[PROFX_UNWIND_NHINTS];
 	bool      is_main;
+	/* Where in the cache the last walk's rules were. */
+	unsigned nrecent;
+	uint16_t recent[PROFX_UNWIND_NRECENT];
 } profx_unwind_thread_t;
 
 /*

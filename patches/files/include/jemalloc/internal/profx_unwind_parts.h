@@ -12,7 +12,7 @@
  *   cfi     which row of those tables applies
  *   step    the caller's registers, from that row and the stack
  *
- * profx_unwind.c caches the outcome of the first two.  Tables and stacks are
+ * The outcome of the first two is cached.  Tables and stacks are always
  * untrusted: every read is checked.  Functions that return bool return true on
  * failure, unless they ask a question.
  */
