@@ -87,21 +87,54 @@ struct Node {
     untaken: usize,
 }
 
+/// How many frames two stacks share at their root end.
+fn shared_callers(a: &[u32], b: &[u32]) -> usize {
+    let by_eights = a
+        .rchunks_exact(8)
+        .zip(b.rchunks_exact(8))
+        .take_while(|(a, b)| a == b)
+        .count()
+        * 8;
+    let (a, b) = (&a[..a.len() - by_eights], &b[..b.len() - by_eights]);
+    by_eights
+        + a.iter()
+            .rev()
+            .zip(b.iter().rev())
+            .take_while(|(a, b)| a == b)
+            .count()
+}
+
 impl Tree {
     fn new(profile: &Profile) -> Self {
-        let path = |record: &Record| {
-            std::iter::once(record.site.labels)
-                .chain(profile.stacks.get(record.site.stack).iter().rev().copied())
-        };
-        let mut records: Vec<_> = profile.by_stack_and_labels().collect();
-        records.sort_unstable_by(|a, b| path(a).cmp(path(b)));
-        let shared = records.windows(2).map(|pair| {
-            path(&pair[0])
-                .zip(path(&pair[1]))
-                .take_while(|(a, b)| a == b)
-                .count()
+        let records: Vec<_> = profile.by_stack_and_labels().collect();
+        let paths = records.iter().zip(0..).map(|(record, at)| {
+            (
+                record.site.labels,
+                profile.stacks.get(record.site.stack),
+                at,
+            )
+        });
+        let mut paths: Vec<_> = paths.collect();
+        paths.sort_unstable_by(|a, b| {
+            a.0.cmp(&b.0).then_with(|| {
+                let callers = shared_callers(a.1, b.1);
+                a.1.iter()
+                    .nth_back(callers)
+                    .cmp(&b.1.iter().nth_back(callers))
+            })
+        });
+        let shared = paths.windows(2).map(|pair| {
+            if pair[0].0 == pair[1].0 {
+                1 + shared_callers(pair[0].1, pair[1].1)
+            } else {
+                0
+            }
         });
         let shared = std::iter::once(0).chain(shared).collect();
+        let records: Vec<Record> = paths
+            .iter()
+            .map(|path: &(_, _, usize)| records[path.2])
+            .collect();
         let totals = [Column::InuseSpace, Column::AllocSpace].map(|column| {
             (
                 column,

@@ -73,7 +73,6 @@ impl Numbering {
         }
     }
 
-    #[inline]
     fn id(&mut self, at: u32) -> u32 {
         let id = &mut self.ids[at as usize];
         if *id == 0 {
@@ -84,17 +83,17 @@ impl Numbering {
     }
 }
 
-/// [`super::Sample`] with its location ids already packed, which spares prost three passes over them.
+/// [`super::Sample`] with its numbers already packed, which spares prost three passes over them.
 #[derive(prost::Message)]
 struct PackedSample {
     #[prost(bytes = "vec", tag = "1")]
     location_id: Vec<u8>,
-    #[prost(int64, repeated, tag = "2")]
-    value: Vec<i64>,
+    #[prost(bytes = "vec", tag = "2")]
+    value: Vec<u8>,
     #[prost(message, repeated, tag = "3")]
     label: Vec<super::Label>,
-    #[prost(uint64, repeated, tag = "1001")]
-    errors: Vec<u64>,
+    #[prost(bytes = "vec", tag = "1001")]
+    errors: Vec<u8>,
 }
 
 struct Encoder<'a> {
@@ -124,6 +123,28 @@ fn unix_nanos(time: Option<SystemTime>) -> i64 {
 /// `f64::round` is a library call on baseline x86-64.
 fn round(value: f64) -> i64 {
     (value + 0.5f64.copysign(value)) as i64
+}
+
+/// A varint in the first bytes, and its length in the last.
+#[cold]
+fn short_varint(value: u32) -> [u8; 8] {
+    let mut varint = [0; 8];
+    prost::encode_length_delimiter(value as usize, &mut &mut varint[..])
+        .expect("five bytes suffice");
+    varint[7] = prost::length_delimiter_len(value as usize) as u8;
+    varint
+}
+
+/// Replaces `packed` by these varints, several times as fast as prost's generic buffers.
+fn pack_values(values: impl IntoIterator<Item = u64>, packed: &mut Vec<u8>) {
+    packed.clear();
+    for mut value in values {
+        while value >= 0x80 {
+            packed.push(value as u8 | 0x80);
+            value >>= 7;
+        }
+        packed.push(value as u8);
+    }
 }
 
 impl<'a> Encoder<'a> {
@@ -197,6 +218,7 @@ impl<'a> Encoder<'a> {
     fn samples(&mut self) -> io::Result<()> {
         let profile = self.profile;
         let mut labels = vec![None; profile.labels.len()];
+        let mut varints = vec![[0; 8]; profile.locations.len()];
         let mut sample = PackedSample::default();
         for record in profile.by_stack_and_labels() {
             let counts = &record.counts;
@@ -208,14 +230,16 @@ impl<'a> Encoder<'a> {
             if values == [0; 4] && errors == [0; 4] {
                 continue;
             }
-            sample.clear();
-            sample.value.extend(values);
-            sample.errors.extend(errors);
-            sample
-                .errors
-                .extend([counts.alloc_samples, counts.inuse_samples]);
+            pack_values(values.map(|value| value as u64), &mut sample.value);
+            pack_values(
+                errors
+                    .into_iter()
+                    .chain([counts.alloc_samples, counts.inuse_samples]),
+                &mut sample.errors,
+            );
             self.pack(
                 profile.stacks.get(record.site.stack),
+                &mut varints,
                 &mut sample.location_id,
             );
             let set = record.site.labels as usize;
@@ -226,28 +250,24 @@ impl<'a> Encoder<'a> {
             };
             let set: &Vec<_> =
                 labels[set].get_or_insert_with(|| profile.labels[set].iter().map(label).collect());
-            sample.label.extend_from_slice(set);
+            sample.label.clone_from(set);
             self.message(field::SAMPLE, &sample)?;
         }
         Ok(())
     }
 
-    /// Writes a stack's location ids as varints. Their lengths vary at random, so this avoids
-    /// branching on them.
-    fn pack(&mut self, stack: &[u32], packed: &mut Vec<u8>) {
+    /// Writes a stack's location ids, copying each one's varint from `varints`. Their lengths vary at
+    /// random, so this avoids branching on them.
+    fn pack(&mut self, stack: &[u32], varints: &mut [[u8; 8]], packed: &mut Vec<u8>) {
         packed.resize(stack.len() * 5 + 8, 0);
         let mut len = 0;
         for &location in stack {
-            let id = u64::from(self.locations.id(location));
-            let groups = id & 0x7f
-                | (id & 0x3f80) << 1
-                | (id & 0x1f_c000) << 2
-                | (id & 0xfe0_0000) << 3
-                | id >> 28 << 32;
-            let more = (groups | 1).ilog2() / 8;
-            let continued = 0x80_8080_8080 & ((1 << (8 * more)) - 1);
-            packed[len..len + 8].copy_from_slice(&(groups | continued).to_le_bytes());
-            len += more as usize + 1;
+            let varint = &mut varints[location as usize];
+            if varint[7] == 0 {
+                *varint = short_varint(self.locations.id(location));
+            }
+            packed[len..len + 8].copy_from_slice(varint);
+            len += usize::from(varint[7]);
         }
         packed.truncate(len);
     }
