@@ -11,7 +11,7 @@ mod targets;
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
 /// What `sample_by_default` puts first in the built-in configuration, so that all else wins.
-const SAMPLING_CONF: &str = "prof:true";
+const SAMPLING_CONF: &str = "prof:true,prof_totals_max:32768,prof_peak:true";
 
 const PREFIX: &str = "_rjem_";
 

@@ -11,6 +11,19 @@ pub const MALLCTL_ARENAS_ALL: u32 = 4096;
 pub const MALLCTL_ARENAS_DESTROYED: u32 = 4097;
 pub const EXTENT_ALLOC_FLAG_PINNED: u32 = 1;
 pub const EXTENT_ALLOC_FLAG_MASK: u32 = 255;
+pub const JE_PROF_NAMES_MAX: u32 = 32768;
+pub const JE_PROF_NAME_LEN_MAX: u32 = 1024;
+pub const JE_PROF_NAME_FRAME: u32 = 0;
+pub const JE_PROF_NAME_LABEL: u32 = 1;
+pub const JE_PROF_NAMES_START_64: u64 = 9151314442816847872;
+pub const JE_PROF_NAMES_START_32: u32 = 4292870144;
+pub const JE_PROF_NAMES_SIZE: u32 = 1048576;
+pub const JE_PROF_CONTEXT_MAX: u32 = 128;
+pub const JE_PROF_DUMP_INTERVAL: u32 = 1;
+pub const JE_PROF_DUMP_HIGH_WATER: u32 = 2;
+pub const JE_PROF_DUMP_EXIT: u32 = 3;
+pub const JE_PROF_EVENT_ALLOC: u32 = 1;
+pub const JE_PROF_EVENT_FREE: u32 = 2;
 unsafe extern "C" {
     #[cfg_attr(prefixed, link_name = "_rjem_malloc_conf")]
     pub static mut malloc_conf: *const ::core::ffi::c_char;
@@ -236,3 +249,303 @@ pub struct extent_hooks_s {
     pub split: extent_split_t,
     pub merge: extent_merge_t,
 }
+#[repr(C)]
+#[derive(Debug, Copy, Clone)]
+pub struct je_prof_writer_s {
+    pub write: ::core::option::Option<
+        unsafe extern "C" fn(
+            opaque: *mut ::core::ffi::c_void,
+            data: *const ::core::ffi::c_void,
+            len: usize,
+        ) -> ::core::ffi::c_int,
+    >,
+    pub opaque: *mut ::core::ffi::c_void,
+}
+impl Default for je_prof_writer_s {
+    fn default() -> Self {
+        let mut s = ::core::mem::MaybeUninit::<Self>::uninit();
+        unsafe {
+            ::core::ptr::write_bytes(s.as_mut_ptr(), 0, 1);
+            s.assume_init()
+        }
+    }
+}
+pub type je_prof_writer_t = je_prof_writer_s;
+#[repr(C)]
+#[derive(Debug, Default, Copy, Clone)]
+pub struct je_prof_status_s {
+    pub now: u64,
+    pub since: u64,
+    pub peak_time: u64,
+    pub peak_generation: u64,
+    pub resets: u64,
+    pub sample_interval: u64,
+    pub interrupted: u64,
+    pub in_hook: u64,
+    pub thread: u64,
+    pub totals_stacks: u64,
+    pub totals_max: u64,
+    pub truncated_backtraces: u64,
+    pub short_backtraces: u64,
+    pub stacks: u64,
+    pub samples: u64,
+    pub record_bytes: u64,
+    pub padding_bytes: u64,
+}
+pub type je_prof_status_t = je_prof_status_s;
+#[repr(C)]
+#[derive(Debug, Default, Copy, Clone)]
+pub struct je_prof_counts_s {
+    pub samples: u64,
+    pub sampled_bytes: u64,
+    pub objects: f64,
+    pub bytes: f64,
+    pub objects_variance: f64,
+    pub bytes_variance: f64,
+}
+pub type je_prof_counts_t = je_prof_counts_s;
+#[repr(C)]
+#[derive(Debug, Copy, Clone)]
+pub struct je_prof_mapping_s {
+    pub start: u64,
+    pub limit: u64,
+    pub offset: u64,
+    pub path: *const ::core::ffi::c_char,
+    pub build_id: *const u8,
+    pub build_id_len: usize,
+}
+impl Default for je_prof_mapping_s {
+    fn default() -> Self {
+        let mut s = ::core::mem::MaybeUninit::<Self>::uninit();
+        unsafe {
+            ::core::ptr::write_bytes(s.as_mut_ptr(), 0, 1);
+            s.assume_init()
+        }
+    }
+}
+pub type je_prof_mapping_t = je_prof_mapping_s;
+#[repr(C)]
+#[derive(Debug, Copy, Clone)]
+pub struct je_prof_stack_s {
+    pub id: u64,
+    pub frames: *const u64,
+    pub nframes: usize,
+    pub total: je_prof_counts_t,
+    pub peak: je_prof_counts_t,
+}
+impl Default for je_prof_stack_s {
+    fn default() -> Self {
+        let mut s = ::core::mem::MaybeUninit::<Self>::uninit();
+        unsafe {
+            ::core::ptr::write_bytes(s.as_mut_ptr(), 0, 1);
+            s.assume_init()
+        }
+    }
+}
+pub type je_prof_stack_t = je_prof_stack_s;
+#[repr(C)]
+#[derive(Debug, Default, Copy, Clone)]
+pub struct je_prof_sample_s {
+    pub id: u64,
+    pub stack_id: u64,
+    pub thread: u64,
+    pub time: u64,
+    pub usize_: u64,
+    pub weight: f64,
+}
+pub type je_prof_sample_t = je_prof_sample_s;
+#[repr(C)]
+#[derive(Debug, Copy, Clone)]
+pub struct je_prof_visitor_s {
+    pub opaque: *mut ::core::ffi::c_void,
+    pub status: ::core::option::Option<
+        unsafe extern "C" fn(
+            opaque: *mut ::core::ffi::c_void,
+            status: *const je_prof_status_t,
+        ) -> ::core::ffi::c_int,
+    >,
+    pub mapping: ::core::option::Option<
+        unsafe extern "C" fn(
+            opaque: *mut ::core::ffi::c_void,
+            mapping: *const je_prof_mapping_t,
+        ) -> ::core::ffi::c_int,
+    >,
+    pub thread: ::core::option::Option<
+        unsafe extern "C" fn(
+            opaque: *mut ::core::ffi::c_void,
+            thread: u64,
+            name: *const ::core::ffi::c_char,
+        ) -> ::core::ffi::c_int,
+    >,
+    pub stack: ::core::option::Option<
+        unsafe extern "C" fn(
+            opaque: *mut ::core::ffi::c_void,
+            stack: *const je_prof_stack_t,
+        ) -> ::core::ffi::c_int,
+    >,
+    pub live: ::core::option::Option<
+        unsafe extern "C" fn(
+            opaque: *mut ::core::ffi::c_void,
+            thread: u64,
+            live: *const je_prof_counts_t,
+        ) -> ::core::ffi::c_int,
+    >,
+    pub sample: ::core::option::Option<
+        unsafe extern "C" fn(
+            opaque: *mut ::core::ffi::c_void,
+            sample: *const je_prof_sample_t,
+        ) -> ::core::ffi::c_int,
+    >,
+}
+impl Default for je_prof_visitor_s {
+    fn default() -> Self {
+        let mut s = ::core::mem::MaybeUninit::<Self>::uninit();
+        unsafe {
+            ::core::ptr::write_bytes(s.as_mut_ptr(), 0, 1);
+            s.assume_init()
+        }
+    }
+}
+pub type je_prof_visitor_t = je_prof_visitor_s;
+#[repr(C)]
+#[derive(Debug, Copy, Clone)]
+pub struct je_prof_name_s {
+    pub kind: u32,
+    pub line: u32,
+    pub name: *const ::core::ffi::c_char,
+    pub name_len: usize,
+    pub detail: *const ::core::ffi::c_char,
+    pub detail_len: usize,
+}
+impl Default for je_prof_name_s {
+    fn default() -> Self {
+        let mut s = ::core::mem::MaybeUninit::<Self>::uninit();
+        unsafe {
+            ::core::ptr::write_bytes(s.as_mut_ptr(), 0, 1);
+            s.assume_init()
+        }
+    }
+}
+pub type je_prof_name_t = je_prof_name_s;
+#[repr(C)]
+#[derive(Debug, Default, Copy, Clone)]
+pub struct je_prof_entry_s {
+    pub name: usize,
+    pub anchor: usize,
+}
+pub type je_prof_entry_t = je_prof_entry_s;
+#[repr(C)]
+#[derive(Debug, Copy, Clone)]
+pub struct je_prof_context_s {
+    pub len: u32,
+    pub base: u32,
+    pub entries: [je_prof_entry_t; 128usize],
+}
+impl Default for je_prof_context_s {
+    fn default() -> Self {
+        let mut s = ::core::mem::MaybeUninit::<Self>::uninit();
+        unsafe {
+            ::core::ptr::write_bytes(s.as_mut_ptr(), 0, 1);
+            s.assume_init()
+        }
+    }
+}
+pub type je_prof_context_t = je_prof_context_s;
+#[repr(C)]
+#[derive(Debug, Copy, Clone)]
+pub struct je_prof_dump_hook_s {
+    pub dump: ::core::option::Option<
+        unsafe extern "C" fn(
+            opaque: *mut ::core::ffi::c_void,
+            cause: ::core::ffi::c_int,
+            text: *const ::core::ffi::c_char,
+            len: usize,
+        ),
+    >,
+    pub opaque: *mut ::core::ffi::c_void,
+}
+impl Default for je_prof_dump_hook_s {
+    fn default() -> Self {
+        let mut s = ::core::mem::MaybeUninit::<Self>::uninit();
+        unsafe {
+            ::core::ptr::write_bytes(s.as_mut_ptr(), 0, 1);
+            s.assume_init()
+        }
+    }
+}
+pub type je_prof_dump_hook_t = je_prof_dump_hook_s;
+#[repr(C)]
+#[derive(Debug, Copy, Clone)]
+pub struct je_prof_event_s {
+    pub kind: ::core::ffi::c_int,
+    pub sample: je_prof_sample_t,
+    pub time: u64,
+    pub address: usize,
+    pub size: usize,
+    pub frames: *const usize,
+    pub nframes: usize,
+}
+impl Default for je_prof_event_s {
+    fn default() -> Self {
+        let mut s = ::core::mem::MaybeUninit::<Self>::uninit();
+        unsafe {
+            ::core::ptr::write_bytes(s.as_mut_ptr(), 0, 1);
+            s.assume_init()
+        }
+    }
+}
+pub type je_prof_event_t = je_prof_event_s;
+#[repr(C)]
+#[derive(Debug, Copy, Clone)]
+pub struct je_prof_event_hook_s {
+    pub event: ::core::option::Option<
+        unsafe extern "C" fn(opaque: *mut ::core::ffi::c_void, event: *const je_prof_event_t),
+    >,
+    pub opaque: *mut ::core::ffi::c_void,
+}
+impl Default for je_prof_event_hook_s {
+    fn default() -> Self {
+        let mut s = ::core::mem::MaybeUninit::<Self>::uninit();
+        unsafe {
+            ::core::ptr::write_bytes(s.as_mut_ptr(), 0, 1);
+            s.assume_init()
+        }
+    }
+}
+pub type je_prof_event_hook_t = je_prof_event_hook_s;
+#[repr(C)]
+#[derive(Debug, Copy, Clone)]
+pub struct je_prof_trace_s {
+    pub frames: *mut usize,
+    pub len: usize,
+    pub capacity: usize,
+    pub walk: ::core::option::Option<unsafe extern "C" fn(trace: *mut je_prof_trace_s)>,
+}
+impl Default for je_prof_trace_s {
+    fn default() -> Self {
+        let mut s = ::core::mem::MaybeUninit::<Self>::uninit();
+        unsafe {
+            ::core::ptr::write_bytes(s.as_mut_ptr(), 0, 1);
+            s.assume_init()
+        }
+    }
+}
+pub type je_prof_trace_t = je_prof_trace_s;
+#[repr(C)]
+#[derive(Debug, Copy, Clone)]
+pub struct je_prof_backtrace_hook_s {
+    pub backtrace: ::core::option::Option<
+        unsafe extern "C" fn(opaque: *mut ::core::ffi::c_void, trace: *mut je_prof_trace_t),
+    >,
+    pub opaque: *mut ::core::ffi::c_void,
+}
+impl Default for je_prof_backtrace_hook_s {
+    fn default() -> Self {
+        let mut s = ::core::mem::MaybeUninit::<Self>::uninit();
+        unsafe {
+            ::core::ptr::write_bytes(s.as_mut_ptr(), 0, 1);
+            s.assume_init()
+        }
+    }
+}
+pub type je_prof_backtrace_hook_t = je_prof_backtrace_hook_s;

@@ -1,0 +1,30 @@
+#ifndef JEMALLOC_INTERNAL_PROFX_BACKTRACE_H
+#define JEMALLOC_INTERNAL_PROFX_BACKTRACE_H
+
+#include "jemalloc/internal/jemalloc_preamble.h"
+#include "jemalloc/internal/prof.h"
+#include "jemalloc/jemalloc_prof.h"
+
+/* The value of opt.prof_unwinder. */
+extern const char *profx_opt_unwinder;
+/* Returns true if this build has no unwinder of that name. */
+bool profx_unwinder_choose(const char *name, size_t len);
+bool profx_unwinder_is_builtin(void);
+
+/* The built-in unwinder, as a prof_backtrace_hook_t. */
+void profx_backtrace_builtin(void **vec, unsigned *len, unsigned max_len);
+
+/* The words that a tdata's vec must have: frames, then scratch space. */
+size_t profx_backtrace_words(void);
+
+/*
+ * Fills bt, whose vec is the thread's tdata's, from unwind.  Adds the thread's
+ * named frames and labels, and marks what is missing.  The result is never
+ * empty.
+ */
+void profx_backtrace(tsd_t *tsd, prof_bt_t *bt, prof_backtrace_hook_t unwind);
+
+je_prof_context_t *profx_context(tsd_t *tsd);
+void               profx_backtrace_status(je_prof_status_t *status);
+
+#endif /* JEMALLOC_INTERNAL_PROFX_BACKTRACE_H */

@@ -1,0 +1,18 @@
+#ifndef JEMALLOC_INTERNAL_PROFX_MAPS_H
+#define JEMALLOC_INTERNAL_PROFX_MAPS_H
+
+#include "jemalloc/internal/jemalloc_preamble.h"
+#include "jemalloc/internal/buf_writer.h"
+#include "jemalloc/internal/profx_tape.h"
+
+/*
+ * Writes the MAPPED_LIBRARIES section from the file that open_maps opens or, if
+ * there is none, from the loader's list.  Returns true if memory has run out.
+ */
+bool profx_maps_write(buf_writer_t *writer, int (*open_maps)(void));
+
+/* These two fill a snapshot's maps, and return true if memory has run out. */
+bool profx_maps_copy(profx_tape_t *tape);
+bool profx_maps_copy_text(profx_tape_t *tape);
+
+#endif /* JEMALLOC_INTERNAL_PROFX_MAPS_H */

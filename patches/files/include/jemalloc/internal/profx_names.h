@@ -1,0 +1,42 @@
+#ifndef JEMALLOC_INTERNAL_PROFX_NAMES_H
+#define JEMALLOC_INTERNAL_PROFX_NAMES_H
+
+#include "jemalloc/internal/jemalloc_preamble.h"
+#include "jemalloc/internal/tsd_types.h"
+#include "jemalloc/jemalloc_prof.h"
+
+/*
+ * Named frames and labels, which are never forgotten.  Nothing here waits for
+ * another thread, so it is safe in hooks and across fork().
+ *
+ * Their addresses are spaced out and point into the middle of the gap, because
+ * tools subtract 1 from return addresses.  Labels follow the frames.
+ */
+
+#if LG_SIZEOF_PTR == 3
+#	define PROFX_NAMES_START ((uintptr_t)JE_PROF_NAMES_START_64)
+#else
+#	define PROFX_NAMES_START ((uintptr_t)JE_PROF_NAMES_START_32)
+#endif
+#define PROFX_NAME_SPACING 16
+#define PROFX_NAME(id)                                                         \
+	(PROFX_NAMES_START + (uintptr_t)(id) * PROFX_NAME_SPACING + 8)
+
+/* The frames that mark where something is missing. */
+#define PROFX_NAME_TOO_MANY PROFX_NAME(0)
+#define PROFX_NAME_TRUNCATED PROFX_NAME(1)
+#define PROFX_NAME_SHORT PROFX_NAME(2)
+#define PROFX_NAME_NO_STACK PROFX_NAME(3)
+#define PROFX_NAME_MORE_FRAMES PROFX_NAME(4)
+#define PROFX_NAME_OTHER_STACKS PROFX_NAME(5)
+
+static inline bool
+profx_name_is_label(uintptr_t address) {
+	return address >= PROFX_NAME(JE_PROF_NAMES_MAX);
+}
+
+/* Both return 0 or an error number. */
+int profx_name_intern(tsd_t *tsd, const je_prof_name_t *name, uintptr_t *address);
+int profx_name_lookup(uintptr_t address, je_prof_name_t *name);
+
+#endif /* JEMALLOC_INTERNAL_PROFX_NAMES_H */

@@ -1,0 +1,93 @@
+#ifndef JEMALLOC_INTERNAL_PROFX_SNAPSHOT_H
+#define JEMALLOC_INTERNAL_PROFX_SNAPSHOT_H
+
+#include "jemalloc/internal/jemalloc_preamble.h"
+#include "jemalloc/internal/profx_tape.h"
+#include "jemalloc/internal/profx_types.h"
+#include "jemalloc/internal/tsd_types.h"
+#include "jemalloc/jemalloc_prof.h"
+
+/*
+ * A private copy of the profile.  It is taken in short steps, each under one
+ * lock, and everything else is done to it with no lock held.  An object that is
+ * live from the first step to the last is in it exactly once.
+ */
+
+/* What to copy besides the threads. */
+#define PROFX_SNAPSHOT_STACKS 1U
+#define PROFX_SNAPSHOT_SAMPLES 2U
+#define PROFX_SNAPSHOT_MAPPINGS 4U
+/* Stacks with only what heap_v2 text shows, and the maps as text. */
+#define PROFX_SNAPSHOT_TEXT 8U
+
+/* On the tape of stacks, each stack's record is followed by its rows. */
+#define PROFX_TAG_STACK 1
+#define PROFX_TAG_ROW 2
+
+typedef struct profx_snapshot_s {
+	unsigned         flags;
+	je_prof_status_t status;
+	size_t           lg_sample;
+	size_t           nthreads;
+	profx_tape_t     stacks;
+	/* profx_thread_record_t, by rising uid. */
+	profx_tape_t threads;
+	/* je_prof_sample_t. */
+	profx_tape_t samples;
+	/* je_prof_mapping_t, or NUL-terminated pieces of text. */
+	profx_tape_t maps;
+} profx_snapshot_t;
+
+typedef struct profx_thread_record_s {
+	uint64_t uid;
+	char     name[16];
+} profx_thread_record_t;
+
+typedef struct profx_stack_record_s {
+	uint64_t        id;
+	profx_counts_t  total;
+	profx_counts_t  peak;
+	const uint64_t *frames;
+	size_t          nframes;
+} profx_stack_record_t;
+
+typedef struct profx_row_record_s {
+	uint64_t       thread;
+	profx_counts_t live;
+	profx_counts_t total;
+} profx_row_record_t;
+
+/* Returns 0 or ENOMEM.  Free the snapshot either way. */
+int  profx_snapshot_take(tsd_t *tsd, profx_snapshot_t *snap, unsigned flags);
+void profx_snapshot_free(profx_snapshot_t *snap);
+
+/* These two decode the reader's record.  What was not copied is zero. */
+void profx_snapshot_stack(const profx_snapshot_t *snap,
+    const profx_reader_t *reader, profx_stack_record_t *stack);
+void profx_snapshot_row(const profx_snapshot_t *snap,
+    const profx_reader_t *reader, profx_row_record_t *row);
+
+/* Unit tests make write() a macro, which would rename the writer's member. */
+#pragma push_macro("write")
+#undef write
+static inline bool
+profx_writer_is_valid(const je_prof_writer_t *writer) {
+	return writer->write != NULL;
+}
+
+static inline bool
+profx_writer_write(
+    const je_prof_writer_t *writer, const void *data, size_t len) {
+	return writer->write(writer->opaque, data, len) != 0;
+}
+#pragma pop_macro("write")
+
+/* The views of a snapshot.  Each returns 0, ECANCELED or ENOMEM. */
+int profx_text_write(
+    const profx_snapshot_t *snap, const je_prof_writer_t *writer);
+int profx_visit(const profx_snapshot_t *snap, const je_prof_visitor_t *visitor);
+
+/* Writes what fits into buf, and sets *len to the size of the whole text. */
+int profx_text_copy(const profx_snapshot_t *snap, char *buf, size_t *len);
+
+#endif /* JEMALLOC_INTERNAL_PROFX_SNAPSHOT_H */

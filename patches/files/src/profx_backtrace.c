@@ -1,0 +1,301 @@
+#include "jemalloc/internal/jemalloc_preamble.h"
+
+#include "jemalloc/internal/prof_inlines.h"
+#include "jemalloc/internal/profx_backtrace.h"
+#include "jemalloc/internal/profx_hooks.h"
+#include "jemalloc/internal/profx_names.h"
+#include "jemalloc/internal/profx_unwind.h"
+
+/*
+ * A backtrace is, from its leaf: native frames, with the thread's named frames
+ * among them; a mark, if the native ones are incomplete; named frames whose
+ * place is not known; labels.  opt_prof_bt_max limits the native frames only.
+ */
+
+/* A full context and the mark for its overflow. */
+#define CONTEXT_ROOM (JE_PROF_CONTEXT_MAX + 1)
+/* What a prof.backtrace_hook can add to a full backtrace. */
+#define HOOK_ROOM 128
+/* How many of the first frames can be this file's own. */
+#define OWN_FRAMES_MAX 6
+
+#if defined(JEMALLOC_PROF_LIBUNWIND)
+#	define SYSTEM_UNWINDER "libunwind"
+#elif defined(JEMALLOC_PROF_LIBGCC)
+#	define SYSTEM_UNWINDER "libgcc"
+#else
+#	define SYSTEM_UNWINDER "frame_pointers"
+#endif
+
+static const char builtin[] = "builtin";
+
+#if defined(PROFX_UNWIND) && !defined(JEMALLOC_PROF_LIBUNWIND)
+const char *profx_opt_unwinder = builtin;
+#else
+const char *profx_opt_unwinder = SYSTEM_UNWINDER;
+#endif
+
+static atomic_zu_t ntruncated;
+static atomic_zu_t nshort;
+
+static bool
+is(const char *text, size_t len, const char *name) {
+	return len == strlen(name) && memcmp(text, name, len) == 0;
+}
+
+bool
+profx_unwinder_choose(const char *name, size_t len) {
+#ifdef PROFX_UNWIND
+	if (is(name, len, builtin)) {
+		profx_opt_unwinder = builtin;
+		return false;
+	}
+#endif
+	if (is(name, len, SYSTEM_UNWINDER)) {
+		profx_opt_unwinder = SYSTEM_UNWINDER;
+		return false;
+	}
+	return true;
+}
+
+bool
+profx_unwinder_is_builtin(void) {
+	return profx_opt_unwinder == builtin;
+}
+
+void
+profx_backtrace_status(je_prof_status_t *status) {
+	status->truncated_backtraces = atomic_load_zu(
+	    &ntruncated, ATOMIC_RELAXED);
+	status->short_backtraces = atomic_load_zu(&nshort, ATOMIC_RELAXED);
+	status->record_bytes += profx_unwind_memory();
+}
+
+je_prof_context_t *
+profx_context(tsd_t *tsd) {
+#ifdef JEMALLOC_PROF
+	/* Not in tsd, which on some systems is freed before the thread ends. */
+	static __thread je_prof_context_t JEMALLOC_TLS_MODEL context;
+	tsd_profxp_get(tsd)->context = &context;
+#endif
+	return tsd_profxp_get(tsd)->context;
+}
+
+static size_t
+frames_max(void) {
+	return (size_t)opt_prof_bt_max + CONTEXT_ROOM + HOOK_ROOM;
+}
+
+size_t
+profx_backtrace_words(void) {
+	return frames_max() + opt_prof_bt_max;
+}
+
+/******************************************************************************/
+/* Native frames. */
+
+/* Only the programs that chain upstream's hook come through here. */
+void
+profx_backtrace_builtin(void **vec, unsigned *len, unsigned max_len) {
+	prof_tdata_t         *tdata = prof_tdata_get(tsd_fetch(), false);
+	profx_unwind_thread_t fresh;
+	profx_unwind_end_t    end;
+	memset(&fresh, 0, sizeof(fresh));
+	*len = profx_unwind(
+	    tdata == NULL ? &fresh : &tdata->unwind, vec, NULL, max_len, &end);
+	if (end == profx_unwind_short && *len > 0 && *len < max_len) {
+		atomic_fetch_add_zu(&nshort, 1, ATOMIC_RELAXED);
+		vec[(*len)++] = (void *)PROFX_NAME_SHORT;
+	}
+}
+
+typedef struct walk_s {
+	/* First, so that the trace leads back to this. */
+	je_prof_trace_t          trace;
+	prof_tdata_t            *tdata;
+	prof_backtrace_hook_t    unwind;
+	const je_prof_context_t *context;
+	/* The return address from which on frames are not this file's. */
+	void *first;
+	bool  walked;
+} walk_t;
+
+typedef struct native_s {
+	void **vec;
+	/* Their stack pointers, or NULL if those are not known. */
+	uintptr_t *cfas;
+	unsigned   len;
+	/* 0, or the name that follows them. */
+	uintptr_t mark;
+} native_t;
+
+/* Takes at most max frames, the mark included. */
+static void
+native_take(walk_t *walk, native_t *native, unsigned max) {
+	profx_unwind_end_t end;
+	if (walk->unwind == profx_backtrace_builtin) {
+		native->cfas = (uintptr_t *)walk->tdata->vec + frames_max();
+		native->len = profx_unwind(&walk->tdata->unwind, native->vec,
+		    native->cfas, max, &end);
+	} else {
+		walk->unwind(native->vec, &native->len, max);
+		end = native->len < max ? profx_unwind_complete
+		                        : profx_unwind_truncated;
+	}
+
+	for (unsigned i = 1; i < native->len && i <= OWN_FRAMES_MAX; i++) {
+		if (native->vec[i] == walk->first) {
+			native->len -= i;
+			memmove(native->vec, native->vec + i,
+			    native->len * sizeof(void *));
+			if (native->cfas != NULL) {
+				native->cfas += i;
+			}
+			break;
+		}
+	}
+
+	if (native->len == 0) {
+		native->mark = PROFX_NAME_NO_STACK;
+	} else if (end == profx_unwind_truncated) {
+		native->mark = PROFX_NAME_TRUNCATED;
+	} else if (end == profx_unwind_short) {
+		native->mark = PROFX_NAME_SHORT;
+	} else {
+		return;
+	}
+	atomic_fetch_add_zu(
+	    native->mark == PROFX_NAME_TRUNCATED ? &ntruncated : &nshort, 1,
+	    ATOMIC_RELAXED);
+	if (native->len >= max) {
+		native->len = max - 1;
+	}
+}
+
+/******************************************************************************/
+/* The thread's context. */
+
+static inline uint32_t
+context_end(const je_prof_context_t *context) {
+	return context->len < JE_PROF_CONTEXT_MAX ? context->len
+	                                          : JE_PROF_CONTEXT_MAX;
+}
+
+static size_t
+context_count(const je_prof_context_t *context, bool labels) {
+	size_t count = !labels && context->len > JE_PROF_CONTEXT_MAX;
+	for (uint32_t i = context->base; i < context_end(context); i++) {
+		count += profx_name_is_label(context->entries[i].name) == labels;
+	}
+	return count;
+}
+
+/*
+ * Merges the context's nnamed frames into native, in place and from the root
+ * down, and adds the mark.  Returns the new length.
+ */
+static size_t
+merge(native_t *native, const je_prof_context_t *context, size_t nnamed) {
+	size_t   len = native->len + (native->mark != 0) + nnamed;
+	void   **out = native->vec + len;
+	unsigned left = native->len;
+	bool     marked = native->mark == 0;
+
+	for (uint32_t i = nnamed == 0 ? 0 : context->base;
+	     nnamed != 0 && i < context_end(context); i++) {
+		const je_prof_entry_t *entry = &context->entries[i];
+		if (profx_name_is_label(entry->name)) {
+			continue;
+		}
+		/*
+		 * A frame's variables lie between its stack pointer and its
+		 * caller's.  The anchor may also be in the part of the stack
+		 * that is missing, or on another stack.
+		 */
+		bool placed = native->cfas != NULL && left > 0
+		    && entry->anchor >= native->cfas[0]
+		    && (marked || entry->anchor < native->cfas[left - 1]);
+		if (placed && !marked) {
+			*--out = (void *)native->mark;
+			marked = true;
+		}
+		/* Pass the anchor's frame and all that are older. */
+		while (placed && left > 1
+		    && (left == native->len
+		        || native->cfas[left] > entry->anchor)) {
+			*--out = native->vec[--left];
+		}
+		*--out = (void *)entry->name;
+	}
+	if (nnamed != 0 && context->len > JE_PROF_CONTEXT_MAX) {
+		*--out = (void *)PROFX_NAME_MORE_FRAMES;
+	}
+	if (!marked) {
+		*--out = (void *)native->mark;
+	}
+	assert(out == native->vec + left);
+	return len;
+}
+
+static void
+walk_stack(je_prof_trace_t *trace) {
+	walk_t *walk = (walk_t *)trace;
+	size_t  nnamed = walk->context == NULL
+	     ? 0
+	     : context_count(walk->context, false);
+	if (trace->len > trace->capacity
+	    || trace->capacity - trace->len <= nnamed) {
+		return;
+	}
+	size_t   room = trace->capacity - trace->len - nnamed;
+	native_t native = {(void **)trace->frames + trace->len, NULL, 0, 0};
+	native_take(walk, &native,
+	    room < opt_prof_bt_max ? (unsigned)room : opt_prof_bt_max);
+	trace->len += merge(&native, walk->context, nnamed);
+	walk->walked = true;
+}
+
+JEMALLOC_NOINLINE void
+profx_backtrace(tsd_t *tsd, prof_bt_t *bt, prof_backtrace_hook_t unwind) {
+	const je_prof_context_t *context = tsd_profxp_get(tsd)->context;
+	size_t nlabels = context == NULL ? 0 : context_count(context, true);
+	size_t capacity = frames_max() - nlabels;
+	walk_t walk = {{(uintptr_t *)bt->vec, 0, capacity, walk_stack},
+	    prof_tdata_get(tsd, false), unwind, context, NULL, false};
+#ifdef JEMALLOC_PROF
+	walk.first = __builtin_return_address(0);
+#endif
+
+	const je_prof_backtrace_hook_t *hook = profx_backtrace_hook();
+	if (hook == NULL) {
+		walk_stack(&walk.trace);
+	} else {
+		hook->backtrace(hook->opaque, &walk.trace);
+	}
+	size_t len = walk.trace.len < capacity ? walk.trace.len : capacity;
+
+	if (!walk.walked) {
+		/* The hook has replaced the stack, but the context stays. */
+		size_t nnamed = context == NULL ? 0
+		                                : context_count(context, false);
+		native_t rest = {bt->vec, NULL, (unsigned)len, 0};
+		if (len == 0) {
+			rest.mark = PROFX_NAME_NO_STACK;
+		} else if (len > capacity - nnamed) {
+			rest.len = (unsigned)(capacity - nnamed - 1);
+			rest.mark = PROFX_NAME_TRUNCATED;
+		}
+		len = merge(&rest, context, nnamed);
+	}
+
+	/* Innermost first, as frames are. */
+	for (uint32_t i = nlabels == 0 ? 0 : context_end(context);
+	     nlabels != 0 && i > context->base; i--) {
+		uintptr_t name = context->entries[i - 1].name;
+		if (profx_name_is_label(name)) {
+			bt->vec[len++] = (void *)name;
+			nlabels--;
+		}
+	}
+	bt->len = (unsigned)len;
+}

@@ -1,0 +1,88 @@
+#include "jemalloc/internal/jemalloc_preamble.h"
+
+#include "jemalloc/internal/jemalloc_internal_inlines_a.h"
+#include "jemalloc/internal/prof_inlines.h"
+#include "jemalloc/internal/profx_hooks.h"
+#include "jemalloc/internal/profx_memory.h"
+#include "jemalloc/internal/profx_snapshot.h"
+
+atomic_p_t  profx_hook_dump;
+atomic_p_t  profx_hook_event;
+atomic_p_t  profx_hook_backtrace;
+atomic_zu_t profx_dump_interval;
+
+static atomic_zu_t interval_bytes;
+
+void
+profx_event(tsd_t *tsd, int kind, const profx_sample_t *sample, const void *ptr,
+    size_t size) {
+	const je_prof_event_hook_t *hook = (const je_prof_event_hook_t *)
+	    atomic_load_p(&profx_hook_event, ATOMIC_ACQUIRE);
+	if (hook == NULL) {
+		return;
+	}
+	const prof_bt_t *bt = &sample->tctx->gctx->bt;
+	je_prof_event_t  event = {kind, profx_sample_export(sample),
+	     kind == JE_PROF_EVENT_ALLOC ? sample->time : profx_now(),
+	     (uintptr_t)ptr, size, (const uintptr_t *)bt->vec, bt->len};
+	int              saved_errno = get_errno();
+	pre_reentrancy(tsd, NULL);
+	hook->event(hook->opaque, &event);
+	post_reentrancy(tsd);
+	set_errno(saved_errno);
+}
+
+/* Returns the text of a new snapshot in *len mapped bytes, or NULL. */
+static char *
+map_text(tsd_t *tsd, size_t *len) {
+	profx_snapshot_t snap;
+	char            *text = NULL;
+	if (profx_snapshot_take(tsd, &snap, PROFX_SNAPSHOT_TEXT) == 0
+	    && profx_text_copy(&snap, NULL, len) == 0) {
+		text = (char *)profx_map(*len);
+	}
+	if (text != NULL && profx_text_copy(&snap, text, len) != 0) {
+		profx_unmap(text, *len);
+		text = NULL;
+	}
+	profx_snapshot_free(&snap);
+	return text;
+}
+
+bool
+profx_dump_to_hook(tsd_t *tsd, int cause) {
+	const je_prof_dump_hook_t *hook = (const je_prof_dump_hook_t *)
+	    atomic_load_p(&profx_hook_dump, ATOMIC_ACQUIRE);
+	if (hook == NULL) {
+		return false;
+	}
+	int    saved_errno = get_errno();
+	size_t len = 0;
+	char  *text = map_text(tsd, &len);
+	pre_reentrancy(tsd, NULL);
+	hook->dump(hook->opaque, cause, text, text == NULL ? 0 : len);
+	post_reentrancy(tsd);
+	if (text != NULL) {
+		profx_unmap(text, len);
+	}
+	set_errno(saved_errno);
+	return true;
+}
+
+void
+profx_dump_tick(tsd_t *tsd) {
+	profx_thread_t *thread = tsd_profxp_get(tsd);
+	uint64_t        allocated = tsd_thread_allocated_get(tsd);
+	size_t elapsed = (size_t)(allocated - thread->interval_counted);
+	thread->interval_counted = allocated;
+
+	size_t interval = atomic_load_zu(&profx_dump_interval, ATOMIC_RELAXED);
+	if (interval == 0 || !prof_active_get_unlocked()) {
+		return;
+	}
+	size_t before = atomic_fetch_add_zu(
+	    &interval_bytes, elapsed, ATOMIC_RELAXED);
+	if (before / interval != (before + elapsed) / interval) {
+		profx_dump_to_hook(tsd, JE_PROF_DUMP_INTERVAL);
+	}
+}

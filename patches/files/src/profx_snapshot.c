@@ -1,0 +1,432 @@
+#include "jemalloc/internal/jemalloc_preamble.h"
+
+#include "jemalloc/internal/assert.h"
+#include "jemalloc/internal/prof.h"
+#include "jemalloc/internal/prof_data.h"
+#include "jemalloc/internal/profx_maps.h"
+#include "jemalloc/internal/profx_names.h"
+#include "jemalloc/internal/profx_peak.h"
+#include "jemalloc/internal/profx_records.h"
+#include "jemalloc/internal/profx_snapshot.h"
+
+/* A step ends after one block of slots, or this many rows or threads. */
+#define STEP_MAX 256
+
+/******************************************************************************/
+/*
+ * The layout of records.  Text needs neither variances nor peaks, and leaving
+ * them out keeps the snapshot smaller than the text.
+ *
+ *   stack: [id] [total] [peak] frames
+ *   row:   thread live [total]
+ */
+
+typedef struct layout_s {
+	size_t id;
+	size_t stack_total;
+	size_t peak;
+	size_t live;
+	size_t row_total;
+} layout_t;
+
+static inline layout_t
+layout_of(const profx_snapshot_t *snap) {
+	size_t   all = PROFX_WORDS(sizeof(profx_counts_t));
+	size_t   text = PROFX_WORDS(offsetof(profx_counts_t, objs_variance));
+	size_t   accum = opt_prof_accum ? text : 0;
+	layout_t for_text = {0, accum, 0, text, accum};
+	layout_t for_records = {1, all, all, all, 0};
+	return (snap->flags & PROFX_SNAPSHOT_TEXT) ? for_text : for_records;
+}
+
+static inline size_t
+stack_words(const layout_t *layout, size_t nframes) {
+	return layout->id + layout->stack_total + layout->peak + nframes;
+}
+
+static inline size_t
+row_words(const layout_t *layout) {
+	return 1 + layout->live + layout->row_total;
+}
+
+static inline uint64_t *
+put(uint64_t *words, const void *value, size_t nwords) {
+	for (size_t i = 0; i < nwords; i++) {
+		memcpy(&words[i], (const char *)value + i * sizeof(uint64_t),
+		    sizeof(uint64_t));
+	}
+	return words + nwords;
+}
+
+static inline const uint64_t *
+get(const uint64_t *words, void *value, size_t nwords) {
+	for (size_t i = 0; i < nwords; i++) {
+		memcpy((char *)value + i * sizeof(uint64_t), &words[i],
+		    sizeof(uint64_t));
+	}
+	return words + nwords;
+}
+
+static void
+put_stack(profx_tape_t *tape, const layout_t *layout, uint64_t id,
+    const profx_counts_t *total, const profx_counts_t *peak,
+    const prof_bt_t *bt) {
+	uint64_t *words = profx_tape_append(
+	    tape, PROFX_TAG_STACK, stack_words(layout, bt->len));
+	words = put(words, &id, layout->id);
+	words = put(words, total, layout->stack_total);
+	words = put(words, peak, layout->peak);
+	if (sizeof(void *) == sizeof(uint64_t)) {
+		memcpy(words, bt->vec, bt->len * sizeof(void *));
+	} else {
+		for (unsigned i = 0; i < bt->len; i++) {
+			words[i] = (uintptr_t)bt->vec[i];
+		}
+	}
+}
+
+void
+profx_snapshot_stack(const profx_snapshot_t *snap, const profx_reader_t *reader,
+    profx_stack_record_t *stack) {
+	assert(reader->tag == PROFX_TAG_STACK);
+	layout_t layout = layout_of(snap);
+	memset(stack, 0, sizeof(*stack));
+	const uint64_t *words = get(reader->words, &stack->id, layout.id);
+	words = get(words, &stack->total, layout.stack_total);
+	stack->frames = get(words, &stack->peak, layout.peak);
+	stack->nframes = reader->nwords - stack_words(&layout, 0);
+}
+
+void
+profx_snapshot_row(const profx_snapshot_t *snap, const profx_reader_t *reader,
+    profx_row_record_t *row) {
+	assert(reader->tag == PROFX_TAG_ROW);
+	layout_t layout = layout_of(snap);
+	memset(row, 0, sizeof(*row));
+	const uint64_t *words = get(reader->words, &row->thread, 1);
+	words = get(words, &row->live, layout.live);
+	get(words, &row->total, layout.row_total);
+}
+
+/******************************************************************************/
+/* Stacks. */
+
+static const profx_counts_t no_counts = {0, 0, 0, 0, 0.0, 0.0};
+
+typedef struct stack_walk_s {
+	profx_tape_t *tape;
+	layout_t      layout;
+	size_t        epoch;
+	unsigned      budget;
+	/* The words that the next step must have room for. */
+	size_t wanted;
+	/* The stack at hand, and whether its record has been written. */
+	prof_gctx_t *gctx;
+	uint64_t     id;
+	bool         written;
+	/* Whether a step ended inside it, and the key of the row to go on at. */
+	bool        unfinished;
+	prof_tctx_t resume;
+} stack_walk_t;
+
+/* Writes the stack's record, unless it and one row do not fit. */
+static bool
+walk_begin_stack(stack_walk_t *walk) {
+	const profx_stack_t *stack = &walk->gctx->stack;
+	walk->wanted = stack_words(&walk->layout, walk->gctx->bt.len) + 1
+	    + row_words(&walk->layout);
+	if (!profx_tape_fits(walk->tape, walk->wanted)) {
+		return false;
+	}
+	bool current = stack->epoch == walk->epoch;
+	put_stack(walk->tape, &walk->layout, stack->id,
+	    current ? &stack->total : &no_counts,
+	    current ? profx_peak_counts(stack) : &no_counts, &walk->gctx->bt);
+	walk->written = true;
+	return true;
+}
+
+/* Returns tctx if the step has to end before it. */
+static prof_tctx_t *
+walk_row(prof_tctx_tree_t *tree, prof_tctx_t *tctx, void *arg) {
+	(void)tree;
+	stack_walk_t      *walk = (stack_walk_t *)arg;
+	const profx_row_t *row = &tctx->row;
+	if (walk->budget == 0) {
+		return tctx;
+	}
+	walk->budget--;
+	if (row->epoch != walk->epoch
+	    || (row->live.samples == 0
+	        && (walk->layout.row_total == 0 || row->total.samples == 0))) {
+		return NULL;
+	}
+	size_t nwords = row_words(&walk->layout);
+	if ((!walk->written && !walk_begin_stack(walk))
+	    || !profx_tape_fits(walk->tape, nwords)) {
+		return tctx;
+	}
+	uint64_t *words = profx_tape_append(walk->tape, PROFX_TAG_ROW, nwords);
+	words = put(words, &tctx->thr_uid, 1);
+	words = put(words, &row->live, walk->layout.live);
+	put(words, &row->total, walk->layout.row_total);
+	return NULL;
+}
+
+/* Returns whether all of the stack has been copied. */
+static bool
+walk_stack(stack_walk_t *walk, prof_gctx_t *gctx) {
+	const profx_stack_t *stack = &gctx->stack;
+	/* While the lock was dropped, another stack may have got the slot. */
+	bool resumed = walk->unfinished && walk->id == stack->id;
+	walk->gctx = gctx;
+	walk->id = stack->id;
+	walk->written = resumed && walk->written;
+
+	prof_tctx_t *stopped = profx_tctx_iter(
+	    gctx, resumed ? &walk->resume : NULL, walk_row, walk);
+	walk->unfinished = stopped != NULL;
+	if (walk->unfinished) {
+		walk->resume.thr_uid = stopped->thr_uid;
+		walk->resume.thr_discrim = stopped->thr_discrim;
+		walk->resume.tctx_uid = stopped->tctx_uid;
+		return false;
+	}
+	bool has_history = !walk->written && stack->epoch == walk->epoch
+	    && ((walk->layout.stack_total != 0 && stack->total.samples != 0)
+	        || (walk->layout.peak != 0
+	            && profx_peak_counts(stack)->samples != 0));
+	return !has_history || walk_begin_stack(walk);
+}
+
+static inline prof_gctx_t *
+gctx_at(profx_block_t *block, uint32_t index) {
+	profx_stack_slot_t *slot = (profx_stack_slot_t *)profx_block_slot(
+	    block, sizeof(*slot), index);
+	return slot == NULL ? NULL : slot->gctx;
+}
+
+/* Nearly all of a step is cache misses, so they are made to overlap. */
+static void
+prefetch_block(profx_block_t *block, uint32_t from) {
+	for (uint32_t i = from; i < block->len; i++) {
+		prof_gctx_t *gctx = gctx_at(block, i);
+		if (gctx != NULL) {
+			util_prefetch_read(&gctx->tctxs);
+			util_prefetch_read(&gctx->bt);
+		}
+	}
+}
+
+static void
+prefetch_stack(prof_gctx_t *gctx) {
+	if (gctx == NULL) {
+		return;
+	}
+	util_prefetch_read(&gctx->stack);
+	for (unsigned i = 0; i < gctx->bt.len; i += CACHELINE / sizeof(void *)) {
+		util_prefetch_read(&gctx->bt.vec[i]);
+	}
+	prof_tctx_t *tctx = gctx->tctxs.rbt_root;
+	if (tctx != NULL) {
+		util_prefetch_read(&tctx->thr_uid);
+		util_prefetch_read(&tctx->tctx_link);
+		util_prefetch_read(&tctx->row);
+		util_prefetch_read(&tctx->row.live.bytes_variance);
+	}
+}
+
+#define PREFETCH_AHEAD 4
+
+/* Copies from *index on.  Returns whether it got to the block's end. */
+static bool
+walk_block(stack_walk_t *walk, profx_block_t *block, uint32_t *index) {
+	walk->budget = STEP_MAX;
+	prefetch_block(block, *index);
+	for (uint32_t ahead = *index; *index < block->len; (*index)++) {
+		for (; ahead < block->len && ahead <= *index + PREFETCH_AHEAD;
+		     ahead++) {
+			prefetch_stack(gctx_at(block, ahead));
+		}
+		prof_gctx_t *gctx = gctx_at(block, *index);
+		if (gctx != NULL && !walk_stack(walk, gctx)) {
+			return false;
+		}
+	}
+	return true;
+}
+
+static bool
+copy_stacks(tsdn_t *tsdn, profx_snapshot_t *snap) {
+	stack_walk_t walk;
+	memset(&walk, 0, sizeof(walk));
+	walk.tape = &snap->stacks;
+	walk.layout = layout_of(snap);
+	walk.epoch = (size_t)snap->status.resets;
+	profx_counts_t overflow = no_counts;
+
+	for (unsigned i = 0; i < PROF_NCTX_LOCKS; i++) {
+		profx_stripe_t *stripe = &profx_stripes[i];
+		malloc_mutex_lock(tsdn, &gctx_locks[i]);
+		if (stripe->overflow_epoch == walk.epoch) {
+			profx_counts_add(&overflow, &stripe->overflow);
+		}
+		profx_block_t *block = stripe->stacks.blocks;
+		uint32_t       index = 0;
+		while (block != NULL) {
+			if (walk_block(&walk, block, &index)) {
+				block = block->next;
+				index = 0;
+			}
+			if (block == NULL) {
+				break;
+			}
+			malloc_mutex_unlock(tsdn, &gctx_locks[i]);
+			if (profx_tape_reserve(walk.tape, walk.wanted)) {
+				return true;
+			}
+			malloc_mutex_lock(tsdn, &gctx_locks[i]);
+		}
+		malloc_mutex_unlock(tsdn, &gctx_locks[i]);
+	}
+
+	if (overflow.samples != 0 && !(snap->flags & PROFX_SNAPSHOT_TEXT)) {
+		void     *frame = (void *)PROFX_NAME_OTHER_STACKS;
+		prof_bt_t bt = {&frame, 1};
+		if (profx_tape_reserve(
+		        walk.tape, stack_words(&walk.layout, 1))) {
+			return true;
+		}
+		put_stack(
+		    walk.tape, &walk.layout, 0, &overflow, &no_counts, &bt);
+	}
+	return false;
+}
+
+/******************************************************************************/
+/* Samples. */
+
+static bool
+copy_samples(tsdn_t *tsdn, profx_snapshot_t *snap) {
+	size_t nwords = PROFX_WORDS(sizeof(je_prof_sample_t));
+	for (unsigned i = 0; i < PROF_NCTX_LOCKS; i++) {
+		malloc_mutex_lock(tsdn, &gctx_locks[i]);
+		profx_block_t *block = profx_stripes[i].samples.blocks;
+		malloc_mutex_unlock(tsdn, &gctx_locks[i]);
+
+		for (; block != NULL; block = block->next) {
+			if (profx_tape_reserve(&snap->samples,
+			        (1 + nwords) * block->capacity)) {
+				return true;
+			}
+			malloc_mutex_lock(tsdn, &gctx_locks[i]);
+			for (uint32_t j = 0; j < block->len; j++) {
+				profx_sample_t *sample = (profx_sample_t *)
+				    profx_block_slot(block, sizeof(*sample), j);
+				/* A later sample's stack may have been missed. */
+				if (sample == NULL
+				    || sample->time > snap->status.now
+				    || sample->tctx->row.epoch
+				        != snap->status.resets) {
+					continue;
+				}
+				je_prof_sample_t copy = profx_sample_export(
+				    sample);
+				put(profx_tape_append(&snap->samples, 0, nwords),
+				    &copy, nwords);
+			}
+			malloc_mutex_unlock(tsdn, &gctx_locks[i]);
+		}
+	}
+	return false;
+}
+
+/******************************************************************************/
+/* Threads. */
+
+#define THREAD_WORDS PROFX_WORDS(sizeof(profx_thread_record_t))
+
+typedef struct thread_walk_s {
+	profx_snapshot_t *snap;
+	unsigned          budget;
+} thread_walk_t;
+
+/* Returns tdata if the step has to end before it. */
+static prof_tdata_t *
+walk_thread(prof_tdata_tree_t *tree, prof_tdata_t *tdata, void *arg) {
+	(void)tree;
+	thread_walk_t    *walk = (thread_walk_t *)arg;
+	profx_snapshot_t *snap = walk->snap;
+	if (walk->budget == 0
+	    || !profx_tape_fits(&snap->threads, THREAD_WORDS)) {
+		return tdata;
+	}
+	walk->budget--;
+	if (tdata->epoch == snap->status.resets) {
+		profx_thread_record_t record;
+		assert(sizeof(record.name) == sizeof(tdata->thread_name));
+		record.uid = tdata->thr_uid;
+		/* Its thread renames it without a lock, so it may be torn. */
+		memcpy(record.name, tdata->thread_name, sizeof(record.name));
+		record.name[sizeof(record.name) - 1] = '\0';
+		put(profx_tape_append(&snap->threads, 0, THREAD_WORDS), &record,
+		    THREAD_WORDS);
+		snap->nthreads++;
+	}
+	return NULL;
+}
+
+static bool
+copy_threads(tsdn_t *tsdn, profx_snapshot_t *snap) {
+	prof_tdata_t  key;
+	prof_tdata_t *start = NULL;
+	do {
+		if (profx_tape_reserve(&snap->threads, THREAD_WORDS)) {
+			return true;
+		}
+		thread_walk_t walk = {snap, STEP_MAX};
+		malloc_mutex_lock(tsdn, &tdatas_mtx);
+		start = profx_tdata_iter(start, walk_thread, &walk);
+		if (start != NULL) {
+			key.thr_uid = start->thr_uid;
+			key.thr_discrim = start->thr_discrim;
+			start = &key;
+		}
+		malloc_mutex_unlock(tsdn, &tdatas_mtx);
+	} while (start != NULL);
+	return false;
+}
+
+/******************************************************************************/
+
+int
+profx_snapshot_take(tsd_t *tsd, profx_snapshot_t *snap, unsigned flags) {
+	tsdn_t *tsdn = tsd_tsdn(tsd);
+	memset(snap, 0, sizeof(*snap));
+	snap->flags = flags;
+	profx_status_read(tsd, &snap->status);
+	snap->lg_sample = ffs_u64(snap->status.sample_interval);
+
+	bool text = (flags & PROFX_SNAPSHOT_TEXT) != 0;
+	if (((text || (flags & PROFX_SNAPSHOT_STACKS))
+	        && copy_stacks(tsdn, snap))
+	    || ((flags & PROFX_SNAPSHOT_SAMPLES) && copy_samples(tsdn, snap))
+	    || copy_threads(tsdn, snap)) {
+		return ENOMEM;
+	}
+	if (text) {
+		return profx_maps_copy_text(&snap->maps) ? ENOMEM : 0;
+	}
+	profx_status_sum(tsd, &snap->status);
+	return (flags & PROFX_SNAPSHOT_MAPPINGS) && profx_maps_copy(&snap->maps)
+	    ? ENOMEM
+	    : 0;
+}
+
+void
+profx_snapshot_free(profx_snapshot_t *snap) {
+	profx_tape_free(&snap->stacks);
+	profx_tape_free(&snap->threads);
+	profx_tape_free(&snap->samples);
+	profx_tape_free(&snap->maps);
+}

@@ -1,0 +1,68 @@
+#include "jemalloc/internal/jemalloc_preamble.h"
+
+#include "jemalloc/internal/pages.h"
+#include "jemalloc/internal/profx_memory.h"
+#include "jemalloc/internal/profx_tape.h"
+
+/*
+ * Mapping, filling and unmapping a chunk can each hold up another thread's
+ * mmap(), so no chunk is large.
+ */
+#define CHUNK_MIN ((size_t)16 << 10)
+#define CHUNK_MAX ((size_t)512 << 10)
+
+static size_t
+chunk_size(size_t nwords) {
+	return sizeof(profx_chunk_t) + nwords * sizeof(uint64_t);
+}
+
+static void
+fault_in(void *pages, size_t size) {
+#if defined(__linux__) && defined(MADV_POPULATE_WRITE)
+	if (madvise(pages, size, MADV_POPULATE_WRITE) == 0) {
+		return;
+	}
+#endif
+	for (size_t i = 0; i < size; i += os_page) {
+		((volatile char *)pages)[i] = 0;
+	}
+}
+
+bool
+profx_tape_reserve(profx_tape_t *tape, size_t nwords) {
+	if (profx_tape_fits(tape, nwords)) {
+		return false;
+	}
+	size_t size = tape->tail == NULL ? CHUNK_MIN
+	                                 : 2 * chunk_size(tape->tail->capacity);
+	if (size > CHUNK_MAX) {
+		size = CHUNK_MAX;
+	}
+	if (size < chunk_size(1 + nwords)) {
+		size = chunk_size(1 + nwords);
+	}
+	size = PAGE_CEILING(size);
+	profx_chunk_t *chunk = (profx_chunk_t *)profx_map(size);
+	if (chunk == NULL) {
+		return true;
+	}
+	fault_in(chunk, size);
+	chunk->capacity = (size - sizeof(profx_chunk_t)) / sizeof(uint64_t);
+	if (tape->tail == NULL) {
+		tape->head = chunk;
+	} else {
+		tape->tail->next = chunk;
+	}
+	tape->tail = chunk;
+	return false;
+}
+
+void
+profx_tape_free(profx_tape_t *tape) {
+	while (tape->head != NULL) {
+		profx_chunk_t *chunk = tape->head;
+		tape->head = chunk->next;
+		profx_unmap(chunk, chunk_size(chunk->capacity));
+	}
+	tape->tail = NULL;
+}

@@ -1,0 +1,293 @@
+#include "jemalloc/internal/jemalloc_preamble.h"
+
+#include "jemalloc/internal/bit_util.h"
+#include "jemalloc/internal/profx_memory.h"
+#include "jemalloc/internal/profx_records.h"
+#include "jemalloc/internal/profx_snapshot.h"
+
+/* A snapshot as heap_v2 text, the format of prof.dump. */
+
+#define BUFSIZE ((size_t)64 << 10)
+/* More than the longest line of counts, and than the slack of put_hex(). */
+#define ITEM_MAX 192
+#define ADDRESS_MAX 19
+
+typedef struct out_s {
+	const profx_snapshot_t *snap;
+	const je_prof_writer_t *writer;
+	char                   *buf;
+	char                   *at;
+	bool                    failed;
+} out_t;
+
+typedef struct sums_s {
+	profx_counts_t live;
+	profx_counts_t total;
+} sums_t;
+
+typedef struct thread_sums_s {
+	profx_thread_record_t thread;
+	sums_t                sums;
+} thread_sums_t;
+
+/******************************************************************************/
+/* Output. */
+
+static void
+flush(out_t *out) {
+	if (!out->failed && out->at != out->buf) {
+		out->failed = profx_writer_write(
+		    out->writer, out->buf, (size_t)(out->at - out->buf));
+	}
+	out->at = out->buf;
+}
+
+/* Returns how much can be written, which is at least ITEM_MAX. */
+static inline size_t
+make_room(out_t *out) {
+	if (BUFSIZE - (size_t)(out->at - out->buf) < ITEM_MAX) {
+		flush(out);
+	}
+	return BUFSIZE - (size_t)(out->at - out->buf);
+}
+
+static void
+write_text(out_t *out, const char *text) {
+	for (size_t left = strlen(text); left > 0;) {
+		size_t room = make_room(out);
+		size_t len = left < room ? left : room;
+		memcpy(out->at, text, len);
+		out->at += len;
+		text += len;
+		left -= len;
+	}
+}
+
+#define PUT(at, literal)                                                       \
+	((char *)memcpy(at, literal, sizeof(literal) - 1) + sizeof(literal) - 1)
+
+static inline char *
+put_decimal(char *at, uint64_t value) {
+	char   digits[20];
+	size_t n = 0;
+	do {
+		digits[n++] = (char)('0' + value % 10);
+		value /= 10;
+	} while (value != 0);
+	while (n > 0) {
+		*at++ = digits[--n];
+	}
+	return at;
+}
+
+/* Spreads the eight nibbles over the bytes of a word, and converts them. */
+static inline void
+put_hex8(char *at, uint32_t value) {
+	uint64_t x = value;
+#ifdef JEMALLOC_BIG_ENDIAN
+	x = (x | x << 16) & KQU(0x0000ffff0000ffff);
+	x = (x | x << 8) & KQU(0x00ff00ff00ff00ff);
+	x = (x | x << 4) & KQU(0x0f0f0f0f0f0f0f0f);
+#else
+	x = (x >> 16 | x << 32) & KQU(0x0000ffff0000ffff);
+	x = (x >> 8 | x << 16) & KQU(0x00ff00ff00ff00ff);
+	x = (x >> 4 | x << 8) & KQU(0x0f0f0f0f0f0f0f0f);
+#endif
+	uint64_t ones = KQU(0x0101010101010101);
+	uint64_t is_letter = ((x + 6 * ones) >> 4) & ones;
+	x += '0' * ones + is_letter * ('a' - '0' - 10);
+	memcpy(at, &x, sizeof(x));
+}
+
+/* Always stores 16 bytes. */
+static inline char *
+put_hex(char *at, uint64_t value) {
+	unsigned ndigits = fls_u64(value | 1) / 4 + 1;
+	value <<= 64 - 4 * ndigits;
+	put_hex8(at, (uint32_t)(value >> 32));
+	put_hex8(at + 8, (uint32_t)value);
+	return at + ndigits;
+}
+
+static void
+write_frames(out_t *out, const uint64_t *frames, size_t nframes) {
+	make_room(out);
+	*out->at++ = '@';
+	while (nframes > 0) {
+		size_t n = make_room(out) / ADDRESS_MAX;
+		if (n > nframes) {
+			n = nframes;
+		}
+		char *at = out->at;
+		for (size_t i = 0; i < n; i++) {
+			at = put_hex(PUT(at, " 0x"), frames[i]);
+		}
+		out->at = at;
+		frames += n;
+		nframes -= n;
+	}
+	make_room(out);
+	*out->at++ = '\n';
+}
+
+static char *
+put_pair(char *at, size_t lg_sample, const profx_counts_t *counts) {
+	uint64_t objs = counts->samples, bytes = counts->sampled_bytes;
+	if (opt_prof_unbias && objs != 0) {
+		profx_unbias(lg_sample, counts->objs_shifted, counts->bytes,
+		    &objs, &bytes);
+	}
+	at = put_decimal(at, objs);
+	return put_decimal(PUT(at, ": "), bytes);
+}
+
+/* thread is NULL for the line that sums all threads. */
+static void
+write_counts(
+    out_t *out, const uint64_t *thread, const sums_t *sums, const char *name) {
+	make_room(out);
+	char *at = PUT(out->at, "  t");
+	at = thread == NULL ? PUT(at, "*") : put_decimal(at, *thread);
+	at = put_pair(PUT(at, ": "), out->snap->lg_sample, &sums->live);
+	at = put_pair(PUT(at, " ["), out->snap->lg_sample, &sums->total);
+	at = PUT(at, "]");
+	if (name != NULL && name[0] != '\0') {
+		*at++ = ' ';
+		while (*name != '\0') {
+			*at++ = *name++;
+		}
+	}
+	out->at = PUT(at, "\n");
+}
+
+/******************************************************************************/
+/* The sections. */
+
+static thread_sums_t *
+find_thread(thread_sums_t *threads, size_t nthreads, uint64_t uid) {
+	size_t low = 0, high = nthreads;
+	while (low < high) {
+		size_t middle = low + (high - low) / 2;
+		if (threads[middle].thread.uid < uid) {
+			low = middle + 1;
+		} else {
+			high = middle;
+		}
+	}
+	return low < nthreads && threads[low].thread.uid == uid ? &threads[low]
+	                                                        : NULL;
+}
+
+static void
+write_header(out_t *out, thread_sums_t *threads) {
+	const profx_snapshot_t *snap = out->snap;
+	profx_reader_t          reader = profx_reader(&snap->threads);
+	for (size_t i = 0; profx_read(&reader); i++) {
+		memcpy(&threads[i].thread, reader.words,
+		    sizeof(threads[i].thread));
+	}
+
+	sums_t all;
+	memset(&all, 0, sizeof(all));
+	reader = profx_reader(&snap->stacks);
+	while (profx_read(&reader)) {
+		if (reader.tag == PROFX_TAG_STACK) {
+			profx_stack_record_t stack;
+			profx_snapshot_stack(snap, &reader, &stack);
+			profx_counts_add(&all.total, &stack.total);
+			continue;
+		}
+		profx_row_record_t row;
+		profx_snapshot_row(snap, &reader, &row);
+		profx_counts_add(&all.live, &row.live);
+		/* A thread that has exited goes with its last object. */
+		thread_sums_t *thread = find_thread(
+		    threads, snap->nthreads, row.thread);
+		if (thread != NULL) {
+			profx_counts_add(&thread->sums.live, &row.live);
+			profx_counts_add(&thread->sums.total, &row.total);
+		}
+	}
+
+	out->at = put_decimal(
+	    PUT(out->at, "heap_v2/"), snap->status.sample_interval);
+	out->at = PUT(out->at, "\n");
+	write_counts(out, NULL, &all, NULL);
+	for (size_t i = 0; i < snap->nthreads; i++) {
+		write_counts(out, &threads[i].thread.uid, &threads[i].sums,
+		    threads[i].thread.name);
+	}
+}
+
+static void
+write_stacks(out_t *out) {
+	profx_reader_t     reader = profx_reader(&out->snap->stacks);
+	profx_row_record_t row;
+	while (!out->failed && profx_read(&reader)) {
+		if (reader.tag == PROFX_TAG_ROW) {
+			profx_snapshot_row(out->snap, &reader, &row);
+			sums_t sums = {row.live, row.total};
+			write_counts(out, &row.thread, &sums, NULL);
+			continue;
+		}
+		profx_stack_record_t stack;
+		profx_snapshot_stack(out->snap, &reader, &stack);
+		sums_t sums;
+		memset(&sums, 0, sizeof(sums));
+		sums.total = stack.total;
+		profx_reader_t rows = reader;
+		while (profx_read(&rows) && rows.tag == PROFX_TAG_ROW) {
+			profx_snapshot_row(out->snap, &rows, &row);
+			profx_counts_add(&sums.live, &row.live);
+		}
+		write_frames(out, stack.frames, stack.nframes);
+		write_counts(out, NULL, &sums, NULL);
+	}
+}
+
+int
+profx_text_write(const profx_snapshot_t *snap, const je_prof_writer_t *writer) {
+	size_t size = BUFSIZE + snap->nthreads * sizeof(thread_sums_t);
+	char  *buf = (char *)profx_map(size);
+	if (buf == NULL) {
+		return ENOMEM;
+	}
+	out_t out = {snap, writer, buf, buf, false};
+	write_header(&out, (thread_sums_t *)(buf + BUFSIZE));
+	write_stacks(&out);
+	for (profx_reader_t maps = profx_reader(&snap->maps);
+	     profx_read(&maps);) {
+		write_text(&out, (const char *)maps.words);
+	}
+	flush(&out);
+	profx_unmap(buf, size);
+	return out.failed ? ECANCELED : 0;
+}
+
+typedef struct copy_s {
+	char  *buf;
+	size_t capacity;
+	size_t len;
+} copy_t;
+
+static int
+copy_write(void *opaque, const void *data, size_t len) {
+	copy_t *copy = (copy_t *)opaque;
+	if (copy->len < copy->capacity) {
+		size_t room = copy->capacity - copy->len;
+		memcpy(copy->buf + copy->len, data, len < room ? len : room);
+	}
+	copy->len += len;
+	return 0;
+}
+
+int
+profx_text_copy(const profx_snapshot_t *snap, char *buf, size_t *len) {
+	copy_t           copy = {buf, buf == NULL ? 0 : *len, 0};
+	je_prof_writer_t writer = {copy_write, &copy};
+	int              err = profx_text_write(snap, &writer);
+	if (err == 0) {
+		*len = copy.len;
+	}
+	return err;
+}
