@@ -1,1 +1,66 @@
-//! The `jemalloc-prof` crate.
+//! jemalloc as the global allocator, with heap profiles on request and no file anywhere.
+//!
+//! Depending on this crate is the whole set-up. Sampling is on from the first allocation, at one
+//! sample per 512 KiB.
+//!
+//! ```
+//! #[global_allocator]
+//! static ALLOC: jemalloc_prof::Jemalloc = jemalloc_prof::Jemalloc;
+//!
+//! fn main() -> Result<(), jemalloc_prof::Error> {
+//!     let tenant = jemalloc_prof::Label::new("tenant", "acme");
+//!     let cache = tenant.scope(|| vec![0u8; 64 << 20]);
+//!
+//!     let pprof: Vec<u8> = jemalloc_prof::pprof()?; // for `go tool pprof`, Parca or Pyroscope
+//!     let text: Vec<u8> = jemalloc_prof::dump()?; // for jeprof
+//!     assert!(!pprof.is_empty() && text.starts_with(b"heap_v2/") && !cache.is_empty());
+//!     Ok(())
+//! }
+//! ```
+//!
+//! | To | Use |
+//! |---|---|
+//! | See what is live | [`profile`], [`pprof`], [`snapshot`], [`dump`], [`dump_into`], [`dump_to`] |
+//! | See what made the peak, what leaks, what churns | [`peak`], [`Leaks`], [`Churn`] |
+//! | Tell requests, tenants and scripts apart | [`Frame`], [`Label`], [`Context`], [`script`] |
+//! | Find out why a profile is empty or partial | [`status`] |
+//! | Steer sampling | [`pause`], [`resume`], [`reset`], [`reset_with_rate`], [`set_thread_sampling`] |
+//! | Be told of dumps and samples | [`DumpHook`], [`Events`], [`hooks`] |
+//! | Assert on allocations in a test | [`testing`] |
+
+mod alloc;
+mod assemble;
+mod churn;
+mod control;
+mod ctl;
+mod dump;
+mod error;
+mod frames;
+pub mod hooks;
+mod leaks;
+mod names;
+mod report;
+mod snapshot;
+mod stats;
+mod status;
+pub mod testing;
+mod views;
+
+pub use alloc::Jemalloc;
+pub use churn::Churn;
+pub use control::{
+    SampleRate, pause, reset, reset_with_rate, resume, set_thread_name, set_thread_sampling,
+    thread_sampling,
+};
+pub use dump::{dump, dump_into, dump_to};
+pub use error::{Error, Result};
+pub use frames::{Context, Frame, Instrumented, Label, MAX_DEPTH, MAX_NAMES, script};
+pub use hooks::dumps::{Dump, DumpCause, DumpHook, InstalledDumpHook};
+pub use hooks::events::{Event, EventKind, Events};
+pub use jemalloc_profile;
+pub use jemalloc_profile::{Column, Estimate, Key, Names, Profile};
+pub use leaks::Leaks;
+pub use names::{resolve, symbolize};
+pub use stats::{Stats, stats, stats_json};
+pub use status::{Problem, Status, status};
+pub use views::{peak, pprof, profile, reset_peak, snapshot};

@@ -1,0 +1,214 @@
+//! What all views share in making a `Profile` from jemalloc's records.
+
+use std::collections::{HashMap, HashSet};
+use std::time::{Duration, SystemTime};
+
+use jemalloc_profile::{
+    Builder, Counts, Estimate, Info, LabelsId, Mapping, Profile, StackId, ThreadId, View,
+};
+use jemalloc_sys_fork::{je_prof_counts_t, je_prof_status_t};
+
+use crate::frames::name::{self, Name};
+use crate::snapshot::{self, Visitor};
+use crate::{Problem, Result, ctl};
+
+/// A stack, with the labels that were in it set apart.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) struct Site {
+    stack: StackId,
+    labels: LabelsId,
+}
+
+pub(crate) struct Assembler {
+    builder: Builder,
+    view: View,
+    status: Option<(je_prof_status_t, SystemTime)>,
+    threads: HashMap<u64, ThreadId>,
+    declared: HashSet<u64>,
+    by_addresses: HashMap<Vec<u64>, LabelsId>,
+    texts: HashMap<LabelsId, Vec<(&'static str, &'static str)>>,
+    with_extras: HashMap<(LabelsId, [&'static str; 2]), LabelsId>,
+}
+
+/// Go's `inuse` or `alloc` pair of columns.
+pub(crate) type Columns = fn(Estimate, Estimate, u64) -> Counts;
+
+pub(crate) fn counts(columns: Columns, counts: &je_prof_counts_t) -> Counts {
+    columns(
+        Estimate::new(counts.objects, counts.objects_variance),
+        Estimate::new(counts.bytes, counts.bytes_variance),
+        counts.samples,
+    )
+}
+
+/// One sampled object of `size` bytes that stands for `weight` of them.
+pub(crate) fn one(columns: Columns, size: u64, weight: f64) -> Counts {
+    let (size, variance) = (size as f64, weight * (weight - 1.0));
+    columns(
+        Estimate::new(weight, variance),
+        Estimate::new(weight * size, variance * size * size),
+        1,
+    )
+}
+
+impl Assembler {
+    pub(crate) fn new(view: View) -> Self {
+        Self {
+            builder: Builder::new(Info::default()),
+            view,
+            status: None,
+            threads: HashMap::new(),
+            declared: HashSet::new(),
+            by_addresses: HashMap::new(),
+            texts: HashMap::new(),
+            with_extras: HashMap::new(),
+        }
+    }
+
+    pub(crate) fn reserve(&mut self, stacks: usize, samples: usize) {
+        self.builder.reserve(stacks, 0, samples);
+    }
+
+    pub(crate) fn site(&mut self, frames: &[u64]) -> Site {
+        let any_named = frames
+            .iter()
+            .fold(false, |any, &address| any | name::is_name(address));
+        if !any_named {
+            return Site {
+                stack: self.builder.stack(frames.iter().copied()),
+                labels: LabelsId::default(),
+            };
+        }
+        let mut stack = Vec::with_capacity(frames.len());
+        let mut labels = Vec::new();
+        for &address in frames {
+            if !name::is_name(address) {
+                stack.push(address);
+            } else if name::is_label(address) {
+                labels.push(address);
+            } else {
+                stack.push(self.declare(address));
+            }
+        }
+        Site {
+            stack: self.builder.stack(stack),
+            labels: self.labels(labels),
+        }
+    }
+
+    /// The same for a stack of this machine's words.
+    pub(crate) fn site_of_event(&mut self, frames: &[usize]) -> Site {
+        let frames: Vec<_> = frames.iter().map(|&address| address as u64).collect();
+        self.site(&frames)
+    }
+
+    fn declare(&mut self, address: u64) -> u64 {
+        let portable = name::portable(address);
+        if self.declared.insert(address)
+            && let Some(Name { text, detail, line }) = name::lookup(address)
+        {
+            let file = Some(detail).filter(|file| !file.is_empty());
+            self.builder.named_frame(portable, text, file, line);
+        }
+        portable
+    }
+
+    fn labels(&mut self, innermost_first: Vec<u64>) -> LabelsId {
+        if let Some(&known) = self.by_addresses.get(&innermost_first) {
+            return known;
+        }
+        let outermost_first = innermost_first.iter().rev();
+        let texts: Vec<_> = outermost_first
+            .filter_map(|&address| name::lookup(address))
+            .map(|name| (name.text, name.detail))
+            .collect();
+        let id = self.builder.labels(texts.iter().copied());
+        self.by_addresses.insert(innermost_first, id);
+        self.texts.insert(id, texts);
+        id
+    }
+
+    /// `site` with one more label.
+    pub(crate) fn label(&mut self, site: Site, key: &'static str, value: &'static str) -> Site {
+        let labels = *self
+            .with_extras
+            .entry((site.labels, [key, value]))
+            .or_insert_with(|| {
+                let mut texts = self.texts.get(&site.labels).cloned().unwrap_or_default();
+                texts.push((key, value));
+                let id = self.builder.labels(texts.iter().copied());
+                self.texts.insert(id, texts);
+                id
+            });
+        Site { labels, ..site }
+    }
+
+    pub(crate) fn add(&mut self, site: Site, thread: Option<u64>, counts: Counts) {
+        let thread = thread.map(|id| {
+            *self
+                .threads
+                .entry(id)
+                .or_insert_with(|| self.builder.thread(id, ""))
+        });
+        self.builder.add(site.stack, site.labels, thread, counts);
+    }
+
+    /// Finishes a profile whose samples did not come from a snapshot.
+    pub(crate) fn finish_with_mappings(mut self) -> Result<Profile> {
+        snapshot::visit(&mut self)?;
+        Ok(self.finish())
+    }
+
+    pub(crate) fn finish(self) -> Profile {
+        let mut profile = self.builder.finish();
+        let info = profile.info_mut();
+        info.view = self.view;
+        if let Some((status, now)) = self.status {
+            let at = |time| now.checked_sub(Duration::from_nanos(status.now.saturating_sub(time)));
+            info.time = Some(now);
+            info.sample_rate = status.sample_interval;
+            info.sampling_since = at(status.since);
+            info.peak_time = at(status.peak_time).filter(|_| self.view == View::Peak);
+            if !ctl::flag(c"prof.active") {
+                info.notes.push(Problem::Paused.to_string());
+            } else if status.interrupted != 0 {
+                info.notes.push(Problem::WasPaused.to_string());
+            }
+        }
+        if let Ok(stats) = crate::stats() {
+            let named = stats.named();
+            info.totals = named.map(|(name, bytes)| (name.into(), bytes)).collect();
+            if !crate::status::is_global_allocator() {
+                info.notes.push(Problem::NotGlobalAllocator.to_string());
+            }
+        }
+        profile
+    }
+}
+
+/// Takes in all of a snapshot but its stacks and samples.
+impl Visitor for Assembler {
+    const STACKS: bool = false;
+
+    fn status(&mut self, status: &je_prof_status_t) {
+        // The snapshot began a while ago.
+        let since = ctl::ready().map_or(0, |later| later.now.saturating_sub(status.now));
+        self.status = Some((*status, SystemTime::now() - Duration::from_nanos(since)));
+    }
+
+    fn mapping(&mut self, mapping: Mapping) {
+        self.builder.mapping(mapping);
+    }
+
+    fn thread(&mut self, id: u64, name: &str) {
+        if !name.is_empty() {
+            self.threads.insert(id, self.builder.thread(id, name));
+        }
+    }
+}
+
+/// The name of the first bucket whose limit is above `value`.
+pub(crate) fn bucket(buckets: &[(u64, &'static str)], value: u64) -> &'static str {
+    let found = buckets.iter().find(|bucket| value < bucket.0);
+    found.or(buckets.last()).map_or("", |bucket| bucket.1)
+}

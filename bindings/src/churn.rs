@@ -1,0 +1,151 @@
+//! How long objects live, and how large they are, over a window of time.
+
+use std::collections::HashMap;
+use std::fmt;
+use std::time::{Duration, Instant};
+
+use jemalloc_profile::{Column, Counts, Profile, View};
+
+use crate::assemble::{Assembler, Site, bucket, one};
+use crate::control::Unsampled;
+use crate::names::named;
+use crate::{EventKind, Events, Result};
+
+const QUEUE_BYTES: usize = 32 << 20;
+
+/// By microseconds.
+const LIFETIMES: &[(u64, &str)] = &[
+    (1_000, "<1ms"),
+    (10_000, "1ms-10ms"),
+    (100_000, "10ms-100ms"),
+    (1_000_000, "100ms-1s"),
+    (10_000_000, "1s-10s"),
+    (u64::MAX, ">10s"),
+];
+
+const SIZES: &[(u64, &str)] = &[
+    (16, "<16B"),
+    (64, "16B-64B"),
+    (256, "64B-256B"),
+    (1 << 10, "256B-1KiB"),
+    (4 << 10, "1KiB-4KiB"),
+    (16 << 10, "4KiB-16KiB"),
+    (64 << 10, "16KiB-64KiB"),
+    (256 << 10, "64KiB-256KiB"),
+    (1 << 20, "256KiB-1MiB"),
+    (4 << 20, "1MiB-4MiB"),
+    (16 << 20, "4MiB-16MiB"),
+    (u64::MAX, ">16MiB"),
+];
+
+/// Follows the objects that are allocated in a window of time.
+///
+/// In its profile, the alloc columns hold all of them and the inuse columns those that were still
+/// live at the end. Each sample has the labels `lifetime`, from `<1ms` to `>10s` or else `live`,
+/// and `size`, from `<16B` to `>16MiB`; a range includes its lower end. [`Profile::top`] gives
+/// each site's short-lived share.
+///
+/// ```
+/// let profile = jemalloc_prof::Churn::measure(std::time::Duration::from_millis(10))?;
+/// # Ok::<(), jemalloc_prof::Error>(())
+/// ```
+pub struct Churn {
+    events: Events,
+    started: Instant,
+    assembler: Assembler,
+    /// By the id of jemalloc's stack.
+    sites: HashMap<u64, Site>,
+    /// By the id of the sample: its site with its size, its usable size and its weight.
+    live: HashMap<u64, (Site, u64, f64)>,
+    sums: HashMap<Site, Counts>,
+}
+
+impl Churn {
+    /// Watches for `window`, during which it blocks.
+    pub fn measure(window: Duration) -> Result<Profile> {
+        let mut churn = Self::start()?;
+        while let Some(left) = window.checked_sub(churn.started.elapsed()) {
+            std::thread::sleep(left.min(Duration::from_millis(20)));
+            churn.update()?;
+        }
+        churn.finish()
+    }
+
+    /// Opens a window.
+    pub fn start() -> Result<Self> {
+        Ok(Self {
+            events: Events::subscribe(QUEUE_BYTES)?,
+            started: Instant::now(),
+            assembler: {
+                let _own = Unsampled::enter()?;
+                Assembler::new(View::Churn)
+            },
+            sites: HashMap::new(),
+            live: HashMap::new(),
+            sums: HashMap::new(),
+        })
+    }
+
+    /// Takes in what has happened so far. In a long window, call it at least once per 30,000
+    /// samples (15 GiB at the default rate), or events are dropped and the profile says so.
+    pub fn update(&mut self) -> Result<()> {
+        let _own = Unsampled::enter()?;
+        // The program may make events as fast as this takes them.
+        for _ in 0..QUEUE_BYTES / 64 {
+            let Some(event) = self.events.try_recv() else {
+                break;
+            };
+            if event.kind() == EventKind::Alloc {
+                let site = *self
+                    .sites
+                    .entry(event.facts.sample.stack_id)
+                    .or_insert_with(|| self.assembler.site_of_event(event.stack()));
+                let size = bucket(SIZES, event.size() as u64);
+                let site = self.assembler.label(site, "size", size);
+                let object = (site, event.usable_size() as u64, event.weight());
+                self.live.insert(event.id(), object);
+            } else if let Some((site, size, weight)) = self.live.remove(&event.id()) {
+                let lifetime = bucket(LIFETIMES, event.age().as_micros() as u64);
+                let site = self.assembler.label(site, "lifetime", lifetime);
+                *self.sums.entry(site).or_default() += one(Counts::alloc, size, weight);
+            }
+        }
+        Ok(())
+    }
+
+    /// Closes the window, and gives its profile with function names.
+    pub fn finish(mut self) -> Result<Profile> {
+        let _own = Unsampled::enter()?;
+        self.events.close();
+        let window = self.started.elapsed();
+        self.update()?;
+        for (site, size, weight) in self.live.into_values() {
+            let site = self.assembler.label(site, "lifetime", "live");
+            *self.sums.entry(site).or_default() +=
+                one(Counts::alloc, size, weight) + one(Counts::inuse, size, weight);
+        }
+        for (site, counts) in self.sums {
+            self.assembler.add(site, None, counts);
+        }
+        let mut profile = named(self.assembler.finish_with_mappings()?);
+        let info = profile.info_mut();
+        info.duration = Some(window);
+        info.default_column = Column::AllocSpace;
+        if self.events.dropped() > 0 {
+            info.notes.push(format!(
+                "{} events were dropped, so allocations are missing and some freed objects count \
+                 as live; sample less often",
+                self.events.dropped()
+            ));
+        }
+        Ok(profile)
+    }
+}
+
+impl fmt::Debug for Churn {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Churn")
+            .field("open_for", &self.started.elapsed())
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,123 @@
+//! The calling thread's stack of names, which jemalloc reads when it takes a sample.
+//!
+//! It holds plain numbers, so any misuse, such as a stackful coroutine that yields inside a scope,
+//! gives wrong names and nothing worse.
+
+use std::cell::Cell;
+use std::marker::PhantomData;
+use std::ptr;
+use std::sync::atomic::{Ordering, compiler_fence};
+
+use jemalloc_sys_fork::{JE_PROF_CONTEXT_MAX, je_prof_context_t, je_prof_entry_t};
+
+use crate::ctl;
+
+thread_local! {
+    /// Null until it is asked for, and dangling if there is no profiler.
+    static CONTEXT: Cell<*mut je_prof_context_t> = const { Cell::new(ptr::null_mut()) };
+}
+
+/// A thread's context. It lies in that thread's own storage, lasts as long as the thread, and is
+/// touched only by it, through raw pointers.
+///
+/// Writes are volatile, because the compiler assumes that allocating reads none of our memory.
+#[derive(Clone, Copy)]
+pub(crate) struct ThreadStack(*mut je_prof_context_t);
+
+impl ThreadStack {
+    #[inline]
+    pub(crate) fn get() -> Option<Self> {
+        let mut context = CONTEXT.get();
+        if context.is_null() {
+            context = Self::fetch();
+        }
+        (context != ptr::dangling_mut()).then_some(Self(context))
+    }
+
+    #[cold]
+    fn fetch() -> *mut je_prof_context_t {
+        // SAFETY: the name gives a pointer to the thread's context.
+        let context = unsafe { ctl::try_exchange::<(), _>(c"thread.prof.context", None) };
+        let context = context.unwrap_or(ptr::dangling_mut());
+        CONTEXT.set(context);
+        context
+    }
+
+    #[inline]
+    pub(crate) fn len(self) -> u32 {
+        // SAFETY: see the type.
+        unsafe { (*self.0).len }
+    }
+
+    #[inline]
+    pub(crate) fn set_len(self, len: u32) {
+        // SAFETY: see the type. jemalloc copes with any length.
+        unsafe { (&raw mut (*self.0).len).write_volatile(len) }
+    }
+
+    #[inline]
+    pub(crate) fn base(self) -> u32 {
+        // SAFETY: see the type.
+        unsafe { (*self.0).base }
+    }
+
+    #[inline]
+    pub(crate) fn set_base(self, base: u32) {
+        // SAFETY: see the type. jemalloc copes with any base.
+        unsafe { (&raw mut (*self.0).base).write_volatile(base) }
+    }
+
+    #[inline]
+    pub(crate) fn push(self, name: usize, anchor: usize) {
+        let len = self.len();
+        if len < JE_PROF_CONTEXT_MAX {
+            let entry = je_prof_entry_t { name, anchor };
+            // SAFETY: see the type; the index is in bounds.
+            unsafe { (&raw mut (*self.0).entries[len as usize]).write_volatile(entry) }
+        }
+        self.set_len(len.saturating_add(1));
+    }
+
+    /// The names in force, outermost first.
+    pub(crate) fn names(self) -> impl ExactSizeIterator<Item = usize> {
+        let end = self.len().min(JE_PROF_CONTEXT_MAX);
+        // SAFETY: see the type; the index is in bounds.
+        (self.base()..end).map(move |at| unsafe { (*self.0).entries[at as usize].name })
+    }
+}
+
+/// Puts the thread's stack back as it was when it is dropped, on a panic too.
+pub(crate) struct Restore {
+    len: u32,
+    base: u32,
+    _same_thread: PhantomData<*const ()>,
+}
+
+impl Restore {
+    /// Runs `enter`, then `work`, then restores. `enter` gets the anchor of the calling function.
+    #[inline]
+    pub(crate) fn around<R>(enter: impl FnOnce(ThreadStack, usize), work: impl FnOnce() -> R) -> R {
+        let stack = ThreadStack::get();
+        let restore = Self {
+            len: stack.map_or(0, ThreadStack::len),
+            base: stack.map_or(0, ThreadStack::base),
+            _same_thread: PhantomData,
+        };
+        if let Some(stack) = stack {
+            enter(stack, ptr::from_ref(&restore).expose_provenance());
+        }
+        compiler_fence(Ordering::SeqCst);
+        work()
+    }
+}
+
+impl Drop for Restore {
+    #[inline]
+    fn drop(&mut self) {
+        compiler_fence(Ordering::SeqCst);
+        if let Some(stack) = ThreadStack::get() {
+            stack.set_len(self.len);
+            stack.set_base(self.base);
+        }
+    }
+}

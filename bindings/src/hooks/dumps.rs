@@ -1,0 +1,318 @@
+//! jemalloc's automatic dumps, as bytes for a closure.
+
+use std::cell::Cell;
+use std::ffi::{c_char, c_int, c_void};
+use std::panic::{self, AssertUnwindSafe};
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, AtomicPtr, Ordering};
+use std::thread::{self, Thread};
+use std::time::{Duration, Instant};
+use std::{fmt, process, ptr, slice};
+
+use jemalloc_sys_fork::{self as sys, je_prof_dump_hook_t};
+
+use super::queue::{Item, Queue, Receiver};
+use crate::control::Unsampled;
+use crate::{Error, Result, ctl};
+
+/// How long an exiting process waits for the closure.
+const EXIT_WAIT: Duration = Duration::from_secs(10);
+
+/// Why jemalloc made a dump.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum DumpCause {
+    /// So many more bytes have been allocated.
+    Interval,
+    /// The heap is larger than it has ever been.
+    HighWater,
+    /// The process is exiting.
+    Exit,
+}
+
+/// An automatic dump.
+pub struct Dump(Item<DumpCause, u8>);
+
+impl Dump {
+    /// Why it was made.
+    pub fn cause(&self) -> DumpCause {
+        *self.0.header()
+    }
+
+    /// The profile as `heap_v2` text, as [`dump`](crate::dump) gives it.
+    pub fn bytes(&self) -> &[u8] {
+        self.0.items()
+    }
+}
+
+impl fmt::Debug for Dump {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Dump({:?}, {} bytes)", self.cause(), self.bytes().len())
+    }
+}
+
+/// Sends jemalloc's automatic dumps to a closure instead of to files.
+///
+/// The closure runs on a thread of its own, outside the allocator, so it may lock, allocate and
+/// dump. It also gets the dumps that jemalloc's options ask for (`lg_prof_interval`, `prof_gdump`,
+/// `prof_final`). A forked child has no such thread, and drops its dumps until it installs a hook.
+///
+/// ```
+/// # fn main() -> jemalloc_prof::Result<()> {
+/// let hook = jemalloc_prof::DumpHook::new()
+///     .every(1 << 30)
+///     .at_exit()
+///     .install(|dump| eprintln!("{:?}: {} bytes", dump.cause(), dump.bytes().len()))?;
+/// assert_eq!(hook.dropped(), 0);
+/// # Ok(()) }
+/// ```
+#[derive(Clone, Debug)]
+#[must_use = "it does nothing until it is installed"]
+pub struct DumpHook {
+    interval: usize,
+    high_water: bool,
+    at_exit: bool,
+    capacity: usize,
+}
+
+/// One installation. It is never freed, because the allocator may still be inside it.
+struct Shared {
+    options: DumpHook,
+    queue: Queue<DumpCause, u8>,
+    worker: OnceLock<Thread>,
+    process: u32,
+    removed: AtomicBool,
+}
+
+static CURRENT: AtomicPtr<Shared> = AtomicPtr::new(ptr::null_mut());
+
+thread_local! {
+    static IS_WORKER: Cell<bool> = const { Cell::new(false) };
+}
+
+fn current() -> Option<&'static Shared> {
+    // SAFETY: it is null or a leaked `Shared`.
+    unsafe { CURRENT.load(Ordering::SeqCst).as_ref() }
+}
+
+impl Default for DumpHook {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl DumpHook {
+    /// A hook that asks for no dump of its own, with a queue of 64 MiB.
+    pub const fn new() -> Self {
+        Self {
+            interval: 0,
+            high_water: false,
+            at_exit: false,
+            capacity: 64 << 20,
+        }
+    }
+
+    /// Also dumps each time that about this many more bytes have been allocated. The thread that
+    /// crosses the line makes the dump.
+    pub const fn every(mut self, bytes: usize) -> Self {
+        self.interval = bytes;
+        self
+    }
+
+    /// Also dumps each time that the heap grows past its largest size so far. That is very often
+    /// while it grows; [`peak`](crate::peak) answers the same question for free.
+    pub const fn on_high_water(mut self) -> Self {
+        self.high_water = true;
+        self
+    }
+
+    /// Also dumps when the process exits. That dump passes a full queue, and the process waits up
+    /// to ten seconds for the closure.
+    pub const fn at_exit(mut self) -> Self {
+        self.at_exit = true;
+        self
+    }
+
+    /// Limits the dumps that are waiting or in use to this many bytes. Others are dropped.
+    pub const fn queue_bytes(mut self, bytes: usize) -> Self {
+        self.capacity = bytes;
+        self
+    }
+
+    /// Installs the hook, in place of any earlier one. A panic in `closure` loses only that dump.
+    pub fn install(self, closure: impl FnMut(&Dump) + Send + 'static) -> Result<InstalledDumpHook> {
+        let _own = Unsampled::enter()?;
+        let shared: &'static Shared = Box::leak(Box::new(Shared {
+            queue: Queue::new(self.capacity),
+            options: self,
+            worker: OnceLock::new(),
+            process: process::id(),
+            removed: AtomicBool::new(false),
+        }));
+        let worker = thread::Builder::new()
+            .name("jemalloc-dumps".into())
+            .spawn(move || {
+                IS_WORKER.set(true);
+                shared.work(closure);
+            })
+            .map_err(|source| Error::io("start the dump hook's thread", source))?;
+        shared.worker.get_or_init(|| worker.thread().clone());
+
+        static AT_EXIT: AtomicBool = AtomicBool::new(false);
+        if !AT_EXIT.swap(true, Ordering::Relaxed) {
+            ctl::at_exit(on_exit).inspect_err(|_| AT_EXIT.store(false, Ordering::Relaxed))?;
+        }
+        let earlier = CURRENT.swap(ptr::from_ref(shared).cast_mut(), Ordering::SeqCst);
+        // SAFETY: it is null or a leaked `Shared`.
+        if let Some(earlier) = unsafe { earlier.as_ref() } {
+            earlier.stop();
+        }
+        apply()?;
+        Ok(InstalledDumpHook(shared))
+    }
+}
+
+/// Sets jemalloc up for the current hook, again if another thread changes that meanwhile.
+fn apply() -> Result<()> {
+    /// Whether it was a hook that turned high-water dumps on, rather than the program.
+    static OWNS_HIGH_WATER: AtomicBool = AtomicBool::new(false);
+    const HOOK: &je_prof_dump_hook_t = &je_prof_dump_hook_t {
+        dump: Some(on_dump),
+        opaque: ptr::null_mut(),
+    };
+    loop {
+        let shared = current();
+        let options = shared.map_or(DumpHook::new(), |shared| shared.options.clone());
+        // SAFETY: the names take a bool, a size_t, and a pointer to a hook that lasts for good.
+        unsafe {
+            // High-water dumps must not be on without the hook, or they would go to files.
+            if !options.high_water && OWNS_HIGH_WATER.swap(false, Ordering::Relaxed) {
+                ctl::write(c"prof.gdump", Some(&false))?;
+            }
+            ctl::write(c"prof.dump_hook", Some(&shared.map(|_| HOOK)))?;
+            ctl::write(c"prof.dump_interval", Some(&options.interval))?;
+            if options.high_water && !ctl::exchange::<_, bool>(c"prof.gdump", &true)? {
+                OWNS_HIGH_WATER.store(true, Ordering::Relaxed);
+            }
+        }
+        if current().map(ptr::from_ref) == shared.map(ptr::from_ref) {
+            return Ok(());
+        }
+    }
+}
+
+impl Shared {
+    fn work(&'static self, mut closure: impl FnMut(&Dump)) {
+        let mut receiver = Receiver::new(&self.queue);
+        loop {
+            if let Some(item) = receiver.pop() {
+                // The panic has been reported by now, and the closure's state is its own affair.
+                let _ = panic::catch_unwind(AssertUnwindSafe(|| closure(&Dump(item))));
+            } else if !self.removed.load(Ordering::SeqCst) {
+                // The closure may have used up a wake-up, but then the queue was looked at since.
+                thread::park();
+            } else if self.queue.is_idle() {
+                return;
+            } else {
+                thread::yield_now();
+            }
+        }
+    }
+
+    fn wake(&self) {
+        if let Some(worker) = self.worker.get() {
+            worker.unpark();
+        }
+    }
+
+    fn stop(&self) {
+        self.queue.set_capacity(0);
+        self.removed.store(true, Ordering::SeqCst);
+        self.wake();
+    }
+
+    fn has_worker(&self) -> bool {
+        self.process == process::id()
+    }
+
+    fn offer(&self, cause: DumpCause, text: Option<&[u8]>) {
+        match text.filter(|_| self.has_worker()) {
+            None => return self.queue.count_dropped(),
+            Some(text) if cause == DumpCause::Exit => {
+                self.queue.push_within(usize::MAX, cause, text);
+            }
+            Some(text) => self.queue.push(cause, text),
+        }
+        self.wake();
+        if cause == DumpCause::Exit {
+            self.wait();
+        }
+    }
+
+    /// Lets the closure finish, unless it is the one that is exiting.
+    fn wait(&self) {
+        // Other threads may go on allocating, and must not keep the queue busy.
+        self.queue.set_capacity(0);
+        let started = Instant::now();
+        while !self.queue.is_idle() && !IS_WORKER.get() && started.elapsed() < EXIT_WAIT {
+            thread::sleep(Duration::from_millis(1));
+        }
+    }
+}
+
+/// Runs inside the allocator, or, for the exit dump, at exit.
+unsafe extern "C" fn on_dump(_: *mut c_void, cause: c_int, text: *const c_char, len: usize) {
+    let cause = match cause as u32 {
+        sys::JE_PROF_DUMP_HIGH_WATER => DumpCause::HighWater,
+        sys::JE_PROF_DUMP_EXIT => DumpCause::Exit,
+        _ => DumpCause::Interval,
+    };
+    // SAFETY: unless it is null, `text` holds `len` bytes for the length of this call.
+    let text = (!text.is_null()).then(|| unsafe { slice::from_raw_parts(text.cast(), len) });
+    if let Some(shared) = current() {
+        shared.offer(cause, text);
+    }
+}
+
+extern "C" fn on_exit() {
+    // With `prof_final`, jemalloc's own handler comes after this one.
+    let shared = current().filter(|shared| shared.has_worker() && !ctl::flag(c"opt.prof_final"));
+    match shared {
+        Some(shared) if shared.options.at_exit => {
+            let _own = Unsampled::enter();
+            shared.offer(DumpCause::Exit, crate::dump().ok().as_deref());
+        }
+        Some(shared) => shared.wait(),
+        None => {}
+    }
+}
+
+/// A [`DumpHook`] that has been installed. Dropping this leaves it so.
+#[derive(Clone, Copy)]
+pub struct InstalledDumpHook(&'static Shared);
+
+impl InstalledDumpHook {
+    /// How many dumps have been lost, to a full queue or for lack of memory.
+    pub fn dropped(&self) -> u64 {
+        self.0.queue.dropped()
+    }
+
+    /// Takes the hook away, unless another has replaced it. The closure still gets the dumps that
+    /// are waiting. Any that jemalloc's options ask for go to files again.
+    pub fn remove(self) -> Result<()> {
+        ctl::ready()?;
+        let this = ptr::from_ref(self.0).cast_mut();
+        let removed =
+            CURRENT.compare_exchange(this, ptr::null_mut(), Ordering::SeqCst, Ordering::SeqCst);
+        self.0.stop();
+        removed.map_or(Ok(()), |_| apply())
+    }
+}
+
+impl fmt::Debug for InstalledDumpHook {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("InstalledDumpHook")
+            .field("dropped", &self.dropped())
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,194 @@
+//! Code of your own that runs inside the allocator.
+//!
+//! Most programs need none: [`Frame`](crate::Frame), [`Label`](crate::Label),
+//! [`Events`](crate::Events) and [`DumpHook`](crate::DumpHook) are safe. Here, only implementing a
+//! hook is `unsafe`. Installing, stacking and replacing one is safe at any time.
+//!
+//! # The contract
+//!
+//! A hook interrupts whatever code was allocating or freeing, on any thread, also while that
+//! thread's thread-locals are being destroyed. So it must:
+//!
+//! - touch only its own state, and call only code that tolerates being re-entered;
+//! - never wait for a lock that code which allocates or frees can hold;
+//! - use only thread-locals that are `const` and have no destructor;
+//! - not switch stacks, and not live in a library that is ever unloaded.
+//!
+//! It may allocate and free if the global allocator tolerates being re-entered, as
+//! [`Jemalloc`](crate::Jemalloc) does; what it allocates is not sampled. It may make frames. Other
+//! calls of this crate return [`Error::InsideHook`](crate::Error::InsideHook). A panic aborts.
+//!
+//! ```
+//! use jemalloc_prof::hooks::{self, BacktraceHook, Backtrace};
+//!
+//! struct Shard;
+//!
+//! // SAFETY: it touches nothing but the backtrace.
+//! unsafe impl BacktraceHook for Shard {
+//!     fn backtrace(&self, backtrace: &mut Backtrace<'_>) {
+//!         backtrace.walk();
+//!         backtrace.push(jemalloc_prof::Frame::new("shard 7"));
+//!     }
+//! }
+//!
+//! hooks::BACKTRACE.push(&Shard)?;
+//! # Ok::<(), jemalloc_prof::Error>(())
+//! ```
+//!
+//! A hook must last for good, because a thread may still be inside one that has been replaced:
+//!
+//! ```compile_fail,E0597
+//! # use jemalloc_prof::{Event, hooks::{self, SampleHook}};
+//! struct Local(u8);
+//! unsafe impl SampleHook for Local {
+//!     fn event(&self, _: &Event<'_>) {}
+//! }
+//! let local = Local(std::env::args().count() as u8);
+//! hooks::SAMPLES.push(&local);
+//! ```
+//!
+//! It must be `Sync`:
+//!
+//! ```compile_fail,E0277
+//! # use jemalloc_prof::{Event, hooks::SampleHook};
+//! struct Counter(std::cell::Cell<u64>);
+//! unsafe impl SampleHook for Counter {
+//!     fn event(&self, _: &Event<'_>) {}
+//! }
+//! ```
+//!
+//! It cannot keep what it is given:
+//!
+//! ```compile_fail
+//! # use jemalloc_prof::{Event, hooks::SampleHook};
+//! struct Keeper(std::sync::OnceLock<&'static [usize]>);
+//! unsafe impl SampleHook for Keeper {
+//!     fn event(&self, event: &Event<'_>) {
+//!         self.0.get_or_init(|| event.stack());
+//!     }
+//! }
+//! ```
+//!
+//! And it cannot be written without `unsafe`:
+//!
+//! ```compile_fail,E0200
+//! # use jemalloc_prof::{Event, hooks::SampleHook};
+//! struct Careless;
+//! impl SampleHook for Careless {
+//!     fn event(&self, _: &Event<'_>) {}
+//! }
+//! ```
+
+mod backtrace;
+pub(crate) mod dumps;
+pub(crate) mod events;
+mod list;
+mod queue;
+mod stack;
+
+use std::cell::Cell;
+use std::ffi::{CStr, c_void};
+use std::sync::atomic::{AtomicPtr, AtomicU64, Ordering};
+use std::{ptr, slice};
+
+use jemalloc_sys_fork::{je_prof_event_hook_t, je_prof_event_t};
+
+pub use backtrace::{BACKTRACE, Backtrace, BacktraceHook};
+pub use stack::HookStack;
+
+use crate::{Event, Result, ctl};
+
+/// Is told of each sample, and of its free, as they happen.
+///
+/// It is not told of the frees that a hook makes itself, and may be told of the free of an object
+/// whose sample it never saw.
+///
+/// # Safety
+///
+/// It must keep [the contract](self#the-contract).
+pub unsafe trait SampleHook: Sync {
+    /// Runs on the thread that allocates or frees.
+    fn event(&self, event: &Event<'_>);
+}
+
+/// The sample hooks. All of them are called, the topmost first.
+pub static SAMPLES: HookStack<dyn SampleHook> = HookStack::new(connect_events);
+
+thread_local! {
+    static IN_HOOK: Cell<bool> = const { Cell::new(false) };
+}
+
+static NESTED_EVENTS: AtomicU64 = AtomicU64::new(0);
+
+pub(crate) fn nested_events() -> u64 {
+    NESTED_EVENTS.load(Ordering::Relaxed)
+}
+
+/// Runs the user's hooks, unless one of them is what caused this call.
+fn unless_nested(hooks: impl FnOnce()) -> bool {
+    let outermost = !IN_HOOK.replace(true);
+    if outermost {
+        hooks();
+        IN_HOOK.set(false);
+    }
+    outermost
+}
+
+/// Puts `ours` in one of jemalloc's slots. What C code had put there goes to `earlier`.
+///
+/// # Safety
+///
+/// `name` must take a pointer to an `H`.
+unsafe fn connect<H>(name: &CStr, ours: &'static H, earlier: &AtomicPtr<H>) -> Result<()> {
+    // SAFETY: the caller's promise, and `ours` lasts for good.
+    unsafe {
+        let found: *mut H = ctl::read(name)?;
+        if ptr::eq(found, ours) {
+            return Ok(());
+        }
+        let unset = ptr::dangling_mut();
+        let first = earlier.compare_exchange(unset, found, Ordering::AcqRel, Ordering::Acquire);
+        // Any other hook came after ours, and it is for that one to call ours.
+        if first.err().is_none_or(|known| known == found) || found.is_null() {
+            ctl::write(name, Some(&ours))?;
+        }
+    }
+    Ok(())
+}
+
+/// A C structure of ours, with no data behind its pointer.
+#[repr(transparent)]
+struct Static<H>(H);
+
+// SAFETY: it is never changed, and its pointer is null.
+unsafe impl<H> Sync for Static<H> {}
+
+static EARLIER_EVENT_HOOK: AtomicPtr<je_prof_event_hook_t> = AtomicPtr::new(ptr::dangling_mut());
+
+fn connect_events() -> Result<()> {
+    static HOOK: Static<je_prof_event_hook_t> = Static(je_prof_event_hook_t {
+        event: Some(on_event),
+        opaque: ptr::null_mut(),
+    });
+    // SAFETY: the name takes a pointer to this type.
+    unsafe { connect(c"prof.event_hook", &HOOK.0, &EARLIER_EVENT_HOOK) }
+}
+
+unsafe extern "C" fn on_event(_: *mut c_void, raw: *const je_prof_event_t) {
+    // SAFETY: the event and its frames last for this call.
+    let event = unsafe { Event::new(&*raw, slice::from_raw_parts((*raw).frames, (*raw).nframes)) };
+    events::publish(&event);
+    if let Some(top) = SAMPLES.top()
+        && !unless_nested(|| top.iter().for_each(|hook| hook.event(&event)))
+    {
+        NESTED_EVENTS.fetch_add(1, Ordering::Relaxed);
+    }
+    // SAFETY: this was set before our hook was, to null or to a hook that lasts for good.
+    unsafe {
+        if let Some(earlier) = EARLIER_EVENT_HOOK.load(Ordering::Acquire).as_ref()
+            && let Some(call) = earlier.event
+        {
+            call(earlier.opaque, raw);
+        }
+    }
+}

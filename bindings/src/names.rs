@@ -1,0 +1,99 @@
+//! Function names from the running image.
+
+use std::fs::File;
+use std::io::{self, Seek};
+use std::path::PathBuf;
+
+use jemalloc_profile::{Mapping, Names, Profile};
+
+use crate::Result;
+use crate::control::Unsampled;
+use crate::frames::name;
+use crate::snapshot::visit;
+
+#[cfg(unix)]
+fn path_of(mapping: &Mapping) -> PathBuf {
+    use std::os::unix::ffi::OsStrExt;
+    std::ffi::OsStr::from_bytes(&mapping.path).into()
+}
+
+#[cfg(not(unix))]
+fn path_of(mapping: &Mapping) -> PathBuf {
+    String::from_utf8_lossy(&mapping.path).into_owned().into()
+}
+
+/// Opens the file that is mapped, even if another now has its name. `main` is the executable's.
+fn open(mapping: &Mapping, main: &[u8]) -> io::Result<Option<File>> {
+    if mapping.path.starts_with(b"[") {
+        return Ok(None);
+    }
+    // The second needs privileges, and the first is the loader if that was run by name.
+    let image = if mapping.path == main {
+        "/proc/self/exe".to_owned()
+    } else {
+        format!(
+            "/proc/self/map_files/{:x}-{:x}",
+            mapping.start, mapping.limit
+        )
+    };
+    if let Ok(mut file) = File::open(image)
+        && jemalloc_profile::build_id(&mut file).is_ok_and(|id| id == mapping.build_id)
+    {
+        file.rewind()?;
+        return Ok(Some(file));
+    }
+    File::open(path_of(mapping)).map(Some)
+}
+
+fn main_path(mappings: &[Mapping]) -> Vec<u8> {
+    let main = mappings.first();
+    main.map(|main| main.path.clone()).unwrap_or_default()
+}
+
+/// Names the frames of a profile of this process, and trims the allocator's own.
+///
+/// With the feature `dwarf`, `Names::Lines` adds files, lines and inlined functions. All that is
+/// read is released again. A file that cannot be used, such as a library replaced since it was
+/// loaded, leaves its frames unnamed and a note in the profile.
+pub fn symbolize(profile: &mut Profile, names: Names) {
+    let _own = Unsampled::enter();
+    let main = main_path(profile.mappings());
+    for (mapping, error) in profile.symbolize(names, |mapping| open(mapping, &main)) {
+        let note = format!("no names for {}: {error}", mapping.file_name());
+        profile.info_mut().notes.push(note);
+    }
+    profile.trim_allocator();
+}
+
+pub(crate) fn named(mut profile: Profile) -> Profile {
+    symbolize(&mut profile, Names::Functions);
+    profile
+}
+
+/// The name at each address, taken as it is. A label's is `key=value`.
+pub(crate) fn names_at(addresses: &[u64]) -> Result<Vec<Option<String>>> {
+    let _own = Unsampled::enter()?;
+    let mut mappings = Vec::new();
+    visit(&mut mappings)?;
+    let main = main_path(&mappings);
+    let mut names =
+        jemalloc_profile::function_names(&mappings, addresses, |mapping| open(mapping, &main));
+    for (slot, &address) in names.iter_mut().zip(addresses) {
+        if let Some(found) = name::lookup(address) {
+            *slot = Some(if name::is_label(address) {
+                format!("{}={}", found.text, found.detail)
+            } else {
+                found.text.to_owned()
+            });
+        }
+    }
+    Ok(names)
+}
+
+/// The name of each frame of an [`Event`](crate::Event)'s stack, where it has one. A label's is
+/// `key=value`. Each call reads the symbol tables, so pass many stacks at once.
+pub fn resolve(stack: &[usize]) -> Result<Vec<Option<String>>> {
+    let _own = Unsampled::enter()?;
+    let calls = stack.iter().map(|&back| (back as u64).saturating_sub(1));
+    names_at(&calls.collect::<Vec<_>>())
+}

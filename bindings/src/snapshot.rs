@@ -1,0 +1,126 @@
+//! jemalloc's snapshot, as calls to a trait.
+
+use std::ffi::{CStr, c_char, c_int, c_void};
+use std::{ptr, slice};
+
+use jemalloc_profile::Mapping;
+use jemalloc_sys_fork::{
+    je_prof_counts_t, je_prof_mapping_t, je_prof_sample_t, je_prof_stack_t, je_prof_status_t,
+    je_prof_visitor_t,
+};
+
+use crate::dump::Failure;
+use crate::{Result, ctl};
+
+/// Gets a snapshot's parts, in the order of its methods.
+pub(crate) trait Visitor {
+    /// Whether to copy the stacks, with their counts by thread.
+    const STACKS: bool;
+    /// Whether to copy each live sample.
+    const SAMPLES: bool = false;
+
+    fn status(&mut self, _status: &je_prof_status_t) {}
+    fn mapping(&mut self, mapping: Mapping);
+    fn thread(&mut self, _id: u64, _name: &str) {}
+    fn stack(&mut self, _stack: &je_prof_stack_t, _frames: &[u64]) {}
+    fn live(&mut self, _thread: u64, _counts: &je_prof_counts_t) {}
+    fn sample(&mut self, _sample: &je_prof_sample_t) {}
+}
+
+struct Visit<'a, V> {
+    visitor: &'a mut V,
+    failure: Failure,
+}
+
+/// # Safety
+///
+/// `opaque` must be the `Visit<V>` of the call in progress.
+unsafe fn with<V>(opaque: *mut c_void, work: impl FnOnce(&mut V)) -> c_int {
+    // SAFETY: the caller's promise; jemalloc makes one callback at a time.
+    let visit = unsafe { &mut *opaque.cast::<Visit<'_, V>>() };
+    visit.failure.catch(|| {
+        work(visit.visitor);
+        Ok(())
+    })
+}
+
+unsafe extern "C" fn status<V: Visitor>(to: *mut c_void, status: *const je_prof_status_t) -> c_int {
+    // SAFETY: jemalloc passes our pointer back, with a record that lasts for the call.
+    unsafe { with(to, |visitor: &mut V| visitor.status(&*status)) }
+}
+
+unsafe extern "C" fn mapping<V: Visitor>(to: *mut c_void, raw: *const je_prof_mapping_t) -> c_int {
+    // SAFETY: as in `status`. Neither the path nor the build id is ever null.
+    unsafe {
+        let raw = &*raw;
+        let path = CStr::from_ptr(raw.path).to_bytes();
+        let build_id = slice::from_raw_parts(raw.build_id, raw.build_id_len);
+        with(to, |visitor: &mut V| {
+            let path = path.strip_suffix(b" (deleted)").unwrap_or(path);
+            visitor.mapping(Mapping::new(
+                raw.start, raw.limit, raw.offset, path, build_id,
+            ));
+        })
+    }
+}
+
+unsafe extern "C" fn thread<V: Visitor>(to: *mut c_void, id: u64, name: *const c_char) -> c_int {
+    // SAFETY: as in `status`.
+    unsafe {
+        let name = CStr::from_ptr(name);
+        with(to, |visitor: &mut V| {
+            visitor.thread(id, &name.to_string_lossy());
+        })
+    }
+}
+
+unsafe extern "C" fn stack<V: Visitor>(to: *mut c_void, stack: *const je_prof_stack_t) -> c_int {
+    // SAFETY: as in `status`. The frames point into the snapshot.
+    unsafe {
+        let stack = &*stack;
+        let frames = slice::from_raw_parts(stack.frames, stack.nframes);
+        with(to, |visitor: &mut V| visitor.stack(stack, frames))
+    }
+}
+
+unsafe extern "C" fn live<V: Visitor>(
+    to: *mut c_void,
+    thread: u64,
+    counts: *const je_prof_counts_t,
+) -> c_int {
+    // SAFETY: as in `status`.
+    unsafe { with(to, |visitor: &mut V| visitor.live(thread, &*counts)) }
+}
+
+unsafe extern "C" fn sample<V: Visitor>(to: *mut c_void, sample: *const je_prof_sample_t) -> c_int {
+    // SAFETY: as in `status`.
+    unsafe { with(to, |visitor: &mut V| visitor.sample(&*sample)) }
+}
+
+/// Takes a snapshot, and shows it to `visitor` with no lock held.
+pub(crate) fn visit<V: Visitor>(visitor: &mut V) -> Result<()> {
+    let mut visit = Visit {
+        visitor,
+        failure: Failure::default(),
+    };
+    let callbacks = je_prof_visitor_t {
+        opaque: ptr::from_mut(&mut visit).cast(),
+        status: Some(status::<V>),
+        mapping: Some(mapping::<V>),
+        thread: Some(thread::<V>),
+        stack: V::STACKS.then_some(stack::<V>),
+        live: V::STACKS.then_some(live::<V>),
+        sample: V::SAMPLES.then_some(sample::<V>),
+    };
+    // SAFETY: the name takes a visitor, and uses it only during the call.
+    let result = unsafe { ctl::write(c"prof.snapshot", Some(&callbacks)) };
+    visit.failure.or(result)
+}
+
+impl Visitor for Vec<Mapping> {
+    const STACKS: bool = false;
+
+    fn mapping(&mut self, mapping: Mapping) {
+        self.push(mapping);
+    }
+}

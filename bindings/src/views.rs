@@ -1,0 +1,130 @@
+//! The heap and its peak, as profiles.
+
+use jemalloc_profile::{Counts, Mapping, Profile, View};
+use jemalloc_sys_fork::{je_prof_counts_t, je_prof_stack_t, je_prof_status_t};
+
+use crate::assemble::{Assembler, Site, counts};
+use crate::control::Unsampled;
+use crate::names::named;
+use crate::snapshot::{Visitor, visit};
+use crate::{Error, Result, ctl};
+
+struct Heap {
+    assembler: Assembler,
+    site: Option<Site>,
+}
+
+impl Visitor for Heap {
+    const STACKS: bool = true;
+
+    fn status(&mut self, status: &je_prof_status_t) {
+        self.assembler.status(status);
+        let records = status.stacks + status.totals_stacks;
+        self.assembler
+            .reserve(status.stacks as usize, records as usize);
+    }
+
+    fn mapping(&mut self, mapping: Mapping) {
+        self.assembler.mapping(mapping);
+    }
+
+    fn thread(&mut self, id: u64, name: &str) {
+        self.assembler.thread(id, name);
+    }
+
+    fn stack(&mut self, stack: &je_prof_stack_t, frames: &[u64]) {
+        let site = self.assembler.site(frames);
+        let total = counts(Counts::alloc, &stack.total);
+        self.assembler.add(site, None, total);
+        self.site = Some(site);
+    }
+
+    fn live(&mut self, thread: u64, live: &je_prof_counts_t) {
+        if let Some(site) = self.site {
+            let live = counts(Counts::inuse, live);
+            self.assembler.add(site, Some(thread), live);
+        }
+    }
+}
+
+/// What is live, and what has been allocated, with addresses only. It reads no symbols, so it
+/// suits stripped programs; [`symbolize`](crate::symbolize) or a debug file can name it later.
+pub fn snapshot() -> Result<Profile> {
+    let _own = Unsampled::enter()?;
+    let mut heap = Heap {
+        assembler: Assembler::new(View::Heap),
+        site: None,
+    };
+    visit(&mut heap)?;
+    Ok(heap.assembler.finish())
+}
+
+/// A [`snapshot`] with function names, and with the allocator's own frames trimmed.
+pub fn profile() -> Result<Profile> {
+    let _own = Unsampled::enter()?;
+    Ok(named(snapshot()?))
+}
+
+/// A [`profile`] as gzipped pprof.
+pub fn pprof() -> Result<Vec<u8>> {
+    let _own = Unsampled::enter()?;
+    Ok(profile()?.to_pprof())
+}
+
+struct Peak {
+    assembler: Assembler,
+    generation: u64,
+    later_generation: u64,
+}
+
+impl Visitor for Peak {
+    const STACKS: bool = true;
+
+    fn status(&mut self, status: &je_prof_status_t) {
+        self.assembler.status(status);
+        self.generation = status.peak_generation;
+        self.later_generation = ctl::ready().map_or(0, |later| later.peak_generation);
+    }
+
+    fn mapping(&mut self, mapping: Mapping) {
+        self.assembler.mapping(mapping);
+    }
+
+    fn stack(&mut self, stack: &je_prof_stack_t, frames: &[u64]) {
+        if stack.peak.samples > 0 {
+            let site = self.assembler.site(frames);
+            let held = counts(Counts::inuse, &stack.peak);
+            self.assembler.add(site, None, held);
+        }
+    }
+}
+
+/// What was live when the heap was largest, however briefly, with function names.
+/// [`Info::peak_time`](jemalloc_profile::Info::peak_time) says when that was.
+pub fn peak() -> Result<Profile> {
+    let _own = Unsampled::enter()?;
+    if !ctl::flag(c"opt.prof_peak") {
+        return Err(Error::PeakOff);
+    }
+    // A mark that moves during the copy mixes two peaks. If it does so every time, the heap has
+    // been at its peak all along, and the mix is as good as any one of them.
+    let mut retries = 2;
+    loop {
+        let mut peak = Peak {
+            assembler: Assembler::new(View::Peak),
+            generation: 0,
+            later_generation: 0,
+        };
+        visit(&mut peak)?;
+        if peak.generation == peak.later_generation || retries == 0 {
+            return Ok(named(peak.assembler.finish()));
+        }
+        retries -= 1;
+    }
+}
+
+/// Forgets the peak so far: the heap as it is now becomes the mark to beat.
+pub fn reset_peak() -> Result<()> {
+    // SAFETY: the name takes nothing.
+    unsafe { ctl::write::<()>(c"prof.peak_reset", None) }
+}
