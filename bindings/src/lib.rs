@@ -44,6 +44,8 @@ mod snapshot;
 mod stats;
 mod status;
 pub mod testing;
+#[cfg(feature = "tracing")]
+pub mod tracing;
 mod views;
 
 pub use alloc::Jemalloc;

@@ -1,0 +1,92 @@
+//! What the tests share.
+
+#![allow(dead_code)]
+
+use std::process::{Command, Output, Stdio};
+use std::time::{Duration, Instant};
+use std::{env, thread};
+
+use jemalloc_prof::{Column, Estimate, Profile};
+
+const CHILD: &str = "JEMALLOC_PROF_TEST_CHILD";
+const TIME_LIMIT: Duration = Duration::from_secs(240);
+
+pub const MIB: usize = 1 << 20;
+
+/// Whether this process was started by [`rerun`].
+pub fn is_child() -> bool {
+    env::var_os(CHILD).is_some()
+}
+
+/// The command that runs the calling test alone, with `options` as jemalloc's configuration.
+pub fn rerun(options: &str) -> Command {
+    let thread = thread::current();
+    let mut command = Command::new(env::current_exe().unwrap());
+    command
+        .args([thread.name().unwrap(), "--exact", "--include-ignored"])
+        .args(["--nocapture", "--test-threads=1"])
+        .env(CHILD, "1")
+        .env("RUST_BACKTRACE", "0")
+        .env_remove("MALLOC_CONF")
+        .env_remove("_RJEM_MALLOC_CONF")
+        .env(jemalloc_prof::status().conf_variable, options);
+    command
+}
+
+/// Runs `command` to its end, and fails if that takes too long.
+pub fn finish(command: &mut Command) -> Output {
+    let piped = command.stdout(Stdio::piped()).stderr(Stdio::piped());
+    let child = piped.spawn().unwrap();
+    let pid = child.id();
+    let waiter = thread::spawn(|| child.wait_with_output().unwrap());
+    let started = Instant::now();
+    while !waiter.is_finished() {
+        if started.elapsed() > TIME_LIMIT {
+            // SAFETY: it only sends a signal, to our own child.
+            unsafe { libc::kill(pid as i32, libc::SIGKILL) };
+            panic!("the child hangs");
+        }
+        thread::sleep(Duration::from_millis(2));
+    }
+    waiter.join().unwrap()
+}
+
+/// Runs a command from [`rerun`], and fails unless its test ran and passed.
+pub fn passes(command: &mut Command) -> Output {
+    let output = finish(command);
+    let stdout = String::from_utf8_lossy(&output.stdout);
+    assert!(
+        output.status.success() && stdout.contains(" 1 passed"),
+        "{}\n{stdout}\n{}",
+        output.status,
+        String::from_utf8_lossy(&output.stderr)
+    );
+    output
+}
+
+/// Runs `test` in a process of its own, with `options` as jemalloc's configuration.
+pub fn isolated(options: &str, test: impl FnOnce()) {
+    if is_child() {
+        test();
+    } else {
+        passes(&mut rerun(options));
+    }
+}
+
+/// The sum of `column` over the stacks that have a frame whose name contains `name`.
+pub fn under(profile: &Profile, name: &str, column: Column) -> Estimate {
+    let mut profile = profile.clone();
+    profile.focus(|function| function.contains(name));
+    profile.total()[column]
+}
+
+/// Fails unless `truth` is within six standard errors of an estimate that is good to a fifth.
+#[track_caller]
+pub fn assert_estimates(estimate: Estimate, truth: usize) {
+    let (truth, error) = (truth as f64, estimate.standard_error());
+    assert!(
+        (estimate.value - truth).abs() <= 6.0 * error + 0.001 * truth && error <= 0.2 * truth,
+        "{} ± {error} is not {truth}",
+        estimate.value
+    );
+}
