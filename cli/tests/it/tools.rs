@@ -42,7 +42,10 @@ fn a_stock_dump_reads_as_it_does_in_jeprof() {
         .run("top app.heap --json")
         .exits(0, "no build ids")
         .json();
-    let theirs = shell(&desk, "jeprof --text --show_bytes app app.heap");
+    let theirs = shell(
+        &desk,
+        r#"perl "${JEPROF:?}" --text --show_bytes app app.heap"#,
+    );
     for (at, function) in ["load_session", "walk"].into_iter().enumerate() {
         let row = theirs
             .lines()

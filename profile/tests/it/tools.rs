@@ -136,7 +136,8 @@ fn jeprof_reads_our_text_with_no_binary() {
     ));
     entries.push((&[], &[], live(2048.0)));
     let file = saved("symbolized.heap", named(&entries).to_jeprof());
-    let report = run(Command::new("jeprof")
+    let report = run(Command::new("perl")
+        .arg(std::env::var_os("JEPROF").expect("JEPROF is the path of jeprof"))
         .args(["--text", "--show_bytes"])
         .arg(&file));
     let rows: Vec<Vec<_>> = report
