@@ -5,9 +5,11 @@ use std::fmt::{self, Write};
 use crate::folded::{NO_STACK, printable};
 use crate::{Column, Counts, Profile};
 
+/// Spells a function's name for jeprof, as [`Profile::to_jeprof`] does.
+///
 /// jeprof deletes `<...>` groups and whatever precedes a space and a path, which leaves `::clone` of
 /// `<A as B>::clone`. It splits names at `--`. So these are spelled in ways that it leaves alone.
-fn frame_text(name: &str) -> String {
+pub fn jeprof_name(name: &str) -> String {
     let mut text = printable(name.trim())
         .replace('<', "[")
         .replace('>', "]")
@@ -86,7 +88,7 @@ impl Profile {
                 .map_or(NO_STACK.to_owned(), |location| {
                     self.frames_at(location)
                         .rev()
-                        .map(|frame| frame_text(&frame.name()))
+                        .map(|frame| jeprof_name(&frame.name()))
                         .collect::<Vec<_>>()
                         .join("--")
                 });

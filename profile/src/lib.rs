@@ -48,6 +48,7 @@ pub use counts::{Column, Counts, Estimate};
 pub use error::{Error, Position, Result};
 pub use info::{Info, View};
 pub use input::MAX_INPUT_BYTES;
+pub use jeprof::jeprof_name;
 pub use model::{Mapping, Profile, Thread};
 pub use sample::{Frame, Sample};
 pub use symbolize::{Names, build_id, function_names};

@@ -127,6 +127,7 @@ fn bad_input_names_the_cause() {
     desk.write("cut.heap", "heap_v2/524288\n@ 0x1\n  t*: 1: 8 [0");
     desk.run("top cut.heap").exits(1, "cut.heap: at line 3");
     desk.run("top cut.heap in").exits(3, "leaves out cut.heap");
+    assert!(desk.run("--help").ok().out.contains("Exit codes"));
     desk.run("top nope").exits(1, "nope: no such file");
     desk.run("top -").exits(1, "empty");
     desk.run("top in --debug-file in")
