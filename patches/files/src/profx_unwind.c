@@ -22,13 +22,13 @@
 #	define WALK_MIN_PC 4096
 
 typedef struct {
-	profx_regs_t  regs;
-	profx_stack_t stack;
-	void        **vec;
-	uintptr_t    *cfas;
-	unsigned      len;
-	unsigned      max;
-	unsigned      descents;
+	profx_regs_t   regs;
+	profx_window_t stack;
+	void         **vec;
+	uintptr_t     *cfas;
+	unsigned       len;
+	unsigned       max;
+	unsigned       descents;
 	/* Those met in this walk, which stay loaded until it ends. */
 	profx_image_t images[WALK_NIMAGES];
 	unsigned      nimages;
@@ -62,7 +62,7 @@ walk_image(walk_t *w) {
 
 static JEMALLOC_NOINLINE rule_t
 walk_read_rule(const walk_t *w, const profx_image_t *image) {
-	profx_row_t row;
+	profx_cfi_row_t row;
 	switch (profx_cfi_row(&row, &image->index, walk_row_pc(w))) {
 	case profx_cfi_found:
 		return profx_rule_of_row(&row);
@@ -180,8 +180,8 @@ walk_step_simple(walk_t *w, rule_t rule) {
 	    (rule & RULE_FROM_FP) != 0 ? fp : w->regs.value[PROFX_REG_SP]);
 	uintptr_t ra;
 	if (((rule & RULE_SAVES_FP) != 0
-	        && profx_stack_read(&w->stack, frame.fp_slot, WORD, &fp))
-	    || profx_stack_read(&w->stack, frame.ra_slot, WORD, &ra)) {
+	        && profx_window_read(&w->stack, frame.fp_slot, WORD, &fp))
+	    || profx_window_read(&w->stack, frame.ra_slot, WORD, &ra)) {
 		return profx_step_failed;
 	}
 	walk_set_regs(w, profx_strip_pc(ra), frame.cfa, fp);
@@ -190,14 +190,14 @@ walk_step_simple(walk_t *w, rule_t rule) {
 
 static profx_step_result_t
 walk_no_tables(walk_t *w) {
-	return profx_stack_is_start(&w->stack, w->regs.value[PROFX_REG_SP])
+	return profx_window_is_start(&w->stack, w->regs.value[PROFX_REG_SP])
 	    ? profx_step_outermost
 	    : profx_step_failed;
 }
 
 static JEMALLOC_NOINLINE profx_step_result_t
 walk_step_general(walk_t *w, const profx_image_t *image) {
-	profx_row_t row;
+	profx_cfi_row_t row;
 	switch (image == NULL
 	        ? profx_cfi_absent
 	        : profx_cfi_row(&row, &image->index, walk_row_pc(w))) {
@@ -325,7 +325,7 @@ profx_unwind(profx_unwind_thread_t *thread, void **vec, uintptr_t *cfas,
 	w.mixed_start = w.mixed_size = w.mix = 0;
 
 	walk_capture(&w.regs);
-	profx_stack_init(&w.stack, thread, w.regs.value[PROFX_REG_SP]);
+	profx_window_init(&w.stack, thread, w.regs.value[PROFX_REG_SP]);
 	profx_step_result_t result = walk(&w, false);
 	if (unlikely(result == profx_step_unknown_register)) {
 		walk_capture(&w.regs);

@@ -13,7 +13,7 @@ rule_fits(int64_t offset, int64_t limit) {
 }
 
 rule_t
-profx_rule_of_row(const profx_row_t *row) {
+profx_rule_of_row(const profx_cfi_row_t *row) {
 	const profx_rules_t *r = &row->rules;
 	if (r->kind[row->return_register] == profx_rule_undefined) {
 		return RULE_OUTERMOST;

@@ -449,7 +449,7 @@ cfi_run(cfi_machine_t *m, profx_cursor_t program, uintptr_t pc) {
 }
 
 profx_cfi_result_t
-profx_cfi_row(profx_row_t *row, const profx_index_t *index, uintptr_t pc) {
+profx_cfi_row(profx_cfi_row_t *row, const profx_index_t *index, uintptr_t pc) {
 	cfi_fde_t fde;
 	row->fde = profx_index_search(index, pc);
 	if (row->fde == 0) {

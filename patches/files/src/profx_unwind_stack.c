@@ -72,7 +72,7 @@ stack_learn(profx_unwind_thread_t *thread, uintptr_t sp) {
 }
 
 static bool
-stack_enter_own(profx_stack_t *stack, uintptr_t addr, size_t size) {
+stack_enter_own(profx_window_t *stack, uintptr_t addr, size_t size) {
 	const profx_unwind_thread_t *thread = stack->thread;
 	if (addr < thread->stack_low || addr + size > thread->stack_top) {
 		return false;
@@ -83,8 +83,8 @@ stack_enter_own(profx_stack_t *stack, uintptr_t addr, size_t size) {
 }
 
 void
-profx_stack_init(
-    profx_stack_t *stack, profx_unwind_thread_t *thread, uintptr_t sp) {
+profx_window_init(
+    profx_window_t *stack, profx_unwind_thread_t *thread, uintptr_t sp) {
 	stack->thread = thread;
 	if (stack_enter_own(stack, sp, sizeof(uintptr_t))) {
 		return;
@@ -97,8 +97,8 @@ profx_stack_init(
 }
 
 bool
-profx_stack_read(
-    profx_stack_t *stack, uintptr_t addr, size_t size, uintptr_t *value) {
+profx_window_read(
+    profx_window_t *stack, uintptr_t addr, size_t size, uintptr_t *value) {
 	if (addr > UINTPTR_MAX - 2 * PROFX_BLOCK) {
 		return true;
 	}
@@ -122,7 +122,7 @@ profx_stack_read(
 
 #	ifdef __GLIBC__
 bool
-profx_stack_is_start(profx_stack_t *stack, uintptr_t sp) {
+profx_window_is_start(profx_window_t *stack, uintptr_t sp) {
 	/* glibc's tables mark the outermost frame. */
 	(void)stack;
 	(void)sp;
@@ -131,7 +131,7 @@ profx_stack_is_start(profx_stack_t *stack, uintptr_t sp) {
 #	else
 /* musl is built without tables, so position is all there is to go by. */
 bool
-profx_stack_is_start(profx_stack_t *stack, uintptr_t sp) {
+profx_window_is_start(profx_window_t *stack, uintptr_t sp) {
 	const profx_unwind_thread_t *thread = stack->thread;
 	if (!thread->is_main) {
 		return thread->stack_top - sp <= STACK_START_SIZE;
@@ -140,11 +140,11 @@ profx_stack_is_start(profx_stack_t *stack, uintptr_t sp) {
 	const size_t word = sizeof(uintptr_t);
 	for (uintptr_t at = sp; at < sp + STACK_START_SIZE; at += word) {
 		uintptr_t argc, value;
-		if (!profx_stack_read(stack, at + word, word, &value)
+		if (!profx_window_read(stack, at + word, word, &value)
 		    && value == (uintptr_t)program_invocation_name
-		    && !profx_stack_read(stack, at, word, &argc) && argc != 0
+		    && !profx_window_read(stack, at, word, &argc) && argc != 0
 		    && argc < (thread->stack_top - at) / word
-		    && !profx_stack_read(
+		    && !profx_window_read(
 		        stack, at + (1 + argc) * word, word, &value)
 		    && value == 0) {
 			return true;

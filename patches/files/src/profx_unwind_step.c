@@ -60,7 +60,7 @@ enum {
 
 typedef struct {
 	const profx_regs_t *regs;
-	profx_stack_t      *stack;
+	profx_window_t     *stack;
 	uintptr_t           start;
 	profx_cursor_t      c;
 	bool                lacks_register;
@@ -118,7 +118,7 @@ static void
 step_deref(step_machine_t *m, uint64_t size) {
 	uintptr_t value = 0;
 	m->c.failed |= size == 0 || size > sizeof(value)
-	    || profx_stack_read(m->stack, step_pop(m), size, &value);
+	    || profx_window_read(m->stack, step_pop(m), size, &value);
 	step_push(m, value);
 }
 
@@ -280,8 +280,8 @@ step_operate(step_machine_t *m, uint8_t op) {
 
 /* cfa, unless NULL, is what the expression finds on its stack. */
 static profx_step_result_t
-step_evaluate(const profx_regs_t *regs, const profx_row_t *row,
-    profx_stack_t *stack, int32_t offset, const uintptr_t *cfa,
+step_evaluate(const profx_regs_t *regs, const profx_cfi_row_t *row,
+    profx_window_t *stack, int32_t offset, const uintptr_t *cfa,
     uintptr_t *value) {
 	step_machine_t m;
 	m.regs = regs;
@@ -310,8 +310,8 @@ step_evaluate(const profx_regs_t *regs, const profx_row_t *row,
 }
 
 static profx_step_result_t
-step_recover(const profx_regs_t *regs, const profx_row_t *row,
-    profx_stack_t *stack, unsigned reg, uintptr_t cfa, uintptr_t *value) {
+step_recover(const profx_regs_t *regs, const profx_cfi_row_t *row,
+    profx_window_t *stack, unsigned reg, uintptr_t cfa, uintptr_t *value) {
 	uint8_t             kind = row->rules.kind[reg];
 	int32_t             operand = row->rules.operand[reg];
 	profx_step_result_t result = profx_step_done;
@@ -337,14 +337,15 @@ step_recover(const profx_regs_t *regs, const profx_row_t *row,
 	if (result == profx_step_done
 	    && (kind == profx_rule_at_offset
 	        || kind == profx_rule_at_expression)
-	    && profx_stack_read(stack, *value, sizeof(*value), value)) {
+	    && profx_window_read(stack, *value, sizeof(*value), value)) {
 		return profx_step_failed;
 	}
 	return result;
 }
 
 profx_step_result_t
-profx_step(profx_regs_t *regs, const profx_row_t *row, profx_stack_t *stack) {
+profx_step(
+    profx_regs_t *regs, const profx_cfi_row_t *row, profx_window_t *stack) {
 	const profx_rules_t *rules = &row->rules;
 	profx_step_result_t  result;
 	uintptr_t            cfa = 0;
@@ -436,13 +437,13 @@ profx_is_trampoline(uintptr_t pc) {
 }
 
 profx_step_result_t
-profx_step_trampoline(profx_regs_t *regs, profx_stack_t *stack) {
+profx_step_trampoline(profx_regs_t *regs, profx_window_t *stack) {
 	uintptr_t frame = regs->value[PROFX_REG_SP];
 	if (!profx_is_trampoline(regs->pc)) {
 		return profx_step_failed;
 	}
 	for (unsigned reg = 0; reg < PROFX_NREGS; reg++) {
-		if (profx_stack_read(stack, frame + STEP_SAVED(reg),
+		if (profx_window_read(stack, frame + STEP_SAVED(reg),
 		        sizeof(uintptr_t), &regs->value[reg])) {
 			return profx_step_failed;
 		}

@@ -31,7 +31,7 @@ typedef uint64_t rule_t;
 
 #	define WORD ((int32_t)sizeof(uintptr_t))
 
-rule_t profx_rule_of_row(const profx_row_t *row);
+rule_t profx_rule_of_row(const profx_cfi_row_t *row);
 
 typedef struct {
 	uintptr_t cfa;

@@ -108,15 +108,15 @@ typedef struct {
 	/* [low, high) is known to be readable until the walk ends. */
 	uintptr_t low;
 	uintptr_t high;
-} profx_stack_t;
+} profx_window_t;
 
-void profx_stack_init(
-    profx_stack_t *stack, profx_unwind_thread_t *thread, uintptr_t sp);
+void profx_window_init(
+    profx_window_t *stack, profx_unwind_thread_t *thread, uintptr_t sp);
 /* Reads size <= 8 bytes from anywhere, and moves [low, high) to hold them. */
-bool profx_stack_read(
-    profx_stack_t *stack, uintptr_t addr, size_t size, uintptr_t *value);
+bool profx_window_read(
+    profx_window_t *stack, uintptr_t addr, size_t size, uintptr_t *value);
 /* Whether the frame at sp, which has no tables, is libc starting the thread. */
-bool profx_stack_is_start(profx_stack_t *stack, uintptr_t sp);
+bool profx_window_is_start(profx_window_t *stack, uintptr_t sp);
 
 /******************************************************************************/
 /* profx_unwind_image.c and profx_unwind_index.c */
@@ -208,7 +208,7 @@ typedef struct {
 	bool          is_signal_frame;
 	uintptr_t     fde;
 	uintptr_t     frames_limit;
-} profx_row_t;
+} profx_cfi_row_t;
 
 typedef enum {
 	profx_cfi_found,
@@ -217,7 +217,7 @@ typedef enum {
 } profx_cfi_result_t;
 
 profx_cfi_result_t profx_cfi_row(
-    profx_row_t *row, const profx_index_t *index, uintptr_t pc);
+    profx_cfi_row_t *row, const profx_index_t *index, uintptr_t pc);
 
 /*
  * Checks the record at addr, within [start, limit), and returns the address
@@ -239,11 +239,11 @@ typedef enum {
 
 /* Turns a frame's registers into its caller's. */
 profx_step_result_t profx_step(
-    profx_regs_t *regs, const profx_row_t *row, profx_stack_t *stack);
+    profx_regs_t *regs, const profx_cfi_row_t *row, profx_window_t *stack);
 
 /* The same for a signal trampoline with no tables; fails for other code. */
 profx_step_result_t profx_step_trampoline(
-    profx_regs_t *regs, profx_stack_t *stack);
+    profx_regs_t *regs, profx_window_t *stack);
 bool profx_is_trampoline(uintptr_t pc);
 
 #endif /* PROFX_UNWIND */
