@@ -2,6 +2,7 @@
 
 #include "jemalloc/internal/malloc_io.h"
 #include "jemalloc/internal/os.h"
+#include "jemalloc/internal/prof_sys.h"
 #include "jemalloc/internal/profx_maps.h"
 #include "jemalloc/internal/profx_memory.h"
 #include "jemalloc/internal/profx_modules.h"
@@ -42,7 +43,7 @@ static bool
 write_module(void *arg, const profx_module_t *module) {
 	char line[128];
 	malloc_snprintf(line, sizeof(line),
-	    "%08" FMTxPTR "-%08" FMTxPTR " r-xp %08" FMTx64 " 00:00 0 ",
+	    "%" FMTxPTR "-%" FMTxPTR " r-xp %" FMTx64 " 00:00 0 ",
 	    module->start, module->limit, module->offset);
 	buf_writer_cb(arg, line);
 	buf_writer_cb(arg, module->path);
@@ -50,38 +51,39 @@ write_module(void *arg, const profx_module_t *module) {
 	return false;
 }
 
-bool
-profx_maps_write(buf_writer_t *writer, int (*open_maps)(void)) {
-	buf_writer_cb(writer, "\nMAPPED_LIBRARIES:\n");
-	int fd = open_maps();
-	if (fd == -1) {
-		return profx_modules_iterate(write_module, writer);
-	}
-	buf_writer_pipe(writer, os_prof_dump_read_maps_cb, &fd);
-	close(fd);
-	return false;
+typedef struct source_s {
+	int  fd;
+	bool has_text;
+} source_t;
+
+static ssize_t
+read_source(void *arg, void *buf, size_t limit) {
+	source_t *source = (source_t *)arg;
+	ssize_t   len = os_prof_dump_read_maps_cb(&source->fd, buf, limit);
+	source->has_text |= len > 0;
+	return len;
 }
 
-/*
- * Not by number, which names some other process if /proc belongs to another
- * PID namespace, nor "self", which is empty once the main thread has exited.
- */
-static int
-open_own_maps(void) {
-	return os_prof_open_ro_cloexec("/proc/thread-self/maps");
+bool
+profx_maps_write(buf_writer_t *writer) {
+	buf_writer_cb(writer, "\nMAPPED_LIBRARIES:\n");
+	/*
+	 * Not by number, which names some other process if /proc belongs to
+	 * another PID namespace.  It is empty once the main thread has exited.
+	 */
+	source_t source = {os_prof_open_ro_cloexec("/proc/self/maps"), false};
+	if (source.fd != -1) {
+		buf_writer_pipe(writer, read_source, &source);
+		close(source.fd);
+	}
+	return !source.has_text && profx_modules_iterate(write_module, writer);
 }
 #else
 bool
-profx_maps_write(buf_writer_t *writer, int (*open_maps)(void)) {
-	os_prof_dump_maps(writer, open_maps);
+profx_maps_write(buf_writer_t *writer) {
+	os_prof_dump_maps(writer, prof_dump_open_maps);
 	return false;
 }
-
-#	ifdef JEMALLOC_OS_PROF_NO_OPEN_MAPS
-#		define open_own_maps NULL
-#	else
-#		define open_own_maps os_prof_open_maps
-#	endif
 #endif
 
 typedef struct text_sink_s {
@@ -111,7 +113,7 @@ profx_maps_copy_text(profx_tape_t *tape) {
 	buf_writer_t writer;
 	buf_writer_init(
 	    TSDN_NULL, &writer, copy_piece, &sink, buf, TEXT_BUFSIZE);
-	bool failed = profx_maps_write(&writer, open_own_maps);
+	bool failed = profx_maps_write(&writer);
 	buf_writer_terminate(TSDN_NULL, &writer);
 	profx_unmap(buf, TEXT_BUFSIZE);
 	return failed || sink.failed;

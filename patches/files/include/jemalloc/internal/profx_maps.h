@@ -6,10 +6,10 @@
 #include "jemalloc/internal/profx_tape.h"
 
 /*
- * Writes the MAPPED_LIBRARIES section from the file that open_maps opens or, if
- * there is none, from the loader's list.  Returns true if memory has run out.
+ * Writes the MAPPED_LIBRARIES section from /proc or, failing that, from the
+ * loader's list.  Returns true if memory has run out.
  */
-bool profx_maps_write(buf_writer_t *writer, int (*open_maps)(void));
+bool profx_maps_write(buf_writer_t *writer);
 
 /* These two fill a snapshot's maps, and return true if memory has run out. */
 bool profx_maps_copy(profx_tape_t *tape);

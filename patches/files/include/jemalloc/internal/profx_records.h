@@ -91,7 +91,10 @@ profx_objects(uint64_t objs_shifted) {
 void profx_status_read(tsd_t *tsd, je_prof_status_t *status);
 void profx_status_sum(tsd_t *tsd, je_prof_status_t *status);
 
-/* Defined in prof_data.c, beside the tables that they need. */
+/*
+ * Defined in prof_data.c, beside the tables that they need.  The iterations
+ * begin at the first key that is not below start's, or at the first of all.
+ */
 void         profx_gctx_release(tsd_t *tsd, prof_gctx_t *gctx);
 prof_tctx_t *profx_tctx_iter(prof_gctx_t *gctx, prof_tctx_t *start,
     prof_tctx_t *(*visit)(prof_tctx_tree_t *, prof_tctx_t *, void *),
