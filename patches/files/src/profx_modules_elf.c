@@ -274,14 +274,26 @@ profx_namespace_next(const profx_namespace_t *ns) {
 	return ns->version >= 2 ? ns->next : NULL;
 }
 
+static bool
+elf_is_libc(const profx_link_t *link) {
+#	ifdef __GLIBC__
+	return link->name != 0
+	    && strstr((const char *)link->name, "/libc.so.") != NULL;
+#	else
+	/* In musl the loader is libc. */
+	return link->bias == profx_namespace_first()->loader_bias;
+#	endif
+}
+
 /*
- * The loader is on its own list, among the images of start-up, and dlopen()
- * only appends.  So all nodes up to the loader's are there for good.
+ * The loader and libc are among the images of start-up, and dlopen() only
+ * appends.  So all nodes up to the later of those two are there for good.
  */
 static unsigned
 elf_list_permanent(void) {
 	const profx_namespace_t *ns = profx_namespace_first();
-	unsigned                 n = 0;
+	unsigned                 n = 0, npermanent = 0;
+	bool                     met_loader = false, met_libc = false;
 #	ifdef __BIONIC__
 	/* Its loader may come anywhere, or not at all. */
 	ns = NULL;
@@ -290,38 +302,44 @@ elf_list_permanent(void) {
 		return 0;
 	}
 	for (const profx_link_t *link = (const profx_link_t *)ns->first;
-	    link != NULL && n < ELF_MAX_PERMANENT;
+	    link != NULL && n < ELF_MAX_PERMANENT && !(met_loader && met_libc);
 	    link = (const profx_link_t *)link->next) {
 		atomic_store_zu(
 		    &elf_permanent[n++], link->bias, ATOMIC_RELAXED);
-		if (link->bias == ns->loader_bias) {
-			atomic_store_u(&elf_npermanent, n, ATOMIC_RELEASE);
-			return n;
+		bool is_loader = link->bias == ns->loader_bias;
+		bool is_libc = elf_is_libc(link);
+		met_loader |= is_loader;
+		met_libc |= is_libc;
+		if (is_loader || is_libc
+		    || (n == ELF_MAX_PERMANENT && !met_loader)) {
+			npermanent = n;
 		}
 	}
-	if (n < ELF_MAX_PERMANENT) {
-		return 0;
-	}
-	atomic_store_u(&elf_npermanent, n, ATOMIC_RELEASE);
-	return n;
+	atomic_store_u(&elf_npermanent, npermanent, ATOMIC_RELEASE);
+	return npermanent;
 }
 
-bool
-profx_link_permanent(uintptr_t bias) {
-	/* Prelinked libraries share this bias with a non-PIE executable. */
-	if (bias == 0) {
-		return false;
-	}
+static unsigned
+elf_count_permanent(void) {
 	unsigned n = atomic_load_u(&elf_npermanent, ATOMIC_ACQUIRE);
-	if (n == 0) {
-		n = elf_list_permanent();
-	}
-	for (unsigned i = 0; i < n; i++) {
+	return n != 0 ? n : elf_list_permanent();
+}
+
+/* Whether one of the first n has this bias. */
+static bool
+elf_among_permanent(uintptr_t bias, unsigned n) {
+	/* Prelinked libraries share a bias of 0 with a non-PIE executable. */
+	for (unsigned i = 0; i < n && bias != 0; i++) {
 		if (atomic_load_zu(&elf_permanent[i], ATOMIC_RELAXED) == bias) {
 			return true;
 		}
 	}
 	return false;
+}
+
+bool
+profx_link_permanent(uintptr_t bias) {
+	return elf_among_permanent(bias, elf_count_permanent());
 }
 
 bool
@@ -333,10 +351,72 @@ profx_link_next_permanent(
 	if (before == NULL) {
 		return true;
 	}
-	return before->bias != ns->loader_bias
-	    && profx_link_permanent(ns->loader_bias)
+	unsigned n = elf_count_permanent();
+	return n > 1
 	    && (before->next == ((const profx_link_t *)ns->first)->next
-	        || profx_link_permanent(before->bias));
+	        || elf_among_permanent(before->bias, n - 1));
+}
+
+static uintptr_t
+elf_dynamic_address(const profx_link_t *link, long tag) {
+	for (const ElfW(Dyn) *entry = (const ElfW(Dyn) *)link->dynamic;
+	    entry != NULL && entry->d_tag != DT_NULL; entry++) {
+		if (entry->d_tag == tag) {
+			/* Some loaders have added the bias, in some images. */
+			uintptr_t addr = entry->d_un.d_ptr;
+			return addr < link->bias ? link->bias + addr : addr;
+		}
+	}
+	return 0;
+}
+
+static uintptr_t
+elf_function(const profx_link_t *link, const char *name) {
+	const struct {
+		uint32_t  nbuckets, first_symbol, nfilters, filter_shift;
+		uintptr_t filters[];
+	} *table = (const void *)elf_dynamic_address(link, DT_GNU_HASH);
+	const ElfW(Sym) *symbols = (const void *)elf_dynamic_address(
+	    link, DT_SYMTAB);
+	const char *names = (const void *)elf_dynamic_address(link, DT_STRTAB);
+	if (table == NULL || symbols == NULL || names == NULL
+	    || table->nbuckets == 0) {
+		return 0;
+	}
+
+	uint32_t hash = 5381;
+	for (const char *c = name; *c != '\0'; c++) {
+		hash = hash * 33 + (uint8_t)*c;
+	}
+	const uint32_t *buckets =
+	    (const void *)&table->filters[table->nfilters];
+	const uint32_t *hashes = &buckets[table->nbuckets];
+	for (uint32_t i = buckets[hash % table->nbuckets]; i != 0; i++) {
+		if (symbols[i].st_shndx != SHN_UNDEF
+		    && ELF32_ST_TYPE(symbols[i].st_info) == STT_FUNC
+		    && strcmp(&names[symbols[i].st_name], name) == 0) {
+			return link->bias + symbols[i].st_value;
+		}
+		/* The low bit marks a bucket's last symbol. */
+		if ((hashes[i - table->first_symbol] & 1) != 0) {
+			break;
+		}
+	}
+	return 0;
+}
+
+uintptr_t
+profx_link_function(const char *name) {
+	const profx_namespace_t *ns = profx_namespace_first();
+	const profx_link_t *link = ns == NULL ? NULL : (const void *)ns->first;
+	uintptr_t           found = 0;
+	/* The executable comes first, and defines none of libc's functions. */
+	while (found == 0 && link != NULL && link->next != 0
+	    && profx_link_next_permanent(ns, link)) {
+		link = (const void *)link->next;
+		found = elf_function(link, name);
+	}
+	return found;
 }
 
 #endif /* PROFX_MODULES */

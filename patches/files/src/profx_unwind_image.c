@@ -1,5 +1,6 @@
 #include "jemalloc/internal/jemalloc_preamble.h"
 
+#include "jemalloc/internal/atomic.h"
 #include "jemalloc/internal/profx_unwind_parts.h"
 
 #ifdef PROFX_UNWIND
@@ -15,14 +16,40 @@
 #	define IMAGE_MAX_TRIES 64
 
 #	ifdef __GLIBC__
-extern profx_find_object_t image_dl_find_object __asm__("_dl_find_object")
-    __attribute__((weak));
-profx_find_object_t *JET_MUTABLE profx_find_object = image_dl_find_object;
 #		define IMAGE_DLCLOSE_UNLOADS true
 #	else
-profx_find_object_t *JET_MUTABLE profx_find_object = NULL;
 #		define IMAGE_DLCLOSE_UNLOADS false
 #	endif
+
+JET_MUTABLE bool profx_image_may_ask_loader = true;
+
+/* glibc's _dl_find_object(), which takes no lock, and its result. */
+typedef struct {
+	uint64_t            flags;
+	uintptr_t           start;
+	uintptr_t           limit;
+	const profx_link_t *link;
+	uintptr_t           eh_frame_hdr;
+	uint64_t            reserved[7];
+} image_object_t;
+typedef int(image_find_object_t)(void *pc, image_object_t *found);
+
+/*
+ * NULL if there is none.  A reference to it, even a weak one, would keep the
+ * program from starting on a glibc before 2.35; and dlsym() takes a lock.
+ */
+static image_find_object_t *
+image_find_object(void) {
+	/* 0 until it has been sought, and then its address plus 1. */
+	static atomic_zu_t known;
+
+	size_t value = atomic_load_zu(&known, ATOMIC_RELAXED);
+	if (value == 0) {
+		value = profx_link_function("_dl_find_object") + 1;
+		atomic_store_zu(&known, value, ATOMIC_RELAXED);
+	}
+	return (image_find_object_t *)(value - 1);
+}
 
 static bool
 image_holds(const profx_elf_t *elf, uintptr_t pc) {
@@ -31,8 +58,9 @@ image_holds(const profx_elf_t *elf, uintptr_t pc) {
 
 static bool
 image_ask_loader(profx_elf_t *elf, profx_peek_t *peek, uintptr_t pc) {
-	profx_found_object_t found;
-	if (profx_find_object((void *)pc, &found) != 0 || found.link == NULL) {
+	image_object_t found;
+	if (image_find_object()((void *)pc, &found) != 0
+	    || found.link == NULL) {
 		return true;
 	}
 	if (!profx_elf_at(
@@ -164,7 +192,8 @@ profx_image_find(
 	if (!permanent) {
 		profx_peek_t peek;
 		profx_peek_init(&peek);
-		bool err = profx_find_object != NULL
+		bool err = profx_image_may_ask_loader
+		        && image_find_object() != NULL
 		    ? image_ask_loader(&elf, &peek, pc)
 		    : image_search(&elf, &peek, thread, pc);
 		profx_peek_fini(&peek);

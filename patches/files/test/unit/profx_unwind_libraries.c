@@ -242,25 +242,34 @@ TEST_BEGIN(test_while_libraries_come_and_go) {
 }
 TEST_END
 
+TEST_BEGIN(test_finding_functions_of_libc) {
+	test_skip_if(getauxval(AT_BASE) == 0);
+	const char *names[] = {"_dl_find_object", "qsort", "no_such_function"};
+	for (unsigned i = 0; i < 3; i++) {
+		expect_ptr_eq((void *)profx_link_function(names[i]),
+		    dlsym(RTLD_DEFAULT, names[i]), "%s", names[i]);
+	}
+}
+TEST_END
+
 static test_status_t
 run_all(void) {
 	return test_no_reentrancy(test_another_library_at_the_same_address,
 	    test_jit_code_where_a_library_was, test_many_libraries_in_one_stack,
 	    test_unusual_tables, test_bad_tables, test_random_damage,
-	    test_loader_lock_held, test_while_libraries_come_and_go);
+	    test_loader_lock_held, test_while_libraries_come_and_go,
+	    test_finding_functions_of_libc);
 }
 
 int
 main(void) {
 	alarm(300);
 	/* First as on a glibc before 2.35, while nothing is cached. */
-	profx_find_object_t *find_object = profx_find_object;
-	profx_find_object = NULL;
-	test_status_t status = run_all();
-	if (status == test_status_fail || find_object == NULL) {
-		return status;
+	profx_image_may_ask_loader = false;
+	if (run_all() == test_status_fail) {
+		return test_status_fail;
 	}
-	profx_find_object = find_object;
+	profx_image_may_ask_loader = true;
 	return run_all();
 }
 

@@ -88,5 +88,8 @@ bool profx_link_permanent(uintptr_t bias);
 bool profx_link_next_permanent(
     const profx_namespace_t *ns, const profx_link_t *before);
 
+/* The function of this name in an image of start-up, or 0. */
+uintptr_t profx_link_function(const char *name);
+
 #endif /* PROFX_MODULES */
 #endif /* JEMALLOC_INTERNAL_PROFX_MODULES_ELF_H */

@@ -153,17 +153,8 @@ typedef struct {
 bool profx_image_find(
     profx_image_t *image, profx_unwind_thread_t *thread, uintptr_t pc);
 
-/* glibc's _dl_find_object(), or NULL before version 2.35. */
-typedef struct {
-	uint64_t            flags;
-	uintptr_t           start;
-	uintptr_t           limit;
-	const profx_link_t *link;
-	uintptr_t           eh_frame_hdr;
-	uint64_t            reserved[7];
-} profx_found_object_t;
-typedef int(profx_find_object_t)(void *pc, profx_found_object_t *found);
-extern profx_find_object_t *JET_MUTABLE profx_find_object;
+/* Tests clear this, to take the path of a glibc before 2.35. */
+extern JET_MUTABLE bool profx_image_may_ask_loader;
 
 /* An image with no usable tables gets an index with no entries. */
 void profx_index_of(
