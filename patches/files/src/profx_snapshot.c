@@ -12,6 +12,8 @@
 /* A step ends after one block of slots, or this many rows or threads. */
 #define STEP_MAX 256
 
+static const profx_counts_t no_counts = {0, 0, 0, 0, 0.0, 0.0};
+
 /******************************************************************************/
 /*
  * The layout of records.  Text needs neither variances nor peaks, and leaving
@@ -20,6 +22,8 @@
  *   stack: [id] [total] [peak] frames
  *   row:   thread live [total]
  */
+
+#define TEXT_COUNTS_WORDS PROFX_WORDS(offsetof(profx_counts_t, objs_variance))
 
 typedef struct layout_s {
 	size_t id;
@@ -32,7 +36,7 @@ typedef struct layout_s {
 static inline layout_t
 layout_of(const profx_snapshot_t *snap) {
 	size_t   all = PROFX_WORDS(sizeof(profx_counts_t));
-	size_t   text = PROFX_WORDS(offsetof(profx_counts_t, objs_variance));
+	size_t   text = TEXT_COUNTS_WORDS;
 	size_t   accum = opt_prof_accum ? text : 0;
 	layout_t for_text = {0, accum, 0, text, accum};
 	layout_t for_records = {1, all, all, all, 0};
@@ -49,21 +53,25 @@ row_words(const layout_t *layout) {
 	return 1 + layout->live + layout->row_total;
 }
 
-static inline uint64_t *
-put(uint64_t *words, const void *value, size_t nwords) {
-	for (size_t i = 0; i < nwords; i++) {
-		memcpy(&words[i], (const char *)value + i * sizeof(uint64_t),
-		    sizeof(uint64_t));
+/* memcpy(), without a call for the lengths that every record has. */
+JEMALLOC_ALWAYS_INLINE void
+copy_words(void *to, const void *from, size_t nwords) {
+	if (nwords == TEXT_COUNTS_WORDS) {
+		memcpy(to, from, TEXT_COUNTS_WORDS * sizeof(uint64_t));
+	} else if (nwords != 0) {
+		memcpy(to, from, nwords * sizeof(uint64_t));
 	}
+}
+
+JEMALLOC_ALWAYS_INLINE uint64_t *
+put(uint64_t *words, const void *value, size_t nwords) {
+	copy_words(words, value, nwords);
 	return words + nwords;
 }
 
-static inline const uint64_t *
+JEMALLOC_ALWAYS_INLINE const uint64_t *
 get(const uint64_t *words, void *value, size_t nwords) {
-	for (size_t i = 0; i < nwords; i++) {
-		memcpy((char *)value + i * sizeof(uint64_t), &words[i],
-		    sizeof(uint64_t));
-	}
+	copy_words(value, words, nwords);
 	return words + nwords;
 }
 
@@ -73,7 +81,9 @@ put_stack(profx_tape_t *tape, const layout_t *layout, uint64_t id,
     const prof_bt_t *bt) {
 	uint64_t *words = profx_tape_append(
 	    tape, PROFX_TAG_STACK, stack_words(layout, bt->len));
-	words = put(words, &id, layout->id);
+	if (layout->id != 0) {
+		*words++ = id;
+	}
 	words = put(words, total, layout->stack_total);
 	words = put(words, peak, layout->peak);
 	if (sizeof(void *) == sizeof(uint64_t)) {
@@ -90,8 +100,9 @@ profx_snapshot_stack(const profx_snapshot_t *snap, const profx_reader_t *reader,
     profx_stack_record_t *stack) {
 	assert(reader->tag == PROFX_TAG_STACK);
 	layout_t layout = layout_of(snap);
-	memset(stack, 0, sizeof(*stack));
-	const uint64_t *words = get(reader->words, &stack->id, layout.id);
+	const uint64_t *words = reader->words;
+	stack->id = layout.id == 0 ? 0 : *words++;
+	stack->total = stack->peak = no_counts;
 	words = get(words, &stack->total, layout.stack_total);
 	stack->frames = get(words, &stack->peak, layout.peak);
 	stack->nframes = reader->nwords - stack_words(&layout, 0);
@@ -102,7 +113,7 @@ profx_snapshot_row(const profx_snapshot_t *snap, const profx_reader_t *reader,
     profx_row_record_t *row) {
 	assert(reader->tag == PROFX_TAG_ROW);
 	layout_t layout = layout_of(snap);
-	memset(row, 0, sizeof(*row));
+	row->live = row->total = no_counts;
 	const uint64_t *words = get(reader->words, &row->thread, 1);
 	words = get(words, &row->live, layout.live);
 	get(words, &row->total, layout.row_total);
@@ -110,8 +121,6 @@ profx_snapshot_row(const profx_snapshot_t *snap, const profx_reader_t *reader,
 
 /******************************************************************************/
 /* Stacks. */
-
-static const profx_counts_t no_counts = {0, 0, 0, 0, 0.0, 0.0};
 
 typedef struct stack_walk_s {
 	profx_tape_t *tape;

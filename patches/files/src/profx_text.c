@@ -5,6 +5,10 @@
 #include "jemalloc/internal/profx_records.h"
 #include "jemalloc/internal/profx_snapshot.h"
 
+#ifdef __SSE2__
+#	include <emmintrin.h>
+#endif
+
 /* A snapshot as heap_v2 text, the format of prof.dump. */
 
 #define BUFSIZE ((size_t)64 << 10)
@@ -18,6 +22,9 @@ typedef struct out_s {
 	char                   *buf;
 	char                   *at;
 	bool                    failed;
+	/* The last counts that were converted; the next line often repeats. */
+	uint64_t last_in[2];
+	uint64_t last_out[2];
 } out_t;
 
 typedef struct sums_s {
@@ -80,32 +87,52 @@ put_decimal(char *at, uint64_t value) {
 	return at;
 }
 
+#ifdef __SSE2__
+/* Most of a dump's time goes here. */
+static inline void
+put_hex16(char *at, uint64_t value) {
+	value = __builtin_bswap64(value);
+	__m128i bytes = _mm_loadl_epi64((const __m128i *)&value);
+	__m128i nibbles = _mm_and_si128(
+	    _mm_unpacklo_epi8(_mm_srli_epi16(bytes, 4), bytes),
+	    _mm_set1_epi8(0xf));
+	__m128i gaps = _mm_and_si128(_mm_cmpgt_epi8(nibbles, _mm_set1_epi8(9)),
+	    _mm_set1_epi8('a' - '0' - 10));
+	_mm_storeu_si128((__m128i *)at,
+	    _mm_add_epi8(_mm_add_epi8(nibbles, _mm_set1_epi8('0')), gaps));
+}
+#else
 /* Spreads the eight nibbles over the bytes of a word, and converts them. */
 static inline void
 put_hex8(char *at, uint32_t value) {
 	uint64_t x = value;
-#ifdef JEMALLOC_BIG_ENDIAN
+#	ifdef JEMALLOC_BIG_ENDIAN
 	x = (x | x << 16) & KQU(0x0000ffff0000ffff);
 	x = (x | x << 8) & KQU(0x00ff00ff00ff00ff);
 	x = (x | x << 4) & KQU(0x0f0f0f0f0f0f0f0f);
-#else
+#	else
 	x = (x >> 16 | x << 32) & KQU(0x0000ffff0000ffff);
 	x = (x >> 8 | x << 16) & KQU(0x00ff00ff00ff00ff);
 	x = (x >> 4 | x << 8) & KQU(0x0f0f0f0f0f0f0f0f);
-#endif
+#	endif
 	uint64_t ones = KQU(0x0101010101010101);
 	uint64_t is_letter = ((x + 6 * ones) >> 4) & ones;
 	x += '0' * ones + is_letter * ('a' - '0' - 10);
 	memcpy(at, &x, sizeof(x));
 }
 
+static inline void
+put_hex16(char *at, uint64_t value) {
+	put_hex8(at, (uint32_t)(value >> 32));
+	put_hex8(at + 8, (uint32_t)value);
+}
+#endif
+
 /* Always stores 16 bytes. */
 static inline char *
 put_hex(char *at, uint64_t value) {
 	unsigned ndigits = fls_u64(value | 1) / 4 + 1;
-	value <<= 64 - 4 * ndigits;
-	put_hex8(at, (uint32_t)(value >> 32));
-	put_hex8(at + 8, (uint32_t)value);
+	put_hex16(at, value << (64 - 4 * ndigits));
 	return at + ndigits;
 }
 
@@ -120,7 +147,8 @@ write_frames(out_t *out, const uint64_t *frames, size_t nframes) {
 		}
 		char *at = out->at;
 		for (size_t i = 0; i < n; i++) {
-			at = put_hex(PUT(at, " 0x"), frames[i]);
+			memcpy(at, " 0x", 4);
+			at = put_hex(at + 3, frames[i]);
 		}
 		out->at = at;
 		frames += n;
@@ -131,11 +159,18 @@ write_frames(out_t *out, const uint64_t *frames, size_t nframes) {
 }
 
 static char *
-put_pair(char *at, size_t lg_sample, const profx_counts_t *counts) {
+put_pair(out_t *out, char *at, const profx_counts_t *counts) {
 	uint64_t objs = counts->samples, bytes = counts->sampled_bytes;
 	if (opt_prof_unbias && objs != 0) {
-		profx_unbias(lg_sample, counts->objs_shifted, counts->bytes,
-		    &objs, &bytes);
+		if (out->last_in[0] != counts->objs_shifted
+		    || out->last_in[1] != counts->bytes) {
+			out->last_in[0] = counts->objs_shifted;
+			out->last_in[1] = counts->bytes;
+			profx_unbias(out->snap->lg_sample, counts->objs_shifted,
+			    counts->bytes, &out->last_out[0], &out->last_out[1]);
+		}
+		objs = out->last_out[0];
+		bytes = out->last_out[1];
 	}
 	at = put_decimal(at, objs);
 	return put_decimal(PUT(at, ": "), bytes);
@@ -148,8 +183,8 @@ write_counts(
 	make_room(out);
 	char *at = PUT(out->at, "  t");
 	at = thread == NULL ? PUT(at, "*") : put_decimal(at, *thread);
-	at = put_pair(PUT(at, ": "), out->snap->lg_sample, &sums->live);
-	at = put_pair(PUT(at, " ["), out->snap->lg_sample, &sums->total);
+	at = put_pair(out, PUT(at, ": "), &sums->live);
+	at = put_pair(out, PUT(at, " ["), &sums->total);
 	at = PUT(at, "]");
 	if (name != NULL && name[0] != '\0') {
 		*at++ = ' ';
@@ -252,7 +287,7 @@ profx_text_write(const profx_snapshot_t *snap, const je_prof_writer_t *writer) {
 	if (buf == NULL) {
 		return ENOMEM;
 	}
-	out_t out = {snap, writer, buf, buf, false};
+	out_t out = {snap, writer, buf, buf, false, {0, 0}, {0, 0}};
 	write_header(&out, (thread_sums_t *)(buf + BUFSIZE));
 	write_stacks(&out);
 	for (profx_reader_t maps = profx_reader(&snap->maps);
