@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 
 use crate::patch::Series;
 
-/// Upstream's internal symbols, on all platforms and with all options.
+/// The internal symbols of upstream's files, as patched, on all platforms and with all options.
 pub fn upstream_symbols() -> impl Iterator<Item = &'static str> {
     include_str!("private_symbols.txt").lines()
 }

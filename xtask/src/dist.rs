@@ -45,7 +45,8 @@ pub fn run(mut args: Args) -> Result {
     for file in shared.split_whitespace().chain(headers.split_whitespace()) {
         install(file, file)?;
     }
-    install("bin/jeprof", "bin/jeprof")?;
+    // This makes the script executable, which `configure` does not.
+    write_if_changed(&prefix.join("bin/jeprof"), &fs::read(build.dir.join("bin/jeprof"))?)?;
     install("COPYING", "share/doc/jemalloc/COPYING")?;
     self::install(
         &repo::root().join("LICENSE"),

@@ -27,9 +27,10 @@ pub fn run(mut args: Args) -> Result {
     configure.extend(debug.then(|| "--enable-debug".to_owned()));
     configure.extend((!all).then(|| "--disable-cxx".to_owned()));
     if env::var_os("CFLAGS").is_none() {
+        // -O0 still inlines what jemalloc forces it to, and takes ten times as long on the result.
         configure.push(
             if debug {
-                "CFLAGS=-O0 -g1"
+                "CFLAGS=-Og -g1"
             } else {
                 "CFLAGS=-O2 -g1"
             }

@@ -8,7 +8,7 @@ compat=$repo/jemalloc-sys-fork/compat
 # shellcheck disable=SC2034 # The steps use it.
 checks=$compat/checks
 # Each configuration is a build of jemalloc, and none of these checks is about its speed.
-export CFLAGS='-O0 -g0'
+export CFLAGS='-Og -g0'
 export CARGO_TARGET_DIR=$repo/target/ci/target CARGO_PROFILE_DEV_DEBUG=false
 
 fail() {
