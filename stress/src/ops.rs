@@ -7,8 +7,10 @@ use fastrand::Rng;
 
 use crate::{audit, control, heap, process, views, watchdog};
 
+pub type Work = fn(&mut Rng);
+
 /// A name, a weight and the work.
-type Op = (&'static str, u32, fn(&mut Rng));
+type Op = (&'static str, u32, Work);
 
 const OPS: [Op; 27] = [
     ("allocate", 200, heap::allocate),

@@ -43,9 +43,6 @@ impl Straggler {
 
     fn act(&mut self) {
         heap::reallocate(&mut self.rng);
-        if raw::is_debug() {
-            return;
-        }
         match self.rng.u8(..32) {
             0 => views::dump(&mut self.rng),
             1 => views::snapshot(&mut self.rng),
@@ -100,7 +97,7 @@ pub fn destructors(rng: &mut Rng) {
 /// The child inherits whatever the other threads were in the middle of.
 pub fn fork(rng: &mut Rng) {
     let mut own = rng.fork();
-    let looks: [(&str, fn(&mut Rng)); 8] = [
+    let looks: [(&str, crate::ops::Work); 8] = [
         ("dump", views::dump),
         ("stock dump", views::stock_dump),
         ("snapshot", views::snapshot),

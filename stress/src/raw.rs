@@ -29,11 +29,6 @@ unsafe fn read<T: Default>(name: &CStr) -> T {
     value
 }
 
-pub fn is_debug() -> bool {
-    // SAFETY: the name gives a bool.
-    unsafe { read(c"config.debug") }
-}
-
 /// Empties jemalloc's list of recent samples, which holds on to their stacks.
 pub fn forget_recent() {
     let name = c"experimental.prof_recent.alloc_max";
