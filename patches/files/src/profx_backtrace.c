@@ -16,8 +16,6 @@
 #define CONTEXT_ROOM (JE_PROF_CONTEXT_MAX + 1)
 /* What a prof.backtrace_hook can add to a full backtrace. */
 #define HOOK_ROOM 128
-/* How many of the first frames can be this file's own. */
-#define OWN_FRAMES_MAX 6
 
 #if defined(JEMALLOC_PROF_LIBUNWIND)
 #	define SYSTEM_UNWINDER "libunwind"
@@ -115,7 +113,7 @@ typedef struct walk_s {
 	prof_tdata_t            *tdata;
 	prof_backtrace_hook_t    unwind;
 	const je_prof_context_t *context;
-	/* The return address from which on frames are not this file's. */
+	/* The return address from which on frames are kept. */
 	void *first;
 	bool  walked;
 } walk_t;
@@ -143,7 +141,8 @@ native_take(walk_t *walk, native_t *native, unsigned max) {
 		                        : profx_unwind_truncated;
 	}
 
-	for (unsigned i = 1; i < native->len && i <= OWN_FRAMES_MAX; i++) {
+	/* Leave out this file's frames, and those of any hooks. */
+	for (unsigned i = 1; i < native->len; i++) {
 		if (native->vec[i] == walk->first) {
 			native->len -= i;
 			memmove(native->vec, native->vec + i,
@@ -181,11 +180,19 @@ context_end(const je_prof_context_t *context) {
 	                                          : JE_PROF_CONTEXT_MAX;
 }
 
+static inline bool
+context_overflows(const je_prof_context_t *context) {
+	return context->len > JE_PROF_CONTEXT_MAX
+	    && context->len > context->base;
+}
+
+/* An entry whose name is 0 is a gap: neither a frame nor a label. */
 static size_t
 context_count(const je_prof_context_t *context, bool labels) {
-	size_t count = !labels && context->len > JE_PROF_CONTEXT_MAX;
+	size_t count = !labels && context_overflows(context);
 	for (uint32_t i = context->base; i < context_end(context); i++) {
-		count += profx_name_is_label(context->entries[i].name) == labels;
+		uintptr_t name = context->entries[i].name;
+		count += name != 0 && profx_name_is_label(name) == labels;
 	}
 	return count;
 }
@@ -204,7 +211,7 @@ merge(native_t *native, const je_prof_context_t *context, size_t nnamed) {
 	for (uint32_t i = nnamed == 0 ? 0 : context->base;
 	     nnamed != 0 && i < context_end(context); i++) {
 		const je_prof_entry_t *entry = &context->entries[i];
-		if (profx_name_is_label(entry->name)) {
+		if (entry->name == 0 || profx_name_is_label(entry->name)) {
 			continue;
 		}
 		/*
@@ -227,7 +234,7 @@ merge(native_t *native, const je_prof_context_t *context, size_t nnamed) {
 		}
 		*--out = (void *)entry->name;
 	}
-	if (nnamed != 0 && context->len > JE_PROF_CONTEXT_MAX) {
+	if (nnamed != 0 && context_overflows(context)) {
 		*--out = (void *)PROFX_NAME_MORE_FRAMES;
 	}
 	if (!marked) {

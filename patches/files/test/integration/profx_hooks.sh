@@ -1,0 +1,3 @@
+#!/bin/sh
+
+export MALLOC_CONF="prof:true,prof_active:true,lg_prof_sample:0,lg_prof_interval:26,prof_final:true,prof_prefix:profx_hooks.out"
