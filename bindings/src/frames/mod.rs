@@ -3,7 +3,9 @@
 mod instrumented;
 pub(crate) mod name;
 pub mod script;
-pub(crate) mod stack;
+#[cfg(feature = "tracing")]
+pub(crate) mod spans;
+mod stack;
 
 use std::fmt;
 use std::sync::Arc;
@@ -24,7 +26,7 @@ pub const MAX_DEPTH: usize = sys::JE_PROF_CONTEXT_MAX as usize;
 /// A frame of your own, which profiles show by name among the native ones.
 ///
 /// Frames are kept for good and each makes new stacks, so name routes or jobs, not single requests.
-/// Texts are cut at 1,024 bytes.
+/// Texts are cut at 1,024 bytes. Making one hashes its text, so keep it where that is hot.
 ///
 /// ```
 /// let cart = jemalloc_prof::Frame::new("GET /cart");
@@ -40,6 +42,7 @@ pub struct Frame(pub(crate) usize);
 pub struct Label(pub(crate) usize);
 
 /// The frames and labels that were in force somewhere, to be carried into another task or thread.
+/// The default one has none, and so hides those of the thread.
 ///
 /// ```
 /// use jemalloc_prof::{Context, Label};
@@ -65,6 +68,12 @@ impl Frame {
 
     /// The frame for a line of a script. `file` may be empty, and `line` 0.
     pub fn with_location(function: &str, file: &str, line: u32) -> Self {
+        // Viewers drop a frame that has no name, or merge it with others.
+        let function = if function.trim().is_empty() {
+            "[unnamed]"
+        } else {
+            function
+        };
         Self(name::intern(sys::JE_PROF_NAME_FRAME, function, file, line))
     }
 
@@ -101,8 +110,8 @@ impl Label {
 impl Context {
     /// The frames and labels in force on this thread.
     pub fn current() -> Self {
-        let names = ThreadStack::get().map(ThreadStack::names);
-        Self(names.filter(|names| names.len() > 0).map(Arc::from_iter))
+        let stack = ThreadStack::get().filter(|stack| stack.len() > stack.base());
+        Self(stack.map(|stack| stack.names().collect()))
     }
 
     /// Runs `work` with these frames and labels in place of the thread's own.

@@ -50,6 +50,12 @@ pub fn enter<R>(interpreter: impl FnOnce() -> R) -> R {
     Restore::around(note, interpreter)
 }
 
+/// How much of the thread's stack lies under the innermost [`enter`].
+#[cfg(feature = "tracing")]
+pub(crate) fn floor() -> u32 {
+    ENTERED.get().map_or(0, |entered| entered.floor)
+}
+
 /// Does nothing if there is no profiler.
 #[inline]
 fn edit(change: impl FnOnce(ThreadStack, Entered)) -> Result<()> {
@@ -90,7 +96,8 @@ pub fn truncate(depth: usize) -> Result<()> {
     edit(|stack, entered| stack.set_len(stack.len().min(entered.floor.saturating_add(depth))))
 }
 
-/// How many frames have been pushed, and not popped, since the innermost [`enter`].
+/// How many frames have been pushed, and not popped, since the innermost [`enter`]. Scopes that
+/// have begun since then count too.
 #[inline]
 pub fn depth() -> usize {
     match (ThreadStack::get(), ENTERED.get()) {

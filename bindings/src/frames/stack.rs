@@ -12,6 +12,14 @@ use jemalloc_sys_fork::{JE_PROF_CONTEXT_MAX, je_prof_context_t, je_prof_entry_t}
 
 use crate::ctl;
 
+/// The name of an entry that jemalloc skips.
+pub(crate) const GAP: usize = 0;
+
+/// A frame that reads as jemalloc's mark for a full stack does.
+pub(crate) fn more_frames() -> usize {
+    super::Frame::new("[more named frames]").0
+}
+
 thread_local! {
     /// Null until it is asked for, and dangling if there is no profiler.
     static CONTEXT: Cell<*mut je_prof_context_t> = const { Cell::new(ptr::null_mut()) };
@@ -70,19 +78,32 @@ impl ThreadStack {
     #[inline]
     pub(crate) fn push(self, name: usize, anchor: usize) {
         let len = self.len();
-        if len < JE_PROF_CONTEXT_MAX {
-            let entry = je_prof_entry_t { name, anchor };
-            // SAFETY: see the type; the index is in bounds.
-            unsafe { (&raw mut (*self.0).entries[len as usize]).write_volatile(entry) }
-        }
+        self.set_entry(len, je_prof_entry_t { name, anchor });
         self.set_len(len.saturating_add(1));
     }
 
-    /// The names in force, outermost first.
-    pub(crate) fn names(self) -> impl ExactSizeIterator<Item = usize> {
-        let end = self.len().min(JE_PROF_CONTEXT_MAX);
-        // SAFETY: see the type; the index is in bounds.
-        (self.base()..end).map(move |at| unsafe { (*self.0).entries[at as usize].name })
+    /// Panics past the last entry that is kept.
+    pub(crate) fn entry(self, at: u32) -> je_prof_entry_t {
+        // SAFETY: see the type; indexing checks the bounds.
+        unsafe { (*self.0).entries[at as usize] }
+    }
+
+    /// Does nothing past the last entry that is kept.
+    #[inline]
+    pub(crate) fn set_entry(self, at: u32, entry: je_prof_entry_t) {
+        if at < JE_PROF_CONTEXT_MAX {
+            // SAFETY: see the type; the index is in bounds.
+            unsafe { (&raw mut (*self.0).entries[at as usize]).write_volatile(entry) }
+        }
+    }
+
+    /// The names in force, outermost first, and then the mark for any that were not kept.
+    pub(crate) fn names(self) -> impl Iterator<Item = usize> {
+        let kept = self.base()..self.len().min(JE_PROF_CONTEXT_MAX);
+        let overflows = self.len() > JE_PROF_CONTEXT_MAX.max(self.base());
+        kept.map(move |at| self.entry(at).name)
+            .filter(|&name| name != GAP)
+            .chain(overflows.then(more_frames))
     }
 }
 

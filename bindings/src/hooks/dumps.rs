@@ -6,12 +6,15 @@ use std::panic::{self, AssertUnwindSafe};
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, AtomicPtr, Ordering};
 use std::thread::{self, Thread};
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 use std::{fmt, process, ptr, slice};
 
+use jemalloc_profile::{NAMED_FRAMES, Profile, View};
 use jemalloc_sys_fork::{self as sys, je_prof_dump_hook_t};
 
+use super::list::List;
 use super::queue::{Item, Queue, Receiver};
+use crate::assemble::Assembler;
 use crate::control::Unsampled;
 use crate::{Error, Result, ctl};
 
@@ -31,17 +34,46 @@ pub enum DumpCause {
 }
 
 /// An automatic dump.
-pub struct Dump(Item<DumpCause, u8>);
+pub struct Dump(Item<(DumpCause, SystemTime), u8>);
 
 impl Dump {
     /// Why it was made.
     pub fn cause(&self) -> DumpCause {
-        *self.0.header()
+        self.0.header().0
+    }
+
+    /// When it was made.
+    pub fn time(&self) -> SystemTime {
+        self.0.header().1
     }
 
     /// The profile as `heap_v2` text, as [`dump`](crate::dump) gives it.
     pub fn bytes(&self) -> &[u8] {
         self.0.items()
+    }
+
+    /// The profile with its names and labels, as [`profile`](crate::profile) gives it. In the text
+    /// your frames and labels are only numbers, which no other process can name.
+    pub fn profile(&self) -> Result<Profile> {
+        let _own = Unsampled::enter()?;
+        let parsed = Profile::read_limited(self.bytes(), self.bytes().len())
+            .map_err(|error| Error::Invalid(format!("cannot read jemalloc's dump: {error}")))?;
+        let mut assembler = Assembler::new(View::Heap);
+        for sample in parsed.samples() {
+            let returns = sample.frames().map(|frame| match frame.address {
+                named if NAMED_FRAMES.contains(&named) => named,
+                call => call.wrapping_add(1),
+            });
+            let site = assembler.site(&returns.collect::<Vec<_>>());
+            assembler.add(site, None, *sample.counts());
+        }
+        let mut profile = assembler.finish_with_mappings()?;
+        let info = profile.info_mut();
+        info.time = Some(self.time());
+        info.sample_rate = parsed.info().sample_rate;
+        // These are the allocator's totals now, not then.
+        info.totals.clear();
+        Ok(crate::names::named(profile))
     }
 }
 
@@ -78,12 +110,13 @@ pub struct DumpHook {
 /// One installation. It is never freed, because the allocator may still be inside it.
 struct Shared {
     options: DumpHook,
-    queue: Queue<DumpCause, u8>,
+    queue: Queue<(DumpCause, SystemTime), u8>,
     worker: OnceLock<Thread>,
     process: u32,
     removed: AtomicBool,
 }
 
+static INSTALLATIONS: List<Shared> = List::new();
 static CURRENT: AtomicPtr<Shared> = AtomicPtr::new(ptr::null_mut());
 
 thread_local! {
@@ -91,7 +124,7 @@ thread_local! {
 }
 
 fn current() -> Option<&'static Shared> {
-    // SAFETY: it is null or a leaked `Shared`.
+    // SAFETY: it is null or one of `INSTALLATIONS`.
     unsafe { CURRENT.load(Ordering::SeqCst).as_ref() }
 }
 
@@ -142,13 +175,18 @@ impl DumpHook {
     /// Installs the hook, in place of any earlier one. A panic in `closure` loses only that dump.
     pub fn install(self, closure: impl FnMut(&Dump) + Send + 'static) -> Result<InstalledDumpHook> {
         let _own = Unsampled::enter()?;
-        let shared: &'static Shared = Box::leak(Box::new(Shared {
+        static AT_EXIT: AtomicBool = AtomicBool::new(false);
+        if !AT_EXIT.swap(true, Ordering::Relaxed) {
+            ctl::at_exit(on_exit).inspect_err(|_| AT_EXIT.store(false, Ordering::Relaxed))?;
+        }
+
+        let shared = INSTALLATIONS.add(Shared {
             queue: Queue::new(self.capacity),
             options: self,
             worker: OnceLock::new(),
             process: process::id(),
             removed: AtomicBool::new(false),
-        }));
+        });
         let worker = thread::Builder::new()
             .name("jemalloc-dumps".into())
             .spawn(move || {
@@ -158,12 +196,8 @@ impl DumpHook {
             .map_err(|source| Error::io("start the dump hook's thread", source))?;
         shared.worker.get_or_init(|| worker.thread().clone());
 
-        static AT_EXIT: AtomicBool = AtomicBool::new(false);
-        if !AT_EXIT.swap(true, Ordering::Relaxed) {
-            ctl::at_exit(on_exit).inspect_err(|_| AT_EXIT.store(false, Ordering::Relaxed))?;
-        }
         let earlier = CURRENT.swap(ptr::from_ref(shared).cast_mut(), Ordering::SeqCst);
-        // SAFETY: it is null or a leaked `Shared`.
+        // SAFETY: it is null or one of `INSTALLATIONS`.
         if let Some(earlier) = unsafe { earlier.as_ref() } {
             earlier.stop();
         }
@@ -236,25 +270,28 @@ impl Shared {
     }
 
     fn offer(&self, cause: DumpCause, text: Option<&[u8]>) {
+        let header = (cause, SystemTime::now());
         match text.filter(|_| self.has_worker()) {
             None => return self.queue.count_dropped(),
             Some(text) if cause == DumpCause::Exit => {
-                self.queue.push_within(usize::MAX, cause, text);
+                self.queue.push_within(usize::MAX, header, text);
             }
-            Some(text) => self.queue.push(cause, text),
+            Some(text) => self.queue.push(header, text),
         }
         self.wake();
         if cause == DumpCause::Exit {
-            self.wait();
+            wait_for_closures();
         }
     }
+}
 
-    /// Lets the closure finish, unless it is the one that is exiting.
-    fn wait(&self) {
+/// Lets the closures finish, also those that have been replaced, unless one of them is exiting.
+fn wait_for_closures() {
+    let started = Instant::now();
+    for shared in INSTALLATIONS.iter().filter(|shared| shared.has_worker()) {
         // Other threads may go on allocating, and must not keep the queue busy.
-        self.queue.set_capacity(0);
-        let started = Instant::now();
-        while !self.queue.is_idle() && !IS_WORKER.get() && started.elapsed() < EXIT_WAIT {
+        shared.queue.set_capacity(0);
+        while !shared.queue.is_idle() && !IS_WORKER.get() && started.elapsed() < EXIT_WAIT {
             thread::sleep(Duration::from_millis(1));
         }
     }
@@ -275,15 +312,14 @@ unsafe extern "C" fn on_dump(_: *mut c_void, cause: c_int, text: *const c_char, 
 }
 
 extern "C" fn on_exit() {
-    // With `prof_final`, jemalloc's own handler comes after this one.
-    let shared = current().filter(|shared| shared.has_worker() && !ctl::flag(c"opt.prof_final"));
-    match shared {
+    match current().filter(|shared| shared.has_worker()) {
+        // jemalloc's own handler comes after this one.
+        Some(_) if ctl::flag(c"opt.prof_final") => {}
         Some(shared) if shared.options.at_exit => {
             let _own = Unsampled::enter();
             shared.offer(DumpCause::Exit, crate::dump().ok().as_deref());
         }
-        Some(shared) => shared.wait(),
-        None => {}
+        _ => wait_for_closures(),
     }
 }
 

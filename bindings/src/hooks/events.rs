@@ -134,7 +134,8 @@ pub(super) fn publish(event: &Event<'_>) {
 /// Events wait in a queue that is bounded in bytes, about 100 for each plus 8 a frame. When it is
 /// full they are dropped and counted, and the program never waits. An object's two events arrive in
 /// order, but expect frees of objects from before the subscription. There can be several
-/// subscribers.
+/// subscribers. What the receiver allocates is sampled like anything else, so at a high sample rate
+/// turn that off with [`set_thread_sampling`](crate::set_thread_sampling), or it feeds itself.
 ///
 /// ```
 /// # #[global_allocator]

@@ -1,14 +1,17 @@
 //! A queue out of the allocator, bounded in bytes.
 //!
-//! Pushing never waits for another thread and never calls Rust's global allocator, which may be
+//! Pushing never waits for the receiver and never calls Rust's global allocator, which may be
 //! anything. A thread that vanishes in a fork costs at worst the item that it was pushing.
 
+use std::ffi::c_void;
 use std::marker::PhantomData;
 use std::ptr::{self, NonNull};
 use std::slice;
 use std::sync::atomic::{AtomicPtr, AtomicU64, AtomicUsize, Ordering};
 
 use jemalloc_sys_fork as sys;
+
+const ALIGN: usize = 8;
 
 /// An `H` and a run of `T`s in one block.
 #[repr(C)]
@@ -23,6 +26,43 @@ impl<H, T> Node<H, T> {
     fn size(len: usize) -> usize {
         size_of::<Self>() + len * size_of::<T>()
     }
+}
+
+/// From this size on, a block is mapped. In jemalloc's heap, a dump would itself count towards the
+/// next interval, high-water mark and sample.
+#[cfg(unix)]
+const MAPPED: usize = 8 << 10;
+
+/// `size` bytes, aligned for any node, or null. `size` is not zero.
+fn allocate(size: usize) -> *mut c_void {
+    #[cfg(unix)]
+    if size >= MAPPED {
+        let access = libc::PROT_READ | libc::PROT_WRITE;
+        let flags = libc::MAP_PRIVATE | libc::MAP_ANON;
+        // SAFETY: it asks for new memory, anywhere.
+        let block = unsafe { libc::mmap(ptr::null_mut(), size, access, flags, -1, 0) };
+        return if block == libc::MAP_FAILED {
+            ptr::null_mut()
+        } else {
+            block
+        };
+    }
+    // SAFETY: the size is not zero.
+    unsafe { sys::mallocx(size, sys::MALLOCX_ALIGN(ALIGN)) }
+}
+
+/// # Safety
+///
+/// `block` must be from `allocate(size)`, and not be used again.
+unsafe fn release(block: *mut c_void, size: usize) {
+    #[cfg(unix)]
+    if size >= MAPPED {
+        // SAFETY: the caller's promise.
+        unsafe { libc::munmap(block, size) };
+        return;
+    }
+    // SAFETY: the caller's promise.
+    unsafe { sys::sdallocx(block, size, sys::MALLOCX_ALIGN(ALIGN)) }
 }
 
 pub(crate) struct Queue<H, T> {
@@ -75,9 +115,8 @@ impl<H: Copy + Send, T: Copy + Send> Queue<H, T> {
         if reserved.is_err() {
             return self.count_dropped();
         }
-        let align = sys::MALLOCX_ALIGN(align_of::<Node<H, T>>());
-        // SAFETY: the size is not zero.
-        let node = unsafe { sys::mallocx(size, align) }.cast::<Node<H, T>>();
+        const { assert!(align_of::<Node<H, T>>() <= ALIGN) };
+        let node = allocate(size).cast::<Node<H, T>>();
         if node.is_null() {
             self.bytes.fetch_sub(size, Ordering::SeqCst);
             return self.count_dropped();
@@ -177,8 +216,8 @@ impl<H, T> Item<H, T> {
 impl<H, T> Drop for Item<H, T> {
     fn drop(&mut self) {
         let size = Node::<H, T>::size(self.items().len());
-        // SAFETY: `mallocx` made the block, and nothing else points to it.
-        unsafe { sys::dallocx(self.node.as_ptr().cast(), 0) };
+        // SAFETY: the block was made with this size, and nothing else points to it.
+        unsafe { release(self.node.as_ptr().cast(), size) };
         self.bytes.fetch_sub(size, Ordering::SeqCst);
     }
 }
