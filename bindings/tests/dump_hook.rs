@@ -1,0 +1,257 @@
+//! jemalloc's automatic dumps, as bytes for a closure.
+
+mod common;
+mod frames_common;
+
+use std::hint::black_box;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::mpsc::{Receiver, channel};
+use std::sync::{Mutex, OnceLock};
+use std::time::{Duration, SystemTime};
+use std::{fs, thread};
+
+use common::{MIB, is_child, isolated, passes, rerun};
+use frames_common::{
+    ALL, NotReentrant, forked, keep, outlines_of, scratch, under_load, wait_until,
+};
+use jemalloc_prof::DumpCause::{self, HighWater, Interval};
+use jemalloc_prof::hooks::{BACKTRACE, Backtrace, BacktraceHook};
+use jemalloc_prof::{Column, Dump, DumpHook, Frame, InstalledDumpHook, Label, Profile};
+
+#[global_allocator]
+static ALLOC: NotReentrant = NotReentrant;
+
+const PATIENCE: Duration = Duration::from_secs(120);
+
+fn churn(mebibytes: usize) {
+    for _ in 0..mebibytes {
+        drop(black_box(Vec::<u8>::with_capacity(MIB)));
+    }
+}
+
+fn keep_distinct_stacks(count: usize) {
+    (0..count).for_each(|n| Frame::new(&n.to_string()).scope(keep));
+}
+
+/// Installs a hook that sends what `take` makes of each dump. The channel closes with the hook.
+fn install<T: Send + 'static>(
+    hook: DumpHook,
+    take: impl Fn(&Dump) -> T + Send + 'static,
+) -> (InstalledDumpHook, Receiver<T>) {
+    let (send, receive) = channel();
+    let installed = hook.install(move |dump| _ = send.send(take(dump)));
+    (installed.unwrap(), receive)
+}
+
+fn rest<T>((hook, dumps): (InstalledDumpHook, Receiver<T>)) -> Vec<T> {
+    hook.remove().unwrap();
+    dumps.iter().collect()
+}
+
+/// Runs `test` in an empty folder, and returns what it printed and how many files it left.
+fn in_folder(options: &str, test: impl FnOnce()) -> Option<(String, usize)> {
+    if is_child() {
+        test();
+        return None;
+    }
+    let dir = scratch();
+    let output = passes(rerun(options).current_dir(&dir));
+    let printed = String::from_utf8(output.stderr).unwrap();
+    Some((printed, fs::read_dir(dir).unwrap().count()))
+}
+
+#[test]
+fn a_large_dump_arrives_whole_and_has_names() {
+    for options in [ALL, "lg_prof_sample:0,prof_accum:true"] {
+        isolated(options, || {
+            Label::new("k", "v").scope(|| keep_distinct_stacks(400));
+            let started = SystemTime::now();
+            let (_, dumps) = install(DumpHook::new().every(64 * MIB), move |dump| {
+                assert!(dump.cause() == Interval && dump.time() >= started);
+                (dump.bytes().to_vec(), dump.profile().unwrap())
+            });
+            churn(64);
+            let (text, mut profile) = dumps.recv_timeout(PATIENCE).unwrap();
+            assert!(text.len() > 64 << 10 && Profile::parse(&text).is_ok());
+            let outlines = outlines_of(&profile);
+            assert_eq!((outlines.len(), outlines[0].as_str()), (400, "k=v;0"));
+            profile.focus(|name| name.ends_with("::keep"));
+            // The text holds whole numbers, which its readers scale.
+            let bytes = profile.total()[Column::InuseSpace].value;
+            assert!((bytes / (400.0 * 8.0) - 1.0).abs() < 0.001, "{bytes}");
+        });
+        if is_child() {
+            break;
+        }
+    }
+}
+
+#[test]
+fn dumps_do_not_count_towards_the_next() {
+    isolated(ALL, || {
+        keep_distinct_stacks(400);
+        let hook = install(DumpHook::new().every(2 * MIB), |dump| dump.bytes().len());
+        churn(80);
+        let sizes = rest(hook);
+        assert!((40..=41).contains(&sizes.len()), "{}", sizes.len());
+        assert!(sizes.iter().sum::<usize>() > 4 * MIB);
+    });
+}
+
+#[test]
+fn jemallocs_own_options_go_to_the_hook_and_then_to_files_again() {
+    let left = in_folder("lg_prof_sample:0,lg_prof_interval:26", || {
+        let hook = install(DumpHook::new(), Dump::cause);
+        churn(128);
+        assert_eq!(rest(hook), [Interval; 2]);
+        assert_eq!(fs::read_dir(".").unwrap().count(), 0);
+        churn(64);
+    });
+    assert!(left.is_none_or(|(_, files)| files == 1));
+}
+
+/// Keeps stacks, and so dumps, short.
+struct NamesOnly;
+
+// SAFETY: it does nothing.
+unsafe impl BacktraceHook for NamesOnly {
+    fn backtrace(&self, _: &mut Backtrace<'_>) {}
+}
+
+/// Stock jemalloc hangs here: its tables grow under a lock, which sets off a dump.
+#[test]
+fn high_water_dumps_survive_many_new_stacks() {
+    let left = in_folder(ALL, || {
+        BACKTRACE.push(&NamesOnly).unwrap();
+        let hook = install(
+            DumpHook::new().on_high_water().queue_bytes(MIB),
+            Dump::cause,
+        );
+        keep_distinct_stacks(3000);
+        let (dropped, causes) = (hook.0.dropped(), rest(hook));
+        assert!(causes.len() as u64 + dropped > 100);
+        assert!(!causes.is_empty() && causes.iter().all(|&cause| cause == HighWater));
+        black_box(Vec::<u8>::with_capacity(64 * MIB).leak());
+    });
+    assert!(left.is_none_or(|(_, files)| files == 0));
+}
+
+#[test]
+fn the_closure_may_lock_dump_reset_and_fork() {
+    static LOCK: Mutex<()> = Mutex::new(());
+    isolated(ALL, || {
+        let hook = install(DumpHook::new().every(64 * MIB), |_| {
+            let _held = LOCK.lock().unwrap();
+            jemalloc_prof::dump().is_ok()
+                && jemalloc_prof::reset().is_ok()
+                && forked(|| _ = jemalloc_prof::dump().unwrap())
+        });
+        // The dump is made inside an allocation, under the lock that the closure wants.
+        let held = LOCK.lock().unwrap();
+        churn(64);
+        drop(held);
+        assert_eq!(rest(hook), [true]);
+    });
+}
+
+#[test]
+fn a_full_queue_counts_what_it_drops() {
+    static GATE: Mutex<()> = Mutex::new(());
+    isolated(ALL, || {
+        keep_distinct_stacks(100);
+        let capacity = 4 * jemalloc_prof::dump().unwrap().len();
+        let closed = GATE.lock().unwrap();
+        let options = DumpHook::new().every(16 * MIB).queue_bytes(capacity);
+        let (hook, dumps) = install(options, |dump| GATE.lock().map(|_| dump.bytes().len()).ok());
+        churn(16 * 10);
+        drop(closed);
+        let sizes: Vec<_> = rest((hook, dumps)).into_iter().flatten().collect();
+        assert!(!sizes.is_empty() && sizes.iter().sum::<usize>() <= capacity);
+        assert_eq!(sizes.len() as u64 + hook.dropped(), 10);
+    });
+}
+
+#[test]
+fn a_panic_loses_only_that_dump() {
+    static CALLS: AtomicUsize = AtomicUsize::new(0);
+    isolated(ALL, || {
+        let hook = install(DumpHook::new().every(16 * MIB), |_| {
+            assert_ne!(CALLS.fetch_add(1, SeqCst), 0, "on purpose");
+        });
+        churn(48);
+        assert_eq!(rest(hook).len(), 2);
+    });
+}
+
+#[test]
+fn the_closure_may_replace_itself() {
+    static SECOND: OnceLock<DumpCause> = OnceLock::new();
+    isolated(ALL, || {
+        let options = || DumpHook::new().every(16 * MIB);
+        let (first, dumps) = install(options(), move |_| {
+            options()
+                .install(|dump| _ = SECOND.set(dump.cause()))
+                .is_ok()
+        });
+        churn(16);
+        assert_eq!(Vec::from_iter(dumps), [true]);
+        // It is no longer the hook, so this leaves the second in place.
+        first.remove().unwrap();
+        churn(16);
+        wait_until(|| SECOND.get() == Some(&Interval));
+    });
+}
+
+#[test]
+fn hooks_are_replaced_and_the_process_forks_under_load() {
+    isolated(ALL, || {
+        let options = || DumpHook::new().every(256 << 10);
+        under_load(|| {
+            for _ in 0..10 {
+                let (inherited, dumps) = install(options(), Dump::cause);
+                churn(1);
+                assert_eq!(dumps.recv_timeout(PATIENCE), Ok(Interval));
+                assert!(forked(|| {
+                    churn(1);
+                    assert!(inherited.dropped() > 0);
+                    let own = install(options(), Dump::cause);
+                    churn(1);
+                    assert!(!rest(own).is_empty());
+                }));
+            }
+        });
+    });
+}
+
+fn slowly_print(dump: &Dump) {
+    thread::sleep(Duration::from_millis(100));
+    let profile = dump.profile().unwrap();
+    eprintln!("{:?} {:?}", dump.cause(), outlines_of(&profile));
+}
+
+#[test]
+fn the_exit_dump_arrives_once_and_passes_a_full_queue() {
+    for options in [ALL, "lg_prof_sample:0,prof_final:true"] {
+        let left = in_folder(options, || {
+            let hook = DumpHook::new().at_exit().every(16 * MIB).queue_bytes(1);
+            let hook = hook.install(slowly_print).unwrap();
+            churn(16);
+            assert!(hook.dropped() > 0);
+            Frame::new("last").scope(keep);
+        });
+        let Some(left) = left else { return };
+        assert_eq!(left, ("Exit [\"last\"]\n".into(), 0), "{options}");
+    }
+}
+
+#[test]
+fn an_exit_waits_for_the_dumps_of_a_removed_hook() {
+    let left = in_folder(ALL, || {
+        let hook = DumpHook::new().at_exit().every(64 * MIB);
+        let hook = hook.install(slowly_print).unwrap();
+        churn(64);
+        hook.remove().unwrap();
+    });
+    assert!(left.is_none_or(|left| left == ("Interval []\n".into(), 0)));
+}
