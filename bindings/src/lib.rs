@@ -26,6 +26,8 @@
 //! | Find out why a profile is empty or partial | [`status`] |
 //! | Steer sampling | [`pause`], [`resume`], [`reset`], [`reset_with_rate`], [`set_thread_sampling`] |
 //! | Be told of dumps and samples | [`DumpHook`], [`Events`], [`hooks`] |
+//! | Serve profiles, or upload them | `serve` and `http` (feature `http`), `push` (feature `push`) |
+//! | Keep a profile from before an OOM kill | [`watch`] |
 //! | Assert on allocations in a test | [`testing`] |
 
 mod alloc;
@@ -37,8 +39,14 @@ mod dump;
 mod error;
 mod frames;
 pub mod hooks;
+#[cfg(feature = "http")]
+pub mod http;
 mod leaks;
+#[cfg(any(feature = "http", feature = "push"))]
+mod limits;
 mod names;
+#[cfg(feature = "push")]
+pub mod push;
 mod report;
 mod snapshot;
 mod stats;
@@ -47,6 +55,8 @@ pub mod testing;
 #[cfg(feature = "tracing")]
 pub mod tracing;
 mod views;
+pub mod watch;
+mod worker;
 
 pub use alloc::Jemalloc;
 pub use churn::Churn;
@@ -59,6 +69,8 @@ pub use error::{Error, Result};
 pub use frames::{Context, Frame, Instrumented, Label, MAX_DEPTH, MAX_NAMES, script};
 pub use hooks::dumps::{Dump, DumpCause, DumpHook, InstalledDumpHook};
 pub use hooks::events::{Event, EventKind, Events};
+#[cfg(feature = "http")]
+pub use http::{Server, serve};
 pub use jemalloc_profile;
 pub use jemalloc_profile::{Column, Estimate, Key, Names, Profile};
 pub use leaks::Leaks;
@@ -66,3 +78,4 @@ pub use names::{resolve, symbolize};
 pub use stats::{Stats, stats, stats_json};
 pub use status::{Problem, Status, status};
 pub use views::{peak, pprof, profile, reset_peak, snapshot};
+pub use worker::Worker;

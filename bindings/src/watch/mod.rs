@@ -1,0 +1,252 @@
+//! Profiles that leave the process before it is killed for its memory.
+//!
+//! ```no_run
+//! use jemalloc_prof::watch::Watcher;
+//!
+//! // At 80%, 90% and 95% of the container's limit.
+//! Watcher::new().to_directory("/var/lib/app/heap", 64 << 20).start()?;
+//! # Ok::<(), jemalloc_prof::Error>(())
+//! ```
+
+mod capture;
+mod cgroup;
+mod directory;
+mod marks;
+
+use std::io::Write;
+use std::panic::{self, AssertUnwindSafe};
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+use std::{fmt, io};
+
+use crate::control::Unsampled;
+use crate::worker::Shared;
+use crate::{Error, Result, Worker, stats};
+pub use capture::Capture;
+use cgroup::Cgroup;
+use directory::Directory;
+use marks::Marks;
+
+const FRACTIONS: [f64; 3] = [0.8, 0.9, 0.95];
+
+enum Destination {
+    Callback(Box<dyn FnMut(&Capture) + Send>),
+    Directory(Directory),
+    #[cfg(feature = "push")]
+    Endpoint(crate::push::Endpoint),
+}
+
+/// Takes a profile when memory passes a mark, and hands it to each destination in turn.
+///
+/// A mark fires once, and again only after memory has been a twentieth below it. Without marks of
+/// your own, they are 80%, 90% and 95% of the cgroup's limit.
+#[must_use = "it does nothing until it is started"]
+pub struct Watcher {
+    fractions: Vec<f64>,
+    bytes: Vec<u64>,
+    cgroup: Option<PathBuf>,
+    poll: Duration,
+    gap: Duration,
+    destinations: Vec<Destination>,
+}
+
+impl Watcher {
+    /// A watcher with no destination yet.
+    pub fn new() -> Self {
+        Self {
+            fractions: Vec::new(),
+            bytes: Vec::new(),
+            cgroup: None,
+            poll: Duration::from_millis(100),
+            gap: Duration::from_secs(5),
+            destinations: Vec::new(),
+        }
+    }
+
+    /// Adds a mark at this share of the cgroup's limit, such as 0.9. What counts is the memory of
+    /// the whole cgroup, less the file cache that the kernel can drop.
+    pub fn at_fraction(mut self, fraction: f64) -> Self {
+        self.fractions.push(fraction);
+        self
+    }
+
+    /// Adds a mark at this size of the process's resident set. It needs no cgroup.
+    pub fn at_bytes(mut self, bytes: u64) -> Self {
+        self.bytes.push(bytes);
+        self
+    }
+
+    /// Watches the cgroup in this directory, v2 or v1, instead of the process's own and its parents.
+    pub fn cgroup(mut self, directory: impl Into<PathBuf>) -> Self {
+        self.cgroup = Some(directory.into());
+        self
+    }
+
+    /// How often to look: every 100 ms by default, and at most every millisecond.
+    pub fn poll_every(mut self, period: Duration) -> Self {
+        self.poll = period.max(Duration::from_millis(1));
+        self
+    }
+
+    /// The least time between two captures: 5 s by default. A mark that is passed sooner fires
+    /// when that time is over, if memory is still above it.
+    pub fn min_gap(mut self, gap: Duration) -> Self {
+        self.gap = gap;
+        self
+    }
+
+    /// Hands each capture to `callback`, on the watcher's thread and outside the allocator.
+    pub fn to_callback(mut self, callback: impl FnMut(&Capture) + Send + 'static) -> Self {
+        let _own = Unsampled::enter();
+        let callback = Destination::Callback(Box::new(callback));
+        self.destinations.push(callback);
+        self
+    }
+
+    /// Writes each capture into a directory, which is made if need be. The oldest captures, those
+    /// of other processes too, are deleted to keep all within `max_bytes`. No other file is.
+    pub fn to_directory(mut self, path: impl Into<PathBuf>, max_bytes: u64) -> Self {
+        let path = path.into();
+        let directory = Destination::Directory(Directory { path, max_bytes });
+        self.destinations.push(directory);
+        self
+    }
+
+    /// POSTs each capture. `Content-Disposition` holds its [file name](Capture::file_name).
+    #[cfg(feature = "push")]
+    pub fn to_endpoint(mut self, endpoint: crate::push::Endpoint) -> Self {
+        self.destinations.push(Destination::Endpoint(endpoint));
+        self
+    }
+
+    /// Checks the marks, the cgroup and the directories, and starts the watcher's thread. Later
+    /// failures are counted, and printed to standard error.
+    pub fn start(mut self) -> Result<Worker> {
+        let _own = Unsampled::enter()?;
+        let invalid = |reason: String| Err(Error::Invalid(reason));
+        if self.destinations.is_empty() {
+            return invalid("captures would go nowhere; add `to_directory` or another".into());
+        }
+        if let Some(bad) = self.fractions.iter().find(|&&at| !(at > 0.0 && at < 1.0)) {
+            return invalid(format!(
+                "a fraction of the limit must be between 0 and 1, such as 0.9, and {bad} is not"
+            ));
+        }
+        if self.fractions.is_empty() && self.bytes.is_empty() {
+            self.fractions = FRACTIONS.into();
+        }
+        let cgroup = (!self.fractions.is_empty()).then(|| Cgroup::find(self.cgroup.as_deref()));
+        let cgroup = cgroup.transpose()?;
+        for destination in &mut self.destinations {
+            if let Destination::Directory(directory) = destination {
+                directory.prepare()?;
+            }
+        }
+        let mut watch = Watch {
+            cgroup,
+            fractions: Marks::new(self.fractions.iter().copied()),
+            bytes: Marks::new(self.bytes.iter().map(|&bytes| bytes as f64)),
+            blind: [false; 2],
+            options: self,
+        };
+        Worker::start("jemalloc-watch", move |shared| watch.run(shared))
+    }
+}
+
+impl Default for Watcher {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl fmt::Debug for Watcher {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Watcher")
+            .field("fractions", &self.fractions)
+            .field("bytes", &self.bytes)
+            .finish_non_exhaustive()
+    }
+}
+
+struct Watch {
+    options: Watcher,
+    cgroup: Option<Cgroup>,
+    fractions: Marks,
+    bytes: Marks,
+    /// Whether the cgroup, and the resident set, could not be read last time.
+    blind: [bool; 2],
+}
+
+/// The process may not live to be asked, so this is also printed.
+fn complain(shared: &Shared, error: impl fmt::Display) {
+    shared.failed(&error);
+    let _ = writeln!(io::stderr(), "jemalloc-prof: watcher: {error}");
+}
+
+/// Reports the first failure of each run of them.
+fn reading<T>(shared: &Shared, blind: &mut bool, reading: Option<Result<T>>) -> Option<T> {
+    let reading = reading?;
+    let was_blind = std::mem::replace(blind, reading.is_err());
+    if let (Err(error), false) = (&reading, was_blind) {
+        complain(shared, error);
+    }
+    reading.ok()
+}
+
+fn resident() -> Result<u64> {
+    stats::rss().map_or_else(|| crate::stats().map(|stats| stats.resident), Ok)
+}
+
+impl Watch {
+    fn run(&mut self, shared: &Shared) {
+        let mut last: Option<Instant> = None;
+        loop {
+            let usage = self.cgroup.as_ref().map(Cgroup::usage);
+            let usage = reading(shared, &mut self.blind[0], usage).flatten();
+            let resident = (!self.options.bytes.is_empty()).then(resident);
+            let resident = reading(shared, &mut self.blind[1], resident);
+
+            let by_cgroup = usage.filter(|usage| self.fractions.is_due(usage.fraction()));
+            let by_bytes = resident.filter(|&bytes| self.bytes.is_due(bytes as f64));
+            let due = by_cgroup.map(|usage| (usage.used, Some(usage.limit)));
+            if let Some((used, limit)) = due.or(by_bytes.map(|bytes| (bytes, None)))
+                && last.is_none_or(|last| last.elapsed() >= self.options.gap)
+            {
+                match Capture::take(used, limit) {
+                    Ok(capture) => {
+                        self.fractions.fire();
+                        self.bytes.fire();
+                        self.deliver(&capture, shared);
+                    }
+                    Err(error) => complain(shared, error),
+                }
+                last = Some(Instant::now());
+            }
+            if !shared.sleep(self.options.poll) {
+                return;
+            }
+        }
+    }
+
+    fn deliver(&mut self, capture: &Capture, shared: &Shared) {
+        for destination in &mut self.options.destinations {
+            let outcome = match destination {
+                Destination::Callback(callback) => {
+                    panic::catch_unwind(AssertUnwindSafe(|| callback(capture)))
+                        .map_err(|_| "the callback panicked".to_owned())
+                }
+                Destination::Directory(directory) => {
+                    directory.write(capture).map_err(|error| error.to_string())
+                }
+                #[cfg(feature = "push")]
+                Destination::Endpoint(endpoint) => {
+                    endpoint.post(None, capture.file_name(), capture.pprof(), shared)
+                }
+            };
+            match outcome {
+                Ok(()) => shared.delivered(),
+                Err(error) => complain(shared, error),
+            }
+        }
+    }
+}
