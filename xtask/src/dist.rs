@@ -46,7 +46,10 @@ pub fn run(mut args: Args) -> Result {
         install(file, file)?;
     }
     // This makes the script executable, which `configure` does not.
-    write_if_changed(&prefix.join("bin/jeprof"), &fs::read(build.dir.join("bin/jeprof"))?)?;
+    write_if_changed(
+        &prefix.join("bin/jeprof"),
+        &fs::read(build.dir.join("bin/jeprof"))?,
+    )?;
     install("COPYING", "share/doc/jemalloc/COPYING")?;
     self::install(
         &repo::root().join("LICENSE"),

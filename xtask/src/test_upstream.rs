@@ -74,14 +74,16 @@ pub fn run(mut args: Args) -> Result {
         fs::remove_file(test)?;
     }
     eprintln!("building {} tests in {}", tests.len(), build.dir.display());
+    let strict = if env::var("CFLAGS").is_ok_and(|flags| flags.contains("-Og")) {
+        // At this level GCC cannot see that upstream's variables are set before they are used.
+        "EXTRA_CFLAGS=-Werror -Wno-maybe-uninitialized -Wno-unknown-warning-option"
+    } else {
+        "EXTRA_CFLAGS=-Werror"
+    };
     let mut make = build.make();
-    make.args(["-k", "EXTRA_CFLAGS=-Werror"]);
+    make.args(["-k", strict]);
     if link_statically {
-        repo::output(
-            build
-                .make()
-                .args(["EXTRA_CFLAGS=-Werror", "lib/libjemalloc_pic.a"]),
-        )?;
+        repo::output(build.make().args([strict, "lib/libjemalloc_pic.a"]))?;
         make.args(["TEST_LD_MODE=-static", "LJEMALLOC=lib/libjemalloc_pic.a"]);
     }
     // A test that does not build is reported below, and the others still run.
