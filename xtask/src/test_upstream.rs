@@ -143,6 +143,11 @@ fn passes(build: &Configured, test: &str, prefix: &str, conf: &str) -> Result<bo
     let said = String::from_utf8_lossy(&output.stdout);
     // The harness takes exit code 1 for "skipped", but a loader or a runner may fail with it too.
     let counts = said.lines().rfind(|line| line.starts_with("--- pass:"));
+    if output.status.success() && said.lines().filter(|line| !line.is_empty()).count() == 2 {
+        // Only the harness's heading and summary: the test is not for this platform.
+        println!("skipped {test}");
+        return Ok(true);
+    }
     let passed = output.status.success() && counts.is_some();
     let (verdict, seconds) = (
         if passed { "ok    " } else { "FAILED" },

@@ -52,7 +52,8 @@ refuses() {
 
 # built_archive ARGS...: runs `cargo build ARGS`, and prints the path of the libjemalloc.a in it.
 built_archive() {
-    cargo build --quiet --message-format json "$@" | grep '"build-script-executed".*jemalloc-sys-fork[#@]' |
+    cargo build --quiet --message-format json-render-diagnostics "$@" |
+        grep '"build-script-executed".*jemalloc-sys-fork[#@]' |
         sed -E 's|.*"out_dir":"([^"]*)".*|\1/lib/libjemalloc.a|'
 }
 
