@@ -20,12 +20,12 @@ bool profx_opt_peak = false;
 static atomic_zu_t live_bytes[2];
 static atomic_zu_t peak_bytes[2];
 static atomic_zu_t generation;
-static atomic_zu_t peak_ms;
+static atomic_zu_t peak_time;
 
 static void
 move_mark(uint64_t now) {
 	atomic_store_zu(
-	    &peak_ms, (size_t)(now / PROFX_NS_PER_MS), ATOMIC_RELAXED);
+	    &peak_time, (size_t)(now / PROFX_NS_PER_TICK), ATOMIC_RELAXED);
 	atomic_fetch_add_zu(&generation, 1, ATOMIC_RELAXED);
 }
 
@@ -126,8 +126,8 @@ profx_peak_reset(void) {
 void
 profx_peak_status(je_prof_status_t *status) {
 	status->peak_generation = atomic_load_zu(&generation, ATOMIC_RELAXED);
-	status->peak_time = (uint64_t)atomic_load_zu(&peak_ms, ATOMIC_RELAXED)
-	    * PROFX_NS_PER_MS;
+	status->peak_time = (uint64_t)atomic_load_zu(&peak_time, ATOMIC_RELAXED)
+	    * PROFX_NS_PER_TICK;
 }
 
 void

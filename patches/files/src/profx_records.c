@@ -19,8 +19,7 @@ static atomic_zu_t epoch;
 static atomic_zu_t ntotals;
 static atomic_zu_t tdata_bytes;
 
-/* Times that are shared without a lock are in milliseconds, to fit a word. */
-static atomic_zu_t since_ms;
+static atomic_zu_t since;
 static atomic_b_t  activated;
 static atomic_b_t  interrupted;
 
@@ -49,8 +48,8 @@ profx_epoch(void) {
 }
 
 static void
-stamp(atomic_zu_t *ms, uint64_t now) {
-	atomic_store_zu(ms, (size_t)(now / PROFX_NS_PER_MS), ATOMIC_RELAXED);
+stamp(atomic_zu_t *tick, uint64_t now) {
+	atomic_store_zu(tick, (size_t)(now / PROFX_NS_PER_TICK), ATOMIC_RELAXED);
 }
 
 bool
@@ -318,7 +317,7 @@ profx_epoch_begin(void) {
 	size_t   next = atomic_load_zu(&epoch, ATOMIC_RELAXED) + 1;
 	uint64_t now = profx_now();
 	profx_peak_begin(next, now);
-	stamp(&since_ms, now);
+	stamp(&since, now);
 	atomic_store_b(&activated, prof_active_get_unlocked(), ATOMIC_RELAXED);
 	atomic_store_b(&interrupted, false, ATOMIC_RELAXED);
 	atomic_store_zu(&epoch, next, ATOMIC_RELEASE);
@@ -367,7 +366,7 @@ profx_active_changed(bool active) {
 		atomic_store_b(&interrupted,
 		    atomic_load_b(&activated, ATOMIC_RELAXED), ATOMIC_RELAXED);
 	} else if (!atomic_exchange_b(&activated, true, ATOMIC_RELAXED)) {
-		stamp(&since_ms, profx_now());
+		stamp(&since, profx_now());
 	}
 }
 
@@ -387,7 +386,7 @@ profx_status_read(tsd_t *tsd, je_prof_status_t *status) {
 	}
 	status->resets = LOAD(epoch);
 	status->sample_interval = KQU(1) << lg_prof_sample;
-	status->since = LOAD(since_ms) * PROFX_NS_PER_MS;
+	status->since = LOAD(since) * PROFX_NS_PER_TICK;
 	if (!status->in_hook) {
 		malloc_mutex_unlock(tsd_tsdn(tsd), &tdatas_mtx);
 	}

@@ -66,9 +66,42 @@ TEST_BEGIN(test_dump_hook_calls_back) {
 }
 TEST_END
 
+static void *
+reset(void *arg) {
+	SET("prof.reset", size_t, 0);
+	return NULL;
+}
+
+static const char *name_before, *name_after;
+
+static void
+ask_across_a_reset(void **vec, unsigned *len, unsigned max_len) {
+	SET("experimental.hooks.prof_backtrace", backtrace_hook_t,
+	    site_backtrace);
+	GET("thread.prof.name", name_before);
+	run_thread(reset, NULL);
+	GET("thread.prof.name", name_after);
+	site_backtrace(vec, len, max_len);
+}
+
+/* The name lies in the tdata, as does the vector that the hook is filling. */
+TEST_BEGIN(test_hook_asks_for_its_thread) {
+	test_skip_if(!HAVE_PROF);
+	start(0);
+	SET("thread.prof.name", const char *, "asker");
+	SET("experimental.hooks.prof_backtrace", backtrace_hook_t,
+	    ask_across_a_reset);
+	void *block = alloc_at(1, KIB);
+	expect_ptr_eq(name_after, name_before, "The tdata was replaced");
+	expect_str_eq(name_after, "asker", "Wrong name");
+	dallocx(block, 0);
+}
+TEST_END
+
 int
 main(void) {
 	return test_no_reentrancy(
 	    test_realloc_order,
-	    test_dump_hook_calls_back);
+	    test_dump_hook_calls_back,
+	    test_hook_asks_for_its_thread);
 }

@@ -51,7 +51,8 @@ bool     profx_records_boot(tsd_t *tsd, base_t *base);
 size_t   profx_epoch(void);
 /* Nanoseconds since start-up. */
 uint64_t profx_now(void);
-#define PROFX_NS_PER_MS 1000000
+/* Times that are shared without a lock must fit a word, for years. */
+#define PROFX_NS_PER_TICK (LG_SIZEOF_PTR == 3 ? 1 : 100000000)
 
 /* Returns true on error. */
 bool profx_stack_enlist(tsd_t *tsd, prof_gctx_t *gctx);

@@ -43,6 +43,20 @@ typedef struct profx_row_s {
 	profx_counts_t total;
 } profx_row_t;
 
+typedef enum {
+	profx_spare_tctx,
+	profx_spare_gctx,
+	profx_spare_nkinds
+} profx_spare_kind_t;
+
+/* In each prof_tdata_t, and touched only by its thread. */
+typedef struct profx_spares_s {
+	void           *records[profx_spare_nkinds];
+	unsigned        szinds[profx_spare_nkinds];
+	struct edata_s *extent;
+	bool            closed;
+} profx_spares_t;
+
 /* In each tsd_t. */
 typedef struct profx_thread_s {
 	/* NULL until the thread asks for it. */

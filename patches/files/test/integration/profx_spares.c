@@ -1,0 +1,80 @@
+#include "test/jemalloc_test.h"
+
+#include "test/profx_heap.h"
+
+TEST_BEGIN(test_reused_pages_are_like_new) {
+	test_skip_if(!HAVE_PROF);
+	start(0);
+	char *first = (char *)alloc_at(1, 100);
+	memset(first, 7, 100);
+	dallocx(first, 0);
+
+	char *second = (char *)mallocx(200, MALLOCX_ZERO);
+	expect_ptr_eq(second, first, "The pages were not reused");
+	expect_zu_eq(sallocx(second, 0), nallocx(200, 0), "Wrong size");
+	for (size_t i = 0; i < 200; i++) {
+		assert_c_eq(second[i], 0, "Byte %zu is not zero", i);
+	}
+	dallocx(second, 0);
+
+	void *aligned = mallocx(1, MALLOCX_ALIGN(MIB));
+	expect_zu_eq((uintptr_t)aligned % MIB, 0, "Misaligned");
+	dallocx(aligned, 0);
+}
+TEST_END
+
+TEST_BEGIN(test_arenas_keep_their_own) {
+	test_skip_if(!HAVE_PROF);
+	start(0);
+	dallocx(alloc_at(1, 100), 0);
+	unsigned created, found;
+	GET("arenas.create", created);
+	int    flags = MALLOCX_ARENA(created) | MALLOCX_TCACHE_NONE;
+	void  *block = mallocx(100, flags);
+	size_t size = sizeof(found);
+	assert_d_eq(
+	    mallctl("arenas.lookup", &found, &size, &block, sizeof(block)), 0,
+	    "Cannot look the block up");
+	expect_u_eq(found, created, "The block is another arena's");
+	dallocx(block, flags);
+
+	/* A spare from that arena would now be unmapped. */
+	char name[64];
+	malloc_snprintf(name, sizeof(name), "arena.%u.destroy", created);
+	assert_d_eq(mallctl(name, NULL, NULL, NULL, 0), 0, "Cannot destroy it");
+	start(0);
+	dallocx(memset(alloc_at(1, 100), 7, 100), 0);
+}
+TEST_END
+
+static void *
+sample_once(void *arg) {
+	dallocx(alloc_at(1, 100), 0);
+	return NULL;
+}
+
+static size_t
+active_after_threads(unsigned nthreads) {
+	for (unsigned i = 0; i < nthreads; i++) {
+		run_thread(sample_once, NULL);
+	}
+	size_t active;
+	SET("epoch", uint64_t, 1);
+	GET("stats.active", active);
+	return active;
+}
+
+TEST_BEGIN(test_spares_go_with_their_thread) {
+	test_skip_if(!HAVE_PROF);
+	test_skip_if(!config_stats);
+	start(0);
+	size_t before = active_after_threads(20);
+	expect_zu_le(active_after_threads(500), before + 100 * KIB, "A leak");
+}
+TEST_END
+
+int
+main(void) {
+	return test_no_reentrancy(test_reused_pages_are_like_new,
+	    test_arenas_keep_their_own, test_spares_go_with_their_thread);
+}
