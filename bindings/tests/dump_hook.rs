@@ -100,6 +100,16 @@ fn dumps_do_not_count_towards_the_next() {
 }
 
 #[test]
+fn the_closures_own_allocations_set_off_no_dump() {
+    isolated("lg_prof_sample:0,lg_prof_interval:27", || {
+        let hook = install(DumpHook::new().every(16 * MIB), |_| churn(160));
+        churn(16);
+        hook.1.recv_timeout(PATIENCE).unwrap();
+        assert_eq!(rest(hook).len(), 0);
+    });
+}
+
+#[test]
 fn jemallocs_own_options_go_to_the_hook_and_then_to_files_again() {
     let left = in_folder("lg_prof_sample:0,lg_prof_interval:26", || {
         let hook = install(DumpHook::new(), Dump::cause);

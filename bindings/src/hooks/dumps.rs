@@ -86,7 +86,8 @@ impl fmt::Debug for Dump {
 /// Sends jemalloc's automatic dumps to a closure instead of to files.
 ///
 /// The closure runs on a thread of its own, outside the allocator, so it may lock, allocate and
-/// dump. It also gets the dumps that jemalloc's options ask for (`lg_prof_interval`, `prof_gdump`,
+/// dump. That thread is not sampled, and no thread whose sampling is off sets off a dump. The
+/// closure also gets those that jemalloc's options ask for (`lg_prof_interval`, `prof_gdump`,
 /// `prof_final`). A forked child has no such thread, and drops its dumps until it installs a hook.
 ///
 /// ```
@@ -191,6 +192,8 @@ impl DumpHook {
             .name("jemalloc-dumps".into())
             .spawn(move || {
                 IS_WORKER.set(true);
+                // Or the work on one dump could set off the next, for ever.
+                let _own = Unsampled::enter();
                 shared.work(closure);
             })
             .map_err(|source| Error::io("start the dump hook's thread", source))?;

@@ -137,6 +137,7 @@ native_take(walk_t *walk, native_t *native, unsigned max) {
 		    native->cfas, max, &end);
 	} else {
 		walk->unwind(native->vec, &native->len, max);
+		native->len = native->len < max ? native->len : max;
 		end = native->len < max ? profx_unwind_complete
 		                        : profx_unwind_truncated;
 	}

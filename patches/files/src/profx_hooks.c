@@ -49,6 +49,16 @@ map_text(tsd_t *tsd, size_t *len) {
 	return text;
 }
 
+/*
+ * Such a thread sets off no dumps.  The one that handles them is one, or its
+ * work on each could set off the next.
+ */
+static bool
+thread_is_unsampled(tsd_t *tsd) {
+	const prof_tdata_t *tdata = prof_tdata_get(tsd, false);
+	return tdata != NULL && !tdata->active;
+}
+
 bool
 profx_dump_to_hook(tsd_t *tsd, int cause) {
 	const je_prof_dump_hook_t *hook = (const je_prof_dump_hook_t *)
@@ -56,12 +66,19 @@ profx_dump_to_hook(tsd_t *tsd, int cause) {
 	if (hook == NULL) {
 		return false;
 	}
-	int    saved_errno = get_errno();
-	size_t len = 0;
-	char  *text = map_text(tsd, &len);
+	if (cause != JE_PROF_DUMP_EXIT && thread_is_unsampled(tsd)) {
+		return true;
+	}
+	int      saved_errno = get_errno();
+	size_t   len = 0;
+	char    *text = map_text(tsd, &len);
+	uint64_t before = tsd_thread_allocated_get(tsd);
 	pre_reentrancy(tsd, NULL);
 	hook->dump(hook->opaque, cause, text, text == NULL ? 0 : len);
 	post_reentrancy(tsd);
+	/* What the hook has allocated does not count towards the next dump. */
+	tsd_profxp_get(tsd)->interval_counted += tsd_thread_allocated_get(tsd)
+	    - before;
 	if (text != NULL) {
 		profx_unmap(text, len);
 	}
@@ -77,7 +94,8 @@ profx_dump_tick(tsd_t *tsd) {
 	thread->interval_counted = allocated;
 
 	size_t interval = atomic_load_zu(&profx_dump_interval, ATOMIC_RELAXED);
-	if (interval == 0 || !prof_active_get_unlocked()) {
+	if (interval == 0 || !prof_active_get_unlocked()
+	    || thread_is_unsampled(tsd)) {
 		return;
 	}
 	size_t before = atomic_fetch_add_zu(

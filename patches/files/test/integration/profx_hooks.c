@@ -177,6 +177,24 @@ TEST_BEGIN(test_interval) {
 TEST_END
 
 static void
+allocate_much(int cause) {
+	churn(4);
+}
+
+TEST_BEGIN(test_dumps_do_not_feed_themselves) {
+	test_skip_if(!profiling_is_on());
+	dumps_start(allocate_much);
+	set_interval(4 * MIB);
+	churn(16);
+	set_interval(0);
+	during_dump = NULL;
+	/* lg_prof_interval may add one. */
+	expect_u_ge(ndumps[JE_PROF_DUMP_INTERVAL], 4, "");
+	expect_u_le(ndumps[JE_PROF_DUMP_INTERVAL], 5, "");
+}
+TEST_END
+
+static void
 number_the_stack(void *opaque, je_prof_trace_t *trace) {
 	trace->frames[trace->len++] = ++*(uintptr_t *)opaque;
 }
@@ -272,5 +290,6 @@ int
 main(void) {
 	return test_no_reentrancy(test_realloc_in_place,
 	    test_hook_frees_a_sample, test_bad_hooks, test_interval,
-	    test_high_water, test_no_lock_is_held, test_exit);
+	    test_high_water, test_no_lock_is_held,
+	    test_dumps_do_not_feed_themselves, test_exit);
 }
