@@ -210,8 +210,8 @@ profx_image_find(
 	image->start = text->start;
 	image->size = text->limit - text->start;
 	image->identity = permanent ? 0 : image_identity(&elf);
-	image->cacheable = permanent || elf.build_id_len != 0;
-	profx_index_of(&image->index, &elf, permanent);
+	image->cacheable = !profx_index_of(&image->index, &elf, permanent)
+	    && (permanent || elf.build_id_len != 0);
 	return false;
 }
 

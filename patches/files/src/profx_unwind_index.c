@@ -198,14 +198,15 @@ index_find_or_build(const profx_elf_t *elf) {
 	return result;
 }
 
-void
+bool
 profx_index_of(profx_index_t *index, const profx_elf_t *elf, bool permanent) {
 	if (!index_from_linker(index, elf)) {
-		return;
+		return false;
 	}
 	const index_built_t *built = permanent ? index_find_or_build(elf)
 	                                       : NULL;
 	*index = built != NULL ? built->index : (profx_index_t){0, 0, 0, 0, 0};
+	return permanent && built == NULL;
 }
 
 uintptr_t

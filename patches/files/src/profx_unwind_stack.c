@@ -1,5 +1,6 @@
 #include "jemalloc/internal/jemalloc_preamble.h"
 
+#include "jemalloc/internal/atomic.h"
 #include "jemalloc/internal/profx_unwind_parts.h"
 
 #ifdef PROFX_UNWIND
@@ -17,6 +18,29 @@
 #	define STACK_MAX_GROWTH ((uintptr_t)8 << 20)
 /* What musl's start-up frames take, at most. */
 #	define STACK_START_SIZE 512
+
+/* The main thread's pthread_self(), or 0 if that is not known. */
+static atomic_zu_t stack_main_thread;
+
+/*
+ * Whether this thread runs on the stack that the kernel made.  Ids alone cannot
+ * say: after fork(), whichever thread called it has the process's id.
+ */
+static bool
+stack_thread_is_main(void) {
+	size_t main_thread = atomic_load_zu(&stack_main_thread, ATOMIC_RELAXED);
+	return main_thread != 0 ? main_thread == (size_t)pthread_self()
+	                        : syscall(SYS_gettid) == syscall(SYS_getpid);
+}
+
+JEMALLOC_ATTR(constructor)
+static void
+stack_note_main_thread(void) {
+	if (stack_thread_is_main()) {
+		atomic_store_zu(
+		    &stack_main_thread, (size_t)pthread_self(), ATOMIC_RELAXED);
+	}
+}
 
 /* An address on the thread's own stack that is above all its frames. */
 static uintptr_t
@@ -49,7 +73,7 @@ static JEMALLOC_NOINLINE void
 stack_learn(profx_unwind_thread_t *thread, uintptr_t sp) {
 	if (thread->stack_top == 0) {
 		int saved_errno = errno;
-		thread->is_main = syscall(SYS_gettid) == syscall(SYS_getpid);
+		thread->is_main = stack_thread_is_main();
 		uintptr_t top = stack_find_top(thread->is_main);
 		/* With no top, every stack counts as some other one. */
 		thread->stack_low = thread->stack_top = top != 0 ? top : 1;

@@ -70,6 +70,29 @@ TEST_BEGIN(test_known_frames) {
 }
 TEST_END
 
+static bool
+knows_own_stack(void) {
+	memset(&walk_thread, 0, sizeof(walk_thread));
+	walk_through(deep, walk_take);
+	return walk_is_whole() && walk_thread.stack_low <= walked.cfas[0]
+	    && walked.cfas[walked.len - 1] <= walk_thread.stack_top;
+}
+
+static void *
+check_own_stack(void *unused) {
+	expect_true(knows_own_stack(), "Wrong bounds");
+	expect_d_eq(in_child(knows_own_stack), 0, "Wrong bounds after fork()");
+	return NULL;
+}
+
+TEST_BEGIN(test_own_stack) {
+	thd_t thread;
+	thd_create(&thread, check_own_stack, NULL);
+	thd_join(thread, NULL);
+	check_own_stack(NULL);
+}
+TEST_END
+
 static void
 check_truncation(void) {
 	void              *vec[WALK_MAX];
@@ -422,10 +445,10 @@ TEST_END
 int
 main(void) {
 	alarm(300);
-	return test_no_reentrancy(test_known_frames, test_truncation,
-	    test_kinds_of_frame, test_libc_callback, test_signal_handler,
-	    test_sigaltstack, test_fibers, test_garbage_above_a_fiber,
-	    test_stack_use, test_jit_code);
+	return test_no_reentrancy(test_known_frames, test_own_stack,
+	    test_truncation, test_kinds_of_frame, test_libc_callback,
+	    test_signal_handler, test_sigaltstack, test_fibers,
+	    test_garbage_above_a_fiber, test_stack_use, test_jit_code);
 }
 
 #else

@@ -145,7 +145,7 @@ typedef struct {
 	 * and address, which tells it from any that comes in its place.
 	 */
 	uint64_t identity;
-	/* False if it can be unloaded and has no build id. */
+	/* False without a build id, unless it stays, or without an index. */
 	bool          cacheable;
 	profx_index_t index;
 } profx_image_t;
@@ -156,8 +156,11 @@ bool profx_image_find(
 /* Tests clear this, to take the path of a glibc before 2.35. */
 extern JET_MUTABLE bool profx_image_may_ask_loader;
 
-/* An image with no usable tables gets an index with no entries. */
-void profx_index_of(
+/*
+ * An image with no usable tables gets an index with no entries.  So does one
+ * that could not be indexed just now, and only that is a failure.
+ */
+bool profx_index_of(
     profx_index_t *index, const profx_elf_t *elf, bool permanent);
 /* The address of the only FDE that can cover pc, or 0. */
 uintptr_t profx_index_search(const profx_index_t *index, uintptr_t pc);
