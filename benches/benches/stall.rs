@@ -1,0 +1,30 @@
+//! How long a dump holds up a thread that keeps allocating from new stacks. This needs two idle
+//! cores: a thread that loses its core waits for the scheduler, not for the profiler.
+
+use benches::{EVERY, Program, Table, Timer, Worker, duration, times};
+
+fn main() {
+    let programs = [("ours", Program::ours()), ("stock", Program::stock())];
+    let mut timer = Timer::new(1.0);
+    let mut table = Table::new(
+        "Another thread's longest wait in a dump, as the median over dumps. \
+         Target at 100,000 stacks: 20× shorter.",
+        &["Stacks", "Ours", "Stock", "Shorter by"],
+    );
+
+    for stacks in [1_000, 10_000, 100_000] {
+        let [ours, stock] = programs.each_ref().map(|(name, program)| {
+            let mut worker = Worker::start(program, EVERY);
+            worker.fill(stacks);
+            worker.ask("dump 1");
+            timer.median(&format!("stall/{stacks}"), name, &mut worker, "stall")
+        });
+        table.row([
+            stacks.to_string(),
+            duration(ours),
+            duration(stock),
+            times(stock / ours),
+        ]);
+    }
+    table.print();
+}
