@@ -76,7 +76,7 @@ fn snapshots_are_what_scrapers_expect() {
             capped.samples().len() == 1 && capped.total()[AllocSpace].value > 1.9 * BLOCK as f64
         );
 
-        get(node, "heap?debug=1").is(200, "hold_session");
+        get(node, "heap?debug=1").is(200, "{{closure}}  tenant=acme");
         get(node, "flamegraph").is(200, "tenant=acme");
         get(node, "flamegraph?view=allocs").is(200, "make_garbage");
     });
@@ -316,6 +316,18 @@ fn idle_clients_are_dropped() {
 }
 
 #[test]
+fn a_client_that_keeps_asking_and_never_reads_is_dropped() {
+    let mut stream = connect(start(
+        Routes::new().idle_timeout(Duration::from_millis(500)),
+    ));
+    stream.set_write_timeout(Some(wire::PATIENCE)).unwrap();
+    let requests = "GET /debug/pprof/ HTTP/1.1\r\n\r\n".repeat(1000);
+    let mut writes = std::iter::repeat_with(|| stream.write_all(requests.as_bytes()));
+    let error = writes.find_map(Result::err).unwrap();
+    assert_ne!(error.kind(), std::io::ErrorKind::WouldBlock);
+}
+
+#[test]
 fn windows_are_bounded_and_a_hang_up_frees_one() {
     let node = start(Routes::new());
     let open = |n| send(node, &format!("GET /debug/pprof/leaks?seconds={n}"), "", "");
@@ -337,6 +349,8 @@ fn windows_are_bounded_and_a_hang_up_frees_one() {
 #[test]
 fn a_crowd_shares_dumps_and_leaves_no_trace_in_them() {
     isolated("", || {
+        // SAFETY: it installs no handler. As in a C program, a broken pipe is now fatal.
+        unsafe { libc::signal(libc::SIGPIPE, libc::SIG_DFL) };
         let node = start(Routes::new());
         let _session = hold_session();
         let clients: Vec<_> = (0..200)

@@ -230,3 +230,29 @@ impl Engine {
         Ok(shared)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::super::job::View;
+    use super::super::pages::Figures;
+    use super::super::query::Query;
+    use super::*;
+
+    #[test]
+    fn while_a_dump_runs_equal_jobs_join_and_others_queue_within_the_bound() {
+        let threads = Threads::start().unwrap();
+        let engine = threads.engine();
+        let job = |samples: usize| {
+            let query = format!("max_samples={samples}");
+            Job::Profile(Query::new(Some(&query)).profile(View::Heap).unwrap())
+        };
+        let _running = engine.dumps.clone().try_acquire_owned().unwrap();
+        let mut queued: Vec<_> = (1..=QUEUE).map(|n| engine.join(job(n)).unwrap()).collect();
+        assert!(Arc::ptr_eq(&queued[0], &engine.join(job(1)).unwrap()));
+        assert!(engine.join(job(QUEUE + 1)).is_err());
+        let status = engine.share(Job::Figures(Figures::Status));
+        assert!(engine.runtime.block_on(status).is_ok());
+        queued.pop();
+        assert!(engine.join(job(QUEUE + 1)).is_ok());
+    }
+}

@@ -11,7 +11,7 @@ use super::engine::{Engine, Outcome, Turn, blocking};
 use super::pages::Figures;
 use super::refusal::Refusal;
 use super::{lock, pages};
-use crate::{Churn, Leaks, report};
+use crate::{Churn, Leaks};
 
 /// Equal jobs can share an answer.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -177,10 +177,7 @@ impl Question {
         }
         Ok(match self.format {
             Format::Pprof => profile.to_pprof(),
-            Format::Text => {
-                let facts = profile.info().describe().join("\n");
-                format!("{facts}\n\n{}", report::largest_stacks(&profile, column)).into()
-            }
+            Format::Text => pages::summary(&profile, column).into(),
             Format::FlameGraph => {
                 let program = profile.mappings().first().map(|main| main.file_name());
                 let title = format!("{}: {}", program.unwrap_or_default(), profile.info().view);

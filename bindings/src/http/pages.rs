@@ -1,9 +1,13 @@
-//! The answers that are not profiles.
+//! The answers that are text.
 
 use std::fmt::{Display, Write};
 
+use jemalloc_profile::{Column, Key, Profile};
+
 use super::body::TEXT;
-use crate::{Error, Problem, Result, Status};
+use crate::{Error, Problem, Result, Status, report};
+
+const ROWS: usize = 20;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) enum Figures {
@@ -90,6 +94,35 @@ fn metrics() -> Result<String> {
         }
     }
     Ok(text)
+}
+
+/// A profile for people: its facts, its largest functions by label, and its largest stacks.
+pub(super) fn summary(profile: &Profile, column: Column) -> String {
+    let labels = profile.label_keys();
+    let keys = labels.iter().cloned().map(Key::Label);
+    let keys: Vec<_> = [Key::Function].into_iter().chain(keys).collect();
+    let mut text = profile.info().describe().join("\n");
+    let _ = writeln!(
+        text,
+        "\n\n{:>15} {:>12}  function",
+        column.name(),
+        "± error"
+    );
+    for row in profile.top(column, &keys).iter().take(ROWS) {
+        let (value, error) = (
+            row.counts[column].value,
+            row.counts[column].standard_error(),
+        );
+        let function = row.keys[0].as_deref().unwrap_or("-");
+        let _ = write!(text, "{value:>15.0} {error:>12.0}  {function}");
+        for (key, value) in labels.iter().zip(&row.keys[1..]) {
+            if let Some(value) = value {
+                let _ = write!(text, "  {key}={value}");
+            }
+        }
+        text.push('\n');
+    }
+    text + "\n" + &report::largest_stacks(profile, column)
 }
 
 /// The arguments with a NUL between them. One at the end would break jeprof.

@@ -140,7 +140,7 @@ impl<'a> Query<'a> {
             column: self.word("column", &Column::ALL.map(|column| (column.name(), column)))?,
             labels_as_frames: self
                 .word("labels", &[("frames", true), ("tags", false)])?
-                .unwrap_or(format != Format::Pprof),
+                .unwrap_or(format == Format::FlameGraph),
             window: seconds.map(Duration::from_secs),
             older_than: Duration::from_secs(older_than.unwrap_or(0)),
             after: Duration::from_secs(after.unwrap_or(0)),

@@ -1,6 +1,6 @@
 //! A listener for programs that have none.
 
-use std::io::{self, IoSlice};
+use std::io;
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::pin::Pin;
 use std::sync::{Arc, mpsc};
@@ -143,21 +143,14 @@ impl AsyncRead for Impatient {
     }
 }
 
+/// It has no vectored writes: those raise SIGPIPE, which not every program ignores.
 impl AsyncWrite for Impatient {
     fn poll_write(
-        self: Pin<&mut Self>,
+        mut self: Pin<&mut Self>,
         context: &mut Context<'_>,
         bytes: &[u8],
     ) -> Poll<io::Result<usize>> {
-        self.poll_write_vectored(context, &[IoSlice::new(bytes)])
-    }
-
-    fn poll_write_vectored(
-        mut self: Pin<&mut Self>,
-        context: &mut Context<'_>,
-        parts: &[IoSlice<'_>],
-    ) -> Poll<io::Result<usize>> {
-        let written = Pin::new(&mut self.stream).poll_write_vectored(context, parts);
+        let written = Pin::new(&mut self.stream).poll_write(context, bytes);
         if written.is_ready() {
             self.stalled = None;
             return written;
@@ -166,10 +159,6 @@ impl AsyncWrite for Impatient {
         let stalled = self.stalled.get_or_insert_with(|| Box::pin(sleep(idle)));
         ready!(stalled.as_mut().poll(context));
         Poll::Ready(Err(io::ErrorKind::TimedOut.into()))
-    }
-
-    fn is_write_vectored(&self) -> bool {
-        true
     }
 
     fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
