@@ -186,7 +186,7 @@ typedef struct je_prof_name_s {
 #define JE_PROF_CONTEXT_MAX 128
 
 typedef struct je_prof_entry_s {
-	/* From prof.name_intern. */
+	/* From prof.name_intern.  An entry with 0 is skipped. */
 	uintptr_t name;
 	/*
 	 * The address of a local variable: the frame is shown as called by the
@@ -243,7 +243,8 @@ je_prof_pop(je_prof_context_t *context) {
 
 /*
  * Takes jemalloc's automatic dumps in place of files, with no profiler lock
- * held.  text is NULL if there was no memory for the dump.
+ * held.  text is NULL if there was no memory for the dump.  A thread with
+ * thread.prof.active off sets off no interval or high-water dump.
  */
 typedef struct je_prof_dump_hook_s {
 	void (*dump)(void *opaque, int cause, const char *text, size_t len);
