@@ -42,15 +42,15 @@ allocate(void *slot) {
 	return NULL;
 }
 
-/* Many stacks of one thread, and one stack of many threads that are gone. */
+/* Some stacks of one thread, and one stack of many threads that are gone. */
 static void
-fill(void) {
+fill(unsigned nstacks) {
 	static const je_prof_backtrace_hook_t hook = {fake_backtrace, NULL};
 	const je_prof_backtrace_hook_t       *pointer = &hook;
 	set("prof.backtrace_hook", &pointer, sizeof(pointer));
 	set("prof.reset", NULL, 0);
 	set_active(true);
-	for (unsigned i = 0; i < NSTACKS; i++) {
+	for (unsigned i = 0; i < nstacks; i++) {
 		next_stack = i + 1;
 		allocate(&objects[i]);
 	}
@@ -254,7 +254,7 @@ refuse(void) {
 
 TEST_BEGIN(test_out_of_memory_at_every_point) {
 	test_skip_if(!config_prof);
-	fill();
+	fill(NSTACKS);
 	step_in = refuse;
 	for (unsigned k = 0; k < NKINDS; k++) {
 		expect_whole(kinds[k], NOBJECTS);
@@ -277,7 +277,7 @@ TEST_END
 
 TEST_BEGIN(test_cancelled) {
 	test_skip_if(!config_prof);
-	fill();
+	fill(NSTACKS);
 	kind_t *const cancellable[] = {take_stream, take_stacks, take_samples};
 	for (unsigned k = 0; k < 3; k++) {
 		expect_whole(cancellable[k], NOBJECTS);
@@ -302,14 +302,16 @@ free_most(void) {
 
 TEST_BEGIN(test_heap_shrinks_at_every_point) {
 	test_skip_if(!config_prof);
+	const unsigned few = 10;
 	step_in = free_most;
 	for (unsigned point = 0;; point++) {
-		fill();
+		/* With few others, a step ends inside the shared stack. */
+		fill(few);
 		expect_d_eq(take(take_stacks, point, NEVER), 0, "Map %u", point);
 		bool reached = nmaps > point;
-		expect_u64_gt(nseen, NSTACKS, "A lasting object is missing");
-		expect_u64_le(nseen, NOBJECTS, "An object is there twice");
-		expect_whole(take_stacks, reached ? NSTACKS + 1 : NOBJECTS);
+		expect_u64_gt(nseen, few, "A lasting object is missing");
+		expect_u64_le(nseen, few + NTHREADS, "One is there twice");
+		expect_whole(take_stacks, few + (reached ? 1 : NTHREADS));
 		free_from(0);
 		if (!reached) {
 			break;
