@@ -307,3 +307,29 @@ profx_backtrace(tsd_t *tsd, prof_bt_t *bt, prof_backtrace_hook_t unwind) {
 	}
 	bt->len = (unsigned)len;
 }
+
+static bool
+is_name(const void *frame) {
+	return (uintptr_t)frame - PROFX_NAMES_START < JE_PROF_NAMES_SIZE;
+}
+
+prof_bt_t
+profx_backtrace_native(tsd_t *tsd, const prof_bt_t *bt) {
+	prof_bt_t native = {bt->vec, 0};
+	while (native.len < bt->len && !is_name(bt->vec[native.len])) {
+		native.len++;
+	}
+	/* Nearly always, the rest is only a mark and labels. */
+	prof_tdata_t *tdata = prof_tdata_get(tsd, false);
+	for (unsigned i = native.len; i < bt->len && tdata != NULL; i++) {
+		if (is_name(bt->vec[i]) || native.len == opt_prof_bt_max) {
+			continue;
+		}
+		if (native.vec == bt->vec) {
+			native.vec = (void **)memcpy(
+			    tdata->vec, bt->vec, native.len * sizeof(void *));
+		}
+		native.vec[native.len++] = bt->vec[i];
+	}
+	return native;
+}

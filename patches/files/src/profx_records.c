@@ -83,7 +83,7 @@ profx_stack_enlist(tsd_t *tsd, prof_gctx_t *gctx) {
 	memset(&gctx->stack, 0, sizeof(gctx->stack));
 	malloc_mutex_lock(tsd_tsdn(tsd), gctx->lock);
 	profx_stack_slot_t *slot = (profx_stack_slot_t *)profx_slots_take(
-	    tsd, &stripe->stacks, sizeof(profx_stack_slot_t));
+	    tsd, &stripe->stacks, sizeof(*slot), &gctx->stack.block);
 	if (slot != NULL) {
 		slot->gctx = gctx;
 		gctx->stack.id = new_id(stripe);
@@ -95,10 +95,11 @@ profx_stack_enlist(tsd_t *tsd, prof_gctx_t *gctx) {
 }
 
 void
-profx_stack_delist(prof_gctx_t *gctx) {
+profx_stack_delist(tsd_t *tsd, prof_gctx_t *gctx) {
 	assert(!gctx->stack.kept_for_total && !gctx->stack.kept_for_peak);
 	profx_stripe_t *stripe = stripe_of(gctx);
-	profx_slots_give(&stripe->stacks, gctx->stack.slot);
+	profx_slots_give(
+	    tsd, &stripe->stacks, gctx->stack.block, gctx->stack.slot);
 	stripe->stack_bytes -= gctx_size(gctx);
 }
 
@@ -231,14 +232,14 @@ profx_sample_alloc(tsd_t *tsd, const void *ptr, size_t usize, edata_t *edata) {
 	profx_stack_t  *stack = &gctx->stack;
 	profx_stripe_t *stripe = stripe_of(gctx);
 	profx_counts_t  counts = counts_of(edata_prof_weight_get(edata), usize);
-	profx_sample_t  sample = {tctx, 0, profx_now(), counts.objs_shifted,
-	     usize, edata_size_get(edata) - usize};
+	profx_sample_t  sample = {tctx, NULL, 0, profx_now(),
+	     counts.objs_shifted, usize, edata_size_get(edata) - usize};
 
 	prof_busy_enter(tsd);
 	malloc_mutex_lock(tsd_tsdn(tsd), gctx->lock);
 	/* Without memory for this, the object is counted but not listed. */
 	profx_sample_t *slot = (profx_sample_t *)profx_slots_take(
-	    tsd, &stripe->samples, sizeof(profx_sample_t));
+	    tsd, &stripe->samples, sizeof(sample), &sample.block);
 	if (slot != NULL) {
 		sample.id = new_id(stripe);
 		*slot = sample;
@@ -294,7 +295,7 @@ profx_sample_free(
 	malloc_mutex_lock(tsd_tsdn(tsd), gctx->lock);
 	if (slot != NULL) {
 		stripe->padding_bytes -= (size_t)slot->padding_bytes;
-		profx_slots_give(&stripe->samples, slot);
+		profx_slots_give(tsd, &stripe->samples, slot->block, slot);
 	}
 	profx_counts_sub(&tctx->row.live, &counts);
 	stripe->nrows -= tctx->row.live.samples == 0;
@@ -327,12 +328,13 @@ profx_epoch_begin(void) {
 static void
 sweep_totals(tsd_t *tsd, unsigned index, size_t current) {
 	malloc_mutex_t *lock = &gctx_locks[index];
+	profx_slots_t  *stacks = &profx_stripes[index].stacks;
+	profx_block_t  *block = NULL;
 	malloc_mutex_lock(tsd_tsdn(tsd), lock);
-	for (profx_block_t *block = profx_stripes[index].stacks.blocks;
-	     block != NULL; block = block->next) {
+	while ((block = profx_slots_next(tsd, stacks, block)) != NULL) {
 		for (uint32_t i = 0; i < block->len; i++) {
 			profx_stack_slot_t *slot = (profx_stack_slot_t *)
-			    profx_block_slot(block, sizeof(*slot), i);
+			    profx_block_slot(block, i);
 			if (slot == NULL || !slot->gctx->stack.kept_for_total
 			    || slot->gctx->stack.epoch == current) {
 				continue;

@@ -211,7 +211,7 @@ walk_stack(stack_walk_t *walk, prof_gctx_t *gctx) {
 static inline prof_gctx_t *
 gctx_at(profx_block_t *block, uint32_t index) {
 	profx_stack_slot_t *slot = (profx_stack_slot_t *)profx_block_slot(
-	    block, sizeof(*slot), index);
+	    block, index);
 	return slot == NULL ? NULL : slot->gctx;
 }
 
@@ -265,8 +265,27 @@ walk_block(stack_walk_t *walk, profx_block_t *block, uint32_t *index) {
 	return true;
 }
 
+/*
+ * Comes between two steps: drops the stripe's lock, and makes room for the next.
+ * On error the lock is left unlocked, and the reader's block unpinned.
+ */
 static bool
-copy_stacks(tsdn_t *tsdn, profx_snapshot_t *snap) {
+pause_for_room(tsd_t *tsd, unsigned stripe_index, profx_slots_t *slots,
+    profx_block_t *block, profx_tape_t *tape, size_t nwords) {
+	malloc_mutex_t *lock = &gctx_locks[stripe_index];
+	malloc_mutex_unlock(tsd_tsdn(tsd), lock);
+	bool failed = profx_tape_reserve(tape, nwords);
+	malloc_mutex_lock(tsd_tsdn(tsd), lock);
+	if (failed) {
+		profx_slots_unpin(tsd, slots, block);
+		malloc_mutex_unlock(tsd_tsdn(tsd), lock);
+	}
+	return failed;
+}
+
+static bool
+copy_stacks(tsd_t *tsd, profx_snapshot_t *snap) {
+	tsdn_t      *tsdn = tsd_tsdn(tsd);
 	stack_walk_t walk;
 	memset(&walk, 0, sizeof(walk));
 	walk.tape = &snap->stacks;
@@ -280,21 +299,19 @@ copy_stacks(tsdn_t *tsdn, profx_snapshot_t *snap) {
 		if (stripe->overflow_epoch == walk.epoch) {
 			profx_counts_add(&overflow, &stripe->overflow);
 		}
-		profx_block_t *block = stripe->stacks.blocks;
+		profx_slots_t *slots = &stripe->stacks;
+		profx_block_t *block = profx_slots_next(tsd, slots, NULL);
 		uint32_t       index = 0;
 		while (block != NULL) {
 			if (walk_block(&walk, block, &index)) {
-				block = block->next;
+				block = profx_slots_next(tsd, slots, block);
 				index = 0;
 			}
-			if (block == NULL) {
-				break;
-			}
-			malloc_mutex_unlock(tsdn, &gctx_locks[i]);
-			if (profx_tape_reserve(walk.tape, walk.wanted)) {
+			if (block != NULL
+			    && pause_for_room(
+			        tsd, i, slots, block, walk.tape, walk.wanted)) {
 				return true;
 			}
-			malloc_mutex_lock(tsdn, &gctx_locks[i]);
 		}
 		malloc_mutex_unlock(tsdn, &gctx_locks[i]);
 	}
@@ -315,37 +332,36 @@ copy_stacks(tsdn_t *tsdn, profx_snapshot_t *snap) {
 /******************************************************************************/
 /* Samples. */
 
-static bool
-copy_samples(tsdn_t *tsdn, profx_snapshot_t *snap) {
-	size_t nwords = PROFX_WORDS(sizeof(je_prof_sample_t));
-	for (unsigned i = 0; i < PROF_NCTX_LOCKS; i++) {
-		malloc_mutex_lock(tsdn, &gctx_locks[i]);
-		profx_block_t *block = profx_stripes[i].samples.blocks;
-		malloc_mutex_unlock(tsdn, &gctx_locks[i]);
+#define SAMPLE_WORDS PROFX_WORDS(sizeof(je_prof_sample_t))
 
-		for (; block != NULL; block = block->next) {
-			if (profx_tape_reserve(&snap->samples,
-			        (1 + nwords) * block->capacity)) {
+static void
+copy_sample(profx_snapshot_t *snap, const profx_sample_t *sample) {
+	/* The stack of a sample that came later may have been missed. */
+	if (sample != NULL && sample->time <= snap->status.now
+	    && sample->tctx->row.epoch == snap->status.resets) {
+		je_prof_sample_t copy = profx_sample_export(sample);
+		put(profx_tape_append(&snap->samples, 0, SAMPLE_WORDS), &copy,
+		    SAMPLE_WORDS);
+	}
+}
+
+static bool
+copy_samples(tsd_t *tsd, profx_snapshot_t *snap) {
+	for (unsigned i = 0; i < PROF_NCTX_LOCKS; i++) {
+		profx_slots_t *slots = &profx_stripes[i].samples;
+		profx_block_t *block = NULL;
+		malloc_mutex_lock(tsd_tsdn(tsd), &gctx_locks[i]);
+		while ((block = profx_slots_next(tsd, slots, block)) != NULL) {
+			if (pause_for_room(tsd, i, slots, block, &snap->samples,
+			        (1 + SAMPLE_WORDS) * block->capacity)) {
 				return true;
 			}
-			malloc_mutex_lock(tsdn, &gctx_locks[i]);
 			for (uint32_t j = 0; j < block->len; j++) {
-				profx_sample_t *sample = (profx_sample_t *)
-				    profx_block_slot(block, sizeof(*sample), j);
-				/* A later sample's stack may have been missed. */
-				if (sample == NULL
-				    || sample->time > snap->status.now
-				    || sample->tctx->row.epoch
-				        != snap->status.resets) {
-					continue;
-				}
-				je_prof_sample_t copy = profx_sample_export(
-				    sample);
-				put(profx_tape_append(&snap->samples, 0, nwords),
-				    &copy, nwords);
+				copy_sample(snap,
+				    (profx_sample_t *)profx_block_slot(block, j));
 			}
-			malloc_mutex_unlock(tsdn, &gctx_locks[i]);
 		}
+		malloc_mutex_unlock(tsd_tsdn(tsd), &gctx_locks[i]);
 	}
 	return false;
 }
@@ -418,8 +434,8 @@ profx_snapshot_take(tsd_t *tsd, profx_snapshot_t *snap, unsigned flags) {
 
 	bool text = (flags & PROFX_SNAPSHOT_TEXT) != 0;
 	if (((text || (flags & PROFX_SNAPSHOT_STACKS))
-	        && copy_stacks(tsdn, snap))
-	    || ((flags & PROFX_SNAPSHOT_SAMPLES) && copy_samples(tsdn, snap))
+	        && copy_stacks(tsd, snap))
+	    || ((flags & PROFX_SNAPSHOT_SAMPLES) && copy_samples(tsd, snap))
 	    || copy_threads(tsdn, snap)) {
 		return ENOMEM;
 	}

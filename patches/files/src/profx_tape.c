@@ -33,8 +33,8 @@ profx_tape_reserve(profx_tape_t *tape, size_t nwords) {
 	if (profx_tape_fits(tape, nwords)) {
 		return false;
 	}
-	size_t size = tape->tail == NULL ? CHUNK_MIN
-	                                 : 2 * chunk_size(tape->tail->capacity);
+	/* The last chunk's unused part stays a small share of the whole. */
+	size_t size = CHUNK_MIN + tape->size / 8;
 	if (size > CHUNK_MAX) {
 		size = CHUNK_MAX;
 	}
@@ -54,6 +54,7 @@ profx_tape_reserve(profx_tape_t *tape, size_t nwords) {
 		tape->tail->next = chunk;
 	}
 	tape->tail = chunk;
+	tape->size += size;
 	return false;
 }
 
@@ -65,4 +66,5 @@ profx_tape_free(profx_tape_t *tape) {
 		profx_unmap(chunk, chunk_size(chunk->capacity));
 	}
 	tape->tail = NULL;
+	tape->size = 0;
 }

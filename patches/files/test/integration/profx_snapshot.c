@@ -177,6 +177,26 @@ TEST_BEGIN(test_old_peaks_are_released) {
 }
 TEST_END
 
+TEST_BEGIN(test_spikes_leave_no_records) {
+	test_skip_if(!HAVE_PROF);
+	static void *blocks[2000];
+	uint64_t     after_first = 0;
+	for (size_t round = 1; round <= 20; round++) {
+		start(0);
+		for (size_t i = 0; i < 2000; i++) {
+			blocks[i] = alloc_at(round, 8);
+		}
+		free_all(blocks, 2000);
+		SNAPSHOT();
+		if (round == 1) {
+			after_first = seen.status.record_bytes;
+		}
+	}
+	/* One spike's records are over 100 KiB. */
+	expect_u64_lt(seen.status.record_bytes, after_first + 100 * KIB, "Growth");
+}
+TEST_END
+
 static void *
 allocate_little(void *arg) {
 	dallocx(alloc_at(2, 8), 0);
@@ -212,6 +232,7 @@ main(void) {
 	    test_totals_overflow,
 	    test_peak,
 	    test_old_peaks_are_released,
+	    test_spikes_leave_no_records,
 	    test_sample_all,
 	    test_visitor_stops);
 }

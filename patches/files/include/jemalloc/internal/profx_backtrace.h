@@ -24,6 +24,12 @@ size_t profx_backtrace_words(void);
  */
 void profx_backtrace(tsd_t *tsd, prof_bt_t *bt, prof_backtrace_hook_t unwind);
 
+/*
+ * bt without its names and marks, for upstream's sample hook, whose users take
+ * every frame for code.  It is valid until the thread's next backtrace.
+ */
+prof_bt_t profx_backtrace_native(tsd_t *tsd, const prof_bt_t *bt);
+
 je_prof_context_t *profx_context(tsd_t *tsd);
 void               profx_backtrace_status(je_prof_status_t *status);
 

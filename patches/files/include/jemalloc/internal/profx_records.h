@@ -21,12 +21,13 @@ typedef union profx_stack_slot_u {
 
 /* A live sampled object. */
 typedef struct profx_sample_s {
-	prof_tctx_t *tctx;
-	uint64_t     id;
-	uint64_t     time;
-	uint64_t     objs_shifted;
-	uint64_t     usize;
-	uint64_t     padding_bytes;
+	prof_tctx_t   *tctx;
+	profx_block_t *block;
+	uint64_t       id;
+	uint64_t       time;
+	uint64_t       objs_shifted;
+	uint64_t       usize;
+	uint64_t       padding_bytes;
 } profx_sample_t;
 
 typedef struct profx_stripe_s {
@@ -57,7 +58,7 @@ uint64_t profx_now(void);
 /* Returns true on error. */
 bool profx_stack_enlist(tsd_t *tsd, prof_gctx_t *gctx);
 /* Runs under the gctx's lock. */
-void profx_stack_delist(prof_gctx_t *gctx);
+void profx_stack_delist(tsd_t *tsd, prof_gctx_t *gctx);
 
 /* These two run under tdatas_mtx, which keeps the epoch from changing. */
 void profx_tdata_init(prof_tdata_t *tdata, size_t size);

@@ -21,6 +21,7 @@ struct profx_chunk_s {
 typedef struct profx_tape_s {
 	profx_chunk_t *head;
 	profx_chunk_t *tail;
+	size_t         size;
 } profx_tape_t;
 
 typedef struct profx_reader_s {

@@ -17,8 +17,9 @@ typedef struct profx_counts_s {
 
 /* In each prof_gctx_t, and protected by its lock. */
 typedef struct profx_stack_s {
-	uint64_t id;
-	void    *slot;
+	uint64_t              id;
+	struct profx_block_s *block;
+	void                 *slot;
 	/* The counts hold the samples of this epoch only. */
 	size_t epoch;
 	/* If this is not the current one, the count at the peak is `live`. */
