@@ -33,6 +33,7 @@ pub(crate) struct Assembler {
 /// Go's `inuse` or `alloc` pair of columns.
 pub(crate) type Columns = fn(Estimate, Estimate, u64) -> Counts;
 
+#[inline]
 pub(crate) fn counts(columns: Columns, counts: &je_prof_counts_t) -> Counts {
     columns(
         Estimate::new(counts.objects, counts.objects_variance),
@@ -66,14 +67,12 @@ impl Assembler {
     }
 
     pub(crate) fn reserve(&mut self, stacks: usize, samples: usize) {
-        self.builder.reserve(stacks, 0, samples);
+        // What is not used is never touched, while growing would copy all of it.
+        self.builder.reserve(stacks, stacks * 48, samples);
     }
 
     pub(crate) fn site(&mut self, frames: &[u64]) -> Site {
-        let any_named = frames
-            .iter()
-            .fold(false, |any, &address| any | name::is_name(address));
-        if !any_named {
+        if !name::may_hold_name(frames) {
             return Site {
                 stack: self.builder.stack(frames.iter().copied()),
                 labels: LabelsId::default(),

@@ -114,7 +114,7 @@ fn visit(node: SocketAddr, client: usize, round: usize) -> io::Result<Option<boo
     let route = ROUTES[(client + round) % ROUTES.len()];
     let request = format!("GET /debug/{route} HTTP/1.1\r\nHost: a\r\nConnection: close\r\n\r\n");
     stream.write_all(request.as_bytes())?;
-    if client % 4 == 0 {
+    if client.is_multiple_of(4) {
         thread::sleep(PHASE * 4);
         return Ok(None);
     }

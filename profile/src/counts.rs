@@ -128,6 +128,7 @@ pub struct Counts {
 
 impl Counts {
     /// Live objects and bytes, estimated from `samples` sampled allocations.
+    #[inline]
     pub fn inuse(objects: Estimate, bytes: Estimate, samples: u64) -> Self {
         let zero = Estimate::default();
         Self {
@@ -138,6 +139,7 @@ impl Counts {
     }
 
     /// Cumulative objects and bytes, estimated from `samples` sampled allocations.
+    #[inline]
     pub fn alloc(objects: Estimate, bytes: Estimate, samples: u64) -> Self {
         let zero = Estimate::default();
         Self {

@@ -27,6 +27,12 @@ pub(crate) fn is_name(address: u64) -> bool {
     address.wrapping_sub(START) < SIZE
 }
 
+/// A quick test that is right whenever it says no. Every name has all the bits of `START`.
+#[inline]
+pub(crate) fn may_hold_name(frames: &[u64]) -> bool {
+    frames.iter().fold(0, |bits, address| bits | address) & START == START
+}
+
 /// Labels have the upper half of the range.
 pub(crate) fn is_label(address: u64) -> bool {
     is_name(address) && address - START >= SIZE / 2

@@ -29,6 +29,7 @@ thread_local! {
 /// touched only by it, through raw pointers.
 ///
 /// Writes are volatile, because the compiler assumes that allocating reads none of our memory.
+/// The two counts are read so too, or it would make one wide load, which stalls on their stores.
 #[derive(Clone, Copy)]
 pub(crate) struct ThreadStack(*mut je_prof_context_t);
 
@@ -54,7 +55,7 @@ impl ThreadStack {
     #[inline]
     pub(crate) fn len(self) -> u32 {
         // SAFETY: see the type.
-        unsafe { (*self.0).len }
+        unsafe { (&raw const (*self.0).len).read_volatile() }
     }
 
     #[inline]
@@ -66,7 +67,7 @@ impl ThreadStack {
     #[inline]
     pub(crate) fn base(self) -> u32 {
         // SAFETY: see the type.
-        unsafe { (*self.0).base }
+        unsafe { (&raw const (*self.0).base).read_volatile() }
     }
 
     #[inline]
