@@ -6,7 +6,9 @@
 use benches::{OFF, Program, Table, Worker, bytes, percent};
 
 const RATES: [(u32, &str); 3] = [(22, "4 MiB"), (19, "512 KiB"), (16, "64 KiB")];
-const TURNS: usize = 41;
+const TURNS: usize = 31;
+/// Long enough for a few samples at the lowest rate: a process's first ones fault its tables in.
+const WARM_UP: &str = "json-warm-up 3000";
 const TURN: &str = "json-cpu 2000";
 /// About 256 MiB of small objects.
 const KEEP: &str = "json-keep 16000";
@@ -16,7 +18,7 @@ const KEEP: &str = "json-keep 16000";
 fn cpu_ratio(program: &Program, conf: &str) -> f64 {
     let turn = |conf| {
         let mut worker = Worker::start(program, conf);
-        worker.ask("json-warm-up 500");
+        worker.ask(WARM_UP);
         worker.ask(TURN)[0]
     };
     let mut ratios: Vec<f64> = (0..TURNS).map(|_| turn(conf) / turn(OFF)).collect();
