@@ -68,6 +68,10 @@ TEST_BEGIN(test_spares_go_with_their_thread) {
 	test_skip_if(!HAVE_PROF);
 	test_skip_if(!config_stats);
 	start(0);
+	/* Each of the 1,024 stripes keeps a block of slots once it is used. */
+	for (unsigned i = 0; i < 2048; i++) {
+		sample_once(NULL);
+	}
 	size_t before = active_after_threads(20);
 	expect_zu_le(active_after_threads(500), before + 100 * KIB, "A leak");
 }
