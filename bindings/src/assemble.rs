@@ -24,6 +24,8 @@ pub(crate) struct Assembler {
     view: View,
     status: Option<(je_prof_status_t, SystemTime)>,
     threads: HashMap<u64, ThreadId>,
+    /// Saves most lookups of those.
+    last_thread: Option<(u64, ThreadId)>,
     declared: HashSet<u64>,
     by_addresses: HashMap<Vec<u64>, LabelsId>,
     texts: HashMap<LabelsId, Vec<(&'static str, &'static str)>>,
@@ -59,6 +61,7 @@ impl Assembler {
             view,
             status: None,
             threads: HashMap::new(),
+            last_thread: None,
             declared: HashSet::new(),
             by_addresses: HashMap::new(),
             texts: HashMap::new(),
@@ -142,14 +145,23 @@ impl Assembler {
         Site { labels, ..site }
     }
 
+    #[inline]
     pub(crate) fn add(&mut self, site: Site, thread: Option<u64>, counts: Counts) {
-        let thread = thread.map(|id| {
-            *self
-                .threads
-                .entry(id)
-                .or_insert_with(|| self.builder.thread(id, ""))
-        });
+        let thread = thread.map(|id| self.thread_id(id));
         self.builder.add(site.stack, site.labels, thread, counts);
+    }
+
+    #[inline]
+    fn thread_id(&mut self, id: u64) -> ThreadId {
+        if let Some((last, known)) = self.last_thread
+            && last == id
+        {
+            return known;
+        }
+        let unnamed = || self.builder.thread(id, "");
+        let found = *self.threads.entry(id).or_insert_with(unnamed);
+        self.last_thread = Some((id, found));
+        found
     }
 
     /// Finishes a profile whose samples did not come from a snapshot.

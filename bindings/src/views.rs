@@ -34,8 +34,10 @@ impl Visitor for Heap {
 
     fn stack(&mut self, stack: &je_prof_stack_t, frames: &[u64]) {
         let site = self.assembler.site(frames);
-        let total = counts(Counts::alloc, &stack.total);
-        self.assembler.add(site, None, total);
+        if stack.total.samples > 0 {
+            let total = counts(Counts::alloc, &stack.total);
+            self.assembler.add(site, None, total);
+        }
         self.site = Some(site);
     }
 

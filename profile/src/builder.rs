@@ -109,6 +109,7 @@ impl Builder {
     /// # Panics
     ///
     /// May panic if an id came from another builder.
+    #[inline]
     pub fn add(
         &mut self,
         stack: StackId,

@@ -131,6 +131,7 @@ impl Stacks {
         self.index.reserve(stacks, |entry| spread(entry.0));
     }
 
+    #[inline]
     pub fn intern(&mut self, stack: &[u32]) -> u32 {
         let known = self.len();
         let at = self.find_or_claim(stack);
