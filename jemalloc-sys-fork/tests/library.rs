@@ -45,11 +45,8 @@ fn features_reach_the_library() {
         ),
     ] {
         // SAFETY: these controls are booleans.
-        assert_eq!(
-            unsafe { ask::<bool>(control, None) },
-            expected,
-            "{control:?}"
-        );
+        let found = unsafe { ask::<bool>(control, None) };
+        assert_eq!(found, expected, "{control:?}");
     }
     // SAFETY: both controls are strings that live for ever.
     let [conf, version] = [c"config.malloc_conf", c"version"]
