@@ -28,7 +28,9 @@ use crate::{Frame, Label};
 /// request. Spans may be exited in any order, and mix with [`Frame::scope`] and the like. Their
 /// frames are shown at the root of the stack, or right after the last scope or script frame.
 ///
-/// As everywhere in `tracing`, a span's guard must not be held across an `await`.
+/// As everywhere in `tracing`, a span's guard must not be held across an `await`. Beside the `fmt`
+/// layer, the `Debug` code of a value given to `Span::record` must not enter a child of that span:
+/// `fmt` holds the span's lock meanwhile, and this layer would wait for it.
 #[derive(Clone, Debug, Default)]
 #[must_use = "it does nothing until it is part of a subscriber"]
 pub struct SpanLayer {

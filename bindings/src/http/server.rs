@@ -28,6 +28,7 @@ const BUFFER: usize = 32 << 10;
 #[derive(Debug)]
 pub struct Server {
     address: SocketAddr,
+    process: u32,
     task: AbortHandle,
     /// Disconnects when the listener is closed.
     closed: std::sync::Mutex<mpsc::Receiver<()>>,
@@ -39,10 +40,13 @@ impl Server {
         self.address
     }
 
-    /// Ends all connections, and returns once the port is free.
+    /// Ends all connections, and returns once the port is free. In a forked child it does nothing.
     pub fn shutdown(self) {
+        if self.process != std::process::id() {
+            // A forked child has none of the server's threads, and they may have held its locks.
+            return std::mem::forget(self);
+        }
         self.task.abort();
-        // The limit is for a forked child, which has no thread to answer it.
         let _ = super::lock(&self.closed).recv_timeout(Duration::from_secs(10));
     }
 }
@@ -77,6 +81,7 @@ pub(super) fn start(routes: Routes, address: impl ToSocketAddrs) -> Result<Serve
     let task = engine.runtime.spawn(accept((listener, open), routes));
     Ok(Server {
         address,
+        process: std::process::id(),
         task: task.abort_handle(),
         closed: closed.into(),
     })

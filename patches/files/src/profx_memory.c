@@ -20,7 +20,13 @@ profx_alloc(tsd_t *tsd, size_t size) {
 void
 profx_dalloc(tsd_t *tsd, void *ptr, size_t size) {
 	atomic_fetch_sub_zu(&allocated, size, ATOMIC_RELAXED);
+	/*
+	 * With custom extent hooks even a free can set off a high-water dump,
+	 * and the caller may hold a lock that it needs.  The next sample makes it.
+	 */
+	++*tsd_prof_busyp_get(tsd);
 	idalloctm(tsd_tsdn(tsd), ptr, NULL, NULL, true, true);
+	--*tsd_prof_busyp_get(tsd);
 }
 
 size_t

@@ -80,7 +80,12 @@ release_extent(tsdn_t *tsdn, edata_t *edata) {
 
 bool
 profx_spare_extent_keep(tsdn_t *tsdn, arena_t *arena, edata_t *edata) {
+#ifdef JEMALLOC_OPT_SAFETY_CHECKS
+	/* These tell a double free by the extent's state, which stays active. */
+	profx_spares_t *spares = NULL;
+#else
 	profx_spares_t *spares = spares_of(tsdn);
+#endif
 	/* Other arenas can be reset or destroyed meanwhile. */
 	if (spares == NULL || !arena_is_auto(arena)
 	    || edata_guarded_get(edata)) {

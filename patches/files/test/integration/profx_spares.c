@@ -10,7 +10,9 @@ TEST_BEGIN(test_reused_pages_are_like_new) {
 	dallocx(first, 0);
 
 	char *second = (char *)mallocx(200, MALLOCX_ZERO);
+#ifndef JEMALLOC_OPT_SAFETY_CHECKS
 	expect_ptr_eq(second, first, "The pages were not reused");
+#endif
 	expect_zu_eq(sallocx(second, 0), nallocx(200, 0), "Wrong size");
 	for (size_t i = 0; i < 200; i++) {
 		assert_c_eq(second[i], 0, "Byte %zu is not zero", i);
