@@ -2,6 +2,7 @@
 
 use std::ffi::{CStr, c_int, c_void};
 use std::mem::{MaybeUninit, offset_of};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::{io, ptr};
 
 use jemalloc_sys_fork::{self as sys, je_prof_status_t};
@@ -109,11 +110,12 @@ pub(crate) fn ready() -> Result<je_prof_status_t> {
     Ok(status)
 }
 
-/// Has `handler` run when the process exits.
-pub(crate) fn at_exit(handler: extern "C" fn()) -> Result<()> {
+/// Has `handler` run when the process exits, unless `registered` says that it already will.
+pub(crate) fn at_exit_once(registered: &AtomicBool, handler: extern "C" fn()) -> Result<()> {
     // SAFETY: the handler is a safe function, and a panic in it aborts.
-    match unsafe { libc::atexit(handler) } {
-        0 => Ok(()),
-        _ => Err(Error::OutOfMemory),
+    if !registered.swap(true, Ordering::Relaxed) && unsafe { libc::atexit(handler) } != 0 {
+        registered.store(false, Ordering::Relaxed);
+        return Err(Error::OutOfMemory);
     }
+    Ok(())
 }

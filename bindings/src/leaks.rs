@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::io::Write;
 use std::sync::Mutex;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use jemalloc_profile::{Column, Counts, Mapping, Profile, View};
@@ -145,10 +145,7 @@ impl Leaks {
         if let Ok(mut slot) = QUESTION.lock() {
             *slot = Some(self);
         }
-        if !REGISTERED.swap(true, Ordering::Relaxed) {
-            ctl::at_exit(print).inspect_err(|_| REGISTERED.store(false, Ordering::Relaxed))?;
-        }
-        Ok(())
+        ctl::at_exit_once(&REGISTERED, print)
     }
 }
 

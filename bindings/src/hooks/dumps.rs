@@ -177,9 +177,7 @@ impl DumpHook {
     pub fn install(self, closure: impl FnMut(&Dump) + Send + 'static) -> Result<InstalledDumpHook> {
         let _own = Unsampled::enter()?;
         static AT_EXIT: AtomicBool = AtomicBool::new(false);
-        if !AT_EXIT.swap(true, Ordering::Relaxed) {
-            ctl::at_exit(on_exit).inspect_err(|_| AT_EXIT.store(false, Ordering::Relaxed))?;
-        }
+        ctl::at_exit_once(&AT_EXIT, on_exit)?;
 
         let shared = INSTALLATIONS.add(Shared {
             queue: Queue::new(self.capacity),
