@@ -2,6 +2,8 @@
 
 #![allow(dead_code)]
 
+use std::fs::File;
+use std::io::Read;
 use std::process::{Command, Output, Stdio};
 use std::time::{Duration, Instant};
 use std::{env, thread};
@@ -13,9 +15,35 @@ const TIME_LIMIT: Duration = Duration::from_secs(240);
 
 pub const MIB: usize = 1 << 20;
 
-/// Whether this process was started by [`rerun`].
+/// Whether this process was started by [`rerun`]. If so, the test has it to itself from here on.
 pub fn is_child() -> bool {
-    env::var_os(CHILD).is_some()
+    let child = env::var_os(CHILD).is_some();
+    if child {
+        wait_for_harness();
+    }
+    child
+}
+
+/// The harness's main thread still allocates after it has started the test's thread, and then
+/// sleeps until the test ends. On a busy machine, that could fall anywhere in the test.
+fn wait_for_harness() {
+    if !cfg!(target_os = "linux") {
+        return;
+    }
+    let started = Instant::now();
+    let mut text = [0; 128];
+    loop {
+        // The process's state is its main thread's. Nothing here allocates, so that thread cannot
+        // be asleep on an allocator's lock that this one holds.
+        let mut file = File::open("/proc/self/stat").unwrap();
+        let len = file.read(&mut text).unwrap();
+        let name_end = text[..len].iter().rposition(|&byte| byte == b')').unwrap();
+        if text[name_end + 2] == b'S' {
+            return;
+        }
+        assert!(started.elapsed() < TIME_LIMIT, "the harness never sleeps");
+        thread::yield_now();
+    }
 }
 
 /// The command that runs the calling test alone, with `options` as jemalloc's configuration.
