@@ -9,8 +9,14 @@ use jemalloc_profile::{
 use jemalloc_sys_fork::{je_prof_counts_t, je_prof_status_t};
 
 use crate::frames::name::{self, Name};
+use crate::room::{self, Budget};
 use crate::snapshot::{self, Visitor};
-use crate::{Problem, Result, ctl};
+use crate::{Error, Problem, Result, Stats, ctl};
+
+/// Room in the builder is made for this many frames at a time.
+const BATCH: usize = 4096;
+/// A stack or a sample uses up a batch as this many frames do.
+const ENTRY: usize = 16;
 
 /// A stack, with the labels that were in it set apart.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -21,7 +27,13 @@ pub(crate) struct Site {
 
 pub(crate) struct Assembler {
     builder: Builder,
+    /// What is left of the last batch.
+    reserved: usize,
+    /// For everything but stacks and samples.
+    budget: Budget,
     view: View,
+    /// Read before the work, which would otherwise be in them.
+    stats: Option<Stats>,
     status: Option<(je_prof_status_t, SystemTime)>,
     threads: HashMap<u64, ThreadId>,
     /// Saves most lookups of those.
@@ -55,9 +67,13 @@ pub(crate) fn one(columns: Columns, size: u64, weight: f64) -> Counts {
 }
 
 impl Assembler {
-    pub(crate) fn new(view: View) -> Self {
-        Self {
+    pub(crate) fn new(view: View) -> Result<Self> {
+        room::check(0)?;
+        Ok(Self {
+            stats: crate::stats().ok(),
             builder: Builder::new(Info::default()),
+            reserved: 0,
+            budget: Budget::default(),
             view,
             status: None,
             threads: HashMap::new(),
@@ -66,20 +82,48 @@ impl Assembler {
             by_addresses: HashMap::new(),
             texts: HashMap::new(),
             with_extras: HashMap::new(),
-        }
+        })
     }
 
-    pub(crate) fn reserve(&mut self, stacks: usize, samples: usize) {
+    pub(crate) fn reserve(&mut self, stacks: usize, samples: usize) -> Result<()> {
         // What is not used is never touched, while growing would copy all of it.
-        self.builder.reserve(stacks, stacks * 48, samples);
+        let (stacks, samples) = (stacks + BATCH / ENTRY, samples + BATCH / ENTRY);
+        self.reserve_exactly(stacks, stacks * 48, 0, samples)
     }
 
-    pub(crate) fn site(&mut self, frames: &[u64]) -> Site {
+    fn reserve_exactly(
+        &mut self,
+        stacks: usize,
+        frames: usize,
+        addresses: usize,
+        samples: usize,
+    ) -> Result<()> {
+        let reserved = self.builder.reserve(stacks, frames, addresses, samples);
+        reserved.map_err(|_| Error::OutOfMemory)?;
+        self.budget.expire();
+        // For the copies of one stack that are made on its way into the builder.
+        room::check(addresses * 32)
+    }
+
+    #[inline]
+    fn make_room(&mut self, frames: usize) -> Result<()> {
+        let cost = ENTRY + frames;
+        if self.reserved < cost {
+            let batch = BATCH.max(cost);
+            self.reserve_exactly(batch / ENTRY, batch, batch, batch / ENTRY)?;
+            self.reserved = batch;
+        }
+        self.reserved -= cost;
+        Ok(())
+    }
+
+    pub(crate) fn site(&mut self, frames: &[u64]) -> Result<Site> {
+        self.make_room(frames.len())?;
         if !name::may_hold_name(frames) {
-            return Site {
+            return Ok(Site {
                 stack: self.builder.stack(frames.iter().copied()),
                 labels: LabelsId::default(),
-            };
+            });
         }
         let mut stack = Vec::with_capacity(frames.len());
         let mut labels = Vec::new();
@@ -89,83 +133,109 @@ impl Assembler {
             } else if name::is_label(address) {
                 labels.push(address);
             } else {
-                stack.push(self.declare(address));
+                stack.push(self.declare(address)?);
             }
         }
-        Site {
+        Ok(Site {
             stack: self.builder.stack(stack),
-            labels: self.labels(labels),
-        }
+            labels: self.labels(labels)?,
+        })
     }
 
     /// The same for a stack of this machine's words.
-    pub(crate) fn site_of_event(&mut self, frames: &[usize]) -> Site {
+    pub(crate) fn site_of_event(&mut self, frames: &[usize]) -> Result<Site> {
         let frames: Vec<_> = frames.iter().map(|&address| address as u64).collect();
         self.site(&frames)
     }
 
-    fn declare(&mut self, address: u64) -> u64 {
+    fn declare(&mut self, address: u64) -> Result<u64> {
         let portable = name::portable(address);
-        if self.declared.insert(address)
+        if !self.declared.contains(&address)
             && let Some(Name { text, detail, line }) = name::lookup(address)
         {
+            self.budget.spend(text.len() + detail.len())?;
+            self.declared.insert(address);
             let file = Some(detail).filter(|file| !file.is_empty());
             self.builder.named_frame(portable, text, file, line);
         }
-        portable
+        Ok(portable)
     }
 
-    fn labels(&mut self, innermost_first: Vec<u64>) -> LabelsId {
+    fn labels(&mut self, innermost_first: Vec<u64>) -> Result<LabelsId> {
         if let Some(&known) = self.by_addresses.get(&innermost_first) {
-            return known;
+            return Ok(known);
         }
         let outermost_first = innermost_first.iter().rev();
         let texts: Vec<_> = outermost_first
             .filter_map(|&address| name::lookup(address))
             .map(|name| (name.text, name.detail))
             .collect();
-        let id = self.builder.labels(texts.iter().copied());
+        let id = self.label_set(texts)?;
         self.by_addresses.insert(innermost_first, id);
+        Ok(id)
+    }
+
+    fn label_set(&mut self, texts: Vec<(&'static str, &'static str)>) -> Result<LabelsId> {
+        let sizes = texts
+            .iter()
+            .map(|(key, value)| 64 + key.len() + value.len());
+        self.budget.spend(sizes.sum())?;
+        let id = self.builder.labels(texts.iter().copied());
         self.texts.insert(id, texts);
-        id
+        Ok(id)
     }
 
     /// `site` with one more label.
-    pub(crate) fn label(&mut self, site: Site, key: &'static str, value: &'static str) -> Site {
-        let labels = *self
-            .with_extras
-            .entry((site.labels, [key, value]))
-            .or_insert_with(|| {
-                let mut texts = self.texts.get(&site.labels).cloned().unwrap_or_default();
-                texts.push((key, value));
-                let id = self.builder.labels(texts.iter().copied());
-                self.texts.insert(id, texts);
-                id
-            });
-        Site { labels, ..site }
+    pub(crate) fn label(
+        &mut self,
+        site: Site,
+        key: &'static str,
+        value: &'static str,
+    ) -> Result<Site> {
+        let extended = (site.labels, [key, value]);
+        if let Some(&labels) = self.with_extras.get(&extended) {
+            return Ok(Site { labels, ..site });
+        }
+        let mut texts = self.texts.get(&site.labels).cloned().unwrap_or_default();
+        texts.push((key, value));
+        let labels = self.label_set(texts)?;
+        self.with_extras.insert(extended, labels);
+        Ok(Site { labels, ..site })
     }
 
     #[inline]
-    pub(crate) fn add(&mut self, site: Site, thread: Option<u64>, counts: Counts) {
-        let thread = thread.map(|id| self.thread_id(id));
+    pub(crate) fn add(&mut self, site: Site, thread: Option<u64>, counts: Counts) -> Result<()> {
+        self.make_room(0)?;
+        let thread = thread.map(|id| self.thread_id(id)).transpose()?;
         self.builder.add(site.stack, site.labels, thread, counts);
+        Ok(())
     }
 
     #[inline]
-    fn thread_id(&mut self, id: u64) -> ThreadId {
+    fn thread_id(&mut self, id: u64) -> Result<ThreadId> {
         if let Some((last, known)) = self.last_thread
             && last == id
         {
-            return known;
+            return Ok(known);
         }
-        let unnamed = || self.builder.thread(id, "");
-        let found = *self.threads.entry(id).or_insert_with(unnamed);
+        let found = match self.threads.get(&id) {
+            Some(&found) => found,
+            None => self.new_thread(id, "")?,
+        };
         self.last_thread = Some((id, found));
-        found
+        Ok(found)
+    }
+
+    fn new_thread(&mut self, id: u64, name: &str) -> Result<ThreadId> {
+        self.budget.spend(name.len())?;
+        let thread = self.builder.thread(id, name);
+        self.threads.insert(id, thread);
+        Ok(thread)
     }
 
     /// Finishes a profile whose samples did not come from a snapshot.
     pub(crate) fn finish_with_mappings(mut self) -> Result<Profile> {
+        self.stats = crate::stats().ok();
         snapshot::visit(&mut self)?;
         Ok(self.finish())
     }
@@ -186,7 +256,7 @@ impl Assembler {
                 info.notes.push(Problem::WasPaused.to_string());
             }
         }
-        if let Ok(stats) = crate::stats() {
+        if let Some(stats) = self.stats {
             let named = stats.named();
             info.totals = named.map(|(name, bytes)| (name.into(), bytes)).collect();
             if !crate::status::is_global_allocator() {
@@ -201,20 +271,24 @@ impl Assembler {
 impl Visitor for Assembler {
     const STACKS: bool = false;
 
-    fn status(&mut self, status: &je_prof_status_t) {
+    fn status(&mut self, status: &je_prof_status_t) -> Result<()> {
         // The snapshot began a while ago.
         let since = ctl::ready().map_or(0, |later| later.now.saturating_sub(status.now));
         self.status = Some((*status, SystemTime::now() - Duration::from_nanos(since)));
+        Ok(())
     }
 
-    fn mapping(&mut self, mapping: Mapping) {
+    fn mapping(&mut self, mapping: Mapping) -> Result<()> {
+        self.budget.spend(mapping.path.len())?;
         self.builder.mapping(mapping);
+        Ok(())
     }
 
-    fn thread(&mut self, id: u64, name: &str) {
+    fn thread(&mut self, id: u64, name: &str) -> Result<()> {
         if !name.is_empty() {
-            self.threads.insert(id, self.builder.thread(id, name));
+            self.new_thread(id, name)?;
         }
+        Ok(())
     }
 }
 

@@ -1,6 +1,6 @@
 //! How long objects live, and how large they are, over a window of time.
 
-use std::collections::HashMap;
+use std::collections::hash_map::{Entry, HashMap};
 use std::fmt;
 use std::time::{Duration, Instant};
 
@@ -9,7 +9,7 @@ use jemalloc_profile::{Column, Counts, Profile, View};
 use crate::assemble::{Assembler, Site, bucket, one};
 use crate::control::Unsampled;
 use crate::names::named;
-use crate::{EventKind, Events, Result};
+use crate::{EventKind, Events, Result, room};
 
 const QUEUE_BYTES: usize = 32 << 20;
 
@@ -51,6 +51,8 @@ const SIZES: &[(u64, &str)] = &[
 /// ```
 pub struct Churn {
     events: Events,
+    /// Whether the current one of those has yet to be counted.
+    unread: bool,
     started: Instant,
     assembler: Assembler,
     /// By the id of jemalloc's stack.
@@ -75,10 +77,11 @@ impl Churn {
     pub fn start() -> Result<Self> {
         Ok(Self {
             events: Events::subscribe(QUEUE_BYTES)?,
+            unread: false,
             started: Instant::now(),
             assembler: {
                 let _own = Unsampled::enter()?;
-                Assembler::new(View::Churn)
+                Assembler::new(View::Churn)?
             },
             sites: HashMap::new(),
             live: HashMap::new(),
@@ -88,27 +91,43 @@ impl Churn {
 
     /// Takes in what has happened so far. In a long window, call it at least once per 30,000
     /// samples (15 GiB at the default rate), or events are dropped and the profile says so.
+    /// An error loses nothing.
     pub fn update(&mut self) -> Result<()> {
         let _own = Unsampled::enter()?;
         // The program may make events as fast as this takes them.
         for _ in 0..QUEUE_BYTES / 64 {
-            let Some(event) = self.events.try_recv() else {
+            self.unread = self.unread || self.events.try_recv().is_some();
+            if !self.unread {
                 break;
-            };
-            if event.kind() == EventKind::Alloc {
-                let site = *self
-                    .sites
-                    .entry(event.facts.sample.stack_id)
-                    .or_insert_with(|| self.assembler.site_of_event(event.stack()));
-                let size = bucket(SIZES, event.size() as u64);
-                let site = self.assembler.label(site, "size", size);
-                let object = (site, event.usable_size() as u64, event.weight());
-                self.live.insert(event.id(), object);
-            } else if let Some((site, size, weight)) = self.live.remove(&event.id()) {
-                let lifetime = bucket(LIFETIMES, event.age().as_micros() as u64);
-                let site = self.assembler.label(site, "lifetime", lifetime);
-                *self.sums.entry(site).or_default() += one(Counts::alloc, size, weight);
             }
+            self.read_event()?;
+            self.unread = false;
+        }
+        Ok(())
+    }
+
+    /// After a failure it can be called again for the same event.
+    fn read_event(&mut self) -> Result<()> {
+        let Some(event) = self.events.current() else {
+            return Ok(());
+        };
+        if event.kind() == EventKind::Alloc {
+            room::for_entry(&mut self.sites)?;
+            let site = match self.sites.entry(event.facts.sample.stack_id) {
+                Entry::Occupied(known) => *known.get(),
+                Entry::Vacant(new) => *new.insert(self.assembler.site_of_event(event.stack())?),
+            };
+            let size = bucket(SIZES, event.size() as u64);
+            let site = self.assembler.label(site, "size", size)?;
+            let object = (site, event.usable_size() as u64, event.weight());
+            room::for_entry(&mut self.live)?;
+            self.live.insert(event.id(), object);
+        } else if let Some(&(site, size, weight)) = self.live.get(&event.id()) {
+            let lifetime = bucket(LIFETIMES, event.age().as_micros() as u64);
+            let site = self.assembler.label(site, "lifetime", lifetime)?;
+            room::for_entry(&mut self.sums)?;
+            *self.sums.entry(site).or_default() += one(Counts::alloc, size, weight);
+            self.live.remove(&event.id());
         }
         Ok(())
     }
@@ -120,14 +139,15 @@ impl Churn {
         let window = self.started.elapsed();
         self.update()?;
         for (site, size, weight) in self.live.into_values() {
-            let site = self.assembler.label(site, "lifetime", "live");
+            let site = self.assembler.label(site, "lifetime", "live")?;
+            room::for_entry(&mut self.sums)?;
             *self.sums.entry(site).or_default() +=
                 one(Counts::alloc, size, weight) + one(Counts::inuse, size, weight);
         }
         for (site, counts) in self.sums {
-            self.assembler.add(site, None, counts);
+            self.assembler.add(site, None, counts)?;
         }
-        let mut profile = named(self.assembler.finish_with_mappings()?);
+        let mut profile = named(self.assembler.finish_with_mappings()?)?;
         let info = profile.info_mut();
         info.duration = Some(window);
         info.default_column = Column::AllocSpace;

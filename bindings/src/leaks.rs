@@ -13,7 +13,7 @@ use crate::assemble::{Assembler, Site, bucket, one};
 use crate::control::Unsampled;
 use crate::names::named;
 use crate::snapshot::{Visitor, visit};
-use crate::{Result, ctl, report};
+use crate::{Result, ctl, report, room};
 
 const AGES: &[(u64, &str)] = &[
     (1, "<1s"),
@@ -102,17 +102,18 @@ impl Leaks {
         let _own = Unsampled::enter()?;
         let mut ages = Ages {
             question: self,
-            assembler: Assembler::new(View::Leaks),
+            assembler: Assembler::new(View::Leaks)?,
             now: Duration::ZERO,
             sites: HashMap::new(),
             sums: HashMap::new(),
         };
         visit(&mut ages)?;
         for ((site, thread), counts) in ages.sums {
-            ages.assembler.add(site, Some(thread), counts);
+            ages.assembler.add(site, Some(thread), counts)?;
         }
-        let mut profile = named(ages.assembler.finish());
+        let mut profile = named(ages.assembler.finish())?;
         if !self.suppressed.is_empty() {
+            room::for_work_on(&profile)?;
             profile.ignore(|name| self.suppressed.iter().any(|part| name.contains(part)));
         }
         Ok(profile)
@@ -161,24 +162,28 @@ impl Visitor for Ages<'_> {
     const STACKS: bool = true;
     const SAMPLES: bool = true;
 
-    fn status(&mut self, status: &je_prof_status_t) {
-        self.assembler.status(status);
+    fn status(&mut self, status: &je_prof_status_t) -> Result<()> {
+        self.assembler.status(status)?;
         self.now = Duration::from_nanos(status.now);
+        Ok(())
     }
 
-    fn mapping(&mut self, mapping: Mapping) {
-        self.assembler.mapping(mapping);
+    fn mapping(&mut self, mapping: Mapping) -> Result<()> {
+        self.assembler.mapping(mapping)
     }
 
-    fn thread(&mut self, id: u64, name: &str) {
-        self.assembler.thread(id, name);
+    fn thread(&mut self, id: u64, name: &str) -> Result<()> {
+        self.assembler.thread(id, name)
     }
 
-    fn stack(&mut self, stack: &je_prof_stack_t, frames: &[u64]) {
-        self.sites.insert(stack.id, self.assembler.site(frames));
+    fn stack(&mut self, stack: &je_prof_stack_t, frames: &[u64]) -> Result<()> {
+        let site = self.assembler.site(frames)?;
+        room::for_entry(&mut self.sites)?;
+        self.sites.insert(stack.id, site);
+        Ok(())
     }
 
-    fn sample(&mut self, sample: &je_prof_sample_t) {
+    fn sample(&mut self, sample: &je_prof_sample_t) -> Result<()> {
         let born = Duration::from_nanos(sample.time);
         let age = self.now.saturating_sub(born);
         let asked = born >= self.question.from
@@ -187,9 +192,11 @@ impl Visitor for Ages<'_> {
         if let Some(&site) = self.sites.get(&sample.stack_id).filter(|_| asked) {
             let site = self
                 .assembler
-                .label(site, "age", bucket(AGES, age.as_secs()));
+                .label(site, "age", bucket(AGES, age.as_secs()))?;
+            room::for_entry(&mut self.sums)?;
             *self.sums.entry((site, sample.thread)).or_default() +=
                 one(Counts::inuse, sample.usize_, sample.weight);
         }
+        Ok(())
     }
 }

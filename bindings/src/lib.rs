@@ -48,6 +48,7 @@ mod names;
 #[cfg(feature = "push")]
 pub mod push;
 mod report;
+mod room;
 mod snapshot;
 mod stats;
 mod status;

@@ -6,10 +6,10 @@ use std::path::PathBuf;
 
 use jemalloc_profile::{Mapping, Names, Profile};
 
-use crate::Result;
 use crate::control::Unsampled;
 use crate::frames::name;
 use crate::snapshot::visit;
+use crate::{Result, room};
 
 #[cfg(unix)]
 fn path_of(mapping: &Mapping) -> PathBuf {
@@ -55,19 +55,26 @@ fn main_path(mappings: &[Mapping]) -> Vec<u8> {
 /// With the feature `dwarf`, `Names::Lines` adds files, lines and inlined functions. All that is
 /// read is released again. A file that cannot be used, such as a library replaced since it was
 /// loaded, leaves its frames unnamed and a note in the profile.
-pub fn symbolize(profile: &mut Profile, names: Names) {
+///
+/// # Errors
+///
+/// [`Error::OutOfMemory`](crate::Error::OutOfMemory) leaves the profile whole, for another try.
+pub fn symbolize(profile: &mut Profile, names: Names) -> Result<()> {
     let _own = Unsampled::enter();
+    room::for_work_on(profile)?;
     let main = main_path(profile.mappings());
     for (mapping, error) in profile.symbolize(names, |mapping| open(mapping, &main)) {
         let note = format!("no names for {}: {error}", mapping.file_name());
         profile.info_mut().notes.push(note);
     }
+    room::for_work_on(profile)?;
     profile.trim_allocator();
+    Ok(())
 }
 
-pub(crate) fn named(mut profile: Profile) -> Profile {
-    symbolize(&mut profile, Names::Functions);
-    profile
+pub(crate) fn named(mut profile: Profile) -> Result<Profile> {
+    symbolize(&mut profile, Names::Functions)?;
+    Ok(profile)
 }
 
 /// The name at each address, taken as it is. A label's is `key=value`.
@@ -75,6 +82,7 @@ pub(crate) fn names_at(addresses: &[u64]) -> Result<Vec<Option<String>>> {
     let _own = Unsampled::enter()?;
     let mut mappings = Vec::new();
     visit(&mut mappings)?;
+    room::check(addresses.len().saturating_mul(1024))?;
     let main = main_path(&mappings);
     let mut names =
         jemalloc_profile::function_names(&mappings, addresses, |mapping| open(mapping, &main));

@@ -10,21 +10,36 @@ use jemalloc_sys_fork::{
 };
 
 use crate::dump::Failure;
-use crate::{Result, ctl};
+use crate::{Result, ctl, room};
 
-/// Gets a snapshot's parts, in the order of its methods.
+/// Gets a snapshot's parts, in the order of its methods. An error ends the visit.
 pub(crate) trait Visitor {
     /// Whether to copy the stacks, with their counts by thread.
     const STACKS: bool;
     /// Whether to copy each live sample.
     const SAMPLES: bool = false;
 
-    fn status(&mut self, _status: &je_prof_status_t) {}
-    fn mapping(&mut self, mapping: Mapping);
-    fn thread(&mut self, _id: u64, _name: &str) {}
-    fn stack(&mut self, _stack: &je_prof_stack_t, _frames: &[u64]) {}
-    fn live(&mut self, _thread: u64, _counts: &je_prof_counts_t) {}
-    fn sample(&mut self, _sample: &je_prof_sample_t) {}
+    fn status(&mut self, _status: &je_prof_status_t) -> Result<()> {
+        Ok(())
+    }
+
+    fn mapping(&mut self, mapping: Mapping) -> Result<()>;
+
+    fn thread(&mut self, _id: u64, _name: &str) -> Result<()> {
+        Ok(())
+    }
+
+    fn stack(&mut self, _stack: &je_prof_stack_t, _frames: &[u64]) -> Result<()> {
+        Ok(())
+    }
+
+    fn live(&mut self, _thread: u64, _counts: &je_prof_counts_t) -> Result<()> {
+        Ok(())
+    }
+
+    fn sample(&mut self, _sample: &je_prof_sample_t) -> Result<()> {
+        Ok(())
+    }
 }
 
 struct Visit<'a, V> {
@@ -35,18 +50,21 @@ struct Visit<'a, V> {
 /// # Safety
 ///
 /// `opaque` must be the `Visit<V>` of the call in progress.
-unsafe fn with<V>(opaque: *mut c_void, work: impl FnOnce(&mut V)) -> c_int {
+unsafe fn with<V>(opaque: *mut c_void, work: impl FnOnce(&mut V) -> Result<()>) -> c_int {
     // SAFETY: the caller's promise; jemalloc makes one callback at a time.
     let visit = unsafe { &mut *opaque.cast::<Visit<'_, V>>() };
-    visit.failure.catch(|| {
-        work(visit.visitor);
-        Ok(())
-    })
+    visit.failure.catch(|| work(visit.visitor))
 }
 
 unsafe extern "C" fn status<V: Visitor>(to: *mut c_void, status: *const je_prof_status_t) -> c_int {
     // SAFETY: jemalloc passes our pointer back, with a record that lasts for the call.
-    unsafe { with(to, |visitor: &mut V| visitor.status(&*status)) }
+    unsafe {
+        with(to, |visitor: &mut V| {
+            // The copy has just been made, and may have taken all that was left.
+            room::check(0)?;
+            visitor.status(&*status)
+        })
+    }
 }
 
 unsafe extern "C" fn mapping<V: Visitor>(to: *mut c_void, raw: *const je_prof_mapping_t) -> c_int {
@@ -59,7 +77,7 @@ unsafe extern "C" fn mapping<V: Visitor>(to: *mut c_void, raw: *const je_prof_ma
             let path = path.strip_suffix(b" (deleted)").unwrap_or(path);
             visitor.mapping(Mapping::new(
                 raw.start, raw.limit, raw.offset, path, build_id,
-            ));
+            ))
         })
     }
 }
@@ -69,7 +87,7 @@ unsafe extern "C" fn thread<V: Visitor>(to: *mut c_void, id: u64, name: *const c
     unsafe {
         let name = CStr::from_ptr(name);
         with(to, |visitor: &mut V| {
-            visitor.thread(id, &name.to_string_lossy());
+            visitor.thread(id, &name.to_string_lossy())
         })
     }
 }
@@ -120,7 +138,8 @@ pub(crate) fn visit<V: Visitor>(visitor: &mut V) -> Result<()> {
 impl Visitor for Vec<Mapping> {
     const STACKS: bool = false;
 
-    fn mapping(&mut self, mapping: Mapping) {
+    fn mapping(&mut self, mapping: Mapping) -> Result<()> {
         self.push(mapping);
+        Ok(())
     }
 }

@@ -184,12 +184,12 @@ impl Usage {
                 *sum += exact(Counts::inuse);
             }
         }
-        let mut assembler = Assembler::new(View::Heap);
+        let mut assembler = Assembler::new(View::Heap)?;
         for (stack, counts) in sums {
-            let site = assembler.site_of_event(&self.stacks[&stack]);
-            assembler.add(site, None, counts);
+            let site = assembler.site_of_event(&self.stacks[&stack])?;
+            assembler.add(site, None, counts)?;
         }
-        let mut profile = named(assembler.finish_with_mappings()?);
+        let mut profile = named(assembler.finish_with_mappings()?)?;
         profile.info_mut().sample_rate = 1;
         Ok(profile)
     }

@@ -7,7 +7,7 @@ use crate::assemble::{Assembler, Site, counts};
 use crate::control::Unsampled;
 use crate::names::named;
 use crate::snapshot::{Visitor, visit};
-use crate::{Error, Result, ctl};
+use crate::{Error, Result, ctl, room};
 
 struct Heap {
     assembler: Assembler,
@@ -17,35 +17,37 @@ struct Heap {
 impl Visitor for Heap {
     const STACKS: bool = true;
 
-    fn status(&mut self, status: &je_prof_status_t) {
-        self.assembler.status(status);
+    fn status(&mut self, status: &je_prof_status_t) -> Result<()> {
+        self.assembler.status(status)?;
         let records = status.stacks + status.totals_stacks;
         self.assembler
-            .reserve(status.stacks as usize, records as usize);
+            .reserve(status.stacks as usize, records as usize)
     }
 
-    fn mapping(&mut self, mapping: Mapping) {
-        self.assembler.mapping(mapping);
+    fn mapping(&mut self, mapping: Mapping) -> Result<()> {
+        self.assembler.mapping(mapping)
     }
 
-    fn thread(&mut self, id: u64, name: &str) {
-        self.assembler.thread(id, name);
+    fn thread(&mut self, id: u64, name: &str) -> Result<()> {
+        self.assembler.thread(id, name)
     }
 
-    fn stack(&mut self, stack: &je_prof_stack_t, frames: &[u64]) {
-        let site = self.assembler.site(frames);
+    fn stack(&mut self, stack: &je_prof_stack_t, frames: &[u64]) -> Result<()> {
+        let site = self.assembler.site(frames)?;
         if stack.total.samples > 0 {
             let total = counts(Counts::alloc, &stack.total);
-            self.assembler.add(site, None, total);
+            self.assembler.add(site, None, total)?;
         }
         self.site = Some(site);
+        Ok(())
     }
 
-    fn live(&mut self, thread: u64, live: &je_prof_counts_t) {
+    fn live(&mut self, thread: u64, live: &je_prof_counts_t) -> Result<()> {
         if let Some(site) = self.site {
             let live = counts(Counts::inuse, live);
-            self.assembler.add(site, Some(thread), live);
+            self.assembler.add(site, Some(thread), live)?;
         }
+        Ok(())
     }
 }
 
@@ -54,7 +56,7 @@ impl Visitor for Heap {
 pub fn snapshot() -> Result<Profile> {
     let _own = Unsampled::enter()?;
     let mut heap = Heap {
-        assembler: Assembler::new(View::Heap),
+        assembler: Assembler::new(View::Heap)?,
         site: None,
     };
     visit(&mut heap)?;
@@ -64,13 +66,13 @@ pub fn snapshot() -> Result<Profile> {
 /// A [`snapshot`] with function names, and with the allocator's own frames trimmed.
 pub fn profile() -> Result<Profile> {
     let _own = Unsampled::enter()?;
-    Ok(named(snapshot()?))
+    named(snapshot()?)
 }
 
 /// A [`profile`] as gzipped pprof.
 pub fn pprof() -> Result<Vec<u8>> {
     let _own = Unsampled::enter()?;
-    Ok(profile()?.to_pprof())
+    room::to_pprof(&profile()?)
 }
 
 struct Peak {
@@ -82,22 +84,24 @@ struct Peak {
 impl Visitor for Peak {
     const STACKS: bool = true;
 
-    fn status(&mut self, status: &je_prof_status_t) {
-        self.assembler.status(status);
+    fn status(&mut self, status: &je_prof_status_t) -> Result<()> {
+        self.assembler.status(status)?;
         self.generation = status.peak_generation;
         self.later_generation = ctl::ready().map_or(0, |later| later.peak_generation);
+        Ok(())
     }
 
-    fn mapping(&mut self, mapping: Mapping) {
-        self.assembler.mapping(mapping);
+    fn mapping(&mut self, mapping: Mapping) -> Result<()> {
+        self.assembler.mapping(mapping)
     }
 
-    fn stack(&mut self, stack: &je_prof_stack_t, frames: &[u64]) {
+    fn stack(&mut self, stack: &je_prof_stack_t, frames: &[u64]) -> Result<()> {
         if stack.peak.samples > 0 {
-            let site = self.assembler.site(frames);
+            let site = self.assembler.site(frames)?;
             let held = counts(Counts::inuse, &stack.peak);
-            self.assembler.add(site, None, held);
+            self.assembler.add(site, None, held)?;
         }
+        Ok(())
     }
 }
 
@@ -113,13 +117,13 @@ pub fn peak() -> Result<Profile> {
     let mut retries = 2;
     loop {
         let mut peak = Peak {
-            assembler: Assembler::new(View::Peak),
+            assembler: Assembler::new(View::Peak)?,
             generation: 0,
             later_generation: 0,
         };
         visit(&mut peak)?;
         if peak.generation == peak.later_generation || retries == 0 {
-            return Ok(named(peak.assembler.finish()));
+            return named(peak.assembler.finish());
         }
         retries -= 1;
     }

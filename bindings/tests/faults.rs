@@ -105,6 +105,25 @@ fn dumps_fail_cleanly_at_every_address_space_limit() {
 }
 
 #[test]
+fn pprof_fails_cleanly_at_every_address_space_limit() {
+    // Without `retain`, jemalloc keeps no spare addresses from the work before.
+    isolated(&format!("{EXACT},retain:false"), || {
+        let _heap = heap(2000);
+        let mut failures = 0;
+        let pprof = loop {
+            match with_room(failures * (128 << 10), jemalloc_prof::pprof) {
+                Ok(pprof) => break pprof,
+                Err(Error::OutOfMemory) => failures += 1,
+                Err(error) => panic!("{error}"),
+            }
+            assert!(failures < 1000);
+        };
+        assert!(failures > 10);
+        assert_whole(&Profile::parse(&pprof).unwrap(), 2000);
+    });
+}
+
+#[test]
 fn every_view_reports_that_there_is_no_memory() {
     isolated(EXACT, || {
         let _heap = heap(100);

@@ -94,7 +94,7 @@ fn a_snapshot_has_addresses_and_the_processs_facts() {
         }
         assert!(info.total("rss").unwrap() > 0);
 
-        jemalloc_prof::symbolize(&mut snapshot, Names::Functions);
+        jemalloc_prof::symbolize(&mut snapshot, Names::Functions).unwrap();
         assert_eq!(leaf(&snapshot), "profile::one_block_site");
     });
 }
@@ -231,7 +231,7 @@ fn dwarf_shows_an_inlined_function_with_its_line() {
         assert!(!leaf(&profile().unwrap()).contains("inlined_leak"));
 
         let mut profile = snapshot().unwrap();
-        jemalloc_prof::symbolize(&mut profile, Names::Lines);
+        jemalloc_prof::symbolize(&mut profile, Names::Lines).unwrap();
         let mut frames = profile.samples().flat_map(|sample| sample.frames());
         let frame = frames.find(|frame| frame.name().contains("inlined_leak"));
         let frame = frame.unwrap();

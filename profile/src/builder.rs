@@ -5,7 +5,7 @@ use std::ops::Range;
 use hashbrown::HashMap;
 
 use crate::model::{Function, Line, Location, Record, Site};
-use crate::{Counts, Info, Mapping, Profile, Thread};
+use crate::{Counts, Error, Info, Mapping, Profile, Result, Thread};
 
 /// The addresses that stand for [named frames](Builder::named_frame). No code lives there. The
 /// upper half is for the frames that this crate adds.
@@ -53,10 +53,21 @@ impl Builder {
         }
     }
 
-    /// Makes room for this many stacks, frames in all of them, and calls of [`add`](Self::add).
-    pub fn reserve(&mut self, stacks: usize, frames: usize, samples: usize) {
-        self.profile.stacks.reserve(stacks, frames);
-        self.profile.records.edit().reserve(samples);
+    /// Makes room for this many more stacks, frames in all of them, distinct addresses among those,
+    /// and calls of [`add`](Self::add). Without it, tables grow as a `Vec` does, and abort likewise.
+    pub fn reserve(
+        &mut self,
+        stacks: usize,
+        frames: usize,
+        addresses: usize,
+        samples: usize,
+    ) -> Result<()> {
+        let profile = &mut self.profile;
+        let reserved = profile.stacks.reserve(stacks, frames)
+            && profile.records.edit().try_reserve(samples).is_ok()
+            && profile.locations.edit().try_reserve(addresses).is_ok()
+            && self.locations.try_reserve(addresses).is_ok();
+        reserved.then_some(()).ok_or(Error::OutOfMemory)
     }
 
     /// Adds a mapping, before or after the stacks. The first must be the main executable's.

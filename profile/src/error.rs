@@ -49,6 +49,8 @@ pub enum Error {
     Binary(String),
     /// A flame graph was asked for, but the column has no positive value.
     NothingToDraw,
+    /// There was no memory for the room that was asked for.
+    OutOfMemory,
     /// Reading or writing failed.
     Io(io::Error),
 }
@@ -93,6 +95,9 @@ impl fmt::Display for Error {
             Self::Binary(reason) => f.write_str(reason),
             Self::NothingToDraw => {
                 f.write_str("no stack has a positive value to draw; try another column or filter")
+            }
+            Self::OutOfMemory => {
+                f.write_str("there is no memory for the profile; free some or raise the limit")
             }
             Self::Io(error) => error.fmt(f),
         }

@@ -178,6 +178,24 @@ impl Profile {
         self.records.iter().map(|record| record.counts).sum()
     }
 
+    /// A generous estimate of the bytes that one operation on it allocates: naming its functions,
+    /// trimming, capping, or writing pprof. For a difference, add the other profile's. DWARF and
+    /// the text formats can take more.
+    ///
+    /// These abort when memory runs out, as a `Vec` does. A program that must not can test for
+    /// this much first.
+    pub fn working_memory(&self) -> usize {
+        let text = |labels: &Labels| -> usize {
+            let sizes = labels.iter().map(|(key, value)| key.len() + value.len());
+            sizes.map(|size| 256 + 3 * size).sum()
+        };
+        (1 << 20)
+            + 1024 * (self.locations.len() + self.mappings.len() + self.threads.len())
+            + self.labels.iter().map(text).sum::<usize>()
+            + 16 * self.stacks.frames()
+            + 4 * size_of::<Record>() * self.records.len()
+    }
+
     /// Adds to the record for `site`, or starts one.
     pub(crate) fn accumulate(&mut self, site: Site, counts: Counts) {
         let at = self.records.intern(Record {

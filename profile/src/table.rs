@@ -125,10 +125,16 @@ impl Stacks {
         &self.frames[span(&self.ends, stack)]
     }
 
-    pub fn reserve(&mut self, stacks: usize, frames: usize) {
-        self.frames.reserve(frames);
-        self.ends.reserve(stacks);
-        self.index.reserve(stacks, |entry| spread(entry.0));
+    /// The frames of all stacks.
+    pub fn frames(&self) -> usize {
+        self.frames.len()
+    }
+
+    /// Returns whether there was memory for it.
+    pub fn reserve(&mut self, stacks: usize, frames: usize) -> bool {
+        self.frames.try_reserve(frames).is_ok()
+            && self.ends.try_reserve(stacks).is_ok()
+            && (self.index.try_reserve(stacks, |entry| spread(entry.0))).is_ok()
     }
 
     #[inline]

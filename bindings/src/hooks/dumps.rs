@@ -56,16 +56,18 @@ impl Dump {
     /// your frames and labels are only numbers, which no other process can name.
     pub fn profile(&self) -> Result<Profile> {
         let _own = Unsampled::enter()?;
+        // Parsed, a stack takes less than twice its text, in tables that may be about to double.
+        crate::room::check(self.bytes().len().saturating_mul(6))?;
         let parsed = Profile::read_limited(self.bytes(), self.bytes().len())
             .map_err(|error| Error::Invalid(format!("cannot read jemalloc's dump: {error}")))?;
-        let mut assembler = Assembler::new(View::Heap);
+        let mut assembler = Assembler::new(View::Heap)?;
         for sample in parsed.samples() {
             let returns = sample.frames().map(|frame| match frame.address {
                 named if NAMED_FRAMES.contains(&named) => named,
                 call => call.wrapping_add(1),
             });
-            let site = assembler.site(&returns.collect::<Vec<_>>());
-            assembler.add(site, None, *sample.counts());
+            let site = assembler.site(&returns.collect::<Vec<_>>())?;
+            assembler.add(site, None, *sample.counts())?;
         }
         let mut profile = assembler.finish_with_mappings()?;
         let info = profile.info_mut();
@@ -73,7 +75,7 @@ impl Dump {
         info.sample_rate = parsed.info().sample_rate;
         // These are the allocator's totals now, not then.
         info.totals.clear();
-        Ok(crate::names::named(profile))
+        crate::names::named(profile)
     }
 }
 

@@ -206,7 +206,7 @@ impl Events {
     /// The next event, if there is one.
     pub fn try_recv(&mut self) -> Option<Event<'_>> {
         self.advance();
-        self.event()
+        self.current()
     }
 
     /// The next event, or `None` if there is none within `timeout`. It looks once a millisecond,
@@ -216,7 +216,7 @@ impl Events {
         while !self.advance() && started.elapsed() < timeout {
             std::thread::sleep(Duration::from_millis(1));
         }
-        self.event()
+        self.current()
     }
 
     /// How many events have been lost because the queue was full.
@@ -238,7 +238,8 @@ impl Events {
         self.current.is_some()
     }
 
-    fn event(&self) -> Option<Event<'_>> {
+    /// The event that was received last.
+    pub(crate) fn current(&self) -> Option<Event<'_>> {
         self.current.as_ref().map(|item| Event {
             facts: *item.header(),
             stack: item.items(),

@@ -11,7 +11,7 @@ use super::engine::{Engine, Outcome, Turn, blocking};
 use super::pages::Figures;
 use super::refusal::Refusal;
 use super::{lock, pages};
-use crate::{Churn, Leaks};
+use crate::{Churn, Leaks, room};
 
 /// Equal jobs can share an answer.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -144,10 +144,16 @@ impl Question {
             (_, Some(Open::Leaks(window))) => return leaks(window),
             (View::Leaks, _) => return leaks(Leaks::new()),
             (View::Peak, _) => return Ok(crate::peak()?),
-            (_, Some(Open::Heap(earlier))) => crate::snapshot()?.since(&earlier)?,
+            (_, Some(Open::Heap(earlier))) => {
+                let now = crate::snapshot()?;
+                room::for_difference(&now, &earlier)?;
+                now.since(&earlier)?
+            }
             (View::Delta, _) => {
                 let (now, mut last) = (crate::snapshot()?, lock(&engine.last_delta));
-                let interval = now.interval(last.as_ref().unwrap_or(&now))?;
+                let earlier = last.as_ref().unwrap_or(&now);
+                room::for_difference(&now, earlier)?;
+                let interval = now.interval(earlier)?;
                 *last = Some(now);
                 interval
             }
@@ -155,9 +161,9 @@ impl Question {
         };
         match self.naming {
             Naming::None => {}
-            Naming::Functions => crate::symbolize(&mut profile, Names::Functions),
+            Naming::Functions => crate::symbolize(&mut profile, Names::Functions)?,
             #[cfg(feature = "dwarf")]
-            Naming::Lines => crate::symbolize(&mut profile, Names::Lines),
+            Naming::Lines => crate::symbolize(&mut profile, Names::Lines)?,
         }
         Ok(profile)
     }
@@ -170,15 +176,21 @@ impl Question {
         let column = self.column.unwrap_or(usual);
         profile.info_mut().default_column = column;
         if self.labels_as_frames {
+            room::for_work_on(&profile)?;
             profile.labels_as_frames(&profile.label_keys());
         }
         if self.max_samples.min(self.max_bytes) < usize::MAX {
+            room::for_work_on(&profile)?;
             profile.cap(self.max_samples, self.max_bytes);
         }
         Ok(match self.format {
-            Format::Pprof => profile.to_pprof(),
-            Format::Text => pages::summary(&profile, column).into(),
+            Format::Pprof => room::to_pprof(&profile)?,
+            Format::Text => {
+                room::for_work_on(&profile)?;
+                pages::summary(&profile, column).into()
+            }
             Format::FlameGraph => {
+                room::for_flame_graph(&profile)?;
                 let program = profile.mappings().first().map(|main| main.file_name());
                 let title = format!("{}: {}", program.unwrap_or_default(), profile.info().view);
                 profile.to_flamegraph(column, &title)?.into()

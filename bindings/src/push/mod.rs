@@ -19,7 +19,7 @@ use crate::control::Unsampled;
 use crate::limits::{PYROSCOPE_BYTES, PYROSCOPE_SAMPLES};
 use crate::names::named;
 use crate::worker::Shared;
-use crate::{Error, Result, Worker};
+use crate::{Error, Result, Worker, room};
 pub use endpoint::Endpoint;
 
 /// Pyroscope refuses what is over an hour old.
@@ -138,20 +138,29 @@ impl Pyroscope {
         Ok(format!("{base}/ingest?{query}name={name}&format=pprof"))
     }
 
+    fn interval(&self, now: &Profile, earlier: &Profile) -> Result<Profile> {
+        room::for_difference(now, earlier)?;
+        let interval = now.interval(earlier);
+        let mut profile = named(interval.map_err(|error| Error::Invalid(error.to_string()))?)?;
+        if self.labels_as_frames {
+            room::for_work_on(&profile)?;
+            profile.labels_as_frames(&profile.label_keys());
+        }
+        room::for_work_on(&profile)?;
+        profile.cap(self.max_samples, self.max_bytes);
+        Ok(profile)
+    }
+
     /// Returns the snapshot that the next upload counts from.
     fn upload(&self, url: &str, earlier: &Profile, worker: &Shared) -> Result<Profile, String> {
         let now = crate::snapshot().map_err(|error| error.to_string())?;
-        let mut profile = named(now.interval(earlier).map_err(|error| error.to_string())?);
-        if self.labels_as_frames {
-            profile.labels_as_frames(&profile.label_keys());
-        }
-        profile.cap(self.max_samples, self.max_bytes);
+        let profile = (self.interval(&now, earlier)).map_err(|error| error.to_string())?;
         let info = profile.info();
         let until = info.time.unwrap_or_else(SystemTime::now);
         let until = (until.duration_since(SystemTime::UNIX_EPOCH)).unwrap_or_default();
         let from = until.saturating_sub(info.duration.unwrap_or_default().min(LONGEST_REACH));
         let url = format!("{url}&from={}&until={}", from.as_secs(), until.as_secs());
-        let body = profile.to_pprof();
+        let body = room::to_pprof(&profile).map_err(|error| error.to_string())?;
         drop(profile);
         let sent = self.endpoint.post(Some(&url), "heap.pb.gz", &body, worker);
         sent.map(|()| now)

@@ -11,6 +11,7 @@ use jemalloc_sys_fork::{je_prof_counts_t, je_prof_stack_t, je_prof_status_t};
 use crate::Result;
 use crate::assemble::{Assembler, counts};
 use crate::names::named;
+use crate::room::{self, Budget};
 use crate::snapshot::{Visitor, visit};
 
 const STACKS: usize = 2000;
@@ -48,7 +49,8 @@ impl Capture {
 
     pub(super) fn take(used: u64, limit: Option<u64>) -> Result<Self> {
         let mut largest = Largest {
-            assembler: Assembler::new(View::Heap),
+            assembler: Assembler::new(View::Heap)?,
+            budget: Budget::default(),
             frames: Vec::new(),
             live: Counts::default(),
             seen: 0,
@@ -59,8 +61,8 @@ impl Capture {
         largest.end_stack();
         let mut assembler = largest.assembler;
         for (frames, live) in largest.kept.into_values() {
-            let site = assembler.site(&frames);
-            assembler.add(site, None, live);
+            let site = assembler.site(&frames)?;
+            assembler.add(site, None, live)?;
         }
         let mib = |bytes| bytes as f64 / 1048576.0;
         let mut notes = vec![match limit.map(mib) {
@@ -68,16 +70,16 @@ impl Capture {
             None => format!("captured at {:.1} MiB resident", mib(used)),
         }];
         if largest.seen > STACKS {
-            let site = assembler.site(&[]);
-            assembler.add(site, None, largest.rest);
+            let site = assembler.site(&[])?;
+            assembler.add(site, None, largest.rest)?;
             let rest = largest.seen - STACKS;
             notes.push(format!("the sample with no stack sums {rest} smaller ones"));
         }
-        let mut profile = named(assembler.finish());
+        let mut profile = named(assembler.finish())?;
         profile.info_mut().notes.append(&mut notes);
         let (time, process) = (unique_milliseconds(), std::process::id());
         Ok(Self {
-            pprof: profile.to_pprof(),
+            pprof: room::to_pprof(&profile)?,
             file_name: format!("{PREFIX}{time:013}-{process}{SUFFIX}"),
             used,
             limit,
@@ -105,6 +107,7 @@ impl fmt::Debug for Capture {
 /// Keeps a fixed number of stacks, however many go by.
 struct Largest {
     assembler: Assembler,
+    budget: Budget,
     /// These two are of the stack whose threads are going by.
     frames: Vec<u64>,
     live: Counts,
@@ -137,21 +140,27 @@ impl Largest {
 impl Visitor for Largest {
     const STACKS: bool = true;
 
-    fn status(&mut self, status: &je_prof_status_t) {
-        self.assembler.status(status);
+    fn status(&mut self, status: &je_prof_status_t) -> Result<()> {
+        self.assembler.status(status)
     }
 
-    fn mapping(&mut self, mapping: Mapping) {
-        self.assembler.mapping(mapping);
+    fn mapping(&mut self, mapping: Mapping) -> Result<()> {
+        self.assembler.mapping(mapping)
     }
 
-    fn stack(&mut self, _: &je_prof_stack_t, frames: &[u64]) {
+    fn stack(&mut self, _: &je_prof_stack_t, frames: &[u64]) -> Result<()> {
         self.end_stack();
+        // After that, a smaller stack makes way for each one.
+        if self.seen <= STACKS || self.frames.capacity() < frames.len() {
+            self.budget.spend(size_of_val(frames))?;
+        }
         self.frames.clear();
         self.frames.extend_from_slice(frames);
+        Ok(())
     }
 
-    fn live(&mut self, _: u64, live: &je_prof_counts_t) {
+    fn live(&mut self, _: u64, live: &je_prof_counts_t) -> Result<()> {
         self.live += counts(Counts::inuse, live);
+        Ok(())
     }
 }
