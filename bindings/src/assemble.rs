@@ -99,7 +99,9 @@ impl Assembler {
         samples: usize,
     ) -> Result<()> {
         let reserved = self.builder.reserve(stacks, frames, addresses, samples);
-        reserved.map_err(|_| Error::OutOfMemory)?;
+        if !reserved.map_err(|_| Error::OutOfMemory)? {
+            return Ok(());
+        }
         self.budget.expire();
         // For the copies of one stack that are made on its way into the builder.
         room::check(addresses * 32)
@@ -121,7 +123,8 @@ impl Assembler {
         self.make_room(frames.len())?;
         if !name::may_hold_name(frames) {
             return Ok(Site {
-                stack: self.builder.stack(frames.iter().copied()),
+                // jemalloc has each stack once; only taking labels out makes two equal.
+                stack: self.builder.new_stack(frames.iter().copied()),
                 labels: LabelsId::default(),
             });
         }
@@ -137,7 +140,10 @@ impl Assembler {
             }
         }
         Ok(Site {
-            stack: self.builder.stack(stack),
+            stack: match labels.is_empty() {
+                true => self.builder.new_stack(stack),
+                false => self.builder.stack(stack),
+            },
             labels: self.labels(labels)?,
         })
     }

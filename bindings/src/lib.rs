@@ -50,6 +50,7 @@ pub mod push;
 mod report;
 mod room;
 mod snapshot;
+mod spawn;
 mod stats;
 mod status;
 pub mod testing;

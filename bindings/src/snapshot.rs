@@ -16,6 +16,8 @@ use crate::{Result, ctl, room};
 pub(crate) trait Visitor {
     /// Whether to copy the stacks, with their counts by thread.
     const STACKS: bool;
+    /// Whether to copy what each stack held at the peak.
+    const PEAK: bool = false;
     /// Whether to copy each live sample.
     const SAMPLES: bool = false;
 
@@ -30,6 +32,10 @@ pub(crate) trait Visitor {
     }
 
     fn stack(&mut self, _stack: &je_prof_stack_t, _frames: &[u64]) -> Result<()> {
+        Ok(())
+    }
+
+    fn peak(&mut self, _counts: &je_prof_counts_t) -> Result<()> {
         Ok(())
     }
 
@@ -101,6 +107,11 @@ unsafe extern "C" fn stack<V: Visitor>(to: *mut c_void, stack: *const je_prof_st
     }
 }
 
+unsafe extern "C" fn peak<V: Visitor>(to: *mut c_void, counts: *const je_prof_counts_t) -> c_int {
+    // SAFETY: as in `status`.
+    unsafe { with(to, |visitor: &mut V| visitor.peak(&*counts)) }
+}
+
 unsafe extern "C" fn live<V: Visitor>(
     to: *mut c_void,
     thread: u64,
@@ -127,6 +138,7 @@ pub(crate) fn visit<V: Visitor>(visitor: &mut V) -> Result<()> {
         mapping: Some(mapping::<V>),
         thread: Some(thread::<V>),
         stack: V::STACKS.then_some(stack::<V>),
+        peak: V::PEAK.then_some(peak::<V>),
         live: V::STACKS.then_some(live::<V>),
         sample: V::SAMPLES.then_some(sample::<V>),
     };

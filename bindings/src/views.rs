@@ -9,9 +9,38 @@ use crate::names::named;
 use crate::snapshot::{Visitor, visit};
 use crate::{Error, Result, ctl, room};
 
+#[derive(Clone, Copy)]
+enum Threads {
+    Apart,
+    Summed,
+}
+
 struct Heap {
     assembler: Assembler,
-    site: Option<Site>,
+    threads: Threads,
+    /// The stack whose threads are going by, and its counts that belong to no thread.
+    stack: Option<(Site, Counts)>,
+}
+
+impl Heap {
+    fn take(threads: Threads) -> Result<Profile> {
+        let _own = Unsampled::enter()?;
+        let mut heap = Self {
+            assembler: Assembler::new(View::Heap)?,
+            threads,
+            stack: None,
+        };
+        visit(&mut heap)?;
+        heap.end_stack()?;
+        Ok(heap.assembler.finish())
+    }
+
+    fn end_stack(&mut self) -> Result<()> {
+        match self.stack.take() {
+            Some((site, counts)) => self.assembler.add(site, None, counts),
+            None => Ok(()),
+        }
+    }
 }
 
 impl Visitor for Heap {
@@ -19,7 +48,10 @@ impl Visitor for Heap {
 
     fn status(&mut self, status: &je_prof_status_t) -> Result<()> {
         self.assembler.status(status)?;
-        let records = status.stacks + status.totals_stacks;
+        let records = match self.threads {
+            Threads::Apart => status.stacks + status.totals_stacks,
+            Threads::Summed => status.stacks,
+        };
         self.assembler
             .reserve(status.stacks as usize, records as usize)
     }
@@ -33,19 +65,18 @@ impl Visitor for Heap {
     }
 
     fn stack(&mut self, stack: &je_prof_stack_t, frames: &[u64]) -> Result<()> {
+        self.end_stack()?;
         let site = self.assembler.site(frames)?;
-        if stack.total.samples > 0 {
-            let total = counts(Counts::alloc, &stack.total);
-            self.assembler.add(site, None, total)?;
-        }
-        self.site = Some(site);
+        self.stack = Some((site, counts(Counts::alloc, &stack.total)));
         Ok(())
     }
 
     fn live(&mut self, thread: u64, live: &je_prof_counts_t) -> Result<()> {
-        if let Some(site) = self.site {
-            let live = counts(Counts::inuse, live);
-            self.assembler.add(site, Some(thread), live)?;
+        let live = counts(Counts::inuse, live);
+        match (&mut self.stack, self.threads) {
+            (Some((site, _)), Threads::Apart) => self.assembler.add(*site, Some(thread), live)?,
+            (Some((_, sum)), Threads::Summed) => *sum += live,
+            (None, _) => {}
         }
         Ok(())
     }
@@ -54,13 +85,13 @@ impl Visitor for Heap {
 /// What is live, and what has been allocated, with addresses only. It reads no symbols, so it
 /// suits stripped programs; [`symbolize`](crate::symbolize) or a debug file can name it later.
 pub fn snapshot() -> Result<Profile> {
-    let _own = Unsampled::enter()?;
-    let mut heap = Heap {
-        assembler: Assembler::new(View::Heap)?,
-        site: None,
-    };
-    visit(&mut heap)?;
-    Ok(heap.assembler.finish())
+    Heap::take(Threads::Apart)
+}
+
+/// A [`snapshot`] for output that does not show threads. It has one sample for each stack, however
+/// many threads allocate there.
+pub(crate) fn snapshot_without_threads() -> Result<Profile> {
+    Heap::take(Threads::Summed)
 }
 
 /// A [`snapshot`] with function names, and with the allocator's own frames trimmed.
@@ -72,17 +103,20 @@ pub fn profile() -> Result<Profile> {
 /// A [`profile`] as gzipped pprof.
 pub fn pprof() -> Result<Vec<u8>> {
     let _own = Unsampled::enter()?;
-    room::to_pprof(&profile()?)
+    room::to_pprof(&named(snapshot_without_threads()?)?)
 }
 
 struct Peak {
     assembler: Assembler,
+    /// Of the latest stack.
+    frames: Vec<u64>,
     generation: u64,
     later_generation: u64,
 }
 
 impl Visitor for Peak {
     const STACKS: bool = true;
+    const PEAK: bool = true;
 
     fn status(&mut self, status: &je_prof_status_t) -> Result<()> {
         self.assembler.status(status)?;
@@ -95,13 +129,15 @@ impl Visitor for Peak {
         self.assembler.mapping(mapping)
     }
 
-    fn stack(&mut self, stack: &je_prof_stack_t, frames: &[u64]) -> Result<()> {
-        if stack.peak.samples > 0 {
-            let site = self.assembler.site(frames)?;
-            let held = counts(Counts::inuse, &stack.peak);
-            self.assembler.add(site, None, held)?;
-        }
+    fn stack(&mut self, _: &je_prof_stack_t, frames: &[u64]) -> Result<()> {
+        self.frames.clear();
+        self.frames.extend_from_slice(frames);
         Ok(())
+    }
+
+    fn peak(&mut self, held: &je_prof_counts_t) -> Result<()> {
+        let site = self.assembler.site(&self.frames)?;
+        self.assembler.add(site, None, counts(Counts::inuse, held))
     }
 }
 
@@ -118,6 +154,7 @@ pub fn peak() -> Result<Profile> {
     loop {
         let mut peak = Peak {
             assembler: Assembler::new(View::Peak)?,
+            frames: Vec::new(),
             generation: 0,
             later_generation: 0,
         };

@@ -1,17 +1,21 @@
 //! The thread behind a watcher or a pusher.
 
+use std::ffi::CStr;
 use std::fmt::Display;
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
-use std::thread::{self, JoinHandle};
+use std::thread::{self, ThreadId};
 use std::time::Duration;
 
+use crate::Result;
 use crate::control::Unsampled;
-use crate::{Error, Result};
+use crate::spawn::spawn;
 
 #[derive(Debug, Default)]
 struct State {
+    thread: Option<ThreadId>,
     stopped: bool,
+    ended: bool,
     delivered: u64,
     failures: u64,
     last_error: Option<String>,
@@ -51,23 +55,26 @@ impl Shared {
 #[derive(Debug)]
 pub struct Worker {
     shared: Arc<Shared>,
-    thread: JoinHandle<()>,
     process: u32,
 }
 
 impl Worker {
-    pub(crate) fn start(name: &str, work: impl FnOnce(&Shared) + Send + 'static) -> Result<Self> {
+    pub(crate) fn start(
+        name: &'static CStr,
+        work: impl FnOnce(&Shared) + Send + 'static,
+    ) -> Result<Self> {
         let shared = Arc::<Shared>::default();
         let theirs = shared.clone();
-        let thread = thread::Builder::new().name(name.into()).spawn(move || {
-            let _own = Unsampled::enter();
+        spawn(name, move || {
+            theirs.state().thread = Some(thread::current().id());
             if panic::catch_unwind(AssertUnwindSafe(|| work(&theirs))).is_err() {
                 theirs.failed("the thread panicked, and has ended; see standard error");
             }
-        });
+            theirs.state().ended = true;
+            theirs.wake.notify_all();
+        })?;
         Ok(Self {
             shared,
-            thread: thread.map_err(|source| Error::io(format!("start {name}"), source))?,
             process: std::process::id(),
         })
     }
@@ -94,10 +101,11 @@ impl Worker {
             // A forked child has no such thread.
             return std::mem::forget(self);
         }
-        self.shared.state().stopped = true;
+        let caller = Some(thread::current().id());
+        let mut state = self.shared.state();
+        state.stopped = true;
         self.shared.wake.notify_all();
-        if self.thread.thread().id() != thread::current().id() {
-            let _ = self.thread.join();
-        }
+        let busy = |state: &mut State| !state.ended && state.thread != caller;
+        drop(self.shared.wake.wait_while(state, busy));
     }
 }

@@ -7,7 +7,7 @@ use std::hint::black_box;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::mpsc::{Receiver, channel};
-use std::sync::{Mutex, OnceLock};
+use std::sync::{Barrier, Mutex, OnceLock};
 use std::time::{Duration, SystemTime};
 use std::{fs, thread};
 
@@ -230,6 +230,35 @@ fn hooks_are_replaced_and_the_process_forks_under_load() {
                     assert!(!rest(own).is_empty());
                 }));
             }
+        });
+    });
+}
+
+/// A child that is forked at such a moment cannot start a thread of `std`'s.
+#[test]
+fn a_child_installs_a_hook_though_threads_were_starting_at_the_fork() {
+    struct Slow;
+    // SAFETY: it only sleeps.
+    unsafe impl BacktraceHook for Slow {
+        fn backtrace(&self, _: &mut Backtrace<'_>) {
+            thread::sleep(Duration::from_micros(200));
+        }
+    }
+    isolated(ALL, || {
+        // The lock is held for longest when `std`'s table of threads grows.
+        BACKTRACE.push(&Slow).unwrap();
+        let child = || {
+            let own = install(DumpHook::new().every(MIB), Dump::cause);
+            churn(2);
+            assert!(!rest(own).is_empty());
+        };
+        thread::scope(|threads| {
+            let forks = threads.spawn(|| (0..100).all(|_| forked(child)));
+            while !forks.is_finished() {
+                let all_started = Barrier::new(40);
+                thread::scope(|short| (0..40).for_each(|_| _ = short.spawn(|| all_started.wait())));
+            }
+            assert!(forks.join().unwrap());
         });
     });
 }

@@ -3,6 +3,7 @@
 #![cfg(feature = "http")]
 
 mod common;
+mod frames_common;
 mod wire;
 
 use std::hint::black_box;
@@ -381,5 +382,16 @@ fn a_crowd_shares_dumps_and_leaves_no_trace_in_them() {
                 .any(|own| name.contains(own))
         });
         assert_eq!(profile.to_folded(AllocSpace), "");
+    });
+}
+
+#[test]
+fn a_forked_child_cannot_shut_its_parents_server_down() {
+    isolated("", || {
+        let mut server = Some(jemalloc_prof::serve("127.0.0.1:0").unwrap());
+        let node = server.as_ref().unwrap().local_addr();
+        assert!(frames_common::forked(|| server.take().unwrap().shutdown()));
+        get(node, "heap").profile();
+        server.unwrap().shutdown();
     });
 }

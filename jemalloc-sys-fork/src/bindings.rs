@@ -331,7 +331,6 @@ pub struct je_prof_stack_s {
     pub frames: *const u64,
     pub nframes: usize,
     pub total: je_prof_counts_t,
-    pub peak: je_prof_counts_t,
 }
 impl Default for je_prof_stack_s {
     fn default() -> Self {
@@ -381,6 +380,12 @@ pub struct je_prof_visitor_s {
         unsafe extern "C" fn(
             opaque: *mut ::core::ffi::c_void,
             stack: *const je_prof_stack_t,
+        ) -> ::core::ffi::c_int,
+    >,
+    pub peak: ::core::option::Option<
+        unsafe extern "C" fn(
+            opaque: *mut ::core::ffi::c_void,
+            peak: *const je_prof_counts_t,
         ) -> ::core::ffi::c_int,
     >,
     pub live: ::core::option::Option<

@@ -55,19 +55,30 @@ impl Builder {
 
     /// Makes room for this many more stacks, frames in all of them, distinct addresses among those,
     /// and calls of [`add`](Self::add). Without it, tables grow as a `Vec` does, and abort likewise.
+    ///
+    /// Returns whether it had to allocate.
     pub fn reserve(
         &mut self,
         stacks: usize,
         frames: usize,
         addresses: usize,
         samples: usize,
-    ) -> Result<()> {
+    ) -> Result<bool> {
+        let before = self.capacity();
         let profile = &mut self.profile;
         let reserved = profile.stacks.reserve(stacks, frames)
             && profile.records.edit().try_reserve(samples).is_ok()
             && profile.locations.edit().try_reserve(addresses).is_ok()
             && self.locations.try_reserve(addresses).is_ok();
-        reserved.then_some(()).ok_or(Error::OutOfMemory)
+        let grew = reserved.then(|| self.capacity() != before);
+        grew.ok_or(Error::OutOfMemory)
+    }
+
+    fn capacity(&mut self) -> usize {
+        self.profile.stacks.capacity()
+            + self.profile.records.edit().capacity()
+            + self.profile.locations.edit().capacity()
+            + self.locations.capacity()
     }
 
     /// Adds a mapping, before or after the stacks. The first must be the main executable's.
@@ -91,12 +102,22 @@ impl Builder {
 
     /// Adds a stack of return addresses and named frames, leaf first. Equal stacks get the same id.
     pub fn stack(&mut self, addresses: impl IntoIterator<Item = u64>) -> StackId {
+        self.locate(addresses);
+        StackId(self.profile.stacks.intern(&self.stack))
+    }
+
+    /// The same, but faster, for a stack that is not expected to be there yet. If it is, it takes
+    /// memory twice, and its samples are not summed in pprof.
+    pub fn new_stack(&mut self, addresses: impl IntoIterator<Item = u64>) -> StackId {
+        self.locate(addresses);
+        StackId(self.profile.stacks.push(&self.stack))
+    }
+
+    fn locate(&mut self, addresses: impl IntoIterator<Item = u64>) {
         let mut stack = std::mem::take(&mut self.stack);
         stack.clear();
         stack.extend(addresses.into_iter().map(|address| self.location(address)));
-        let id = self.profile.stacks.intern(&stack);
         self.stack = stack;
-        StackId(id)
     }
 
     /// Adds a set of labels. Of two values for a key the later wins; an empty key or value is left out.

@@ -97,13 +97,15 @@ impl<T: Keyed> Table<T> {
     }
 }
 
-/// Distinct stacks of location ids, leaf first, end to end in one vector.
+/// Stacks of location ids, leaf first, end to end in one vector.
 #[derive(Clone, Default)]
 pub(crate) struct Stacks {
     frames: Vec<u32>,
     ends: Vec<usize>,
     /// Holds part of each stack's hash, so that growing never reads the stacks again.
     index: HashTable<(u32, u32)>,
+    /// How many stacks that covers. The rest were [pushed](Self::push).
+    indexed: usize,
     hasher: DefaultHashBuilder,
 }
 
@@ -130,15 +132,35 @@ impl Stacks {
         self.frames.len()
     }
 
+    /// It changes whenever memory is taken.
+    pub fn capacity(&self) -> usize {
+        self.frames.capacity() + self.ends.capacity() + self.index.capacity()
+    }
+
     /// Returns whether there was memory for it.
     pub fn reserve(&mut self, stacks: usize, frames: usize) -> bool {
+        let entries = stacks.saturating_add(self.len() - self.indexed);
         self.frames.try_reserve(frames).is_ok()
             && self.ends.try_reserve(stacks).is_ok()
-            && (self.index.try_reserve(stacks, |entry| spread(entry.0))).is_ok()
+            && (self.index.try_reserve(entries, |entry| spread(entry.0))).is_ok()
+    }
+
+    /// Appends without looking for an equal stack.
+    #[inline]
+    pub fn push(&mut self, stack: &[u32]) -> u32 {
+        self.frames.extend_from_slice(stack);
+        self.ends.push(self.frames.len());
+        id(self.len() - 1)
     }
 
     #[inline]
     pub fn intern(&mut self, stack: &[u32]) -> u32 {
+        for at in id(self.indexed)..id(self.len()) {
+            let hash = self.hasher.hash_one(self.get(at)) as u32;
+            self.index
+                .insert_unique(spread(hash), (hash, at), |entry| spread(entry.0));
+        }
+        self.indexed = self.len();
         let known = self.len();
         let at = self.find_or_claim(stack);
         if self.len() > known {
@@ -158,6 +180,7 @@ impl Stacks {
         self.index
             .insert_unique(spread(hash), (hash, at), |entry| spread(entry.0));
         self.ends.push(self.ends.last().unwrap_or(&0) + stack.len());
+        self.indexed += 1;
         at
     }
 
@@ -167,6 +190,7 @@ impl Stacks {
         let old_ends = std::mem::take(&mut self.ends);
         self.ends.reserve(old_ends.len());
         self.index.clear();
+        self.indexed = 0;
         let (mut stack, mut stored) = (Vec::new(), 0);
         let ids = (0..id(old_ends.len()))
             .map(|old| {

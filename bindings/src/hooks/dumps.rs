@@ -16,6 +16,7 @@ use super::list::List;
 use super::queue::{Item, Queue, Receiver};
 use crate::assemble::Assembler;
 use crate::control::Unsampled;
+use crate::spawn::spawn;
 use crate::{Error, Result, ctl};
 
 /// How long an exiting process waits for the closure.
@@ -188,16 +189,13 @@ impl DumpHook {
             process: process::id(),
             removed: AtomicBool::new(false),
         });
-        let worker = thread::Builder::new()
-            .name("jemalloc-dumps".into())
-            .spawn(move || {
-                IS_WORKER.set(true);
-                // Or the work on one dump could set off the next, for ever.
-                let _own = Unsampled::enter();
-                shared.work(closure);
-            })
-            .map_err(|source| Error::io("start the dump hook's thread", source))?;
-        shared.worker.get_or_init(|| worker.thread().clone());
+        // It is not sampled, or the work on one dump could set off the next, for ever.
+        spawn(c"jemalloc-dumps", move || {
+            IS_WORKER.set(true);
+            shared.worker.get_or_init(thread::current);
+            shared.work(closure);
+        })?;
+        shared.worker.wait();
 
         let earlier = CURRENT.swap(ptr::from_ref(shared).cast_mut(), Ordering::SeqCst);
         // SAFETY: it is null or one of `INSTALLATIONS`.

@@ -11,6 +11,7 @@ use super::engine::{Engine, Outcome, Turn, blocking};
 use super::pages::Figures;
 use super::refusal::Refusal;
 use super::{lock, pages};
+use crate::views::snapshot_without_threads;
 use crate::{Churn, Leaks, room};
 
 /// Equal jobs can share an answer.
@@ -130,7 +131,7 @@ impl Question {
         Ok(match self.view {
             View::Leaks => Open::Leaks(Leaks::from_now()?),
             View::Churn => Open::Churn(Box::new(Churn::start()?)),
-            _ => Open::Heap(Box::new(crate::snapshot()?)),
+            _ => Open::Heap(Box::new(snapshot_without_threads()?)),
         })
     }
 
@@ -145,19 +146,19 @@ impl Question {
             (View::Leaks, _) => return leaks(Leaks::new()),
             (View::Peak, _) => return Ok(crate::peak()?),
             (_, Some(Open::Heap(earlier))) => {
-                let now = crate::snapshot()?;
+                let now = snapshot_without_threads()?;
                 room::for_difference(&now, &earlier)?;
                 now.since(&earlier)?
             }
             (View::Delta, _) => {
-                let (now, mut last) = (crate::snapshot()?, lock(&engine.last_delta));
+                let (now, mut last) = (snapshot_without_threads()?, lock(&engine.last_delta));
                 let earlier = last.as_ref().unwrap_or(&now);
                 room::for_difference(&now, earlier)?;
                 let interval = now.interval(earlier)?;
                 *last = Some(now);
                 interval
             }
-            _ => crate::snapshot()?,
+            _ => snapshot_without_threads()?,
         };
         match self.naming {
             Naming::None => {}

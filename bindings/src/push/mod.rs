@@ -18,6 +18,7 @@ use jemalloc_profile::Profile;
 use crate::control::Unsampled;
 use crate::limits::{PYROSCOPE_BYTES, PYROSCOPE_SAMPLES};
 use crate::names::named;
+use crate::views::snapshot_without_threads;
 use crate::worker::Shared;
 use crate::{Error, Result, Worker, room};
 pub use endpoint::Endpoint;
@@ -83,8 +84,8 @@ impl Pyroscope {
     /// Checks the names, and starts the thread. The first upload is one interval later.
     pub fn start(self) -> Result<Worker> {
         let _own = Unsampled::enter()?;
-        let (url, mut earlier) = (self.url()?, crate::snapshot()?);
-        Worker::start("jemalloc-push", move |worker| {
+        let (url, mut earlier) = (self.url()?, snapshot_without_threads()?);
+        Worker::start(c"jemalloc-push", move |worker| {
             let (mut go_on, mut spent) = (true, Duration::ZERO);
             while go_on {
                 // After slow uploads it still rests, so that it never runs flat out.
@@ -153,7 +154,7 @@ impl Pyroscope {
 
     /// Returns the snapshot that the next upload counts from.
     fn upload(&self, url: &str, earlier: &Profile, worker: &Shared) -> Result<Profile, String> {
-        let now = crate::snapshot().map_err(|error| error.to_string())?;
+        let now = snapshot_without_threads().map_err(|error| error.to_string())?;
         let profile = (self.interval(&now, earlier)).map_err(|error| error.to_string())?;
         let info = profile.info();
         let until = info.time.unwrap_or_else(SystemTime::now);

@@ -149,7 +149,7 @@ impl Watcher {
             blind: [false; 2],
             options: self,
         };
-        Worker::start("jemalloc-watch", move |shared| watch.run(shared))
+        Worker::start(c"jemalloc-watch", move |shared| watch.run(shared))
     }
 }
 

@@ -121,8 +121,10 @@ snapshot(tsd_t *tsd, const args_t *args) {
 	if (err != 0) {
 		return err;
 	}
-	bool     stacks = visitor.stack != NULL || visitor.live != NULL;
+	bool stacks = visitor.stack != NULL || visitor.peak != NULL
+	    || visitor.live != NULL;
 	unsigned flags = (stacks ? PROFX_SNAPSHOT_STACKS : 0)
+	    | (visitor.peak != NULL ? PROFX_SNAPSHOT_PEAK : 0)
 	    | (visitor.sample != NULL ? PROFX_SNAPSHOT_SAMPLES : 0)
 	    | (visitor.mapping != NULL ? PROFX_SNAPSHOT_MAPPINGS : 0);
 	profx_snapshot_t snap;

@@ -17,7 +17,8 @@ static const profx_counts_t no_counts = {0, 0, 0, 0, 0.0, 0.0};
 /******************************************************************************/
 /*
  * The layout of records.  Text needs neither variances nor peaks, and leaving
- * them out keeps the snapshot smaller than the text.
+ * them out keeps the snapshot smaller than the text.  A stack's counts are also
+ * left out when they are zero: most of a snapshot's time goes with its size.
  *
  *   stack: [id] [total] [peak] frames
  *   row:   thread live [total]
@@ -39,10 +40,12 @@ layout_of(const profx_snapshot_t *snap) {
 	size_t   text = TEXT_COUNTS_WORDS;
 	size_t   accum = opt_prof_accum ? text : 0;
 	layout_t for_text = {0, accum, 0, text, accum};
-	layout_t for_records = {1, all, all, all, 0};
+	size_t   peak = (snap->flags & PROFX_SNAPSHOT_PEAK) ? all : 0;
+	layout_t for_records = {1, all, peak, all, 0};
 	return (snap->flags & PROFX_SNAPSHOT_TEXT) ? for_text : for_records;
 }
 
+/* At most. */
 static inline size_t
 stack_words(const layout_t *layout, size_t nframes) {
 	return layout->id + layout->stack_total + layout->peak + nframes;
@@ -58,6 +61,8 @@ JEMALLOC_ALWAYS_INLINE void
 copy_words(void *to, const void *from, size_t nwords) {
 	if (nwords == TEXT_COUNTS_WORDS) {
 		memcpy(to, from, TEXT_COUNTS_WORDS * sizeof(uint64_t));
+	} else if (nwords == PROFX_WORDS(sizeof(profx_counts_t))) {
+		memcpy(to, from, sizeof(profx_counts_t));
 	} else if (nwords != 0) {
 		memcpy(to, from, nwords * sizeof(uint64_t));
 	}
@@ -79,13 +84,17 @@ static void
 put_stack(profx_tape_t *tape, const layout_t *layout, uint64_t id,
     const profx_counts_t *total, const profx_counts_t *peak,
     const prof_bt_t *bt) {
+	size_t   ntotal = total->samples == 0 ? 0 : layout->stack_total;
+	size_t   npeak = peak->samples == 0 ? 0 : layout->peak;
+	unsigned tag = (ntotal == 0 ? 0 : PROFX_TAG_TOTAL)
+	    | (npeak == 0 ? 0 : PROFX_TAG_PEAK);
 	uint64_t *words = profx_tape_append(
-	    tape, PROFX_TAG_STACK, stack_words(layout, bt->len));
+	    tape, tag, layout->id + ntotal + npeak + bt->len);
 	if (layout->id != 0) {
 		*words++ = id;
 	}
-	words = put(words, total, layout->stack_total);
-	words = put(words, peak, layout->peak);
+	words = put(words, total, ntotal);
+	words = put(words, peak, npeak);
 	if (sizeof(void *) == sizeof(uint64_t)) {
 		memcpy(words, bt->vec, bt->len * sizeof(void *));
 	} else {
@@ -98,14 +107,19 @@ put_stack(profx_tape_t *tape, const layout_t *layout, uint64_t id,
 void
 profx_snapshot_stack(const profx_snapshot_t *snap, const profx_reader_t *reader,
     profx_stack_record_t *stack) {
-	assert(reader->tag == PROFX_TAG_STACK);
+	assert(reader->tag != PROFX_TAG_ROW);
 	layout_t layout = layout_of(snap);
 	const uint64_t *words = reader->words;
 	stack->id = layout.id == 0 ? 0 : *words++;
 	stack->total = stack->peak = no_counts;
-	words = get(words, &stack->total, layout.stack_total);
-	stack->frames = get(words, &stack->peak, layout.peak);
-	stack->nframes = reader->nwords - stack_words(&layout, 0);
+	if (reader->tag & PROFX_TAG_TOTAL) {
+		words = get(words, &stack->total, layout.stack_total);
+	}
+	if (reader->tag & PROFX_TAG_PEAK) {
+		words = get(words, &stack->peak, layout.peak);
+	}
+	stack->frames = words;
+	stack->nframes = reader->nwords - (size_t)(words - reader->words);
 }
 
 void
@@ -148,9 +162,11 @@ walk_begin_stack(stack_walk_t *walk) {
 		return false;
 	}
 	bool current = stack->epoch == walk->epoch;
+	bool total = current && walk->layout.stack_total != 0;
+	bool peak = current && walk->layout.peak != 0;
 	put_stack(walk->tape, &walk->layout, stack->id,
-	    current ? &stack->total : &no_counts,
-	    current ? profx_peak_counts(stack) : &no_counts, &walk->gctx->bt);
+	    total ? &stack->total : &no_counts,
+	    peak ? profx_peak_counts(stack) : &no_counts, &walk->gctx->bt);
 	walk->written = true;
 	return true;
 }
@@ -233,6 +249,7 @@ prefetch_stack(prof_gctx_t *gctx) {
 		return;
 	}
 	util_prefetch_read(&gctx->stack);
+	util_prefetch_read(&gctx->stack.total);
 	for (unsigned i = 0; i < gctx->bt.len; i += CACHELINE / sizeof(void *)) {
 		util_prefetch_read(&gctx->bt.vec[i]);
 	}

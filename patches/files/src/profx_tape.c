@@ -59,12 +59,17 @@ profx_tape_reserve(profx_tape_t *tape, size_t nwords) {
 }
 
 void
-profx_tape_free(profx_tape_t *tape) {
-	while (tape->head != NULL) {
-		profx_chunk_t *chunk = tape->head;
-		tape->head = chunk->next;
-		profx_unmap(chunk, chunk_size(chunk->capacity));
+profx_tape_free_before(profx_tape_t *tape, const profx_chunk_t *chunk) {
+	while (tape->head != chunk) {
+		profx_chunk_t *first = tape->head;
+		tape->head = first->next;
+		profx_unmap(first, chunk_size(first->capacity));
 	}
+}
+
+void
+profx_tape_free(profx_tape_t *tape) {
+	profx_tape_free_before(tape, NULL);
 	tape->tail = NULL;
 	tape->size = 0;
 }

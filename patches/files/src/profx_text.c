@@ -226,7 +226,7 @@ write_header(out_t *out, thread_sums_t *threads) {
 	memset(&all, 0, sizeof(all));
 	reader = profx_reader(&snap->stacks);
 	while (profx_read(&reader)) {
-		if (reader.tag == PROFX_TAG_STACK) {
+		if (reader.tag != PROFX_TAG_ROW) {
 			profx_stack_record_t stack;
 			profx_snapshot_stack(snap, &reader, &stack);
 			profx_counts_add(&all.total, &stack.total);

@@ -38,19 +38,32 @@ visit_threads(const profx_snapshot_t *snap, const je_prof_visitor_t *visitor) {
 }
 
 static int
-visit_stacks(const profx_snapshot_t *snap, const je_prof_visitor_t *visitor) {
+visit_stack(const profx_snapshot_t *snap, const profx_reader_t *reader,
+    const je_prof_visitor_t *visitor) {
+	profx_stack_record_t record;
+	profx_snapshot_stack(snap, reader, &record);
+	je_prof_stack_t stack = {record.id, record.frames, record.nframes,
+	    export_counts(&record.total)};
+	int stop = visitor->stack == NULL
+	    ? 0
+	    : visitor->stack(visitor->opaque, &stack);
+	if (stop != 0 || visitor->peak == NULL || record.peak.samples == 0) {
+		return stop;
+	}
+	je_prof_counts_t peak = export_counts(&record.peak);
+	return visitor->peak(visitor->opaque, &peak);
+}
+
+static int
+visit_stacks(profx_snapshot_t *snap, const je_prof_visitor_t *visitor) {
 	int            stop = 0;
 	profx_reader_t reader = profx_reader(&snap->stacks);
 	while (stop == 0 && profx_read(&reader)) {
-		if (reader.tag == PROFX_TAG_STACK && visitor->stack != NULL) {
-			profx_stack_record_t record;
-			profx_snapshot_stack(snap, &reader, &record);
-			je_prof_stack_t stack = {record.id, record.frames,
-			    record.nframes, export_counts(&record.total),
-			    export_counts(&record.peak)};
-			stop = visitor->stack(visitor->opaque, &stack);
-		} else if (reader.tag == PROFX_TAG_ROW
-		    && visitor->live != NULL) {
+		/* The visitor's own copy can then have the same memory. */
+		profx_tape_free_before(&snap->stacks, reader.chunk);
+		if (reader.tag != PROFX_TAG_ROW) {
+			stop = visit_stack(snap, &reader, visitor);
+		} else if (visitor->live != NULL) {
 			profx_row_record_t row;
 			profx_snapshot_row(snap, &reader, &row);
 			je_prof_counts_t live = export_counts(&row.live);
@@ -73,7 +86,7 @@ visit_samples(const profx_snapshot_t *snap, const je_prof_visitor_t *visitor) {
 }
 
 int
-profx_visit(const profx_snapshot_t *snap, const je_prof_visitor_t *visitor) {
+profx_visit(profx_snapshot_t *snap, const je_prof_visitor_t *visitor) {
 	bool stopped = (visitor->status != NULL
 	                   && visitor->status(visitor->opaque, &snap->status))
 	    || (visitor->mapping != NULL && visit_mappings(snap, visitor))

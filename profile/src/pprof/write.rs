@@ -258,15 +258,17 @@ impl<'a> Encoder<'a> {
 
     /// Writes a stack's location ids, copying each one's varint from `varints`. Their lengths vary at
     /// random, so this avoids branching on them.
+    #[inline(never)]
     fn pack(&mut self, stack: &[u32], varints: &mut [[u8; 8]], packed: &mut Vec<u8>) {
         packed.resize(stack.len() * 5 + 8, 0);
-        let mut len = 0;
+        let (room, mut len) = (&mut packed[..], 0);
         for &location in stack {
             let varint = &mut varints[location as usize];
             if varint[7] == 0 {
                 *varint = short_varint(self.locations.id(location));
             }
-            packed[len..len + 8].copy_from_slice(varint);
+            let varint = *varint;
+            room[len..len + 8].copy_from_slice(&varint);
             len += usize::from(varint[7]);
         }
         packed.truncate(len);

@@ -114,8 +114,6 @@ typedef struct je_prof_stack_s {
 	size_t          nframes;
 	/* All that it has allocated (opt.prof_totals_max, opt.prof_accum). */
 	je_prof_counts_t total;
-	/* What it held at the high-water mark (opt.prof_peak). */
-	je_prof_counts_t peak;
 } je_prof_stack_t;
 
 /* One live sampled object. */
@@ -133,8 +131,8 @@ typedef struct je_prof_sample_s {
 /*
  * The argument of prof.snapshot.  The callbacks run in the order of the
  * members, after all records have been copied and with no allocator lock held,
- * except that each call of stack is followed by its calls of live.  What they
- * are given is valid until they return.  Any of them may be NULL.
+ * except that each call of stack is followed by its calls of peak and live.
+ * What they are given is valid until they return.  Any of them may be NULL.
  */
 typedef struct je_prof_visitor_s {
 	void *opaque;
@@ -142,6 +140,8 @@ typedef struct je_prof_visitor_s {
 	int (*mapping)(void *opaque, const je_prof_mapping_t *mapping);
 	int (*thread)(void *opaque, uint64_t thread, const char *name);
 	int (*stack)(void *opaque, const je_prof_stack_t *stack);
+	/* What the latest stack held at the peak, if anything (opt.prof_peak). */
+	int (*peak)(void *opaque, const je_prof_counts_t *peak);
 	/* What one thread allocated on the latest stack and is still live. */
 	int (*live)(void *opaque, uint64_t thread, const je_prof_counts_t *live);
 	int (*sample)(void *opaque, const je_prof_sample_t *sample);

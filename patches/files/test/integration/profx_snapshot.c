@@ -12,6 +12,7 @@ typedef struct seen_s {
 	bool             named_thread;
 	/* By site.  The last is for the overflow entry. */
 	je_prof_stack_t  stacks[NSITES + 2];
+	je_prof_counts_t peak[NSITES + 2];
 	je_prof_counts_t live[NSITES + 2];
 	size_t           nsamples[NSITES + 2];
 	size_t           site;
@@ -51,6 +52,13 @@ on_stack(void *opaque, const je_prof_stack_t *stack) {
 }
 
 static int
+on_peak(void *opaque, const je_prof_counts_t *peak) {
+	expect_u64_gt(peak->samples, 0, "A stack that was not in the peak");
+	seen.peak[seen.site] = *peak;
+	return 0;
+}
+
+static int
 on_live(void *opaque, uint64_t thread, const je_prof_counts_t *live) {
 	seen.live[seen.site] = *live;
 	return 0;
@@ -68,7 +76,7 @@ on_sample(void *opaque, const je_prof_sample_t *sample) {
 static int
 snapshot(void *opaque) {
 	je_prof_visitor_t visitor = {opaque, on_status, on_mapping, on_thread,
-	    on_stack, on_live, on_sample};
+	    on_stack, on_peak, on_live, on_sample};
 	memset(&seen, 0, sizeof(seen));
 	return mallctl("prof.snapshot", NULL, NULL, &visitor, sizeof(visitor));
 }
@@ -142,7 +150,7 @@ static double
 at_peak(size_t first, size_t last) {
 	double bytes = 0;
 	for (size_t site = first; site <= last; site++) {
-		bytes += seen.stacks[site].peak.bytes;
+		bytes += seen.peak[site].bytes;
 	}
 	return bytes;
 }

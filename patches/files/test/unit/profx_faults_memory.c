@@ -194,6 +194,11 @@ on_stack(void *opaque, const je_prof_stack_t *stack) {
 }
 
 static int
+on_peak(void *opaque, const je_prof_counts_t *peak) {
+	return called();
+}
+
+static int
 on_live(void *opaque, uint64_t thread, const je_prof_counts_t *live) {
 	nseen += live->samples;
 	return called();
@@ -207,15 +212,15 @@ on_counted_sample(void *opaque, const je_prof_sample_t *sample) {
 
 static int
 take_stacks(void) {
-	je_prof_visitor_t visitor = {
-	    NULL, on_status, on_mapping, on_thread, on_stack, on_live, NULL};
+	je_prof_visitor_t visitor = {NULL, on_status, on_mapping, on_thread,
+	    on_stack, on_peak, on_live, NULL};
 	return mallctl("prof.snapshot", NULL, NULL, &visitor, sizeof(visitor));
 }
 
 static int
 take_samples(void) {
 	je_prof_visitor_t visitor = {NULL, on_status, on_mapping, on_thread,
-	    on_stack, NULL, on_counted_sample};
+	    on_stack, NULL, NULL, on_counted_sample};
 	return mallctl("prof.snapshot", NULL, NULL, &visitor, sizeof(visitor));
 }
 

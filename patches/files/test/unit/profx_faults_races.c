@@ -65,6 +65,12 @@ on_stack(void *opaque, const je_prof_stack_t *stack) {
 }
 
 static int
+on_peak(void *opaque, const je_prof_counts_t *peak) {
+	expect_u64_gt(peak->samples, 0, "A stack that was not in the peak");
+	return 0;
+}
+
+static int
 on_live(void *opaque, uint64_t thread, const je_prof_counts_t *live) {
 	expect_true(live->samples > 0 && live->samples <= 2 * NSLOTS
 	        && live->bytes >= (double)live->sampled_bytes,
@@ -137,8 +143,8 @@ static void
 step(uint64_t *rng) {
 	static const je_prof_backtrace_hook_t hook = {on_backtrace, NULL};
 	static const je_prof_writer_t         writer = {on_text, NULL};
-	static const je_prof_visitor_t visitor = {
-	    NULL, NULL, on_mapping, on_thread, on_stack, on_live, on_sample};
+	static const je_prof_visitor_t visitor = {NULL, NULL, on_mapping,
+	    on_thread, on_stack, on_peak, on_live, on_sample};
 
 	const je_prof_backtrace_hook_t *pointer = below(rng, 2) ? &hook : NULL;
 	size_t                          lg_sample = below(rng, 12);

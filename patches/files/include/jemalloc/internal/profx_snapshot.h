@@ -19,10 +19,14 @@
 #define PROFX_SNAPSHOT_MAPPINGS 4U
 /* Stacks with only what heap_v2 text shows, and the maps as text. */
 #define PROFX_SNAPSHOT_TEXT 8U
+/* With the stacks, what each held at the peak. */
+#define PROFX_SNAPSHOT_PEAK 16U
 
 /* On the tape of stacks, each stack's record is followed by its rows. */
-#define PROFX_TAG_STACK 1
-#define PROFX_TAG_ROW 2
+#define PROFX_TAG_ROW 1
+/* A stack's tag is 0, or says which counts it has. */
+#define PROFX_TAG_TOTAL 2
+#define PROFX_TAG_PEAK 4
 
 typedef struct profx_snapshot_s {
 	unsigned         flags;
@@ -85,7 +89,8 @@ profx_writer_write(
 /* The views of a snapshot.  Each returns 0, ECANCELED or ENOMEM. */
 int profx_text_write(
     const profx_snapshot_t *snap, const je_prof_writer_t *writer);
-int profx_visit(const profx_snapshot_t *snap, const je_prof_visitor_t *visitor);
+/* This one uses the snapshot up. */
+int profx_visit(profx_snapshot_t *snap, const je_prof_visitor_t *visitor);
 
 /* Writes what fits into buf, and sets *len to the size of the whole text. */
 int profx_text_copy(const profx_snapshot_t *snap, char *buf, size_t *len);

@@ -2,6 +2,7 @@
 #define JEMALLOC_INTERNAL_PROFX_TAPE_H
 
 #include "jemalloc/internal/jemalloc_preamble.h"
+#include "jemalloc/internal/util.h"
 
 /*
  * An append-only sequence of records, in chunks that never move.  Room is made
@@ -37,6 +38,8 @@ typedef struct profx_reader_s {
 
 /* Makes room for a record of nwords.  Returns true if memory has run out. */
 bool profx_tape_reserve(profx_tape_t *tape, size_t nwords);
+/* Frees the chunks that come before this one; all of them for NULL. */
+void profx_tape_free_before(profx_tape_t *tape, const profx_chunk_t *chunk);
 void profx_tape_free(profx_tape_t *tape);
 
 static inline bool
@@ -60,6 +63,8 @@ profx_reader(const profx_tape_t *tape) {
 	return reader;
 }
 
+#define PROFX_READ_AHEAD 256
+
 /* Moves to the next record, if there is one. */
 static inline bool
 profx_read(profx_reader_t *reader) {
@@ -75,6 +80,14 @@ profx_read(profx_reader_t *reader) {
 	reader->nwords = (size_t)(*header >> 8);
 	reader->words = header + 1;
 	reader->index += 1 + reader->nwords;
+	/* Each record says where the next is, so the misses would not overlap. */
+	if (reader->index + PROFX_READ_AHEAD + 1 < reader->chunk->len) {
+		const uint64_t *ahead = reader->words + PROFX_READ_AHEAD;
+		for (size_t i = 0; i <= reader->nwords;
+		     i += CACHELINE / sizeof(uint64_t)) {
+			util_prefetch_read((void *)(ahead + i));
+		}
+	}
 	return true;
 }
 

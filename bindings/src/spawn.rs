@@ -1,0 +1,70 @@
+//! Threads that start even in a forked child.
+//!
+//! Each of `std`'s threads takes one global lock as it starts and ends. A child that was forked
+//! while that lock was held can never start another, so ours come straight from the C library.
+
+use std::ffi::CStr;
+use std::io;
+use std::panic::{self, AssertUnwindSafe};
+
+use crate::control::Unsampled;
+use crate::{Error, Result};
+
+type Work = Box<dyn FnOnce() + Send>;
+
+/// Runs `work` on a new thread that is not sampled, and that nobody joins. A panic ends only it.
+pub(crate) fn spawn(name: &'static CStr, work: impl FnOnce() + Send + 'static) -> Result<()> {
+    let work = Box::new(move || {
+        #[cfg(target_os = "linux")]
+        // SAFETY: the call takes a C string, and keeps at most its first 15 bytes.
+        unsafe {
+            libc::prctl(libc::PR_SET_NAME, name.as_ptr())
+        };
+        let _own = Unsampled::enter();
+        let _ = panic::catch_unwind(AssertUnwindSafe(work));
+    });
+    let action = || format!("start the thread {}", name.to_string_lossy());
+    start(work).map_err(|source| Error::io(action(), source))
+}
+
+#[cfg(unix)]
+fn start(work: Work) -> io::Result<()> {
+    use std::ffi::c_void;
+    use std::mem::MaybeUninit;
+
+    /// As `std`'s. musl's default is far less.
+    const STACK_BYTES: usize = 2 << 20;
+
+    extern "C" fn run(work: *mut c_void) -> *mut c_void {
+        // SAFETY: `start` made the box, and has given it up.
+        let work = unsafe { Box::from_raw(work.cast::<Work>()) };
+        work();
+        std::ptr::null_mut()
+    }
+
+    let work = Box::into_raw(Box::new(work));
+    let (mut thread, mut options) = (MaybeUninit::uninit(), MaybeUninit::uninit());
+    let options = options.as_mut_ptr();
+    // SAFETY: the options are used only between their `init` and `destroy`. The box goes to the
+    // new thread, or is freed here if there is none.
+    unsafe {
+        let mut code = libc::pthread_attr_init(options);
+        if code == 0 {
+            // These fail only for values that are not valid.
+            libc::pthread_attr_setstacksize(options, STACK_BYTES);
+            libc::pthread_attr_setdetachstate(options, libc::PTHREAD_CREATE_DETACHED);
+            code = libc::pthread_create(thread.as_mut_ptr(), options, run, work.cast());
+            libc::pthread_attr_destroy(options);
+        }
+        if code != 0 {
+            drop(Box::from_raw(work));
+            return Err(io::Error::from_raw_os_error(code));
+        }
+    }
+    Ok(())
+}
+
+#[cfg(not(unix))]
+fn start(work: Work) -> io::Result<()> {
+    std::thread::Builder::new().spawn(work).map(drop)
+}
