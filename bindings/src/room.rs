@@ -54,12 +54,13 @@ pub(crate) fn for_difference(now: &Profile, earlier: &Profile) -> Result<()> {
     check(now.working_memory() + earlier.working_memory())
 }
 
-/// Drawing starts from each stack spelled out in full.
+/// Drawing spells each stack out in full, and may make an element of each frame. Both the text and
+/// the picture are in buffers that double.
 #[cfg(feature = "http")]
 pub(crate) fn for_flame_graph(profile: &Profile) -> Result<()> {
     let frames = profile.samples().flat_map(|sample| sample.frames());
-    let text: usize = frames.map(|frame| 64 + frame.name().len()).sum();
-    check(profile.working_memory() + 4 * text)
+    let text: usize = frames.map(|frame| 1024 + 10 * frame.name().len()).sum();
+    check(profile.working_memory() + text)
 }
 
 /// Comes before an insertion into `map`.

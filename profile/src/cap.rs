@@ -14,9 +14,9 @@ impl Profile {
     /// Folds the smallest stacks into their callers until the pprof form has at most `samples` samples
     /// and at most `bytes` bytes before compression. Every column keeps its total.
     ///
-    /// A stack's size is its share of the live bytes plus its share of the allocated bytes. Folded
-    /// stacks end in the frame `[smaller stacks]`, and threads are summed. The least that is left is
-    /// one sample, with the mappings and notes.
+    /// A stack's size is its share of the live bytes plus its share of the allocated bytes, and of
+    /// the default column if that counts objects. Folded stacks end in the frame `[smaller stacks]`,
+    /// and threads are summed. The least that is left is one sample, with the mappings and notes.
     pub fn cap(&mut self, samples: usize, bytes: usize) {
         let mut limit = self.by_stack_and_labels().count();
         if limit == 0 || limit <= samples && self.pprof_size() <= bytes {
@@ -135,7 +135,9 @@ impl Tree {
             .iter()
             .map(|path: &(_, _, usize)| records[path.2])
             .collect();
-        let totals = [Column::InuseSpace, Column::AllocSpace].map(|column| {
+        let objects = Some(profile.info.default_column).filter(|column| !column.is_bytes());
+        let columns = [Column::InuseSpace, Column::AllocSpace].into_iter();
+        let totals = columns.chain(objects).map(|column| {
             (
                 column,
                 records
@@ -145,6 +147,7 @@ impl Tree {
                     .max(1.0),
             )
         });
+        let totals: Vec<_> = totals.collect();
         let mut size_before = vec![0.0];
         for (at, record) in records.iter().enumerate() {
             let size: f64 = totals

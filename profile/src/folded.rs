@@ -92,7 +92,7 @@ impl Profile {
         let mut svg = Vec::new();
         flamegraph::from_lines(&mut options, lines.iter().map(String::as_str), &mut svg)
             .map_err(std::io::Error::other)?;
-        Ok(String::from_utf8_lossy(&svg).into_owned())
+        Ok(String::from_utf8(svg).map_err(std::io::Error::other)?)
     }
 
     fn folded(&self, column: Column) -> impl Iterator<Item = (String, i64)> + use<> {

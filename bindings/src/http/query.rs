@@ -10,6 +10,8 @@ use super::refusal::Refusal;
 use crate::limits::{PYROSCOPE_BYTES, PYROSCOPE_SAMPLES};
 
 const LONGEST_WINDOW: u64 = 3600;
+/// Drawing takes kilobytes for each stack, and no screen shows this many.
+const DRAWN_SAMPLES: usize = 5000;
 const CHURN_WINDOW: u64 = 10;
 const ANY: RangeInclusive<u64> = 0..=u32::MAX as u64;
 
@@ -125,6 +127,7 @@ impl<'a> Query<'a> {
         }
         let (samples, bytes) = match view {
             View::Delta => (PYROSCOPE_SAMPLES, PYROSCOPE_BYTES),
+            _ if format == Format::FlameGraph => (DRAWN_SAMPLES, usize::MAX),
             _ => (usize::MAX, usize::MAX),
         };
         let mut limit = |key, default| {

@@ -1,6 +1,6 @@
 //! Grouping, filters, trimming and the cap.
 
-use jemalloc_profile::{Builder, Column, Info, Key, Profile, View};
+use jemalloc_profile::{Builder, Column, Counts, Estimate, Info, Key, Profile, View};
 
 use crate::support::*;
 
@@ -188,6 +188,22 @@ fn the_cap_folds_the_smallest_stacks_into_their_caller() {
     assert_eq!(
         profile.to_folded(Column::InuseSpace),
         "main;a;big 8192\nmain;b;[smaller stacks] 2048\nmain;b;z 2048\n"
+    );
+}
+
+#[test]
+fn the_cap_spares_many_small_objects_if_objects_are_shown() {
+    let tiny = Counts::inuse(Estimate::exact(100.0), Estimate::exact(800.0), 100);
+    let mut profile = named(&[
+        (&["tiny", "main"], &[], tiny),
+        (&["x", "main"], &[], live(1024.0)),
+        (&["y", "main"], &[], live(2048.0)),
+    ]);
+    profile.info_mut().default_column = Column::InuseObjects;
+    profile.cap(2, usize::MAX);
+    assert_eq!(
+        profile.to_folded(Column::InuseObjects),
+        "main;[smaller stacks] 3\nmain;tiny 100\n"
     );
 }
 
