@@ -1,0 +1,3 @@
+#!/bin/sh
+
+export MALLOC_CONF="narenas:4"
