@@ -1,7 +1,7 @@
 //! `cargo xtask dist`: the library for C and C++.
 
-use std::fs;
 use std::path::{self, Path};
+use std::{env, fs};
 
 use jemalloc_src::steps::{added_symbols, platform_args, write_if_changed};
 
@@ -15,8 +15,9 @@ pub fn run(mut args: Args) -> Result {
             .ok_or("usage: cargo xtask dist --prefix DIR")?,
     )?;
     let mut configure = vec!["--enable-prof".to_owned(), "--enable-stats".to_owned()];
-    match args.value("--host")? {
-        Some(host) => configure.extend(platform_args(&host)),
+    let host = args.value("--host")?;
+    match &host {
+        Some(host) => configure.extend(platform_args(host)),
         // The library may be copied to a machine with larger pages than this one's.
         None if cfg!(all(target_os = "linux", target_arch = "aarch64")) => {
             configure.push("--with-lg-page=16".into())
@@ -26,6 +27,9 @@ pub fn run(mut args: Args) -> Result {
     configure.extend(args.flag("--no-cxx").then(|| "--disable-cxx".to_owned()));
     configure.extend(args.passed_on());
     args.finish()?;
+    if host.is_some() {
+        check_cross_compilers(&configure)?;
+    }
     let lib = prefix.join("lib");
     fs::create_dir_all(&lib)
         .map_err(|error| format!("cannot create {}: {error}", lib.display()))?;
@@ -58,6 +62,19 @@ pub fn run(mut args: Args) -> Result {
     let pkg_config = pkg_config(&fs::read_to_string(build.dir.join("jemalloc.pc"))?, &prefix);
     write_if_changed(&lib.join("pkgconfig/jemalloc.pc"), pkg_config.as_bytes())?;
     println!("installed in {}", prefix.display());
+    Ok(())
+}
+
+/// `configure` would fall back to this machine's own compilers.
+fn check_cross_compilers(configure: &[String]) -> Result {
+    let given = |start: &str| configure.iter().any(|arg| arg.starts_with(start));
+    let is_set = |name: &str| env::var_os(name).is_some() || given(&format!("{name}="));
+    if !is_set("CC") {
+        return Err("--host needs that target's C compiler; set CC".into());
+    }
+    if !is_set("CXX") && !given("--disable-cxx") {
+        return Err("--host needs that target's C++ compiler; set CXX, or pass --no-cxx".into());
+    }
     Ok(())
 }
 

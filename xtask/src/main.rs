@@ -24,7 +24,7 @@ usage: cargo xtask COMMAND
   vendor               unpack the pinned source into jemalloc-src, for packaging
   export DIR           write the series, added files included, as plain patches
   dist --prefix DIR [--host TRIPLE] [--no-cxx] [-- CONFIGURE-ARGS]
-                       install the C library, its headers and jeprof
+                       install the C library, its headers and jeprof; with --host, set CC and CXX
   test-upstream [OPTIONS] [FILTER...]
                        run jemalloc's C tests whose names, such as unit/prof_reset, hold a
                        filter; with none, our tests and upstream's profiling tests
