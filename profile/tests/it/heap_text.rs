@@ -71,3 +71,12 @@ fn faults_are_reported_with_their_line() {
     assert_eq!(line(&STOCK.replace("r--p 00000000", "r--p")), 15);
     assert_eq!(line("<html>Sign in</html>"), 1);
 }
+
+/// jemalloc 4.5.0 wrote the dump for jeheap's `stacks.c`; only its paths were changed.
+#[test]
+fn a_dump_of_jemalloc_4_reads_as_it_does_in_that_versions_jeprof() {
+    let profile = Profile::parse(include_bytes!("../data/jemalloc4.heap")).unwrap();
+    assert_eq!(profile.samples().len(), 10);
+    assert_eq!(profile.total()[Column::InuseSpace].value.round(), 1058082.0);
+    assert_eq!(profile.mappings()[0].path, b"/opt/app/app");
+}

@@ -9,6 +9,7 @@ main(int argc, char **argv) {
 		fprintf(stderr, "%s\n", dlerror());
 		return 1;
 	}
-	size_t (*count_stacks)(void) = dlsym(plugin, "count_stacks");
-	return count_stacks() == 0;
+	void (*profile_own_heap)(void) = dlsym(plugin, "profile_own_heap");
+	profile_own_heap();
+	return 0;
 }
