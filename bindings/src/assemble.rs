@@ -88,7 +88,16 @@ impl Assembler {
     pub(crate) fn reserve(&mut self, stacks: usize, samples: usize) -> Result<()> {
         // What is not used is never touched, while growing would copy all of it.
         let (stacks, samples) = (stacks + BATCH / ENTRY, samples + BATCH / ENTRY);
+        // Addresses that went to tables which then find no room for the rest would be lost to the
+        // program's small allocations.
+        room::check(stacks * 256 + samples * 128)?;
         self.reserve_exactly(stacks, stacks * 48, 0, samples)
+    }
+
+    /// Comes before work that goes on after the program has run, and perhaps taken the room.
+    pub(crate) fn resume(&mut self) -> Result<()> {
+        self.budget.expire();
+        room::check(0)
     }
 
     fn reserve_exactly(
@@ -119,12 +128,28 @@ impl Assembler {
         Ok(())
     }
 
+    /// Equal stacks get the same site.
     pub(crate) fn site(&mut self, frames: &[u64]) -> Result<Site> {
+        self.site_of(frames, false)
+    }
+
+    /// For the stacks of one snapshot, which has each of them once.
+    pub(crate) fn new_site(&mut self, frames: &[u64]) -> Result<Site> {
+        self.site_of(frames, true)
+    }
+
+    fn stack(&mut self, frames: &[u64], is_new: bool) -> StackId {
+        match is_new {
+            true => self.builder.new_stack(frames.iter().copied()),
+            false => self.builder.stack(frames.iter().copied()),
+        }
+    }
+
+    fn site_of(&mut self, frames: &[u64], is_new: bool) -> Result<Site> {
         self.make_room(frames.len())?;
         if !name::may_hold_name(frames) {
             return Ok(Site {
-                // jemalloc has each stack once; only taking labels out makes two equal.
-                stack: self.builder.new_stack(frames.iter().copied()),
+                stack: self.stack(frames, is_new),
                 labels: LabelsId::default(),
             });
         }
@@ -140,15 +165,13 @@ impl Assembler {
             }
         }
         Ok(Site {
-            stack: match labels.is_empty() {
-                true => self.builder.new_stack(stack),
-                false => self.builder.stack(stack),
-            },
+            // Without their labels, two stacks may be equal after all.
+            stack: self.stack(&stack, is_new && labels.is_empty()),
             labels: self.labels(labels)?,
         })
     }
 
-    /// The same for a stack of this machine's words.
+    /// [`site`](Self::site) for a stack of this machine's words.
     pub(crate) fn site_of_event(&mut self, frames: &[usize]) -> Result<Site> {
         let frames: Vec<_> = frames.iter().map(|&address| address as u64).collect();
         self.site(&frames)

@@ -1,6 +1,6 @@
 //! How long objects live, and how large they are, over a window of time.
 
-use std::collections::hash_map::{Entry, HashMap};
+use std::collections::HashMap;
 use std::fmt;
 use std::time::{Duration, Instant};
 
@@ -55,8 +55,6 @@ pub struct Churn {
     unread: bool,
     started: Instant,
     assembler: Assembler,
-    /// By the id of jemalloc's stack.
-    sites: HashMap<u64, Site>,
     /// By the id of the sample: its site with its size, its usable size and its weight.
     live: HashMap<u64, (Site, u64, f64)>,
     sums: HashMap<Site, Counts>,
@@ -83,7 +81,6 @@ impl Churn {
                 let _own = Unsampled::enter()?;
                 Assembler::new(View::Churn)?
             },
-            sites: HashMap::new(),
             live: HashMap::new(),
             sums: HashMap::new(),
         })
@@ -94,6 +91,7 @@ impl Churn {
     /// An error loses nothing.
     pub fn update(&mut self) -> Result<()> {
         let _own = Unsampled::enter()?;
+        self.assembler.resume()?;
         // The program may make events as fast as this takes them.
         for _ in 0..QUEUE_BYTES / 64 {
             self.unread = self.unread || self.events.try_recv().is_some();
@@ -112,11 +110,8 @@ impl Churn {
             return Ok(());
         };
         if event.kind() == EventKind::Alloc {
-            room::for_entry(&mut self.sites)?;
-            let site = match self.sites.entry(event.facts.sample.stack_id) {
-                Entry::Occupied(known) => *known.get(),
-                Entry::Vacant(new) => *new.insert(self.assembler.site_of_event(event.stack())?),
-            };
+            // Its id will not do: a stack gets a new one whenever jemalloc has let go of it.
+            let site = self.assembler.site_of_event(event.stack())?;
             let size = bucket(SIZES, event.size() as u64);
             let site = self.assembler.label(site, "size", size)?;
             let object = (site, event.usable_size() as u64, event.weight());

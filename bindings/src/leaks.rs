@@ -177,7 +177,7 @@ impl Visitor for Ages<'_> {
     }
 
     fn stack(&mut self, stack: &je_prof_stack_t, frames: &[u64]) -> Result<()> {
-        let site = self.assembler.site(frames)?;
+        let site = self.assembler.new_site(frames)?;
         room::for_entry(&mut self.sites)?;
         self.sites.insert(stack.id, site);
         Ok(())

@@ -14,14 +14,16 @@ use crate::{Error, Result};
 
 /// Covers the small allocations between two tests.
 const SLACK: usize = 256 << 10;
+/// The most that a test takes from the allocator. jemalloc would keep a huge block's addresses for
+/// huge blocks alone, and count it towards its high-water mark.
+const TRIAL: usize = 1 << 20;
 
-/// Fails unless `bytes` and a little more can be allocated now. It touches none of them.
+/// Fails unless `bytes` and a little more can be allocated now.
 pub(crate) fn check(bytes: usize) -> Result<()> {
     let bytes = bytes.saturating_add(SLACK);
     let mut block = Vec::<u8>::new();
-    // An allocator may keep that block's addresses for others of its size, as jemalloc does with
-    // huge ones. So there must be as many again for all other sizes.
-    if block.try_reserve_exact(bytes).is_err() || !can_map(bytes) {
+    // The system's limits, and then any that the allocator has of its own.
+    if !can_map(bytes) || block.try_reserve_exact(bytes.min(TRIAL)).is_err() {
         return Err(Error::OutOfMemory);
     }
     black_box(block);

@@ -66,7 +66,7 @@ impl Visitor for Heap {
 
     fn stack(&mut self, stack: &je_prof_stack_t, frames: &[u64]) -> Result<()> {
         self.end_stack()?;
-        let site = self.assembler.site(frames)?;
+        let site = self.assembler.new_site(frames)?;
         self.stack = Some((site, counts(Counts::alloc, &stack.total)));
         Ok(())
     }
@@ -136,7 +136,7 @@ impl Visitor for Peak {
     }
 
     fn peak(&mut self, held: &je_prof_counts_t) -> Result<()> {
-        let site = self.assembler.site(&self.frames)?;
+        let site = self.assembler.new_site(&self.frames)?;
         self.assembler.add(site, None, counts(Counts::inuse, held))
     }
 }

@@ -5,10 +5,9 @@
 mod common;
 
 use std::hint::black_box;
-use std::io::{self, Read};
-use std::{fs, str};
+use std::{fs, io};
 
-use common::{MIB, isolated};
+use common::{MIB, address_space, isolated, with_address_space};
 use jemalloc_prof::{Column, Error, Profile};
 
 #[global_allocator]
@@ -51,35 +50,6 @@ fn assert_whole(profile: &Profile, stacks: usize) {
     assert!(!profile.mappings().is_empty());
 }
 
-/// The size of the address space. It allocates nothing.
-fn address_space() -> usize {
-    let mut text = [0; 128];
-    let mut file = fs::File::open("/proc/self/statm").unwrap();
-    let len = file.read(&mut text).unwrap();
-    let pages = str::from_utf8(&text[..len]).unwrap().split(' ').next();
-    // SAFETY: it only reads a setting.
-    let page = unsafe { libc::sysconf(libc::_SC_PAGESIZE) };
-    pages.unwrap().parse::<usize>().unwrap() * page as usize
-}
-
-/// Runs `work` with only `room` more bytes of address space to be had.
-fn with_room<R>(room: usize, work: impl FnOnce() -> R) -> R {
-    let mut before = libc::rlimit {
-        rlim_cur: 0,
-        rlim_max: 0,
-    };
-    // SAFETY: the calls are given valid structures.
-    unsafe {
-        assert_eq!(libc::getrlimit(libc::RLIMIT_AS, &mut before), 0);
-        let rlim_cur = (address_space() + room) as _;
-        let tight = libc::rlimit { rlim_cur, ..before };
-        assert_eq!(libc::setrlimit(libc::RLIMIT_AS, &tight), 0);
-        let result = work();
-        assert_eq!(libc::setrlimit(libc::RLIMIT_AS, &before), 0);
-        result
-    }
-}
-
 #[test]
 fn dumps_fail_cleanly_at_every_address_space_limit() {
     isolated(EXACT, || {
@@ -90,7 +60,7 @@ fn dumps_fail_cleanly_at_every_address_space_limit() {
         let len = loop {
             let before = address_space();
             let room = failures * (16 << 10);
-            let result = with_room(room, || jemalloc_prof::dump_into(&mut buffer));
+            let result = with_address_space(room, || jemalloc_prof::dump_into(&mut buffer));
             assert_eq!(address_space(), before, "pages leaked");
             match result {
                 Ok(len) => break len,
@@ -111,7 +81,7 @@ fn pprof_fails_cleanly_at_every_address_space_limit() {
         let _heap = heap(2000);
         let mut failures = 0;
         let pprof = loop {
-            match with_room(failures * (128 << 10), jemalloc_prof::pprof) {
+            match with_address_space(failures * (128 << 10), jemalloc_prof::pprof) {
                 Ok(pprof) => break pprof,
                 Err(Error::OutOfMemory) => failures += 1,
                 Err(error) => panic!("{error}"),
@@ -137,7 +107,7 @@ fn every_view_reports_that_there_is_no_memory() {
         ];
         for view in views {
             view().unwrap();
-            let result = with_room(0, view);
+            let result = with_address_space(0, view);
             assert!(matches!(result, Err(Error::OutOfMemory)), "{result:?}");
             view().unwrap();
         }
@@ -153,7 +123,7 @@ fn the_books_balance_after_sampling_has_run_out_of_memory() {
             let mut blocks = Vec::with_capacity(MOST);
             let all = (0..MOST).map_while(block_at);
             sampled(|| {
-                with_room(room, || {
+                with_address_space(room, || {
                     blocks.extend(all);
                     // Each of these is a new stack, with no memory for its records.
                     (MOST..MOST + 100).for_each(|path| drop(block_at(path)));

@@ -1,5 +1,7 @@
 //! Profiles in a process whose Rust heap runs out, at one point of the work after another.
 
+#![cfg(target_os = "linux")]
+
 mod common;
 mod wire;
 
@@ -11,7 +13,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::{ptr, thread};
 
 use common::isolated;
-use jemalloc_prof::{Churn, Column, Error, Frame, Jemalloc, Label, Leaks, Profile};
+use jemalloc_prof::{Churn, Column, Error, Frame, Jemalloc, Label, Leaks, Names, Profile};
 
 #[global_allocator]
 static ALLOC: Limited = Limited;
@@ -78,9 +80,10 @@ fn fill_heap() {
     }
 }
 
+/// The system's limit alone would let the work into the memory that jemalloc has to spare.
 fn with_room<R>(room: usize, work: impl FnOnce() -> R) -> R {
     LIMIT.store(LIVE.load(SeqCst) + room, SeqCst);
-    let result = work();
+    let result = common::with_address_space(room, work);
     LIMIT.store(usize::MAX, SeqCst);
     result
 }
@@ -139,13 +142,56 @@ fn churn_goes_on_once_there_is_memory_again() {
     isolated(EXACT, || {
         let mut churn = Churn::start().unwrap();
         fill_heap();
-        let failed = |&room: &usize| match with_room(room, || churn.update()) {
+        let mut failed = |&room: &usize| match with_room(room, || churn.update()) {
             Ok(()) => false,
             Err(Error::OutOfMemory) => true,
             Err(error) => panic!("{error}"),
         };
-        assert!((11..150).contains(&rooms(0).take_while(failed).count()));
-        assert_whole(&churn.finish().unwrap());
+        assert!((11..150).contains(&rooms(0).take_while(&mut failed).count()));
+
+        fill_heap();
+        assert!(failed(&0));
+        let live = churn.finish().unwrap().total()[Column::InuseSpace].value;
+        assert_eq!(live, (2 * STACKS * SIZE) as f64);
+    });
+}
+
+#[test]
+fn churn_takes_memory_for_stacks_and_not_for_samples() {
+    // jemalloc then lets go of the stack at each free.
+    let options = format!("{EXACT},prof_totals_max:0,prof_peak:false");
+    isolated(&options, || {
+        let mut churn = Churn::start().unwrap();
+        let live = [(); 2].map(|()| {
+            jemalloc_prof::set_thread_sampling(true).unwrap();
+            (0..5000).for_each(|_| drop(black_box(Vec::<u8>::with_capacity(SIZE))));
+            jemalloc_prof::set_thread_sampling(false).unwrap();
+            churn.update().unwrap();
+            LIVE.load(SeqCst)
+        });
+        assert!(live[1] < live[0] + (16 << 10), "{live:?}");
+        let profile = churn.finish().unwrap();
+        assert_eq!(profile.total()[Column::AllocObjects].value, 10_000.0);
+    });
+}
+
+#[test]
+fn a_refusal_leaves_the_program_its_address_space() {
+    isolated(EXACT, || {
+        (0..3).for_each(|_| fill_heap());
+        let mut profile = jemalloc_prof::snapshot().unwrap();
+        let needed = profile.working_memory();
+        let mut refusals = 0;
+        for room in (0..3 * needed).step_by(needed / 8) {
+            let before = common::address_space();
+            let name = || jemalloc_prof::symbolize(&mut profile, Names::Functions);
+            if common::with_address_space(room, name).is_ok() {
+                break;
+            }
+            refusals += 1;
+            assert!(common::address_space() - before <= room / 2);
+        }
+        assert!((8..24).contains(&refusals), "{refusals}");
     });
 }
 
@@ -198,6 +244,8 @@ fn a_node_refuses_what_it_has_no_memory_for() {
         fill_heap();
         EXEMPT.set(true);
         let node = jemalloc_prof::serve("127.0.0.1:0").unwrap().local_addr();
+        // Its own thread has started once it answers.
+        wire::get(node, "").is(200, "");
         for route in ["heap?max_samples=100&labels=frames", "flamegraph"] {
             // The least is for the connection itself.
             let mut answers = rooms(512 << 10).step_by(3).map(|room| {
@@ -210,7 +258,7 @@ fn a_node_refuses_what_it_has_no_memory_for() {
                     (_, refusal) => refusal.is(503, "no memory"),
                 };
             };
-            assert!(room > 1 << 20, "{route} hardly ever failed");
+            assert!(room > 9 << 20, "{route} hardly ever failed");
             match route {
                 "flamegraph" => drop(answer.is(200, "block_at")),
                 _ => assert_whole(&answer.profile()),

@@ -94,9 +94,8 @@ impl Job {
     pub(super) async fn run(self, engine: &Arc<Engine>, mut turn: Turn) -> Outcome {
         let mut open = None;
         if let (Self::Profile(question), Some(window)) = (self, self.window()) {
-            let end = Instant::now() + window;
             let opened = turn.run(move || Ok(question.open()?)).await?;
-            open = Some(opened.close_at(end).await?);
+            open = Some(opened.close_at(Instant::now() + window).await?);
             turn = engine.turn().await?;
         }
         let engine = engine.clone();

@@ -101,6 +101,35 @@ pub fn isolated(options: &str, test: impl FnOnce()) {
     }
 }
 
+/// The size of the address space. It allocates nothing.
+pub fn address_space() -> usize {
+    let mut text = [0; 128];
+    let mut file = File::open("/proc/self/statm").unwrap();
+    let len = file.read(&mut text).unwrap();
+    let pages = str::from_utf8(&text[..len]).unwrap().split(' ').next();
+    // SAFETY: it only reads a setting.
+    let page = unsafe { libc::sysconf(libc::_SC_PAGESIZE) };
+    pages.unwrap().parse::<usize>().unwrap() * page as usize
+}
+
+/// Runs `work` with only `room` more bytes of address space to be had.
+pub fn with_address_space<R>(room: usize, work: impl FnOnce() -> R) -> R {
+    let mut before = libc::rlimit {
+        rlim_cur: 0,
+        rlim_max: 0,
+    };
+    // SAFETY: the calls are given valid structures.
+    unsafe {
+        assert_eq!(libc::getrlimit(libc::RLIMIT_AS, &mut before), 0);
+        let rlim_cur = (address_space() + room) as _;
+        let tight = libc::rlimit { rlim_cur, ..before };
+        assert_eq!(libc::setrlimit(libc::RLIMIT_AS, &tight), 0);
+        let result = work();
+        assert_eq!(libc::setrlimit(libc::RLIMIT_AS, &before), 0);
+        result
+    }
+}
+
 /// The sum of `column` over the stacks that have a frame whose name contains `name`.
 pub fn under(profile: &Profile, name: &str, column: Column) -> Estimate {
     let mut profile = profile.clone();
