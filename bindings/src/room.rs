@@ -34,6 +34,9 @@ pub(crate) fn check(bytes: usize) -> Result<()> {
 fn can_map(bytes: usize) -> bool {
     let access = libc::PROT_READ | libc::PROT_WRITE;
     let flags = libc::MAP_PRIVATE | libc::MAP_ANON;
+    // As jemalloc's own mappings, it then counts only against limits that are strict.
+    #[cfg(target_os = "linux")]
+    let flags = flags | libc::MAP_NORESERVE;
     // SAFETY: the mapping is new, and nothing refers to it.
     unsafe {
         let pages = libc::mmap(std::ptr::null_mut(), bytes, access, flags, -1, 0);
@@ -61,7 +64,7 @@ pub(crate) fn for_difference(now: &Profile, earlier: &Profile) -> Result<()> {
 #[cfg(feature = "http")]
 pub(crate) fn for_flame_graph(profile: &Profile) -> Result<()> {
     let frames = profile.samples().flat_map(|sample| sample.frames());
-    let text: usize = frames.map(|frame| 1024 + 10 * frame.name().len()).sum();
+    let text: usize = frames.map(|frame| 2048 + 16 * frame.name().len()).sum();
     check(profile.working_memory() + text)
 }
 

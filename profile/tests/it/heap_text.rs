@@ -77,6 +77,8 @@ fn faults_are_reported_with_their_line() {
 fn a_dump_of_jemalloc_4_reads_as_it_does_in_that_versions_jeprof() {
     let profile = Profile::parse(include_bytes!("../data/jemalloc4.heap")).unwrap();
     assert_eq!(profile.samples().len(), 10);
-    assert_eq!(profile.total()[Column::InuseSpace].value.round(), 1058082.0);
+    // jeprof rounds each stack to whole bytes.
+    let bytes = profile.total()[Column::InuseSpace].value;
+    assert!((bytes - 1058082.0).abs() <= 5.0, "{bytes}");
     assert_eq!(profile.mappings()[0].path, b"/opt/app/app");
 }
