@@ -92,7 +92,7 @@ fn supervise(settings: &Settings) -> ExitCode {
             // With an empty prefix, automatic dumps that find no hook go nowhere.
             .env(
                 jemalloc_prof::status().conf_variable,
-                format!("abort_conf:true,prof_prefix:,{options}"),
+                format!("abort_conf:true,prof_active:false,prof_prefix:,{options}"),
             )
             .spawn();
         (name, child.unwrap())
@@ -115,10 +115,11 @@ fn run(name: &str, settings: &Settings) {
         report(info);
         std::process::abort();
     }));
-    // What this thread keeps from round to round is not part of the books.
+    // What start-up has left, and what this thread keeps from round to round, is not in the books.
     jemalloc_prof::set_thread_sampling(false).unwrap();
     audit::open();
     watchdog::start(settings.hang_seconds);
+    jemalloc_prof::resume().unwrap();
 
     let length = Duration::from_secs(settings.seconds);
     let salt = CONFIGURATIONS.iter().position(|known| known.0 == name);
