@@ -17,13 +17,19 @@ const SLACK: usize = 256 << 10;
 /// The most that a test takes from the allocator. jemalloc would keep a huge block's addresses for
 /// huge blocks alone, and count it towards its high-water mark.
 const TRIAL: usize = 1 << 20;
+/// The smallest allocation can make jemalloc map this much for its own tables.
+const METADATA: usize = 8 << 20;
 
 /// Fails unless `bytes` and a little more can be allocated now.
 pub(crate) fn check(bytes: usize) -> Result<()> {
     let bytes = bytes.saturating_add(SLACK);
     let mut block = Vec::<u8>::new();
-    // The system's limits, and then any that the allocator has of its own.
-    if !can_map(bytes) || block.try_reserve_exact(bytes.min(TRIAL)).is_err() {
+    let system_has_room = || can_map(bytes.saturating_add(METADATA));
+    // The trial is for limits that the allocator has of its own. It can make that map much more.
+    if !system_has_room()
+        || block.try_reserve_exact(bytes.min(TRIAL)).is_err()
+        || !system_has_room()
+    {
         return Err(Error::OutOfMemory);
     }
     black_box(block);

@@ -80,10 +80,11 @@ fn fill_heap() {
     }
 }
 
-/// The system's limit alone would let the work into the memory that jemalloc has to spare.
+/// The system's limit alone would let the work into the memory that jemalloc has to spare. It is
+/// higher by what is set aside for jemalloc's own tables.
 fn with_room<R>(room: usize, work: impl FnOnce() -> R) -> R {
     LIMIT.store(LIVE.load(SeqCst) + room, SeqCst);
-    let result = common::with_address_space(room, work);
+    let result = common::with_address_space(room + (8 << 20), work);
     LIMIT.store(usize::MAX, SeqCst);
     result
 }
@@ -247,8 +248,9 @@ fn a_node_refuses_what_it_has_no_memory_for() {
         // Its own thread has started once it answers.
         wire::get(node, "").is(200, "");
         for route in ["heap?max_samples=100&labels=frames", "flamegraph"] {
-            // The least is for the connection itself.
-            let mut answers = rooms(512 << 10).step_by(3).map(|room| {
+            // The least is for the connection itself. The worker's thread starts with the first few.
+            let few = (512 << 10..6 << 20).step_by(256 << 10);
+            let mut answers = few.chain(rooms(6 << 20).step_by(3)).map(|room| {
                 let answer = with_room(room, || wire::get(node, route));
                 (room, answer)
             });
@@ -258,7 +260,7 @@ fn a_node_refuses_what_it_has_no_memory_for() {
                     (_, refusal) => refusal.is(503, "no memory"),
                 };
             };
-            assert!(room > 9 << 20, "{route} hardly ever failed");
+            assert!(room > 8 << 20, "{route} hardly ever failed");
             match route {
                 "flamegraph" => drop(answer.is(200, "block_at")),
                 _ => assert_whole(&answer.profile()),

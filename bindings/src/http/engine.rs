@@ -140,7 +140,7 @@ pub(super) async fn blocking<T: Send + 'static>(
     work: impl FnOnce() -> Result<T, Refusal> + Send + 'static,
 ) -> Result<T, Refusal> {
     // The pool may have to start a thread, which aborts if it cannot map its stacks.
-    crate::room::check(8 << 20)?;
+    crate::room::check(4 << 20)?;
     Task(tokio::task::spawn_blocking(work)).await?
 }
 
