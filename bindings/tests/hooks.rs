@@ -14,7 +14,7 @@ use std::{fs, mem, ptr, thread};
 use common::{finish, is_child, isolated, rerun};
 use frames_common::{ALL, deep, forked, keep, outlines, scratch, under_load, wait_until};
 use jemalloc_prof::hooks::{BACKTRACE, Backtrace, BacktraceHook, SAMPLES, SampleHook};
-use jemalloc_prof::{Column, DumpHook, Error, Event, EventKind, Events, Frame, Label};
+use jemalloc_prof::{Column, DumpHook, Error, Event, EventKind, Events, Frame, Label, SampleRate};
 use jemalloc_sys_fork as sys;
 
 #[global_allocator]
@@ -267,6 +267,34 @@ fn a_panic_in_a_hook_aborts() {
         assert_eq!(output.status.signal(), Some(libc::SIGABRT), "{output:?}");
         assert!(String::from_utf8_lossy(&output.stderr).contains("on purpose"));
     }
+}
+
+#[test]
+fn a_rate_that_changes_during_a_hook_does_not_reweigh_its_sample() {
+    static STAGE: AtomicUsize = AtomicUsize::new(0);
+    fn allocate_after_the_change(trace: &mut Backtrace<'_>) {
+        if STAGE.compare_exchange(2, 3, SeqCst, SeqCst).is_ok() {
+            wait_until(|| STAGE.load(SeqCst) == 4);
+            churn(1);
+        }
+        trace.walk();
+    }
+    isolated(ALL, || {
+        let mut events = Events::subscribe(1 << 20).unwrap();
+        BACKTRACE.push(&Trace(allocate_after_the_change)).unwrap();
+        let changer = thread::spawn(|| {
+            STAGE.store(1, SeqCst);
+            wait_until(|| STAGE.load(SeqCst) == 3);
+            jemalloc_prof::reset_with_rate(SampleRate::from_bytes(1 << 30).unwrap()).unwrap();
+            STAGE.store(4, SeqCst);
+        });
+        wait_until(|| STAGE.compare_exchange(1, 2, SeqCst, SeqCst).is_ok());
+        churn(777);
+        changer.join().unwrap();
+        let mut next = || events.try_recv().map(|e| (e.size(), e.weight()));
+        let sample = std::iter::from_fn(&mut next).find(|e| e.0 == 777);
+        assert_eq!(sample, Some((777, 1.0)));
+    });
 }
 
 #[test]
