@@ -107,7 +107,7 @@ impl Assembler {
         addresses: usize,
         samples: usize,
     ) -> Result<()> {
-        let reserved = self.builder.reserve(stacks, frames, addresses, samples);
+        let reserved = self.builder.try_reserve(stacks, frames, addresses, samples);
         if !reserved.map_err(|_| Error::OutOfMemory)? {
             return Ok(());
         }

@@ -57,7 +57,7 @@ impl Builder {
     /// and calls of [`add`](Self::add). Without it, tables grow as a `Vec` does, and abort likewise.
     ///
     /// Returns whether it had to allocate.
-    pub fn reserve(
+    pub fn try_reserve(
         &mut self,
         stacks: usize,
         frames: usize,
