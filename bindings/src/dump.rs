@@ -9,7 +9,7 @@ use std::{ptr, slice};
 use jemalloc_sys_fork::je_prof_writer_t;
 
 use crate::control::Unsampled;
-use crate::{Error, Result, ctl};
+use crate::{Error, Result, ctl, room};
 
 /// Writes the heap profile into `buffer` as `heap_v2` text, which jeprof reads, and returns its
 /// length. It allocates nothing from the heap.
@@ -42,12 +42,7 @@ pub fn dump_to(mut writer: impl Write) -> Result<u64> {
 pub fn dump() -> Result<Vec<u8>> {
     let _own = Unsampled::enter()?;
     let mut all = Vec::new();
-    stream(&mut |text| {
-        all.try_reserve(text.len())
-            .map_err(|_| Error::OutOfMemory)?;
-        all.extend_from_slice(text);
-        Ok(())
-    })?;
+    stream(&mut |text| room::append(&mut all, text))?;
     Ok(all)
 }
 

@@ -113,13 +113,19 @@ impl Budget {
     }
 }
 
+pub(crate) fn append(all: &mut Vec<u8>, bytes: &[u8]) -> Result<()> {
+    all.try_reserve(bytes.len())
+        .map_err(|_| Error::OutOfMemory)?;
+    all.extend_from_slice(bytes);
+    Ok(())
+}
+
 struct Output(Vec<u8>);
 
 impl Write for Output {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        let room = self.0.try_reserve(bytes.len());
-        room.map_err(|_| io::ErrorKind::OutOfMemory)?;
-        self.0.write(bytes)
+        append(&mut self.0, bytes).map_err(|_| io::ErrorKind::OutOfMemory)?;
+        Ok(bytes.len())
     }
 
     fn flush(&mut self) -> io::Result<()> {

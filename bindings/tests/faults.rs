@@ -4,10 +4,9 @@
 
 mod common;
 
-use std::hint::black_box;
 use std::{fs, io};
 
-use common::{MIB, address_space, isolated, with_address_space};
+use common::{MIB, SIZE, address_space, block_at, isolated, with_address_space};
 use jemalloc_prof::{Column, Error, Profile};
 
 #[global_allocator]
@@ -15,26 +14,12 @@ static ALLOC: jemalloc_prof::Jemalloc = jemalloc_prof::Jemalloc;
 
 /// Only what is allocated under [`sampled`] is in the profile, and all of that.
 const EXACT: &str = "lg_prof_sample:0,prof_thread_active_init:false";
-const SIZE: usize = 64;
 
 fn sampled<R>(work: impl FnOnce() -> R) -> R {
     jemalloc_prof::set_thread_sampling(true).unwrap();
     let result = work();
     jemalloc_prof::set_thread_sampling(false).unwrap();
     result
-}
-
-/// Allocates on a stack that has a frame for each bit of `path`.
-#[inline(never)]
-fn block_at(path: usize) -> Option<Vec<u8>> {
-    if path == 0 {
-        let mut block = Vec::new();
-        block.try_reserve_exact(SIZE).ok().map(|()| block)
-    } else if path & 1 == 0 {
-        black_box((block_at(path >> 1), 0u8)).0
-    } else {
-        black_box((block_at(path >> 1), 1u64)).0
-    }
 }
 
 fn heap(stacks: usize) -> Vec<Option<Vec<u8>>> {

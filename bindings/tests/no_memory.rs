@@ -12,7 +12,7 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::SeqCst;
 use std::{ptr, thread};
 
-use common::isolated;
+use common::{SIZE, block_at, isolated};
 use jemalloc_prof::{Churn, Column, Error, Frame, Jemalloc, Label, Leaks, Names, Profile};
 
 #[global_allocator]
@@ -50,19 +50,6 @@ unsafe impl GlobalAlloc for Limited {
 const EXACT: &str = "lg_prof_sample:0,prof_thread_active_init:false";
 const THREADS: usize = 300;
 const STACKS: usize = THREADS * 10;
-const SIZE: usize = 64;
-
-/// Allocates on a stack that has a frame for each bit of `path`.
-#[inline(never)]
-fn block_at(path: usize) {
-    if path == 0 {
-        std::mem::forget(black_box(Vec::<u8>::with_capacity(SIZE)));
-    } else if path & 1 == 0 {
-        black_box((block_at(path >> 1), 0u8));
-    } else {
-        black_box((block_at(path >> 1), 1u64));
-    }
-}
 
 /// Fills each of a profile's tables: every stack has a frame and a label of its own.
 fn fill_heap() {
@@ -72,7 +59,7 @@ fn fill_heap() {
                 let text = format!("{path:0100}");
                 let (frame, label) = (Frame::new(&text), Label::new("tenant", &text));
                 jemalloc_prof::set_thread_sampling(true).unwrap();
-                label.scope(|| frame.scope(|| block_at(path)));
+                std::mem::forget(label.scope(|| frame.scope(|| block_at(path))));
                 jemalloc_prof::set_thread_sampling(false).unwrap();
             }
         };

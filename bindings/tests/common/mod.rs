@@ -3,6 +3,7 @@
 #![allow(dead_code)]
 
 use std::fs::File;
+use std::hint::black_box;
 use std::io::Read;
 use std::process::{Command, Output, Stdio};
 use std::time::{Duration, Instant};
@@ -98,6 +99,22 @@ pub fn isolated(options: &str, test: impl FnOnce()) {
         test();
     } else {
         passes(&mut rerun(options));
+    }
+}
+
+/// Of each block from [`block_at`].
+pub const SIZE: usize = 64;
+
+/// Allocates on a stack that has a frame for each bit of `path`.
+#[inline(never)]
+pub fn block_at(path: usize) -> Option<Vec<u8>> {
+    if path == 0 {
+        let mut block = Vec::new();
+        block.try_reserve_exact(SIZE).ok().map(|()| block)
+    } else if path & 1 == 0 {
+        black_box((block_at(path >> 1), 0u8)).0
+    } else {
+        black_box((block_at(path >> 1), 1u64)).0
     }
 }
 
