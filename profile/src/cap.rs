@@ -4,8 +4,9 @@ use std::collections::BinaryHeap;
 use std::io::{self, Write};
 use std::ops::Range;
 
+use crate::formats::pprof;
 use crate::model::{Record, Site};
-use crate::{Column, Counts, Profile, pprof};
+use crate::{Column, Counts, Profile};
 
 /// The leaf of a stack that stands for several, so that a caller is not blamed for its callees.
 const FOLDED: &str = "[smaller stacks]";

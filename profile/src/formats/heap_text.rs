@@ -2,7 +2,7 @@
 
 use hashbrown::HashMap;
 
-use crate::input::assumed_rate;
+use super::input::assumed_rate;
 use crate::model::{Function, Line};
 use crate::{
     Builder, Column, Counts, Error, Info, LabelsId, Mapping, Position, Profile, Result, StackId,

@@ -2,7 +2,7 @@
 
 use std::fmt::{self, Write};
 
-use crate::folded::{NO_STACK, printable};
+use super::folded::{NO_STACK, printable};
 use crate::{Column, Counts, Profile};
 
 /// Spells a function's name for jeprof, as [`Profile::to_jeprof`] does.

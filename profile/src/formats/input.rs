@@ -4,7 +4,8 @@ use std::io::Read;
 
 use flate2::read::MultiGzDecoder;
 
-use crate::{Error, Info, Profile, Result, heap_text, pprof};
+use super::{heap_text, pprof};
+use crate::{Error, Info, Profile, Result};
 
 /// The most that [`Profile::parse`] and [`Profile::read`] take in, before or after decompression.
 pub const MAX_INPUT_BYTES: usize = 256 << 20;

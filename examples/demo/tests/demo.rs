@@ -1,6 +1,6 @@
 //! The README's main command, and the routes inside other people's servers.
 
-#[path = "../../bindings/tests/wire/mod.rs"]
+#[path = "../../../bindings/tests/wire/mod.rs"]
 mod wire;
 
 use std::hint::black_box;

@@ -6,7 +6,7 @@ use hashbrown::HashMap;
 use prost::Message;
 
 use super::{ERROR_SCALE, EXTENSION_VERSION, field};
-use crate::input::assumed_rate;
+use crate::formats::input::assumed_rate;
 use crate::model::{Detail, Function, Line, Location, Site};
 use crate::table::id;
 use crate::{Column, Counts, Error, Estimate, Info, Mapping, Profile, Result, View};
