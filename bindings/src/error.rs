@@ -2,7 +2,11 @@
 
 use std::{fmt, io};
 
-use crate::status::CONF_VARIABLE;
+use jemalloc_sys_fork::PREFIXED;
+
+/// jemalloc reads its options from one of these, by whether its symbols have a prefix.
+pub(crate) const CONF_VARIABLES: [&str; 2] = ["MALLOC_CONF", "_RJEM_MALLOC_CONF"];
+pub(crate) const CONF_VARIABLE: &str = CONF_VARIABLES[PREFIXED as usize];
 
 /// The result of every call in this crate that can fail.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -53,6 +57,15 @@ impl Error {
         Self::Io {
             action: action.into(),
             source,
+        }
+    }
+}
+
+impl From<jemalloc_profile::Error> for Error {
+    fn from(error: jemalloc_profile::Error) -> Self {
+        match error {
+            jemalloc_profile::Error::OutOfMemory => Self::OutOfMemory,
+            error => Self::Invalid(error.to_string()),
         }
     }
 }

@@ -30,44 +30,31 @@
 //! | Keep a profile from before an OOM kill | [`watch`] |
 //! | Assert on allocations in a test | [`testing`] |
 
+// Each folder uses only those before it: ffi, runtime, frames, hooks, views, and then the three
+// that deliver profiles: http, push, watch.
 mod alloc;
-mod assemble;
-mod churn;
-mod control;
-mod ctl;
-mod dump;
 mod error;
+mod ffi;
 mod frames;
 pub mod hooks;
 #[cfg(feature = "http")]
 pub mod http;
-mod leaks;
-#[cfg(any(feature = "http", feature = "push"))]
-mod limits;
-mod names;
 #[cfg(feature = "push")]
 pub mod push;
-mod report;
-mod room;
-mod snapshot;
-mod spawn;
-mod stats;
-mod status;
-pub mod testing;
-#[cfg(feature = "tracing")]
-pub mod tracing;
+mod runtime;
 mod views;
 pub mod watch;
-mod worker;
 
 pub use alloc::Jemalloc;
-pub use churn::Churn;
-pub use control::{
+pub use error::{Error, Result};
+pub use ffi::control::{
     SampleRate, pause, reset, reset_with_rate, resume, set_thread_name, set_thread_sampling,
     thread_sampling,
 };
-pub use dump::{dump, dump_into, dump_to};
-pub use error::{Error, Result};
+pub use ffi::dump::{dump, dump_into, dump_to};
+pub use ffi::stats::{Stats, stats, stats_json};
+#[cfg(feature = "tracing")]
+pub use frames::tracing;
 pub use frames::{Context, Frame, Instrumented, Label, MAX_DEPTH, MAX_NAMES, script};
 pub use hooks::dumps::{Dump, DumpCause, DumpHook, InstalledDumpHook};
 pub use hooks::events::{Event, EventKind, Events};
@@ -75,9 +62,9 @@ pub use hooks::events::{Event, EventKind, Events};
 pub use http::{Server, serve};
 pub use jemalloc_profile;
 pub use jemalloc_profile::{Column, Estimate, Key, Names, Profile};
-pub use leaks::Leaks;
-pub use names::{resolve, symbolize};
-pub use stats::{Stats, stats, stats_json};
-pub use status::{Problem, Status, status};
-pub use views::{peak, pprof, profile, reset_peak, snapshot};
-pub use worker::Worker;
+pub use runtime::worker::Worker;
+pub use views::churn::Churn;
+pub use views::leaks::Leaks;
+pub use views::status::{Problem, Status, status};
+pub use views::symbolize::{resolve, symbolize};
+pub use views::{peak, pprof, profile, reset_peak, snapshot, testing};

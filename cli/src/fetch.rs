@@ -13,6 +13,7 @@ use ureq::tls::{PemItem, RootCerts, TlsConfig};
 
 use crate::args::Network;
 use crate::failure::{Failure, Result, about};
+use crate::output::warn;
 use crate::source::Source;
 
 /// A source's bytes, or why there are none.
@@ -26,7 +27,7 @@ pub struct Fetcher {
 }
 
 impl Fetcher {
-    pub fn new(network: &Network, window: Option<u32>) -> Result<Self> {
+    pub fn new(network: &Network, window: Option<Duration>) -> Result<Self> {
         #[expect(
             deprecated,
             reason = "ring lacks only post-quantum key exchange, and builds far faster"
@@ -45,8 +46,7 @@ impl Fetcher {
             }
             tls = tls.root_certs(RootCerts::new_with_certs(&roots));
         }
-        let timeout =
-            Duration::from_secs(u64::from(network.timeout) + u64::from(window.unwrap_or(0)));
+        let timeout = network.timeout + window.unwrap_or_default();
         // A redirect could lead to another node, whose profile would get this one's name.
         let config = ureq::Agent::config_builder()
             .http_status_as_error(false)
@@ -104,7 +104,23 @@ impl Fetcher {
             Source::File(path) => File::open(path)
                 .and_then(|file| read(&file, file.metadata()?.len()))
                 .map_err(|error| error.to_string()),
-            Source::Node { url, .. } => self.get(url),
+            Source::Node {
+                url, named: None, ..
+            } => self.get(url),
+            // A node that was built without DWARF refuses lines. This machine may have its files.
+            Source::Node {
+                name,
+                url,
+                named: Some(named),
+            } => match self.get(named) {
+                Err(reason) if reason.starts_with("HTTP 400") && reason.contains("names") => {
+                    warn(format_args!(
+                        "{name}: asking for its usual names, after {reason}"
+                    ));
+                    self.get(url)
+                }
+                fetched => fetched,
+            },
         }
     }
 

@@ -10,6 +10,7 @@ mod json;
 mod load;
 mod names;
 mod output;
+mod query;
 mod source;
 mod table;
 mod view;

@@ -68,8 +68,8 @@ impl Loader {
         sum.finish()
     }
 
-    /// What changed on each node over `seconds`. A node counts only if it answers both times.
-    pub fn change(&mut self, nodes: &[Source], seconds: u32) -> Result<Profile> {
+    /// What changed on each node over `window`. A node counts only if it answers both times.
+    pub fn change(&mut self, nodes: &[Source], window: Duration) -> Result<Profile> {
         let nodes = distinct(nodes);
         let start = Instant::now();
         // First answers wait in their compressed form.
@@ -82,7 +82,7 @@ impl Loader {
             Err(reason) => self.failed.add(&nodes[at], reason),
         });
         if !answered.is_empty() {
-            let left = Duration::from_secs(seconds.into()).saturating_sub(start.elapsed());
+            let left = window.saturating_sub(start.elapsed());
             if std::io::IsTerminal::is_terminal(&std::io::stderr()) {
                 warn(format_args!("waiting {:.0} s", left.as_secs_f64()));
             }

@@ -7,7 +7,6 @@ use std::time::SystemTime;
 
 use jemalloc_profile::{Error, Mapping, Names, Profile};
 
-use crate::args::Naming;
 use crate::failure::{Result, about};
 use crate::output::warn;
 use crate::source::Source;
@@ -69,7 +68,7 @@ fn is_same(a: &Mapping, b: &Mapping) -> bool {
 /// Names what it can, first from the debug files and then from this machine's programs.
 pub fn add(
     profile: &mut Profile,
-    naming: &Naming,
+    names: Names,
     debug_files: &[DebugFile],
     sources: &[Source],
 ) -> Result<()> {
@@ -98,14 +97,10 @@ pub fn add(
     let written = written(sources);
     let main = profile.mappings().first().cloned();
     let mut unchecked = Vec::new();
-    let names = if naming.lines {
-        Names::Lines
-    } else {
-        Names::Functions
-    };
     let mut main_was_read = false;
     let failures = profile.symbolize(names, |mapping| {
-        if mapping.has_names() && !naming.lines || given.iter().any(|given| is_same(given, mapping))
+        if mapping.has_names() && names != Names::Lines
+            || given.iter().any(|given| is_same(given, mapping))
         {
             return Ok(None);
         }

@@ -4,23 +4,11 @@ use std::fmt::Display;
 use std::io::{self, IsTerminal, Write};
 use std::path::{Path, PathBuf};
 
+pub use jemalloc_profile::pipeline::printable;
 use tempfile::NamedTempFile;
 
 use crate::failure::{Result, about, usage};
 use crate::source::is_dash;
-
-/// Spells out control characters: names and error bodies come from other machines.
-pub fn printable(text: &str) -> String {
-    text.chars()
-        .map(|c| {
-            if c.is_control() {
-                c.escape_default().to_string()
-            } else {
-                c.to_string()
-            }
-        })
-        .collect()
-}
 
 pub fn warn(message: impl Display) {
     // There is nowhere else to report that standard error is closed.

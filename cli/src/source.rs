@@ -5,10 +5,11 @@ use std::fmt;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
-use clap::ValueEnum;
+use jemalloc_profile::Names;
+use jemalloc_profile::pipeline::{Query, ViewSpec};
 use ureq::http::Uri;
 
-use crate::args::{Input, Network, Route};
+use crate::args::Input;
 use crate::failure::{Failure, Result, about, usage};
 use crate::output::warn;
 
@@ -22,6 +23,8 @@ pub enum Source {
         /// As the user gave it.
         name: String,
         url: Uri,
+        /// The same URL with `names=`, to try first, if other names than the usual are wanted.
+        named: Option<Uri>,
     },
 }
 
@@ -41,10 +44,16 @@ impl fmt::Display for Source {
     }
 }
 
-/// The arguments, followed by the lists' nodes. `window` is the number of seconds to ask nodes to watch.
-pub fn resolve(input: &Input, window: Option<u32>) -> Result<Vec<Source>> {
+/// The arguments, followed by the lists' nodes.
+pub fn resolve(input: &Input, query: &Query) -> Result<Vec<Source>> {
     let network = &input.network;
-    let query = query(network, window)?;
+    let (view, parameters) = (input.query.view, query.node_parameters());
+    let names = match query.names {
+        None => Some("names=none"),
+        Some(Names::Lines) => Some("names=lines"),
+        Some(_) => None,
+    };
+    let node = |name: &str| node(name, view, &parameters, names);
     if input
         .sources
         .iter()
@@ -60,7 +69,7 @@ pub fn resolve(input: &Input, window: Option<u32>) -> Result<Vec<Source>> {
         sources.push(match argument.to_str() {
             Some("-") => Source::Stdin,
             Some(text) if looks_like_node(text) && !argument.exists() => {
-                node(text, network.view, &query).map_err(Failure::Usage)?
+                node(text).map_err(Failure::Usage)?
             }
             _ if argument.exists() => Source::File(argument.clone()),
             _ => {
@@ -75,7 +84,7 @@ pub fn resolve(input: &Input, window: Option<u32>) -> Result<Vec<Source>> {
         for (line, name) in entries(&text) {
             let at_line =
                 |reason| Failure::Usage(format!("{}, line {line}: {reason}", list.display()));
-            sources.push(node(name, network.view, &query).map_err(at_line)?);
+            sources.push(node(name).map_err(at_line)?);
         }
     }
     if sources.is_empty() {
@@ -83,7 +92,7 @@ pub fn resolve(input: &Input, window: Option<u32>) -> Result<Vec<Source>> {
             "nothing to read; give a file, HOST:PORT, a URL, - for standard input, or a list with --nodes FILE",
         );
     }
-    if (network.view.is_some() || !query.is_empty()) && !sources.iter().any(Source::is_node) {
+    if (view.is_some() || !parameters.is_empty()) && !sources.iter().any(Source::is_node) {
         return usage(
             "--view, --seconds, --older-than and --after say what to ask nodes for, but no source is a node",
         );
@@ -99,6 +108,7 @@ pub fn distinct(sources: &[Source]) -> Vec<Source> {
             Source::Node { url, .. } => Source::Node {
                 name: String::new(),
                 url: url.clone(),
+                named: None,
             },
             other => (*other).clone(),
         });
@@ -112,24 +122,6 @@ pub fn distinct(sources: &[Source]) -> Vec<Source> {
 
 pub fn is_dash(path: &Path) -> bool {
     path.as_os_str() == "-"
-}
-
-fn query(network: &Network, window: Option<u32>) -> Result<String> {
-    if network.older_than.or(network.after).is_some() && network.view != Some(Route::Leaks) {
-        return usage("--older-than and --after need --view leaks");
-    }
-    if window.is_some() && network.view == Some(Route::Peak) {
-        return usage("the peak has no window; leave out --seconds");
-    }
-    let parameters = [
-        ("seconds", window),
-        ("older_than", network.older_than),
-        ("after", network.after),
-    ];
-    let given = parameters
-        .iter()
-        .filter_map(|(key, value)| Some(format!("{key}={}", (*value)?)));
-    Ok(given.collect::<Vec<_>>().join("&"))
 }
 
 fn read_list(path: &Path) -> io::Result<String> {
@@ -179,7 +171,12 @@ fn looks_like_node(text: &str) -> bool {
     has_port || text.contains("://")
 }
 
-fn node(name: &str, view: Option<Route>, query: &str) -> std::result::Result<Source, String> {
+fn node(
+    name: &str,
+    view: Option<&ViewSpec>,
+    parameters: &str,
+    names: Option<&str>,
+) -> std::result::Result<Source, String> {
     let not_a_node = || format!("{name:?} is not HOST:PORT or an http or https URL");
     let url = if name.contains("://") {
         name.to_owned()
@@ -207,36 +204,34 @@ fn node(name: &str, view: Option<Route>, query: &str) -> std::result::Result<Sou
     }
     let path = url.path().trim_end_matches('/');
     let last = path.rsplit('/').next().unwrap_or_default();
-    let is_route =
-        path.ends_with(&format!("/pprof/{last}")) || Route::from_str(last, false).is_ok();
+    let is_route = path.ends_with(&format!("/pprof/{last}"))
+        || ViewSpec::stateless().any(|spec| spec.name == last);
     let path = if is_route || last.contains('.') || url.query().is_some() && !path.is_empty() {
-        if view.is_some_and(|view| Route::from_str(last, false) != Ok(view)) {
+        if view.is_some_and(|view| view.name != last) {
             return Err(format!(
                 "{name} names a profile already; leave out its path, or --view"
             ));
         }
         url.path().to_owned()
     } else {
-        let route = view
-            .unwrap_or(Route::Heap)
-            .to_possible_value()
-            .expect("no route is hidden");
+        let route = view.map_or("heap", |view| view.name);
         let directory = if last == "pprof" { "" } else { "/debug/pprof" };
-        format!("{path}{directory}/{}", route.get_name())
+        format!("{path}{directory}/{route}")
     };
-    let queries: Vec<_> = url
-        .query()
-        .into_iter()
-        .chain([query])
-        .filter(|query| !query.is_empty())
-        .collect();
-    let mark = if queries.is_empty() { "" } else { "?" };
-    let url = format!("{scheme}://{authority}{path}{mark}{}", queries.join("&"))
-        .parse()
-        .map_err(|_| not_a_node())?;
+    let own = url.query().unwrap_or_default();
+    let with = |names: &str| {
+        let mut parts = vec![own, parameters, names];
+        parts.retain(|part| !part.is_empty());
+        let mark = if parts.is_empty() { "" } else { "?" };
+        let url = format!("{scheme}://{authority}{path}{mark}{}", parts.join("&"));
+        url.parse().map_err(|_| not_a_node())
+    };
+    // A URL that is a file's, or that chooses its names itself, is left as it is.
+    let names = names.filter(|_| !last.contains('.') && !own.contains("names="));
     Ok(Source::Node {
         name: name.to_owned(),
-        url,
+        url: with("")?,
+        named: names.map(with).transpose()?,
     })
 }
 
@@ -244,8 +239,8 @@ fn node(name: &str, view: Option<Route>, query: &str) -> std::result::Result<Sou
 mod tests {
     use super::*;
 
-    fn url(name: &str, view: Option<Route>, query: &str) -> Option<String> {
-        match node(name, view, query) {
+    fn url(name: &str, view: Option<&str>, query: &str) -> Option<String> {
+        match node(name, view.and_then(ViewSpec::named), query, None) {
             Ok(Source::Node { url, .. }) => Some(url.to_string()),
             _ => None,
         }
@@ -267,7 +262,7 @@ mod tests {
             assert_eq!(url(name, None, "").as_deref(), Some(expected));
         }
         assert_eq!(
-            url("a:1", Some(Route::Leaks), "after=5").unwrap(),
+            url("a:1", Some("leaks"), "after=5").unwrap(),
             "http://a:1/debug/pprof/leaks?after=5"
         );
         for name in [
@@ -281,6 +276,6 @@ mod tests {
         ] {
             assert_eq!(url(name, None, ""), None, "{name}");
         }
-        assert_eq!(url("a:1/debug/pprof/heap", Some(Route::Peak), ""), None);
+        assert_eq!(url("a:1/debug/pprof/heap", Some("peak"), ""), None);
     }
 }

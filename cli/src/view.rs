@@ -1,45 +1,17 @@
-//! Applies the filters, and reads `--by`.
+//! Reads `--by`.
 
-use jemalloc_profile::{Key, Profile, View};
+use jemalloc_profile::pipeline::ViewSpec;
+use jemalloc_profile::{Key, Profile};
 
-use crate::args::Filter;
 use crate::failure::{Result, usage};
 use crate::load::NODE;
 use crate::output::warn;
 
-pub fn filter(profile: &mut Profile, filter: &Filter) {
-    let had_samples = profile.samples().len() > 0;
-    if let Some(pattern) = &filter.focus {
-        profile.focus(|name| pattern.is_match(name));
-    }
-    if let Some(pattern) = &filter.ignore {
-        profile.ignore(|name| pattern.is_match(name));
-    }
-    let labels = filter
-        .label
-        .iter()
-        .map(|(key, value)| (key.as_str(), value.as_str()));
-    let wanted: Vec<_> = labels
-        .chain(filter.node.iter().map(|node| (NODE, node.as_str())))
-        .collect();
-    if !wanted.is_empty() {
-        profile.retain(|sample| {
-            wanted
-                .iter()
-                .all(|&(key, _)| wanted.contains(&(key, sample.label(key).unwrap_or_default())))
-        });
-    }
-    if had_samples && profile.samples().len() == 0 {
-        warn("no sample passes the filters");
-    }
-}
-
 /// The labels that tell sites apart: `node` first, and not those that only split a site's churn.
 pub fn default_labels(profile: &Profile) -> Vec<String> {
     let mut keys = profile.label_keys();
-    keys.retain(|key| {
-        profile.info().view != View::Churn || !matches!(key.as_str(), "lifetime" | "size")
-    });
+    let breakdown = ViewSpec::of(profile.info().view).breakdown;
+    keys.retain(|key| !breakdown.contains(&key.as_str()));
     keys.sort_by_key(|key| key != NODE);
     keys
 }

@@ -29,6 +29,8 @@ mod bindings;
 pub mod compat;
 #[cfg(feature = "override_allocator_on_supported_platforms")]
 mod keep;
+#[cfg(all(target_os = "linux", not(target_feature = "crt-static")))]
+mod pin;
 mod targets;
 
 pub use bindings::*;

@@ -48,7 +48,8 @@ impl Builder {
         Self {
             profile,
             locations: HashMap::new(),
-            recent: Box::new([(0, NO_LOCATION); RECENT]),
+            // An array would be built on the stack first, which a small stack cannot hold.
+            recent: (vec![(0, NO_LOCATION); RECENT].try_into()).expect("it has that length"),
             stack: Vec::new(),
         }
     }

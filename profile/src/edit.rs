@@ -93,18 +93,19 @@ impl Profile {
     /// Turns the labels with these keys into frames such as `tenant=acme` at the root of each stack,
     /// the first key outermost. This is for flame graphs, and for viewers that drop labels, as Parca does.
     pub fn labels_as_frames(&mut self, keys: &[impl AsRef<str>]) {
+        // Of a key that is given twice, the first place counts.
+        let places = keys.iter().map(AsRef::as_ref).enumerate().rev();
+        let places: HashMap<_, _> = places.map(|(place, key)| (key, place)).collect();
         let mut known = HashMap::new();
         let mut stack = Vec::new();
         self.move_samples(|profile, site| {
             let (labels, roots) = known.entry(site.labels).or_insert_with(|| {
-                let mut rest: Labels = profile.labels[site.labels as usize].clone();
-                let mut roots = Vec::new();
-                for key in keys {
-                    if let Some(at) = rest.iter().position(|label| label.0 == key.as_ref()) {
-                        let (key, value) = rest.remove(at);
-                        roots.insert(0, profile.marker(&format!("{key}={value}")));
-                    }
-                }
+                let labels = profile.labels[site.labels as usize].iter().cloned();
+                let (mut moved, rest): (Labels, Labels) =
+                    labels.partition(|label| places.contains_key(label.0.as_str()));
+                moved.sort_by_key(|label| places[label.0.as_str()]);
+                let root = |(key, value): &(_, _)| profile.marker(&format!("{key}={value}"));
+                let roots: Vec<_> = moved.iter().rev().map(root).collect();
                 (profile.labels.intern(rest), roots)
             });
             stack.clear();

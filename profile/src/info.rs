@@ -1,48 +1,8 @@
 //! What a profile says about itself and its process.
 
-use std::fmt;
 use std::time::{Duration, SystemTime};
 
-use crate::Column;
-
-/// The question that a profile answers.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum View {
-    /// What is live, and what has been allocated.
-    #[default]
-    Heap,
-    /// What was live at the heap's high-water mark. See [`Info::peak_time`].
-    Peak,
-    /// Live memory by its `age` label.
-    Leaks,
-    /// Allocations of a time window, by their `lifetime` and `size` labels.
-    Churn,
-}
-
-impl View {
-    /// `heap`, `peak`, `leaks` or `churn`.
-    pub const fn name(self) -> &'static str {
-        match self {
-            Self::Heap => "heap",
-            Self::Peak => "peak",
-            Self::Leaks => "leaks",
-            Self::Churn => "churn",
-        }
-    }
-
-    pub(crate) fn from_name(name: &str) -> Option<Self> {
-        [Self::Heap, Self::Peak, Self::Leaks, Self::Churn]
-            .into_iter()
-            .find(|view| view.name() == name)
-    }
-}
-
-impl fmt::Display for View {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(self.name())
-    }
-}
+use crate::{Column, View};
 
 /// Facts about a profile as a whole. Start from `Info::default()` and set what is known.
 #[derive(Clone, Debug, Default, PartialEq)]

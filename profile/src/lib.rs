@@ -32,20 +32,24 @@ mod error;
 mod formats;
 mod info;
 mod model;
+#[doc(hidden)]
+pub mod pipeline;
 mod role;
 mod sample;
 mod symbolize;
 mod table;
 mod top;
 mod trim;
+mod view;
 
 pub use builder::{Builder, LabelsId, NAMED_FRAMES, StackId, ThreadId};
 pub use counts::{Column, Counts, Estimate};
 pub use error::{Error, Position, Result};
 pub use formats::input::MAX_INPUT_BYTES;
 pub use formats::jeprof::jeprof_name;
-pub use info::{Info, View};
+pub use info::Info;
 pub use model::{Mapping, Profile, Thread};
 pub use sample::{Frame, Sample};
 pub use symbolize::{Names, build_id, function_names};
 pub use top::{Key, Row};
+pub use view::View;

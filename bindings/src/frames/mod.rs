@@ -1,17 +1,19 @@
 //! Frames and labels of the user's own.
 
 mod instrumented;
-pub(crate) mod name;
 pub mod script;
 #[cfg(feature = "tracing")]
-pub(crate) mod spans;
+mod spans;
 mod stack;
+#[cfg(feature = "tracing")]
+pub mod tracing;
 
 use std::fmt;
 use std::sync::Arc;
 
 use jemalloc_sys_fork as sys;
 
+use crate::ffi::names;
 pub use instrumented::Instrumented;
 use stack::{Restore, ThreadStack};
 
@@ -74,7 +76,7 @@ impl Frame {
         } else {
             function
         };
-        Self(name::intern(sys::JE_PROF_NAME_FRAME, function, file, line))
+        Self(names::intern(sys::JE_PROF_NAME_FRAME, function, file, line))
     }
 
     /// Runs `work` inside this frame.
@@ -92,7 +94,7 @@ impl Frame {
 impl Label {
     /// The label with this key and value. Profiles leave it out if either is empty.
     pub fn new(key: &str, value: &str) -> Self {
-        Self(name::intern(sys::JE_PROF_NAME_LABEL, key, value, 0))
+        Self(names::intern(sys::JE_PROF_NAME_LABEL, key, value, 0))
     }
 
     /// Runs `work` under this label.
@@ -157,8 +159,8 @@ struct Shown(usize);
 
 impl fmt::Debug for Shown {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match name::lookup(self.0 as u64) {
-            Some(found) if name::is_label(self.0 as u64) => {
+        match names::lookup(self.0 as u64) {
+            Some(found) if names::is_label(self.0 as u64) => {
                 write!(f, "Label({:?}, {:?})", found.text, found.detail)
             }
             Some(found) => write!(f, "Frame({:?})", found.text),

@@ -16,8 +16,9 @@
 
 use std::cell::Cell;
 
+use super::Frame;
 use super::stack::{Restore, ThreadStack};
-use crate::{Error, Frame, Result};
+use crate::error::{Error, Result};
 
 /// The innermost [`enter`].
 #[derive(Clone, Copy)]

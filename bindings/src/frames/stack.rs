@@ -10,7 +10,7 @@ use std::sync::atomic::{Ordering, compiler_fence};
 
 use jemalloc_sys_fork::{JE_PROF_CONTEXT_MAX, je_prof_context_t, je_prof_entry_t};
 
-use crate::ctl;
+use crate::ffi::ctl;
 
 /// The name of an entry that jemalloc skips.
 pub(crate) const GAP: usize = 0;

@@ -9,7 +9,8 @@ use jemalloc_sys_fork::{je_prof_backtrace_hook_t, je_prof_trace_t};
 
 use super::stack::{HookStack, Level};
 use super::{Static, connect, unless_nested};
-use crate::{Frame, Result};
+use crate::error::Result;
+use crate::frames::Frame;
 
 /// Makes the stack of each sample.
 ///

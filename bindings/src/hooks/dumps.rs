@@ -9,15 +9,15 @@ use std::thread::{self, Thread};
 use std::time::{Duration, Instant, SystemTime};
 use std::{fmt, process, ptr, slice};
 
-use jemalloc_profile::{NAMED_FRAMES, Profile, View};
 use jemalloc_sys_fork::{self as sys, je_prof_dump_hook_t};
 
 use super::list::List;
 use super::queue::{Item, Queue, Receiver};
-use crate::assemble::Assembler;
-use crate::control::Unsampled;
-use crate::spawn::spawn;
-use crate::{Error, Result, ctl};
+use crate::error::Result;
+use crate::ffi::control::Unsampled;
+use crate::ffi::{ctl, dump};
+use crate::runtime::at_exit_once;
+use crate::runtime::thread::spawn;
 
 /// How long an exiting process waits for the closure.
 const EXIT_WAIT: Duration = Duration::from_secs(10);
@@ -51,32 +51,6 @@ impl Dump {
     /// The profile as `heap_v2` text, as [`dump`](crate::dump) gives it.
     pub fn bytes(&self) -> &[u8] {
         self.0.items()
-    }
-
-    /// The profile with its names and labels, as [`profile`](crate::profile) gives it. In the text
-    /// your frames and labels are only numbers, which no other process can name.
-    pub fn profile(&self) -> Result<Profile> {
-        let _own = Unsampled::enter()?;
-        // Parsed, a stack takes less than twice its text, in tables that may be about to double.
-        crate::room::check(self.bytes().len().saturating_mul(6))?;
-        let parsed = Profile::read_limited(self.bytes(), self.bytes().len())
-            .map_err(|error| Error::Invalid(format!("cannot read jemalloc's dump: {error}")))?;
-        let mut assembler = Assembler::new(View::Heap)?;
-        for sample in parsed.samples() {
-            let returns = sample.frames().map(|frame| match frame.address {
-                named if NAMED_FRAMES.contains(&named) => named,
-                call => call.wrapping_add(1),
-            });
-            let site = assembler.site(&returns.collect::<Vec<_>>())?;
-            assembler.add(site, None, *sample.counts())?;
-        }
-        let mut profile = assembler.finish_with_mappings()?;
-        let info = profile.info_mut();
-        info.time = Some(self.time());
-        info.sample_rate = parsed.info().sample_rate;
-        // These are the allocator's totals now, not then.
-        info.totals.clear();
-        crate::names::named(profile)
     }
 }
 
@@ -180,7 +154,7 @@ impl DumpHook {
     pub fn install(self, closure: impl FnMut(&Dump) + Send + 'static) -> Result<InstalledDumpHook> {
         let _own = Unsampled::enter()?;
         static AT_EXIT: AtomicBool = AtomicBool::new(false);
-        ctl::at_exit_once(&AT_EXIT, on_exit)?;
+        at_exit_once(&AT_EXIT, on_exit)?;
 
         let shared = INSTALLATIONS.add(Shared {
             queue: Queue::new(self.capacity),
@@ -318,7 +292,7 @@ extern "C" fn on_exit() {
         Some(_) if ctl::flag(c"opt.prof_final") => {}
         Some(shared) if shared.options.at_exit => {
             let _own = Unsampled::enter();
-            shared.offer(DumpCause::Exit, crate::dump().ok().as_deref());
+            shared.offer(DumpCause::Exit, dump::dump().ok().as_deref());
         }
         _ => wait_for_closures(),
     }

@@ -8,8 +8,9 @@ use jemalloc_sys_fork::{JE_PROF_EVENT_ALLOC, je_prof_event_t, je_prof_sample_t};
 
 use super::list::List;
 use super::queue::{Item, Queue, Receiver};
-use crate::control::Unsampled;
-use crate::{Result, ctl};
+use crate::error::Result;
+use crate::ffi::control::Unsampled;
+use crate::ffi::ctl;
 
 /// Whether an [`Event`] begins an object's life or ends it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

@@ -16,7 +16,8 @@
 //!
 //! It may allocate and free if the global allocator tolerates being re-entered, as
 //! [`Jemalloc`](crate::Jemalloc) does; what it allocates is not sampled. It may make frames. Other
-//! calls of this crate return [`Error::InsideHook`](crate::Error::InsideHook). A panic aborts.
+//! calls of this crate return [`Error::InsideHook`](crate::Error::InsideHook). A panic prints
+//! its message and aborts. For that, installing a hook wraps the panic hook that is set at the time.
 //!
 //! ```
 //! use jemalloc_prof::hooks::{self, BacktraceHook, Backtrace};
@@ -82,11 +83,11 @@
 mod backtrace;
 pub(crate) mod dumps;
 pub(crate) mod events;
+mod guard;
 mod list;
 mod queue;
 mod stack;
 
-use std::cell::Cell;
 use std::ffi::{CStr, c_void};
 use std::sync::atomic::{AtomicPtr, AtomicU64, Ordering};
 use std::{ptr, slice};
@@ -96,7 +97,10 @@ use jemalloc_sys_fork::{je_prof_event_hook_t, je_prof_event_t};
 pub use backtrace::{BACKTRACE, Backtrace, BacktraceHook};
 pub use stack::HookStack;
 
-use crate::{Event, Result, ctl};
+use crate::error::Result;
+use crate::ffi::ctl;
+use events::Event;
+use guard::unless_nested;
 
 /// Is told of each sample, and of its free, as they happen.
 ///
@@ -114,24 +118,10 @@ pub unsafe trait SampleHook: Sync {
 /// The sample hooks. All of them are called, the topmost first.
 pub static SAMPLES: HookStack<dyn SampleHook> = HookStack::new(connect_events);
 
-thread_local! {
-    static IN_HOOK: Cell<bool> = const { Cell::new(false) };
-}
-
 static NESTED_EVENTS: AtomicU64 = AtomicU64::new(0);
 
 pub(crate) fn nested_events() -> u64 {
     NESTED_EVENTS.load(Ordering::Relaxed)
-}
-
-/// Runs the user's hooks, unless one of them is what caused this call.
-fn unless_nested(hooks: impl FnOnce()) -> bool {
-    let outermost = !IN_HOOK.replace(true);
-    if outermost {
-        hooks();
-        IN_HOOK.set(false);
-    }
-    outermost
 }
 
 /// Puts `ours` in one of jemalloc's slots. What C code had put there goes to `earlier`.

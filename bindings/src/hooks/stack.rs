@@ -3,9 +3,10 @@
 use std::sync::atomic::{AtomicPtr, Ordering};
 use std::{fmt, ptr};
 
+use super::guard::abort_on_panic_in_hook;
 use super::list::List;
-use crate::Result;
-use crate::control::Unsampled;
+use crate::error::Result;
+use crate::ffi::control::Unsampled;
 
 /// A hook and those under it. It is never changed or freed.
 pub(super) struct Level<H: ?Sized + 'static> {
@@ -77,6 +78,7 @@ impl<H: ?Sized + Sync> HookStack<H> {
         next: impl Fn(Option<&'static Level<H>>) -> Option<&'static Level<H>>,
     ) -> Result<()> {
         let _own = Unsampled::enter()?;
+        abort_on_panic_in_hook();
         (self.connect)()?;
         let _ = self
             .top

@@ -1,19 +1,23 @@
 //! Who may ask for what.
 
 use std::hint::black_box;
+use std::net::IpAddr;
 use std::sync::Arc;
 
+use ::http::uri::Authority;
 use ::http::{HeaderMap, StatusCode, header};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 
-use super::refusal::Refusal;
-use crate::{Error, Result};
+use super::error::HttpError;
+use crate::error::{Error, Result};
 
 #[derive(Clone, Default)]
 pub(super) struct Access {
     token: Option<Arc<str>>,
     pub(super) control: bool,
+    /// Names that a browser may use for this server, besides the usual ones.
+    pub(super) hosts: Vec<String>,
 }
 
 impl Access {
@@ -34,7 +38,7 @@ impl Access {
         self.token.is_some()
     }
 
-    pub(super) fn check_token(&self, headers: &HeaderMap) -> Result<(), Refusal> {
+    pub(super) fn check_token(&self, headers: &HeaderMap) -> Result<(), HttpError> {
         let Some(token) = &self.token else {
             return Ok(());
         };
@@ -43,13 +47,35 @@ impl Access {
             Some(_) => "the token is wrong",
             None => "this node needs its token",
         };
-        Err(Refusal::new(
+        Err(HttpError::new(
             StatusCode::UNAUTHORIZED,
             format!("{reason}; send `Authorization: Bearer TOKEN`, or give it as a password"),
         ))
     }
 
-    pub(super) fn check_control(&self, headers: &HeaderMap) -> Result<(), Refusal> {
+    /// Stops DNS rebinding: a web page can point its own name at this server, and then read from
+    /// it. The browser still sends that name as `Host`. A token stops the page too.
+    pub(super) fn check_host(&self, headers: &HeaderMap) -> Result<(), HttpError> {
+        let host = headers.get(header::HOST);
+        let Some(host) = host.filter(|_| !self.has_token() && is_from_browser(headers)) else {
+            return Ok(());
+        };
+        let host = host_name(&String::from_utf8_lossy(host.as_bytes()));
+        if host.trim_matches(['[', ']']).parse::<IpAddr>().is_ok()
+            || host == "localhost"
+            || self.hosts.contains(&host)
+            || machine_name().is_some_and(|own| own == host)
+        {
+            return Ok(());
+        }
+        let text = format!(
+            "a browser may not use the name {host:?} here, since a web page could; use the IP \
+             address, or give the server a token, or `Routes::allow_host({host:?})`"
+        );
+        Err(HttpError::new(StatusCode::FORBIDDEN, text))
+    }
+
+    pub(super) fn check_control(&self, headers: &HeaderMap) -> Result<(), HttpError> {
         // Any web page can make a browser POST to loopback, and the browser then adds this header.
         let reason = if !self.control {
             "the control routes are off; turn them on with `Routes::allow_control()`"
@@ -58,8 +84,38 @@ impl Access {
         } else {
             return Ok(());
         };
-        Err(Refusal::new(StatusCode::FORBIDDEN, reason))
+        Err(HttpError::new(StatusCode::FORBIDDEN, reason))
     }
+}
+
+/// The name in `name:port`, spelt in one way.
+pub(super) fn host_name(text: &str) -> String {
+    let authority = text.trim().parse::<Authority>();
+    let name = authority.as_ref().map_or(text, Authority::host);
+    name.trim_end_matches('.').to_ascii_lowercase()
+}
+
+fn machine_name() -> Option<String> {
+    #[cfg(unix)]
+    {
+        let mut name = [0u8; 256];
+        // SAFETY: the call writes at most that many bytes, which leaves a zero at the end.
+        unsafe { libc::gethostname(name.as_mut_ptr().cast(), name.len() - 1) };
+        let name = std::ffi::CStr::from_bytes_until_nul(&name).ok()?;
+        name.to_str().ok().map(host_name)
+    }
+    #[cfg(not(unix))]
+    std::env::var("COMPUTERNAME")
+        .ok()
+        .map(|name| host_name(&name))
+}
+
+fn is_from_browser(headers: &HeaderMap) -> bool {
+    headers.iter().any(|(name, value)| {
+        [header::ACCEPT_LANGUAGE, header::ORIGIN].contains(name)
+            || name.as_str().starts_with("sec-fetch-")
+            || name == header::USER_AGENT && value.as_bytes().starts_with(b"Mozilla")
+    })
 }
 
 fn offered(headers: &HeaderMap) -> Option<Vec<u8>> {

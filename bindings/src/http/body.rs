@@ -10,8 +10,8 @@ use ::http::{HeaderValue, Response, header};
 use bytes::Bytes;
 use http_body::{Frame, SizeHint};
 
-use super::lock;
-use crate::control::Unsampled;
+use crate::ffi::control::Unsampled;
+use crate::runtime::lock;
 
 pub(super) const TEXT: &str = "text/plain; charset=utf-8";
 

@@ -18,10 +18,10 @@
 mod access;
 mod body;
 mod engine;
+mod error;
 mod job;
 mod pages;
-mod query;
-mod refusal;
+mod params;
 mod route;
 mod server;
 mod symbol;
@@ -30,18 +30,19 @@ use std::convert::Infallible;
 use std::fmt;
 use std::net::ToSocketAddrs;
 use std::pin::Pin;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use ::http::{Request, Response};
 
-use crate::Result;
-use crate::control::Unsampled;
+use crate::error::Result;
+use crate::ffi::control::Unsampled;
+use crate::runtime::fork::PerProcess;
 use access::Access;
 pub use body::Body;
-use engine::{Engine, Task, Threads};
-use refusal::Refusal;
+use engine::{Engine, Reactor, Task};
+use error::HttpError;
 pub use server::Server;
 
 /// Serves the default [`Routes`] at a loopback address, on threads of its own.
@@ -56,14 +57,14 @@ pub fn serve(address: impl ToSocketAddrs) -> Result<Server> {
 ///
 /// It answers paths that end in `/pprof/ROUTE`, so it can be mounted at `/debug` or under any
 /// prefix. Clones share their threads, their queue and its limits. The threads start with the
-/// first request, and end with the last clone.
+/// first request, and end with the last clone. A forked child starts its own.
 #[derive(Clone)]
 #[must_use = "it does nothing until it is served or mounted"]
 pub struct Routes {
     access: Access,
     public: bool,
     idle: Duration,
-    threads: Arc<Mutex<Option<Threads>>>,
+    reactor: Arc<PerProcess<Option<Reactor>>>,
 }
 
 impl Routes {
@@ -74,7 +75,7 @@ impl Routes {
             access: Access::default(),
             public: false,
             idle: Duration::from_secs(20),
-            threads: Arc::default(),
+            reactor: Arc::default(),
         }
     }
 
@@ -86,7 +87,7 @@ impl Routes {
         Ok(self)
     }
 
-    /// Turns on the POST routes `pause`, `resume`, `reset`, `rate` and `reset_peak`.
+    /// Permits on the POST routes `pause`, `resume`, `reset`, `rate` and `reset_peak`.
     pub fn allow_control(mut self) -> Self {
         self.access.control = true;
         self
@@ -96,6 +97,15 @@ impl Routes {
     /// then read the command line, function names, labels and code addresses.
     pub fn allow_public_without_token(mut self) -> Self {
         self.public = true;
+        self
+    }
+
+    /// Lets browsers reach [`serve`](Self::serve) by this name when there is no token. Without it
+    /// they may use only an IP address, `localhost` or this machine's name, so that no web page can
+    /// read profiles by DNS rebinding.
+    pub fn allow_host(mut self, name: &str) -> Self {
+        let _own = Unsampled::enter();
+        self.access.hosts.push(access::host_name(name));
         self
     }
 
@@ -114,10 +124,10 @@ impl Routes {
     }
 
     fn engine(&self) -> Result<Arc<Engine>> {
-        let mut threads = lock(&self.threads);
-        Ok(match &*threads {
-            Some(threads) => threads.engine(),
-            None => threads.insert(Threads::start()?).engine(),
+        let mut reactor = self.reactor.lock();
+        Ok(match &*reactor {
+            Some(reactor) => reactor.engine(),
+            None => reactor.insert(Reactor::start()?).engine(),
         })
     }
 }
@@ -162,7 +172,7 @@ where
 /// The answer of [`Routes`] to a request. It works on any executor. Dropping it cancels whatever
 /// work no other request is waiting for.
 #[must_use = "dropping it cancels the request"]
-pub struct ResponseFuture(Result<Task<Response<Body>>, Refusal>);
+pub struct ResponseFuture(Result<Task<Response<Body>>, HttpError>);
 
 impl Future for ResponseFuture {
     type Output = Result<Response<Body>, Infallible>;
@@ -171,9 +181,9 @@ impl Future for ResponseFuture {
         let _own = Unsampled::enter();
         let outcome = match &mut self.0 {
             Ok(task) => ready!(Pin::new(task).poll(context)),
-            Err(refusal) => Err(refusal.clone()),
+            Err(error) => Err(error.clone()),
         };
-        Poll::Ready(Ok(outcome.unwrap_or_else(Refusal::into_response)))
+        Poll::Ready(Ok(outcome.unwrap_or_else(HttpError::into_response)))
     }
 }
 
@@ -181,9 +191,4 @@ impl fmt::Debug for ResponseFuture {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("ResponseFuture").finish_non_exhaustive()
     }
-}
-
-/// Nothing here is left half-changed by a panic, so one failed request poisons no other.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -2,22 +2,23 @@
 
 use std::fmt::{Display, Write};
 
-use jemalloc_profile::{Column, Key, Profile};
+use jemalloc_profile::pipeline::{Span, ViewSpec};
 
 use super::body::TEXT;
-use crate::{Error, Problem, Result, Status, report};
+use crate::error::{Error, Result};
+use crate::ffi::stats::{stats, stats_json};
+use crate::views::status::{self, Problem, Status};
 
-const ROWS: usize = 20;
-
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub(super) enum Figures {
+/// A page about the allocator and the profiler, which needs no snapshot.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum StatusPage {
     Status,
     Stats,
     AllStats,
     Metrics,
 }
 
-impl Figures {
+impl StatusPage {
     pub(super) fn content_type(self) -> &'static str {
         match self {
             Self::Status => TEXT,
@@ -27,22 +28,22 @@ impl Figures {
     }
 }
 
-pub(super) fn figures(figures: Figures) -> Result<String> {
-    Ok(match figures {
-        Figures::Status => status().to_string(),
-        Figures::Stats => {
+pub(super) fn status_page(page: StatusPage) -> Result<String> {
+    Ok(match page {
+        StatusPage::Status => status().to_string(),
+        StatusPage::Stats => {
             let field = |(name, bytes)| format!("\"{name}\":{bytes}");
-            let fields: Vec<_> = crate::stats()?.named().map(field).collect();
+            let fields: Vec<_> = stats()?.named().map(field).collect();
             format!("{{{}}}\n", fields.join(","))
         }
-        Figures::AllStats => crate::stats_json()?,
-        Figures::Metrics => metrics()?,
+        StatusPage::AllStats => stats_json()?,
+        StatusPage::Metrics => metrics()?,
     })
 }
 
 fn status() -> Status {
-    let mut status = crate::status();
-    // That is this thread, and is as it should be.
+    let mut status = status::status();
+    // That is about this thread, which is ours and is never sampled.
     status.problems.retain(|&found| found != Problem::ThreadOff);
     status
 }
@@ -57,7 +58,7 @@ fn metrics() -> Result<String> {
             "# HELP jemalloc_{name} {help}.\n# TYPE jemalloc_{name} {kind}\njemalloc_{name} {value}\n"
         );
     };
-    match crate::stats() {
+    match stats() {
         Ok(stats) => {
             for (name, bytes) in stats.named() {
                 let help = match name {
@@ -96,35 +97,6 @@ fn metrics() -> Result<String> {
     Ok(text)
 }
 
-/// A profile for people: its facts, its largest functions by label, and its largest stacks.
-pub(super) fn summary(profile: &Profile, column: Column) -> String {
-    let labels = profile.label_keys();
-    let keys = labels.iter().cloned().map(Key::Label);
-    let keys: Vec<_> = [Key::Function].into_iter().chain(keys).collect();
-    let mut text = profile.info().describe().join("\n");
-    let _ = writeln!(
-        text,
-        "\n\n{:>15} {:>12}  function",
-        column.name(),
-        "± error"
-    );
-    for row in profile.top(column, &keys).iter().take(ROWS) {
-        let (value, error) = (
-            row.counts[column].value,
-            row.counts[column].standard_error(),
-        );
-        let function = row.keys[0].as_deref().unwrap_or("-");
-        let _ = write!(text, "{value:>15.0} {error:>12.0}  {function}");
-        for (key, value) in labels.iter().zip(&row.keys[1..]) {
-            if let Some(value) = value {
-                let _ = write!(text, "  {key}={value}");
-            }
-        }
-        text.push('\n');
-    }
-    text + "\n" + &report::largest_stacks(profile, column)
-}
-
 /// The arguments with a NUL between them. One at the end would break jeprof.
 pub(super) fn command_line() -> Vec<u8> {
     let arguments = std::env::args_os().map(|argument| argument.into_encoded_bytes());
@@ -142,5 +114,23 @@ pub(super) fn index(control: bool) -> String {
     } else {
         "Off. <code>Routes::allow_control()</code> lets POSTs pause, resume and reset sampling."
     };
-    include_str!("index.html").replace("{control}", control)
+    let row = |question: &str, name: &str, seconds: Option<u64>| {
+        let window = seconds.map_or(String::new(), |seconds| format!("seconds={seconds}"));
+        let more = if window.is_empty() { "" } else { "&amp;" };
+        format!(
+            "<tr><th>{question}<td><a href=\"flamegraph?{window}{more}view={name}\">flame graph</a>\
+             <td><a href=\"{name}?{window}{more}debug=1\">text</a>\
+             <td><a href=\"{name}?{window}\">pprof</a>\n"
+        )
+    };
+    let views = ViewSpec::stateless().map(|spec| match spec.span {
+        Span::Window(seconds) => {
+            let question = format!("{} (takes {seconds} s)", spec.question);
+            row(&question, spec.name, Some(seconds))
+        }
+        _ => row(spec.question, spec.name, None),
+    });
+    let growth = row("What grows in the next 30 seconds?", "heap", Some(30));
+    let views: String = views.chain([growth]).collect();
+    (include_str!("index.html").replace("{views}", &views)).replace("{control}", control)
 }

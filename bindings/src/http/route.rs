@@ -4,15 +4,17 @@ use std::fmt::Display;
 use std::sync::Arc;
 
 use ::http::{HeaderValue, Method, Request, Response, StatusCode, header};
+use jemalloc_profile::pipeline::{Format, ViewSpec};
 
 use super::body::{Body, TEXT};
 use super::engine::Engine;
-use super::job::{Format, Job, View};
-use super::pages::{self, Figures};
-use super::query::Query;
-use super::refusal::Refusal;
+use super::error::HttpError;
+use super::job::Job;
+use super::pages::{self, StatusPage};
+use super::params::Params;
 use super::{Routes, symbol};
-use crate::SampleRate;
+use crate::ffi::control::{self, SampleRate};
+use crate::views::reset_peak;
 
 /// A sampled object takes pages of its own, so a denser rate can multiply the heap's size.
 const DENSEST_RATE: u64 = 4096;
@@ -21,19 +23,19 @@ const DENSEST_RATE: u64 = 4096;
 enum Route {
     Redirect(&'static str),
     Index,
-    Profile(View),
+    Profile(&'static ViewSpec),
     FlameGraph,
     HeapText,
     Symbol,
     CommandLine,
-    Figures(Figures),
+    StatusPage(StatusPage),
     Rate,
-    Control(fn() -> crate::Result<()>),
+    Control(fn() -> crate::error::Result<()>),
 }
 
-fn find(path: &str) -> Result<Route, Refusal> {
+fn find(path: &str) -> Result<Route, HttpError> {
     let (directory, name) = path.rsplit_once('/').unwrap_or_default();
-    let not_found = |text| Err(Refusal::new(StatusCode::NOT_FOUND, text));
+    let not_found = |text| Err(HttpError::new(StatusCode::NOT_FOUND, text));
     let unknown = || not_found("there is no such route; /debug/pprof/ lists them all");
     Ok(match (directory, name) {
         // These are relative, since a prefix may have been removed from the path.
@@ -43,33 +45,27 @@ fn find(path: &str) -> Result<Route, Refusal> {
         (_, "heap") if directory.ends_with("/jemalloc/pprof") => Route::HeapText,
         (_, "") if directory.ends_with("/jemalloc/pprof") => Route::Redirect("../../pprof/"),
         (_, "") => Route::Index,
-        (_, "heap") => Route::Profile(View::Heap),
-        (_, "allocs") => Route::Profile(View::Allocs),
-        (_, "delta_heap") => Route::Profile(View::Delta),
-        (_, "peak") => Route::Profile(View::Peak),
-        (_, "leaks") => Route::Profile(View::Leaks),
-        (_, "churn") => Route::Profile(View::Churn),
         (_, "flamegraph") => Route::FlameGraph,
         (_, "symbol") => Route::Symbol,
         (_, "cmdline") => Route::CommandLine,
-        (_, "status") => Route::Figures(Figures::Status),
-        (_, "stats") => Route::Figures(Figures::Stats),
-        (_, "metrics") => Route::Figures(Figures::Metrics),
-        (_, "pause") => Route::Control(crate::pause),
-        (_, "resume") => Route::Control(crate::resume),
-        (_, "reset") => Route::Control(crate::reset),
-        (_, "reset_peak") => Route::Control(crate::reset_peak),
+        (_, "status") => Route::StatusPage(StatusPage::Status),
+        (_, "stats") => Route::StatusPage(StatusPage::Stats),
+        (_, "metrics") => Route::StatusPage(StatusPage::Metrics),
+        (_, "pause") => Route::Control(control::pause),
+        (_, "resume") => Route::Control(control::resume),
+        (_, "reset") => Route::Control(control::reset),
+        (_, "reset_peak") => Route::Control(reset_peak),
         (_, "rate") => Route::Rate,
         (_, "profile" | "goroutine" | "block" | "mutex" | "threadcreate" | "trace") => {
             return not_found(
                 "this node has heap profiles only; turn the other kinds off in the scrape config",
             );
         }
-        _ => return unknown(),
+        _ => return ViewSpec::named(name).map_or_else(unknown, |spec| Ok(Route::Profile(spec))),
     })
 }
 
-fn check_method(route: Route, method: &Method) -> Result<(), Refusal> {
+fn check_method(route: Route, method: &Method) -> Result<(), HttpError> {
     let allowed = match route {
         Route::Control(_) | Route::Rate => "POST",
         Route::Symbol => "GET, HEAD, POST",
@@ -79,7 +75,7 @@ fn check_method(route: Route, method: &Method) -> Result<(), Refusal> {
         return Ok(());
     }
     let text = format!("this route takes {allowed}");
-    Err(Refusal::new(StatusCode::METHOD_NOT_ALLOWED, text).with(header::ALLOW, allowed))
+    Err(HttpError::new(StatusCode::METHOD_NOT_ALLOWED, text).with(header::ALLOW, allowed))
 }
 
 pub(super) async fn answer<B>(
@@ -91,14 +87,14 @@ where
     B: http_body::Body<Error: Display>,
 {
     let outcome = try_answer(&routes, &engine, request).await;
-    outcome.unwrap_or_else(Refusal::into_response)
+    outcome.unwrap_or_else(HttpError::into_response)
 }
 
 async fn try_answer<B>(
     routes: &Routes,
     engine: &Arc<Engine>,
     request: Request<B>,
-) -> Result<Response<Body>, Refusal>
+) -> Result<Response<Body>, HttpError>
 where
     B: http_body::Body<Error: Display>,
 {
@@ -106,7 +102,11 @@ where
     routes.access.check_token(&head.headers)?;
     let route = find(head.uri.path())?;
     check_method(route, &head.method)?;
-    let mut query = Query::new(head.uri.query());
+    let mut params = Params::new(head.uri.query());
+    let profile = |query| Job::Profile {
+        query: Arc::new(query),
+        is_head: head.method == Method::HEAD,
+    };
     let job = match route {
         Route::Redirect(target) => {
             let mut response = Body::small("").into_response(TEXT);
@@ -129,32 +129,33 @@ where
         }
         Route::Control(action) => {
             routes.access.check_control(&head.headers)?;
-            query.finish()?;
-            engine.turn().await?.run(move || Ok(action()?)).await?;
-            Job::Figures(Figures::Status)
+            params.finish()?;
+            engine.permit().await?.run(move || Ok(action()?)).await?;
+            Job::StatusPage(StatusPage::Status)
         }
         Route::Rate => {
             routes.access.check_control(&head.headers)?;
-            let bytes = query.number("bytes", DENSEST_RATE..=1 << 40)?;
-            query.finish()?;
-            let missing = Refusal::bad("give the mean bytes between samples: `?bytes=524288`");
+            let bytes = params.number("bytes", DENSEST_RATE..=1 << 40)?;
+            params.finish()?;
+            let missing = HttpError::bad("give the mean bytes between samples: `?bytes=524288`");
             let rate = SampleRate::from_bytes(bytes.ok_or(missing)?)?;
-            let change = move || Ok(crate::reset_with_rate(rate)?);
-            engine.turn().await?.run(change).await?;
-            Job::Figures(Figures::Status)
+            let change = move || Ok(control::reset_with_rate(rate)?);
+            engine.permit().await?.run(change).await?;
+            Job::StatusPage(StatusPage::Status)
         }
-        Route::Profile(view) => Job::Profile(query.profile(view)?),
-        Route::FlameGraph => Job::Profile(query.flame_graph()?),
-        Route::HeapText => query.finish().map(|()| Job::HeapText)?,
-        Route::Figures(mut figures) => {
-            if figures == Figures::Stats && query.number("full", 0..=1)? == Some(1) {
-                figures = Figures::AllStats;
+        Route::Profile(spec) => profile(params.query(spec, Format::Pprof)?),
+        Route::FlameGraph => profile(params.flame_graph()?),
+        Route::HeapText => params.finish().map(|()| Job::HeapText)?,
+        Route::StatusPage(mut page) => {
+            if page == StatusPage::Stats && params.number("full", 0..=1)? == Some(1) {
+                page = StatusPage::AllStats;
             }
-            query.finish().map(|()| Job::Figures(figures))?
+            params.finish().map(|()| Job::StatusPage(page))?
         }
     };
-    let mut response = Body::new(engine.share(job).await?).into_response(job.content_type());
-    if matches!(job, Job::Profile(question) if question.format == Format::Pprof) {
+    let mut response =
+        Body::new(engine.share(job.clone()).await?).into_response(job.content_type());
+    if matches!(job, Job::Profile { query, .. } if query.format == Format::Pprof) {
         let name = head.uri.path().rsplit('/').next().unwrap_or_default();
         if let Ok(value) = format!("attachment; filename=\"{name}.pb.gz\"").try_into() {
             let headers = response.headers_mut();

@@ -12,8 +12,8 @@ use bytes::{Buf, BufMut};
 
 use super::body::Body;
 use super::engine::Engine;
-use super::refusal::Refusal;
-use crate::names::names_at;
+use super::error::HttpError;
+use crate::views::symbolize::names_at;
 
 /// Room for 220,000 of jeprof's addresses.
 const LARGEST_LIST: usize = 4 << 20;
@@ -21,8 +21,8 @@ const LARGEST_ANSWER: usize = 32 << 20;
 /// Clients only check that it is not zero.
 const HEADER: &str = "num_symbols: 1\n";
 
-fn too_large() -> Refusal {
-    Refusal::new(
+fn too_large() -> HttpError {
+    HttpError::new(
         StatusCode::PAYLOAD_TOO_LARGE,
         "the limits are 4 MiB of addresses and 32 MiB of names; ask in several requests",
     )
@@ -33,7 +33,7 @@ pub(super) async fn answer<B: http_body::Body<Error: Display>>(
     head: &Parts,
     body: B,
     idle: Duration,
-) -> Result<Body, Refusal> {
+) -> Result<Body, HttpError> {
     let is_post = head.method == Method::POST;
     if !is_post && head.uri.query().is_none() {
         return Ok(Body::small(HEADER));
@@ -45,21 +45,22 @@ pub(super) async fn answer<B: http_body::Body<Error: Display>>(
     // jeprof calls its list a form, but decoding it as one would lose the `+` between addresses.
     let list = if is_post {
         let late = "the addresses did not arrive in time; send them at once";
-        let late = |_| Refusal::new(StatusCode::REQUEST_TIMEOUT, late);
+        let late = |_| HttpError::new(StatusCode::REQUEST_TIMEOUT, late);
         let list = tokio::time::timeout(idle, read(body)).await;
         list.map_err(late)??
     } else {
         head.uri.query().unwrap_or_default().into()
     };
-    let (turn, engine) = (engine.turn().await?, engine.clone());
-    turn.run(move || Ok(Body::new(engine.outbox.add(names(&list)?.into()))))
+    let (permit, engine) = (engine.permit().await?, engine.clone());
+    permit
+        .run(move || Ok(Body::new(engine.outbox.add(names(&list)?.into()))))
         .await
 }
 
-async fn read<B: http_body::Body<Error: Display>>(body: B) -> Result<Vec<u8>, Refusal> {
+async fn read<B: http_body::Body<Error: Display>>(body: B) -> Result<Vec<u8>, HttpError> {
     let (mut body, mut list) = (pin!(body), Vec::new());
     while let Some(frame) = poll_fn(|context| body.as_mut().poll_frame(context)).await {
-        let broken = |error| Refusal::bad(format!("the request broke off ({error}); resend it"));
+        let broken = |error| HttpError::bad(format!("the request broke off ({error}); resend it"));
         if let Ok(data) = frame.map_err(broken)?.into_data() {
             if list.len() + data.remaining() > LARGEST_LIST {
                 return Err(too_large());
@@ -70,14 +71,14 @@ async fn read<B: http_body::Body<Error: Display>>(body: B) -> Result<Vec<u8>, Re
     Ok(list)
 }
 
-fn names(list: &[u8]) -> Result<String, Refusal> {
+fn names(list: &[u8]) -> Result<String, HttpError> {
     let words = list.split(|&byte| byte == b'+' || byte.is_ascii_whitespace());
     let parse = |word: &[u8]| {
         let digits = word.strip_prefix(b"0x").map(str::from_utf8);
         let address = digits.and_then(|digits| u64::from_str_radix(digits.ok()?, 16).ok());
         address.ok_or_else(|| {
             let word = String::from_utf8_lossy(&word[..word.len().min(40)]);
-            Refusal::bad(format!("{word:?} is not an address; write 0x1a2b+0x3c4d"))
+            HttpError::bad(format!("{word:?} is not an address; write 0x1a2b+0x3c4d"))
         })
     };
     let words = words.filter(|word| !word.is_empty());

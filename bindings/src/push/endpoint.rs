@@ -14,9 +14,9 @@ use ureq::tls::{PemItem, RootCerts, TlsConfig};
 use ureq::unversioned::resolver::{DefaultResolver, ResolvedSocketAddrs, Resolver};
 use ureq::unversioned::transport::{DefaultConnector, NextTimeout, time};
 
-use crate::control::Unsampled;
-use crate::worker::Shared;
-use crate::{Error, Result};
+use crate::error::{Error, Result};
+use crate::ffi::control::Unsampled;
+use crate::runtime::worker::Shared;
 
 /// Before the second attempt and the third, which is the last.
 const PAUSES: [Duration; 2] = [Duration::from_millis(250), Duration::from_secs(1)];

@@ -14,13 +14,12 @@ mod endpoint;
 use std::time::{Duration, Instant, SystemTime};
 
 use jemalloc_profile::Profile;
+use jemalloc_profile::pipeline::{DELTA, Query};
 
-use crate::control::Unsampled;
-use crate::limits::{PYROSCOPE_BYTES, PYROSCOPE_SAMPLES};
-use crate::names::named;
-use crate::views::snapshot_without_threads;
-use crate::worker::Shared;
-use crate::{Error, Result, Worker, room};
+use crate::error::{Error, Result};
+use crate::ffi::control::Unsampled;
+use crate::runtime::worker::{Shared, Worker};
+use crate::views::{self, Baseline};
 pub use endpoint::Endpoint;
 
 /// Pyroscope refuses what is over an hour old.
@@ -37,9 +36,7 @@ pub struct Pyroscope {
     service: String,
     labels: Vec<(String, String)>,
     period: Duration,
-    labels_as_frames: bool,
-    max_samples: usize,
-    max_bytes: usize,
+    query: Query,
 }
 
 impl Pyroscope {
@@ -50,9 +47,7 @@ impl Pyroscope {
             service: service.to_owned(),
             labels: Vec::new(),
             period: Duration::from_secs(15),
-            labels_as_frames: false,
-            max_samples: PYROSCOPE_SAMPLES,
-            max_bytes: PYROSCOPE_BYTES,
+            query: Query::new(&DELTA),
         }
     }
 
@@ -71,31 +66,29 @@ impl Pyroscope {
 
     /// Sends the samples' labels as root frames. Otherwise each value makes a series of its own.
     pub fn labels_as_frames(mut self) -> Self {
-        self.labels_as_frames = true;
+        self.query.labels_as_frames = Some(true);
         self
     }
 
     /// Folds each profile to fit other limits than 16,000 samples and 2 MB before compression.
     pub fn cap(mut self, samples: usize, bytes: usize) -> Self {
-        (self.max_samples, self.max_bytes) = (samples, bytes);
+        (self.query.max_samples, self.query.max_bytes) = (Some(samples), Some(bytes));
         self
     }
 
     /// Checks the names, and starts the thread. The first upload is one interval later.
     pub fn start(self) -> Result<Worker> {
         let _own = Unsampled::enter()?;
-        let (url, mut earlier) = (self.url()?, snapshot_without_threads()?);
+        let (url, mut baseline) = (self.url()?, Baseline::default());
+        baseline.deliver(true, |_| Ok::<_, Error>(()))?;
         Worker::start(c"jemalloc-push", move |worker| {
             let (mut go_on, mut spent) = (true, Duration::ZERO);
             while go_on {
                 // After slow uploads it still rests, so that it never runs flat out.
                 go_on = worker.sleep(self.period.saturating_sub(spent).max(self.period / 2));
                 let started = Instant::now();
-                match self.upload(&url, &earlier, worker) {
-                    Ok(now) => {
-                        earlier = now;
-                        worker.delivered();
-                    }
+                match baseline.deliver(true, |profile| self.upload(&url, profile, worker)) {
+                    Ok(()) => worker.delivered(),
                     Err(error) => worker.failed(error),
                 }
                 spent = started.elapsed();
@@ -139,31 +132,14 @@ impl Pyroscope {
         Ok(format!("{base}/ingest?{query}name={name}&format=pprof"))
     }
 
-    fn interval(&self, now: &Profile, earlier: &Profile) -> Result<Profile> {
-        room::for_difference(now, earlier)?;
-        let interval = now.interval(earlier);
-        let mut profile = named(interval.map_err(|error| Error::Invalid(error.to_string()))?)?;
-        if self.labels_as_frames {
-            room::for_work_on(&profile)?;
-            profile.labels_as_frames(&profile.label_keys());
-        }
-        room::for_work_on(&profile)?;
-        profile.cap(self.max_samples, self.max_bytes);
-        Ok(profile)
-    }
-
-    /// Returns the snapshot that the next upload counts from.
-    fn upload(&self, url: &str, earlier: &Profile, worker: &Shared) -> Result<Profile, String> {
-        let now = snapshot_without_threads().map_err(|error| error.to_string())?;
-        let profile = (self.interval(&now, earlier)).map_err(|error| error.to_string())?;
+    fn upload(&self, url: &str, profile: Profile, worker: &Shared) -> Result<()> {
         let info = profile.info();
         let until = info.time.unwrap_or_else(SystemTime::now);
         let until = (until.duration_since(SystemTime::UNIX_EPOCH)).unwrap_or_default();
         let from = until.saturating_sub(info.duration.unwrap_or_default().min(LONGEST_REACH));
         let url = format!("{url}&from={}&until={}", from.as_secs(), until.as_secs());
-        let body = room::to_pprof(&profile).map_err(|error| error.to_string())?;
-        drop(profile);
+        let body = views::render(&self.query, profile)?;
         let sent = self.endpoint.post(Some(&url), "heap.pb.gz", &body, worker);
-        sent.map(|()| now)
+        sent.map_err(Error::Invalid)
     }
 }

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use crate::{Error, Result};
+use crate::error::{Error, Result};
 
 /// v1 spells "no limit" as a number near the largest.
 const UNLIMITED: u64 = 1 << 60;

@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 
 use super::capture::{Capture, PREFIX, SUFFIX};
-use crate::{Error, Result};
+use crate::error::{Error, Result};
 
 /// Marks a file that is being written, or whose writer was killed.
 const PARTIAL: &str = ".partial";

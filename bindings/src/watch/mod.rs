@@ -19,9 +19,10 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 use std::{fmt, io};
 
-use crate::control::Unsampled;
-use crate::worker::Shared;
-use crate::{Error, Result, Worker, stats};
+use crate::error::{Error, Result};
+use crate::ffi::control::Unsampled;
+use crate::ffi::stats;
+use crate::runtime::worker::{Shared, Worker};
 pub use capture::Capture;
 use cgroup::Cgroup;
 use directory::Directory;
@@ -180,6 +181,7 @@ struct Watch {
 /// The process may not live to be asked, so this is also printed.
 fn complain(shared: &Shared, error: impl fmt::Display) {
     shared.failed(&error);
+    let error = jemalloc_profile::pipeline::printable(&error.to_string());
     let _ = writeln!(io::stderr(), "jemalloc-prof: watcher: {error}");
 }
 
@@ -194,7 +196,7 @@ fn reading<T>(shared: &Shared, blind: &mut bool, reading: Option<Result<T>>) -> 
 }
 
 fn resident() -> Result<u64> {
-    stats::rss().map_or_else(|| crate::stats().map(|stats| stats.resident), Ok)
+    stats::rss().map_or_else(|| stats::stats().map(|stats| stats.resident), Ok)
 }
 
 impl Watch {

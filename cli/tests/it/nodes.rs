@@ -239,3 +239,19 @@ fn churn_shows_each_sites_short_lived_share() {
         ["lifetime", "node", "size"]
     );
 }
+
+#[test]
+fn lines_are_asked_of_the_node_unless_it_has_none_to_give() {
+    let refusal = "400 Bad Request\r\nContent-Type: text/plain";
+    let node = node(move |count| match count {
+        1 => response(refusal, b"`names=lines` needs the feature `dwarf`"),
+        _ => ok(&[("load", &[], 1.0)]),
+    });
+    let command = format!("top {} --view peak --by line", node.name);
+    Desk::new().run(&command).ok();
+    Desk::new().run(&command).exits(0, "dwarf");
+    let requests = node.requests.lock().unwrap();
+    let routes = requests.iter().map(|head| head.split(['/', ' ']).nth(4));
+    let expected = ["peak?names=lines", "peak?names=lines", "peak"];
+    assert_eq!(routes.flatten().collect::<Vec<_>>(), expected);
+}

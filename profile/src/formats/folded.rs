@@ -3,23 +3,11 @@
 use std::collections::BTreeMap;
 use std::fmt::Write;
 
+use super::text::printable;
 use crate::{Column, Profile};
 
 /// What text formats show for a stack with no frames.
 pub(crate) const NO_STACK: &str = "[no stack]";
-
-/// Spells out what would end a line, steer a terminal or be illegal in XML.
-pub(crate) fn printable(name: &str) -> String {
-    let mut text = String::with_capacity(name.len());
-    for c in name.chars() {
-        if c.is_control() || matches!(c, '\u{2028}' | '\u{2029}' | '\u{fffe}' | '\u{ffff}') {
-            text.extend(c.escape_default());
-        } else {
-            text.push(c);
-        }
-    }
-    text
-}
 
 /// The format has no escapes, so what it would misread is replaced by a look-alike.
 fn frame_text(name: &str) -> String {

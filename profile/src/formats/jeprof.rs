@@ -2,7 +2,8 @@
 
 use std::fmt::{self, Write};
 
-use super::folded::{NO_STACK, printable};
+use super::folded::NO_STACK;
+use super::text::printable;
 use crate::{Column, Counts, Profile};
 
 /// Spells a function's name for jeprof, as [`Profile::to_jeprof`] does.

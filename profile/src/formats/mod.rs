@@ -5,3 +5,4 @@ mod heap_text;
 pub(crate) mod input;
 pub(crate) mod jeprof;
 pub(crate) mod pprof;
+pub(crate) mod text;

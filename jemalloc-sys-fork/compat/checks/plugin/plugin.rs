@@ -5,6 +5,7 @@ use std::sync::mpsc;
 use std::time::Duration;
 
 use jemalloc_prof::hooks::{BACKTRACE, Backtrace, BacktraceHook};
+use jemalloc_prof::watch::Watcher;
 use jemalloc_prof::{Column, DumpHook, Events, Frame, Label};
 
 #[global_allocator]
@@ -49,4 +50,18 @@ pub extern "C" fn profile_own_heap() {
         let bytes = profile.total()[Column::InuseSpace].value;
         assert_eq!(bytes, BLOCK as f64, "under {frame}");
     }
+}
+
+/// Gives the calling thread a destructor in this library's jemalloc, and does nothing else.
+#[unsafe(no_mangle)]
+pub extern "C" fn allocate() {
+    drop(load_model());
+}
+
+/// Leaves a thread running in this library.
+#[unsafe(no_mangle)]
+pub extern "C" fn watch() {
+    let watcher = Watcher::new().at_bytes(u64::MAX).to_callback(|_| {});
+    let every = Duration::from_millis(1);
+    watcher.poll_every(every).start().unwrap();
 }

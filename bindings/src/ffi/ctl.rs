@@ -2,12 +2,11 @@
 
 use std::ffi::{CStr, c_int, c_void};
 use std::mem::{MaybeUninit, offset_of};
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::{io, ptr};
 
 use jemalloc_sys_fork::{self as sys, je_prof_status_t};
 
-use crate::{Error, Result};
+use crate::error::{Error, Result};
 
 /// Calls `name`, and returns its error number if it fails.
 ///
@@ -108,14 +107,4 @@ pub(crate) fn ready() -> Result<je_prof_status_t> {
         return Err(Error::InsideHook);
     }
     Ok(status)
-}
-
-/// Has `handler` run when the process exits, unless `registered` says that it already will.
-pub(crate) fn at_exit_once(registered: &AtomicBool, handler: extern "C" fn()) -> Result<()> {
-    // SAFETY: the handler is a safe function, and a panic in it aborts.
-    if !registered.swap(true, Ordering::Relaxed) && unsafe { libc::atexit(handler) } != 0 {
-        registered.store(false, Ordering::Relaxed);
-        return Err(Error::OutOfMemory);
-    }
-    Ok(())
 }

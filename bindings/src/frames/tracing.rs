@@ -19,8 +19,8 @@ use tracing_core::{Metadata, Subscriber};
 use tracing_subscriber::layer::{Context, Layer};
 use tracing_subscriber::registry::{LookupSpan, SpanRef};
 
-use crate::frames::spans::Spans;
-use crate::{Frame, Label};
+use super::spans::Spans;
+use super::{Frame, Label};
 
 /// Keeps a span's frame and labels in force while it is entered.
 ///

@@ -16,12 +16,17 @@
 use std::collections::HashMap;
 use std::fmt;
 
+use jemalloc_profile::pipeline::largest_stacks;
 use jemalloc_profile::{Column, Counts, Profile, View};
 
-use crate::assemble::{Assembler, Columns, one};
-use crate::control::Unsampled;
-use crate::names::named;
-use crate::{Error, EventKind, Events, Result, ctl, report};
+use super::assemble::{Assembler, Columns, one};
+use super::named;
+use super::status::is_global_allocator;
+use crate::error::{Error, Result};
+use crate::ffi::control::{Unsampled, set_thread_sampling};
+use crate::ffi::ctl;
+use crate::hooks::events::{EventKind, Events};
+use crate::runtime::stack::with_stack;
 
 /// Enough for about a million allocations and their frees.
 const QUEUE_BYTES: usize = 1 << 30;
@@ -37,7 +42,7 @@ pub fn track<R>(work: impl FnOnce() -> R) -> Result<(R, Usage)> {
     if !ctl::flag(c"prof.active") {
         return Err(Error::Paused);
     }
-    if !crate::status::is_global_allocator() {
+    if !is_global_allocator() {
         return Err(Error::NotGlobalAllocator);
     }
     let mut events = Events::of_thread(QUEUE_BYTES, ctl::ready()?.thread)?;
@@ -68,7 +73,7 @@ impl SampleAll {
         // SAFETY: the name takes and gives a bool.
         let before = unsafe { ctl::exchange(c"thread.prof.sample_all", &true) }?;
         let all = Self { before };
-        crate::set_thread_sampling(true)?;
+        set_thread_sampling(true)?;
         Ok(all)
     }
 }
@@ -76,7 +81,7 @@ impl SampleAll {
 impl Drop for SampleAll {
     fn drop(&mut self) {
         // Both worked on the way in.
-        let _ = crate::set_thread_sampling(false);
+        let _ = set_thread_sampling(false);
         // SAFETY: the name takes a bool.
         let _ = unsafe { ctl::write(c"thread.prof.sample_all", Some(&self.before)) };
     }
@@ -169,7 +174,7 @@ impl Usage {
 
     /// All allocations in the alloc columns, and the leaked ones in the inuse columns.
     pub fn profile(&self) -> Result<Profile> {
-        self.profile_at(usize::MAX)
+        with_stack(|| self.profile_at(usize::MAX))
     }
 
     /// With what was live just after `event` in the inuse columns.
@@ -189,7 +194,7 @@ impl Usage {
             let site = assembler.site_of_event(&self.stacks[&stack])?;
             assembler.add(site, None, counts)?;
         }
-        let mut profile = named(assembler.finish_with_mappings()?)?;
+        let mut profile = named(assembler.finish(&mut ())?)?;
         profile.info_mut().sample_rate = 1;
         Ok(profile)
     }
@@ -201,7 +206,7 @@ impl Usage {
                 |error| format!("no stacks: {error}"),
                 |mut profile| {
                     profile.fold_runtime();
-                    report::largest_stacks(&profile, column)
+                    largest_stacks(&profile, column)
                 },
             );
             panic!("expected at most {limit} {what}, but there were {found}\n{stacks}");

@@ -1,15 +1,17 @@
 //! How long objects live, and how large they are, over a window of time.
 
-use std::collections::HashMap;
 use std::fmt;
 use std::time::{Duration, Instant};
 
-use jemalloc_profile::{Column, Counts, Profile, View};
+use jemalloc_profile::{Counts, Profile, View};
 
-use crate::assemble::{Assembler, Site, bucket, one};
-use crate::control::Unsampled;
-use crate::names::named;
-use crate::{EventKind, Events, Result, room};
+use super::assemble::{Assembler, Site, bucket, one};
+use super::{Pending, named};
+use crate::error::Result;
+use crate::ffi::control::Unsampled;
+use crate::hooks::events::{EventKind, Events};
+use crate::runtime::memory::Map;
+use crate::runtime::stack::with_stack;
 
 const QUEUE_BYTES: usize = 32 << 20;
 
@@ -51,13 +53,12 @@ const SIZES: &[(u64, &str)] = &[
 /// ```
 pub struct Churn {
     events: Events,
-    /// Whether the current one of those has yet to be counted.
+    /// Whether the current event has yet to be counted.
     unread: bool,
     started: Instant,
-    assembler: Assembler,
+    assembler: Box<Assembler>,
     /// By the id of the sample: its site with its size, its usable size and its weight.
-    live: HashMap<u64, (Site, u64, f64)>,
-    sums: HashMap<Site, Counts>,
+    live: Map<u64, (Site, u64, f64)>,
 }
 
 impl Churn {
@@ -79,10 +80,9 @@ impl Churn {
             started: Instant::now(),
             assembler: {
                 let _own = Unsampled::enter()?;
-                Assembler::new(View::Churn)?
+                Box::new(Assembler::new(View::Churn)?)
             },
-            live: HashMap::new(),
-            sums: HashMap::new(),
+            live: Map::new(),
         })
     }
 
@@ -110,42 +110,38 @@ impl Churn {
             return Ok(());
         };
         if event.kind() == EventKind::Alloc {
-            // Its id will not do: a stack gets a new one whenever jemalloc has let go of it.
+            // The stack is found by its frames. Its id changes whenever jemalloc has let go of it.
             let site = self.assembler.site_of_event(event.stack())?;
             let size = bucket(SIZES, event.size() as u64);
             let site = self.assembler.label(site, "size", size)?;
             let object = (site, event.usable_size() as u64, event.weight());
-            room::for_entry(&mut self.live)?;
-            self.live.insert(event.id(), object);
-        } else if let Some(&(site, size, weight)) = self.live.get(&event.id()) {
+            self.live.entry(event.id())?.or_insert(object);
+        } else if let Some(&(site, size, weight)) = self.live.0.get(&event.id()) {
             let lifetime = bucket(LIFETIMES, event.age().as_micros() as u64);
             let site = self.assembler.label(site, "lifetime", lifetime)?;
-            room::for_entry(&mut self.sums)?;
-            *self.sums.entry(site).or_default() += one(Counts::alloc, size, weight);
-            self.live.remove(&event.id());
+            (self.assembler).sum(site, None, one(Counts::alloc, size, weight))?;
+            self.live.0.remove(&event.id());
         }
         Ok(())
     }
 
     /// Closes the window, and gives its profile with function names.
-    pub fn finish(mut self) -> Result<Profile> {
-        let _own = Unsampled::enter()?;
+    pub fn finish(self) -> Result<Profile> {
+        with_stack(|| named(self.close()?))
+    }
+
+    fn close(mut self) -> Result<Profile> {
         self.events.close();
         let window = self.started.elapsed();
         self.update()?;
-        for (site, size, weight) in self.live.into_values() {
+        for (site, size, weight) in self.live.0.into_values() {
             let site = self.assembler.label(site, "lifetime", "live")?;
-            room::for_entry(&mut self.sums)?;
-            *self.sums.entry(site).or_default() +=
-                one(Counts::alloc, size, weight) + one(Counts::inuse, size, weight);
+            let counts = one(Counts::alloc, size, weight) + one(Counts::inuse, size, weight);
+            self.assembler.sum(site, None, counts)?;
         }
-        for (site, counts) in self.sums {
-            self.assembler.add(site, None, counts)?;
-        }
-        let mut profile = named(self.assembler.finish_with_mappings()?)?;
+        let mut profile = self.assembler.finish(&mut ())?;
         let info = profile.info_mut();
         info.duration = Some(window);
-        info.default_column = Column::AllocSpace;
         if self.events.dropped() > 0 {
             info.notes.push(format!(
                 "{} events were dropped, so allocations are missing and some freed objects count \
@@ -154,6 +150,16 @@ impl Churn {
             ));
         }
         Ok(profile)
+    }
+}
+
+impl Pending for Churn {
+    fn update(&mut self) -> Result<()> {
+        Churn::update(self)
+    }
+
+    fn finish(self: Box<Self>) -> Result<Profile> {
+        self.close()
     }
 }
 

@@ -9,8 +9,9 @@ use jemalloc_sys_fork::{
     je_prof_visitor_t,
 };
 
-use crate::dump::Failure;
-use crate::{Result, ctl, room};
+use super::ctl;
+use super::dump::Failure;
+use crate::error::Result;
 
 /// Gets a snapshot's parts, in the order of its methods. An error ends the visit.
 pub(crate) trait Visitor {
@@ -64,13 +65,7 @@ unsafe fn with<V>(opaque: *mut c_void, work: impl FnOnce(&mut V) -> Result<()>) 
 
 unsafe extern "C" fn status<V: Visitor>(to: *mut c_void, status: *const je_prof_status_t) -> c_int {
     // SAFETY: jemalloc passes our pointer back, with a record that lasts for the call.
-    unsafe {
-        with(to, |visitor: &mut V| {
-            // The copy has just been made, and may have taken all that was left.
-            room::check(0)?;
-            visitor.status(&*status)
-        })
-    }
+    unsafe { with(to, |visitor: &mut V| visitor.status(&*status)) }
 }
 
 unsafe extern "C" fn mapping<V: Visitor>(to: *mut c_void, raw: *const je_prof_mapping_t) -> c_int {

@@ -1,19 +1,22 @@
 //! Live memory by its age.
 
-use std::collections::HashMap;
 use std::io::Write;
-use std::sync::Mutex;
-use std::sync::atomic::AtomicBool;
+use std::ptr;
+use std::sync::atomic::{AtomicBool, AtomicPtr, Ordering};
 use std::time::Duration;
 
-use jemalloc_profile::{Column, Counts, Mapping, Profile, View};
+use jemalloc_profile::pipeline::{Query, largest_stacks};
+use jemalloc_profile::{Column, Counts, Profile, View};
 use jemalloc_sys_fork::{je_prof_sample_t, je_prof_stack_t, je_prof_status_t};
 
-use crate::assemble::{Assembler, Site, bucket, one};
-use crate::control::Unsampled;
-use crate::names::named;
-use crate::snapshot::{Visitor, visit};
-use crate::{Result, ctl, report, room};
+use super::assemble::{Assembler, Reader, Site, bucket, one};
+use super::{Pending, named};
+use crate::error::Result;
+use crate::ffi::control::Unsampled;
+use crate::ffi::ctl;
+use crate::runtime::at_exit_once;
+use crate::runtime::memory::{Map, preflight};
+use crate::runtime::stack::with_stack;
 
 const AGES: &[(u64, &str)] = &[
     (1, "<1s"),
@@ -99,43 +102,45 @@ impl Leaks {
     /// The answer as of now, with function names. Each sample has the label `age`, from `<1s` to
     /// `>1d`.
     pub fn profile(&self) -> Result<Profile> {
-        let _own = Unsampled::enter()?;
-        let mut ages = Ages {
-            question: self,
-            assembler: Assembler::new(View::Leaks)?,
+        with_stack(|| {
+            let mut profile = named(self.take()?)?;
+            if !self.suppressed.is_empty() {
+                preflight(profile.working_memory())?;
+                profile.ignore(|name| self.suppressed.iter().any(|part| name.contains(part)));
+            }
+            Ok(profile)
+        })
+    }
+
+    fn take(&self) -> Result<Profile> {
+        Assembler::new(View::Leaks)?.finish(&mut Ages {
+            leaks: self,
             now: Duration::ZERO,
-            sites: HashMap::new(),
-            sums: HashMap::new(),
-        };
-        visit(&mut ages)?;
-        for ((site, thread), counts) in ages.sums {
-            ages.assembler.add(site, Some(thread), counts)?;
-        }
-        let mut profile = named(ages.assembler.finish())?;
-        if !self.suppressed.is_empty() {
-            room::for_work_on(&profile)?;
-            profile.ignore(|name| self.suppressed.iter().any(|part| name.contains(part)));
-        }
-        Ok(profile)
+            sites: Map::new(),
+        })
     }
 
     /// Prints the answer to standard error when the process exits, in place of any earlier such
     /// request. It prints nothing if nothing is left.
     pub fn report_at_exit(self) -> Result<()> {
-        static QUESTION: Mutex<Option<Leaks>> = Mutex::new(None);
+        static REQUEST: AtomicPtr<Leaks> = AtomicPtr::new(ptr::null_mut());
         static REGISTERED: AtomicBool = AtomicBool::new(false);
+
+        /// It takes no lock, which a forked child could find held for good.
+        fn exchange(new: Option<Box<Leaks>>) -> Option<Box<Leaks>> {
+            let old = REQUEST.swap(new.map_or(ptr::null_mut(), Box::into_raw), Ordering::AcqRel);
+            // SAFETY: it is null or came from a box, which the swap has made ours alone.
+            (!old.is_null()).then(|| unsafe { Box::from_raw(old) })
+        }
 
         extern "C" fn print() {
             let _own = Unsampled::enter();
-            // Waiting could hang a forked child.
-            let Some(question) = QUESTION.try_lock().ok().and_then(|mut slot| slot.take()) else {
-                return;
-            };
-            let text = match question.profile() {
+            let Some(leaks) = exchange(None) else { return };
+            let text = match leaks.profile() {
                 Ok(profile) if profile.samples().len() == 0 => return,
                 Ok(profile) => format!(
                     "still allocated at exit: about {}",
-                    report::largest_stacks(&profile, Column::InuseSpace)
+                    largest_stacks(&profile, Column::InuseSpace)
                 ),
                 Err(error) => format!("no leak report: {error}\n"),
             };
@@ -143,60 +148,55 @@ impl Leaks {
         }
 
         let _own = Unsampled::enter()?;
-        if let Ok(mut slot) = QUESTION.lock() {
-            *slot = Some(self);
-        }
-        ctl::at_exit_once(&REGISTERED, print)
+        exchange(Some(Box::new(self)));
+        at_exit_once(&REGISTERED, print)
     }
 }
 
-struct Ages<'a> {
-    question: &'a Leaks,
-    assembler: Assembler,
-    now: Duration,
-    sites: HashMap<u64, Site>,
-    sums: HashMap<(Site, u64), Counts>,
+pub(super) fn begin(query: &Query) -> Result<Box<dyn Pending>> {
+    let start = query.duration().map_or(Ok(Duration::ZERO), |_| now())?;
+    let leaks = Leaks::new().after_startup(start.max(query.after));
+    let leaks = leaks.older_than(query.older_than);
+    Ok(Box::new(move || leaks.take()))
 }
 
-impl Visitor for Ages<'_> {
-    const STACKS: bool = true;
+struct Ages<'a> {
+    leaks: &'a Leaks,
+    now: Duration,
+    /// By the id of the stack.
+    sites: Map<u64, Site>,
+}
+
+impl Reader for Ages<'_> {
     const SAMPLES: bool = true;
 
-    fn status(&mut self, status: &je_prof_status_t) -> Result<()> {
-        self.assembler.status(status)?;
+    fn status(&mut self, _: &mut Assembler, status: &je_prof_status_t) -> Result<()> {
         self.now = Duration::from_nanos(status.now);
         Ok(())
     }
 
-    fn mapping(&mut self, mapping: Mapping) -> Result<()> {
-        self.assembler.mapping(mapping)
-    }
-
-    fn thread(&mut self, id: u64, name: &str) -> Result<()> {
-        self.assembler.thread(id, name)
-    }
-
-    fn stack(&mut self, stack: &je_prof_stack_t, frames: &[u64]) -> Result<()> {
-        let site = self.assembler.new_site(frames)?;
-        room::for_entry(&mut self.sites)?;
-        self.sites.insert(stack.id, site);
+    fn stack(
+        &mut self,
+        out: &mut Assembler,
+        stack: &je_prof_stack_t,
+        frames: &[u64],
+    ) -> Result<()> {
+        let site = out.new_site(frames)?;
+        self.sites.entry(stack.id)?.or_insert(site);
         Ok(())
     }
 
-    fn sample(&mut self, sample: &je_prof_sample_t) -> Result<()> {
+    fn sample(&mut self, out: &mut Assembler, sample: &je_prof_sample_t) -> Result<()> {
         let born = Duration::from_nanos(sample.time);
         let age = self.now.saturating_sub(born);
-        let asked = born >= self.question.from
-            && self.question.until.is_none_or(|until| born <= until)
-            && age >= self.question.older_than;
-        if let Some(&site) = self.sites.get(&sample.stack_id).filter(|_| asked) {
-            let site = self
-                .assembler
-                .label(site, "age", bucket(AGES, age.as_secs()))?;
-            room::for_entry(&mut self.sums)?;
-            *self.sums.entry((site, sample.thread)).or_default() +=
-                one(Counts::inuse, sample.usize_, sample.weight);
-        }
-        Ok(())
+        let asked = born >= self.leaks.from
+            && self.leaks.until.is_none_or(|until| born <= until)
+            && age >= self.leaks.older_than;
+        let Some(&site) = self.sites.0.get(&sample.stack_id).filter(|_| asked) else {
+            return Ok(());
+        };
+        let site = out.label(site, "age", bucket(AGES, age.as_secs()))?;
+        let counts = one(Counts::inuse, sample.usize_, sample.weight);
+        out.sum(site, Some(sample.thread), counts)
     }
 }

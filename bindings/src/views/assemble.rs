@@ -1,17 +1,21 @@
 //! What all views share in making a `Profile` from jemalloc's records.
 
+use std::borrow::Cow;
 use std::collections::{HashMap, HashSet};
 use std::time::{Duration, SystemTime};
 
 use jemalloc_profile::{
     Builder, Counts, Estimate, Info, LabelsId, Mapping, Profile, StackId, ThreadId, View,
 };
-use jemalloc_sys_fork::{je_prof_counts_t, je_prof_status_t};
+use jemalloc_sys_fork::{je_prof_counts_t, je_prof_sample_t, je_prof_stack_t, je_prof_status_t};
 
-use crate::frames::name::{self, Name};
-use crate::room::{self, Budget};
-use crate::snapshot::{self, Visitor};
-use crate::{Error, Problem, Result, Stats, ctl};
+use super::status::{Problem, is_global_allocator};
+use crate::error::Result;
+use crate::ffi::ctl;
+use crate::ffi::names::{self, Name};
+use crate::ffi::snapshot::{self, Visitor};
+use crate::ffi::stats::stats;
+use crate::runtime::memory::{Budget, Map, preflight};
 
 /// Room in the builder is made for this many frames at a time.
 const BATCH: usize = 4096;
@@ -25,22 +29,72 @@ pub(crate) struct Site {
     labels: LabelsId,
 }
 
+type LabelTexts = Vec<(Cow<'static, str>, Cow<'static, str>)>;
+
+/// What a view reads from a snapshot, in the order of these methods. Each adds its samples to `out`.
+#[expect(unused_variables, reason = "the defaults ignore their part")]
+pub(crate) trait Reader {
+    /// Whether to copy the stacks, with their counts by thread.
+    const STACKS: bool = true;
+    /// Whether to copy what each stack held at the peak.
+    const PEAK: bool = false;
+    /// Whether to copy each live sample.
+    const SAMPLES: bool = false;
+
+    fn status(&mut self, out: &mut Assembler, status: &je_prof_status_t) -> Result<()> {
+        Ok(())
+    }
+
+    fn stack(
+        &mut self,
+        out: &mut Assembler,
+        stack: &je_prof_stack_t,
+        frames: &[u64],
+    ) -> Result<()> {
+        Ok(())
+    }
+
+    fn peak(&mut self, out: &mut Assembler, held: &je_prof_counts_t) -> Result<()> {
+        Ok(())
+    }
+
+    fn live(&mut self, out: &mut Assembler, thread: u64, live: &je_prof_counts_t) -> Result<()> {
+        Ok(())
+    }
+
+    fn sample(&mut self, out: &mut Assembler, sample: &je_prof_sample_t) -> Result<()> {
+        Ok(())
+    }
+
+    fn end(&mut self, out: &mut Assembler) -> Result<()> {
+        Ok(())
+    }
+}
+
+/// For a profile whose samples came from elsewhere, and which needs only the mappings.
+impl Reader for () {
+    const STACKS: bool = false;
+}
+
+/// A [`Builder`] that knows this process's named frames and labels, and that returns an error
+/// when memory runs out.
 pub(crate) struct Assembler {
     builder: Builder,
-    /// What is left of the last batch.
+    /// How many more frames the builder has room for.
     reserved: usize,
     /// For everything but stacks and samples.
-    budget: Budget,
-    view: View,
-    /// Read before the work, which would otherwise be in them.
-    stats: Option<Stats>,
-    status: Option<(je_prof_status_t, SystemTime)>,
+    pub(super) budget: Budget,
+    info: Info,
+    /// See [`sum`](Self::sum).
+    sums: Map<(Site, Option<u64>), Counts>,
     threads: HashMap<u64, ThreadId>,
-    /// Saves most lookups of those.
+    /// The latest of `threads`, which saves most lookups.
     last_thread: Option<(u64, ThreadId)>,
+    /// The named frames that the builder has been told of.
     declared: HashSet<u64>,
+    /// Sets of labels: by their addresses, as text, and with a label of the view's added.
     by_addresses: HashMap<Vec<u64>, LabelsId>,
-    texts: HashMap<LabelsId, Vec<(&'static str, &'static str)>>,
+    texts: HashMap<LabelsId, LabelTexts>,
     with_extras: HashMap<(LabelsId, [&'static str; 2]), LabelsId>,
 }
 
@@ -68,14 +122,16 @@ pub(crate) fn one(columns: Columns, size: u64, weight: f64) -> Counts {
 
 impl Assembler {
     pub(crate) fn new(view: View) -> Result<Self> {
-        room::check(0)?;
+        ctl::ready()?;
+        preflight(0)?;
+        let mut info = Info::default();
+        info.view = view;
         Ok(Self {
-            stats: crate::stats().ok(),
             builder: Builder::new(Info::default()),
             reserved: 0,
             budget: Budget::default(),
-            view,
-            status: None,
+            info,
+            sums: Map::new(),
             threads: HashMap::new(),
             last_thread: None,
             declared: HashSet::new(),
@@ -88,16 +144,16 @@ impl Assembler {
     pub(crate) fn reserve(&mut self, stacks: usize, samples: usize) -> Result<()> {
         // What is not used is never touched, while growing would copy all of it.
         let (stacks, samples) = (stacks + BATCH / ENTRY, samples + BATCH / ENTRY);
-        // Addresses that went to tables which then find no room for the rest would be lost to the
-        // program's small allocations.
-        room::check(stacks * 256 + samples * 128)?;
+        // Test for all the tables first. If only some were reserved, jemalloc would keep their
+        // address space for large blocks, and the program's small allocations could not use it.
+        preflight(stacks * 256 + samples * 128)?;
         self.reserve_exactly(stacks, stacks * 48, 0, samples)
     }
 
-    /// Comes before work that goes on after the program has run, and perhaps taken the room.
+    /// Repeats the preflight, for work that goes on after the program has had time to allocate.
     pub(crate) fn resume(&mut self) -> Result<()> {
         self.budget.expire();
-        room::check(0)
+        preflight(0)
     }
 
     fn reserve_exactly(
@@ -107,13 +163,12 @@ impl Assembler {
         addresses: usize,
         samples: usize,
     ) -> Result<()> {
-        let reserved = self.builder.try_reserve(stacks, frames, addresses, samples);
-        if !reserved.map_err(|_| Error::OutOfMemory)? {
+        if !(self.builder).try_reserve(stacks, frames, addresses, samples)? {
             return Ok(());
         }
         self.budget.expire();
         // For the copies of one stack that are made on its way into the builder.
-        room::check(addresses * 32)
+        preflight(addresses * 32)
     }
 
     #[inline]
@@ -147,7 +202,7 @@ impl Assembler {
 
     fn site_of(&mut self, frames: &[u64], is_new: bool) -> Result<Site> {
         self.make_room(frames.len())?;
-        if !name::may_hold_name(frames) {
+        if !names::may_hold_name(frames) {
             return Ok(Site {
                 stack: self.stack(frames, is_new),
                 labels: LabelsId::default(),
@@ -156,9 +211,9 @@ impl Assembler {
         let mut stack = Vec::with_capacity(frames.len());
         let mut labels = Vec::new();
         for &address in frames {
-            if !name::is_name(address) {
+            if !names::is_name(address) {
                 stack.push(address);
-            } else if name::is_label(address) {
+            } else if names::is_label(address) {
                 labels.push(address);
             } else {
                 stack.push(self.declare(address)?);
@@ -178,14 +233,14 @@ impl Assembler {
     }
 
     fn declare(&mut self, address: u64) -> Result<u64> {
-        let portable = name::portable(address);
+        let portable = names::portable(address);
         if !self.declared.contains(&address)
-            && let Some(Name { text, detail, line }) = name::lookup(address)
+            && let Some(Name { text, detail, line }) = names::lookup(address)
         {
             self.budget.spend(text.len() + detail.len())?;
             self.declared.insert(address);
-            let file = Some(detail).filter(|file| !file.is_empty());
-            self.builder.named_frame(portable, text, file, line);
+            let file = Some(&*detail).filter(|file| !file.is_empty());
+            self.builder.named_frame(portable, &text, file, line);
         }
         Ok(portable)
     }
@@ -196,7 +251,7 @@ impl Assembler {
         }
         let outermost_first = innermost_first.iter().rev();
         let texts: Vec<_> = outermost_first
-            .filter_map(|&address| name::lookup(address))
+            .filter_map(|&address| names::lookup(address))
             .map(|name| (name.text, name.detail))
             .collect();
         let id = self.label_set(texts)?;
@@ -204,17 +259,18 @@ impl Assembler {
         Ok(id)
     }
 
-    fn label_set(&mut self, texts: Vec<(&'static str, &'static str)>) -> Result<LabelsId> {
+    fn label_set(&mut self, texts: LabelTexts) -> Result<LabelsId> {
         let sizes = texts
             .iter()
             .map(|(key, value)| 64 + key.len() + value.len());
         self.budget.spend(sizes.sum())?;
-        let id = self.builder.labels(texts.iter().copied());
+        let id = (self.builder).labels(texts.iter().map(|(key, value)| (&**key, &**value)));
         self.texts.insert(id, texts);
         Ok(id)
     }
 
-    /// `site` with one more label.
+    /// `site` with a label of the view's. A label of the user's that has this key stays, with
+    /// `user_` before its key.
     pub(crate) fn label(
         &mut self,
         site: Site,
@@ -226,7 +282,18 @@ impl Assembler {
             return Ok(Site { labels, ..site });
         }
         let mut texts = self.texts.get(&site.labels).cloned().unwrap_or_default();
-        texts.push((key, value));
+        let mut renamed = format!("user_{key}");
+        while texts.iter().any(|label| label.0 == renamed) {
+            renamed.insert_str(0, "user_");
+        }
+        for label in texts.iter_mut().filter(|label| label.0 == key) {
+            label.0 = renamed.clone().into();
+            let note = format!("`{key}` is this view's label, so the program's is `{renamed}`");
+            if !self.info.notes.contains(&note) {
+                self.info.notes.push(note);
+            }
+        }
+        texts.push((key.into(), value.into()));
         let labels = self.label_set(texts)?;
         self.with_extras.insert(extended, labels);
         Ok(Site { labels, ..site })
@@ -237,6 +304,13 @@ impl Assembler {
         self.make_room(0)?;
         let thread = thread.map(|id| self.thread_id(id)).transpose()?;
         self.builder.add(site.stack, site.labels, thread, counts);
+        Ok(())
+    }
+
+    /// Like [`add`](Self::add), for counts that come one object at a time. It takes memory only
+    /// for each distinct site and thread.
+    pub(crate) fn sum(&mut self, site: Site, thread: Option<u64>, counts: Counts) -> Result<()> {
+        *self.sums.entry((site, thread))?.or_default() += counts;
         Ok(())
     }
 
@@ -262,62 +336,84 @@ impl Assembler {
         Ok(thread)
     }
 
-    /// Finishes a profile whose samples did not come from a snapshot.
-    pub(crate) fn finish_with_mappings(mut self) -> Result<Profile> {
-        self.stats = crate::stats().ok();
-        snapshot::visit(&mut self)?;
-        Ok(self.finish())
+    /// Takes a snapshot for `reader`, and gives the profile with addresses only.
+    pub(crate) fn finish(mut self, reader: &mut impl Reader) -> Result<Profile> {
+        // The totals are read first, or they would include the profile itself.
+        if let Ok(stats) = stats() {
+            let totals = stats.named().map(|(name, bytes)| (name.into(), bytes));
+            self.info.totals = totals.collect();
+            if !is_global_allocator() {
+                (self.info.notes).push(Problem::NotGlobalAllocator.to_string());
+            }
+        }
+        snapshot::visit(&mut (&mut self, &mut *reader))?;
+        reader.end(&mut self)?;
+        for ((site, thread), counts) in std::mem::take(&mut self.sums.0) {
+            self.add(site, thread, counts)?;
+        }
+        let mut profile = self.builder.finish();
+        *profile.info_mut() = self.info;
+        Ok(profile)
     }
 
-    pub(crate) fn finish(self) -> Profile {
-        let mut profile = self.builder.finish();
-        let info = profile.info_mut();
-        info.view = self.view;
-        if let Some((status, now)) = self.status {
-            let at = |time| now.checked_sub(Duration::from_nanos(status.now.saturating_sub(time)));
-            info.time = Some(now);
-            info.sample_rate = status.sample_interval;
-            info.sampling_since = at(status.since);
-            info.peak_time = at(status.peak_time).filter(|_| self.view == View::Peak);
-            if !ctl::flag(c"prof.active") {
-                info.notes.push(Problem::Paused.to_string());
-            } else if status.interrupted != 0 {
-                info.notes.push(Problem::WasPaused.to_string());
-            }
+    fn describe(&mut self, status: &je_prof_status_t) {
+        // The snapshot began a while ago.
+        let age = ctl::ready().map_or(0, |later| later.now.saturating_sub(status.now));
+        let now = SystemTime::now() - Duration::from_nanos(age);
+        let at = |time| now.checked_sub(Duration::from_nanos(status.now.saturating_sub(time)));
+        let info = &mut self.info;
+        info.time = Some(now);
+        info.sample_rate = status.sample_interval;
+        info.sampling_since = at(status.since);
+        info.peak_time = at(status.peak_time).filter(|_| info.view == View::Peak);
+        if !ctl::flag(c"prof.active") {
+            info.notes.push(Problem::Paused.to_string());
+        } else if status.interrupted != 0 {
+            info.notes.push(Problem::WasPaused.to_string());
         }
-        if let Some(stats) = self.stats {
-            let named = stats.named();
-            info.totals = named.map(|(name, bytes)| (name.into(), bytes)).collect();
-            if !crate::status::is_global_allocator() {
-                info.notes.push(Problem::NotGlobalAllocator.to_string());
-            }
-        }
-        profile
     }
 }
 
-/// Takes in all of a snapshot but its stacks and samples.
-impl Visitor for Assembler {
-    const STACKS: bool = false;
+/// The assembler takes what every view needs, and the reader the rest.
+impl<R: Reader> Visitor for (&mut Assembler, &mut R) {
+    const STACKS: bool = R::STACKS;
+    const PEAK: bool = R::PEAK;
+    const SAMPLES: bool = R::SAMPLES;
 
     fn status(&mut self, status: &je_prof_status_t) -> Result<()> {
-        // The snapshot began a while ago.
-        let since = ctl::ready().map_or(0, |later| later.now.saturating_sub(status.now));
-        self.status = Some((*status, SystemTime::now() - Duration::from_nanos(since)));
-        Ok(())
+        // jemalloc has just made its copy, which may have taken all that was left.
+        self.0.resume()?;
+        self.0.describe(status);
+        self.1.status(self.0, status)
     }
 
     fn mapping(&mut self, mapping: Mapping) -> Result<()> {
-        self.budget.spend(mapping.path.len())?;
-        self.builder.mapping(mapping);
+        self.0.budget.spend(mapping.path.len())?;
+        self.0.builder.mapping(mapping);
         Ok(())
     }
 
     fn thread(&mut self, id: u64, name: &str) -> Result<()> {
         if !name.is_empty() {
-            self.new_thread(id, name)?;
+            self.0.new_thread(id, name)?;
         }
         Ok(())
+    }
+
+    fn stack(&mut self, stack: &je_prof_stack_t, frames: &[u64]) -> Result<()> {
+        self.1.stack(self.0, stack, frames)
+    }
+
+    fn peak(&mut self, held: &je_prof_counts_t) -> Result<()> {
+        self.1.peak(self.0, held)
+    }
+
+    fn live(&mut self, thread: u64, live: &je_prof_counts_t) -> Result<()> {
+        self.1.live(self.0, thread, live)
+    }
+
+    fn sample(&mut self, sample: &je_prof_sample_t) -> Result<()> {
+        self.1.sample(self.0, sample)
     }
 }
 

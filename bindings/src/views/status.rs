@@ -7,12 +7,11 @@ use std::{env, fmt};
 
 use jemalloc_sys_fork::PREFIXED;
 
-use crate::control::Unsampled;
-use crate::{Error, SampleRate, ctl};
+use crate::error::{CONF_VARIABLE, CONF_VARIABLES, Error};
+use crate::ffi::control::{SampleRate, Unsampled};
+use crate::ffi::ctl;
 
-const SPELLINGS: [&str; 2] = ["MALLOC_CONF", "_RJEM_MALLOC_CONF"];
-pub(crate) const CONF_VARIABLE: &str = SPELLINGS[PREFIXED as usize];
-const IGNORED_VARIABLE: &str = SPELLINGS[!PREFIXED as usize];
+const IGNORED_VARIABLE: &str = CONF_VARIABLES[!PREFIXED as usize];
 const SYMBOLS: [&str; 2] = ["malloc_conf", "_rjem_malloc_conf"];
 
 /// The profiler's state. Its `Display` is a report for people.

@@ -4,12 +4,15 @@ use std::fs::File;
 use std::io::{self, Seek};
 use std::path::PathBuf;
 
+use jemalloc_profile::pipeline::Query;
 use jemalloc_profile::{Mapping, Names, Profile};
 
-use crate::control::Unsampled;
-use crate::frames::name;
-use crate::snapshot::visit;
-use crate::{Result, room};
+use crate::error::Result;
+use crate::ffi::control::Unsampled;
+use crate::ffi::names;
+use crate::ffi::snapshot::visit;
+use crate::runtime::memory::{has_room, preflight};
+use crate::runtime::stack::with_stack;
 
 #[cfg(unix)]
 fn path_of(mapping: &Mapping) -> PathBuf {
@@ -27,7 +30,8 @@ fn open(mapping: &Mapping, main: &[u8]) -> io::Result<Option<File>> {
     if mapping.path.starts_with(b"[") {
         return Ok(None);
     }
-    // The second needs privileges, and the first is the loader if that was run by name.
+    // `map_files` needs privileges. `exe` is the loader if that was run by name, so the build id
+    // is checked.
     let image = if mapping.path == main {
         "/proc/self/exe".to_owned()
     } else {
@@ -60,38 +64,39 @@ fn main_path(mappings: &[Mapping]) -> Vec<u8> {
 ///
 /// [`Error::OutOfMemory`](crate::Error::OutOfMemory) leaves the profile whole, for another try.
 pub fn symbolize(profile: &mut Profile, names: Names) -> Result<()> {
-    let _own = Unsampled::enter();
-    room::for_work_on(profile)?;
-    let main = main_path(profile.mappings());
-    for (mapping, error) in profile.symbolize(names, |mapping| open(mapping, &main)) {
-        let note = format!("no names for {}: {error}", mapping.file_name());
-        profile.info_mut().notes.push(note);
-    }
-    room::for_work_on(profile)?;
-    profile.trim_allocator();
-    Ok(())
+    let mut query = Query::from(profile.info().view);
+    (query.names, query.column) = (Some(names), Some(profile.info().default_column));
+    with_stack(|| select(&query, profile))
 }
 
-pub(crate) fn named(mut profile: Profile) -> Result<Profile> {
-    symbolize(&mut profile, Names::Functions)?;
-    Ok(profile)
+pub(super) fn select(query: &Query, profile: &mut Profile) -> Result<()> {
+    if let Some(names) = query.names {
+        preflight(profile.working_memory())?;
+        let main = main_path(profile.mappings());
+        for (mapping, error) in profile.symbolize(names, |mapping| open(mapping, &main)) {
+            let note = format!("no names for {}: {error}", mapping.file_name());
+            profile.info_mut().notes.push(note);
+        }
+    }
+    Ok(query.select(profile, has_room)?)
 }
 
 /// The name at each address, taken as it is. A label's is `key=value`.
 pub(crate) fn names_at(addresses: &[u64]) -> Result<Vec<Option<String>>> {
     let _own = Unsampled::enter()?;
+    preflight(0)?;
     let mut mappings = Vec::new();
     visit(&mut mappings)?;
-    room::check(addresses.len().saturating_mul(1024))?;
+    preflight(addresses.len().saturating_mul(1024))?;
     let main = main_path(&mappings);
     let mut names =
         jemalloc_profile::function_names(&mappings, addresses, |mapping| open(mapping, &main));
     for (slot, &address) in names.iter_mut().zip(addresses) {
-        if let Some(found) = name::lookup(address) {
-            *slot = Some(if name::is_label(address) {
+        if let Some(found) = names::lookup(address) {
+            *slot = Some(if names::is_label(address) {
                 format!("{}={}", found.text, found.detail)
             } else {
-                found.text.to_owned()
+                found.text.into_owned()
             });
         }
     }
@@ -101,7 +106,6 @@ pub(crate) fn names_at(addresses: &[u64]) -> Result<Vec<Option<String>>> {
 /// The name of each frame of an [`Event`](crate::Event)'s stack, where it has one. A label's is
 /// `key=value`. Each call reads the symbol tables, so pass many stacks at once.
 pub fn resolve(stack: &[usize]) -> Result<Vec<Option<String>>> {
-    let _own = Unsampled::enter()?;
     let calls = stack.iter().map(|&back| (back as u64).saturating_sub(1));
-    names_at(&calls.collect::<Vec<_>>())
+    with_stack(|| names_at(&calls.collect::<Vec<_>>()))
 }

@@ -6,10 +6,12 @@ use std::io::Write;
 use std::panic::{self, AssertUnwindSafe};
 use std::{ptr, slice};
 
+use jemalloc_profile::pipeline::append;
 use jemalloc_sys_fork::je_prof_writer_t;
 
-use crate::control::Unsampled;
-use crate::{Error, Result, ctl, room};
+use super::control::Unsampled;
+use super::ctl;
+use crate::error::{Error, Result};
 
 /// Writes the heap profile into `buffer` as `heap_v2` text, which jeprof reads, and returns its
 /// length. It allocates nothing from the heap.
@@ -42,7 +44,7 @@ pub fn dump_to(mut writer: impl Write) -> Result<u64> {
 pub fn dump() -> Result<Vec<u8>> {
     let _own = Unsampled::enter()?;
     let mut all = Vec::new();
-    stream(&mut |text| room::append(&mut all, text))?;
+    stream(&mut |text| Ok(append(&mut all, text)?))?;
     Ok(all)
 }
 

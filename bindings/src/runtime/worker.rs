@@ -3,33 +3,37 @@
 use std::ffi::CStr;
 use std::fmt::Display;
 use std::panic::{self, AssertUnwindSafe};
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Condvar, MutexGuard, PoisonError};
 use std::thread::{self, ThreadId};
 use std::time::Duration;
 
-use crate::Result;
-use crate::control::Unsampled;
-use crate::spawn::spawn;
+use jemalloc_profile::pipeline::printable;
+
+use super::fork::PerProcess;
+use super::thread::spawn;
+use crate::error::Result;
+use crate::ffi::control::Unsampled;
 
 #[derive(Debug, Default)]
 struct State {
     thread: Option<ThreadId>,
     stopped: bool,
-    ended: bool,
+    running: bool,
     delivered: u64,
     failures: u64,
     last_error: Option<String>,
 }
 
+/// What a worker's thread and its handle both see.
 #[derive(Debug, Default)]
 pub(crate) struct Shared {
-    state: Mutex<State>,
+    state: PerProcess<State>,
     wake: Condvar,
 }
 
 impl Shared {
     fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+        self.state.lock()
     }
 
     /// Waits, and returns whether to go on.
@@ -46,16 +50,15 @@ impl Shared {
     pub(crate) fn failed(&self, error: impl Display) {
         let mut state = self.state();
         state.failures += 1;
-        state.last_error = Some(error.to_string());
+        state.last_error = Some(printable(&error.to_string()));
     }
 }
 
 /// A thread that takes profiles and sends them on. It is not sampled. Dropping this leaves it
-/// running.
+/// running. A forked child has no such thread: there the counts are zero, and `stop` does nothing.
 #[derive(Debug)]
 pub struct Worker {
     shared: Arc<Shared>,
-    process: u32,
 }
 
 impl Worker {
@@ -64,19 +67,17 @@ impl Worker {
         work: impl FnOnce(&Shared) + Send + 'static,
     ) -> Result<Self> {
         let shared = Arc::<Shared>::default();
+        shared.state().running = true;
         let theirs = shared.clone();
         spawn(name, move || {
             theirs.state().thread = Some(thread::current().id());
             if panic::catch_unwind(AssertUnwindSafe(|| work(&theirs))).is_err() {
                 theirs.failed("the thread panicked, and has ended; see standard error");
             }
-            theirs.state().ended = true;
+            theirs.state().running = false;
             theirs.wake.notify_all();
         })?;
-        Ok(Self {
-            shared,
-            process: std::process::id(),
-        })
+        Ok(Self { shared })
     }
 
     /// How many times a profile has reached a destination.
@@ -97,15 +98,11 @@ impl Worker {
 
     /// Ends the thread, and waits for what it is sending. Retries are left out.
     pub fn stop(self) {
-        if self.process != std::process::id() {
-            // A forked child has no such thread.
-            return std::mem::forget(self);
-        }
         let caller = Some(thread::current().id());
         let mut state = self.shared.state();
         state.stopped = true;
         self.shared.wake.notify_all();
-        let busy = |state: &mut State| !state.ended && state.thread != caller;
+        let busy = |state: &mut State| state.running && state.thread != caller;
         drop(self.shared.wake.wait_while(state, busy));
     }
 }

@@ -1,11 +1,12 @@
 //! jemalloc's table of named frames and labels, which stand in stacks as addresses.
 
+use std::borrow::Cow;
 use std::slice;
 
 use jemalloc_profile::NAMED_FRAMES;
 use jemalloc_sys_fork::{self as sys, je_prof_name_t};
 
-use crate::ctl;
+use super::ctl;
 
 const START: u64 = if cfg!(target_pointer_width = "64") {
     sys::JE_PROF_NAMES_START_64
@@ -14,11 +15,12 @@ const START: u64 = if cfg!(target_pointer_width = "64") {
 };
 const SIZE: u64 = sys::JE_PROF_NAMES_SIZE as u64;
 
+/// A C program may have given bytes that are not UTF-8. Only those are copied.
 pub(crate) struct Name {
     /// A frame's function, or a label's key.
-    pub text: &'static str,
+    pub text: Cow<'static, str>,
     /// A frame's file, or a label's value.
-    pub detail: &'static str,
+    pub detail: Cow<'static, str>,
     pub line: u32,
 }
 
@@ -66,18 +68,6 @@ pub(crate) fn intern(kind: u32, text: &str, detail: &str, line: u32) -> usize {
     unsafe { ctl::try_exchange(c"prof.name_intern", Some(&name)) }.unwrap_or(0)
 }
 
-/// A C program may have named something with bytes that are not UTF-8. Those get one lossy copy.
-fn as_text(bytes: &'static [u8]) -> &'static str {
-    use std::collections::BTreeMap;
-    use std::sync::{Mutex, PoisonError};
-    static MENDED: Mutex<BTreeMap<&[u8], &str>> = Mutex::new(BTreeMap::new());
-    str::from_utf8(bytes).unwrap_or_else(|_| {
-        let mut mended = MENDED.lock().unwrap_or_else(PoisonError::into_inner);
-        let lossy = || &*String::from_utf8_lossy(bytes).into_owned().leak();
-        mended.entry(bytes).or_insert_with(lossy)
-    })
-}
-
 pub(crate) fn lookup(address: u64) -> Option<Name> {
     if !is_name(address) {
         return None;
@@ -88,8 +78,11 @@ pub(crate) fn lookup(address: u64) -> Option<Name> {
         let found: je_prof_name_t =
             ctl::try_exchange(c"prof.name_lookup", Some(&(address as usize))).ok()?;
         Some(Name {
-            text: as_text(slice::from_raw_parts(found.name.cast(), found.name_len)),
-            detail: as_text(slice::from_raw_parts(found.detail.cast(), found.detail_len)),
+            text: String::from_utf8_lossy(slice::from_raw_parts(found.name.cast(), found.name_len)),
+            detail: String::from_utf8_lossy(slice::from_raw_parts(
+                found.detail.cast(),
+                found.detail_len,
+            )),
             line: found.line,
         })
     }

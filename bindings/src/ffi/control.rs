@@ -3,7 +3,8 @@
 use std::ffi::CString;
 use std::fmt;
 
-use crate::{Error, Result, ctl};
+use super::ctl;
+use crate::error::{Error, Result};
 
 /// The mean number of allocated bytes between two samples: a power of two.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -138,6 +139,14 @@ impl Unsampled {
             was_on,
             _same_thread: std::marker::PhantomData,
         })
+    }
+
+    /// For work that does not need the profiler, so that only a hook is in its way.
+    pub(crate) fn outside_hook() -> Result<Option<Self>> {
+        match Self::enter() {
+            Err(Error::InsideHook) => Err(Error::InsideHook),
+            other => Ok(other.ok()),
+        }
     }
 
     pub(crate) fn was_on(&self) -> bool {

@@ -5,8 +5,9 @@ use std::ptr;
 
 use jemalloc_sys_fork as sys;
 
-use crate::control::Unsampled;
-use crate::{Error, Result, ctl};
+use super::control::Unsampled;
+use super::ctl;
+use crate::error::{Error, Result};
 
 /// Where the process's memory is, in bytes. Each of the first three includes the one before.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -44,15 +45,11 @@ impl Stats {
     }
 }
 
-/// Statistics do not depend on the profiler, so only a hook is in their way.
 fn enter() -> Result<Option<Unsampled>> {
     if !ctl::flag(c"config.stats") {
         return Err(Error::NoStats);
     }
-    match Unsampled::enter() {
-        Err(Error::InsideHook) => Err(Error::InsideHook),
-        other => Ok(other.ok()),
-    }
+    Unsampled::outside_hook()
 }
 
 /// The allocator's totals, as of now.

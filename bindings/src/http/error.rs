@@ -5,16 +5,16 @@ use std::borrow::Cow;
 use ::http::{HeaderName, HeaderValue, Response, StatusCode, header};
 
 use super::body::{Body, TEXT};
-use crate::Error;
+use crate::error::Error;
 
 #[derive(Clone, Debug)]
-pub(super) struct Refusal {
+pub(super) struct HttpError {
     status: StatusCode,
     text: Cow<'static, str>,
     header: Option<(HeaderName, &'static str)>,
 }
 
-impl Refusal {
+impl HttpError {
     pub(super) fn new(status: StatusCode, text: impl Into<Cow<'static, str>>) -> Self {
         Self {
             status,
@@ -64,7 +64,7 @@ impl Refusal {
     }
 }
 
-impl From<Error> for Refusal {
+impl From<Error> for HttpError {
     fn from(error: Error) -> Self {
         let status = match error {
             Error::Invalid(_) => StatusCode::BAD_REQUEST,
@@ -82,9 +82,10 @@ impl From<Error> for Refusal {
     }
 }
 
-impl From<jemalloc_profile::Error> for Refusal {
+impl From<jemalloc_profile::Error> for HttpError {
     fn from(error: jemalloc_profile::Error) -> Self {
         let status = match error {
+            jemalloc_profile::Error::OutOfMemory => return Error::OutOfMemory.into(),
             jemalloc_profile::Error::NothingToDraw => StatusCode::CONFLICT,
             _ => StatusCode::INTERNAL_SERVER_ERROR,
         };

@@ -1,0 +1,100 @@
+//! Flags for the parameters that `jeheap` shares with a node's URLs.
+
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use clap::{Arg, ArgAction, ArgMatches, Args, Command, FromArgMatches};
+use jemalloc_profile::View;
+use jemalloc_profile::pipeline::{PARAMETERS, Parameter, Query, Stage, ViewSpec};
+
+use crate::failure::{Failure, Result, usage};
+
+/// The flags as given. Which of them make sense depends on the view, so they are applied later.
+#[derive(Default)]
+pub struct QueryFlags {
+    pub view: Option<&'static ViewSpec>,
+    given: Vec<(&'static Parameter, String)>,
+}
+
+fn flag(parameter: &Parameter) -> String {
+    parameter.name.replace('_', "-")
+}
+
+fn with_flags() -> impl Iterator<Item = &'static Parameter> {
+    (PARAMETERS.iter()).filter(|parameter| parameter.stage != Stage::Encode)
+}
+
+fn argument(parameter: &'static Parameter) -> Arg {
+    let heading = match parameter.stage {
+        Stage::Take => "Nodes",
+        Stage::Name => "Names",
+        Stage::Filter => "Filters",
+        Stage::Shape | Stage::Encode => "Output",
+    };
+    let check =
+        |text: &str| (parameter.set)(&mut View::Heap.into(), text).map(|()| text.to_owned());
+    let argument = Arg::new(parameter.name).long(flag(parameter));
+    let argument = argument.help(parameter.help).help_heading(heading);
+    let argument = match parameter.value {
+        None => argument
+            .action(ArgAction::Set)
+            .num_args(0)
+            .default_missing_value("1"),
+        Some(value) => argument.value_name(value),
+    };
+    let argument = argument.value_parser(check);
+    match parameter.name {
+        _ if parameter.repeats => argument.action(ArgAction::Append),
+        "column" => argument.short('c'),
+        "focus" => argument.alias("function"),
+        _ => argument,
+    }
+}
+
+impl Args for QueryFlags {
+    fn augment_args(command: Command) -> Command {
+        let views = PossibleValuesParser::new(ViewSpec::stateless().map(|spec| spec.name));
+        let view = Arg::new("view").long("view").value_name("VIEW");
+        let view = view
+            .help("Which profile to ask for [default: heap]")
+            .help_heading("Nodes");
+        let view = view.value_parser(views.map(|name| ViewSpec::named(&name)));
+        command.arg(view).args(with_flags().map(argument))
+    }
+
+    fn augment_args_for_update(command: Command) -> Command {
+        Self::augment_args(command)
+    }
+}
+
+impl FromArgMatches for QueryFlags {
+    fn from_arg_matches(matches: &ArgMatches) -> clap::error::Result<Self> {
+        let values = |parameter: &'static Parameter| {
+            let values = matches.get_many::<String>(parameter.name).into_iter();
+            values.flatten().map(move |text| (parameter, text.clone()))
+        };
+        Ok(Self {
+            view: matches.get_one("view").copied().flatten(),
+            given: with_flags().flat_map(values).collect(),
+        })
+    }
+
+    fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> clap::error::Result<()> {
+        Self::from_arg_matches(matches).map(|flags| *self = flags)
+    }
+}
+
+impl QueryFlags {
+    /// `own_window` is for `diff`, which waits by itself, so that any view can have `--seconds`.
+    pub fn query(&self, own_window: bool) -> Result<Query> {
+        let mut query = self.view.map_or(View::Heap.into(), Query::new);
+        for (parameter, text) in &self.given {
+            if !((parameter.applies)(query.spec) || own_window && parameter.name == "seconds") {
+                let views = ViewSpec::stateless().filter(|spec| (parameter.applies)(spec));
+                let views: Vec<_> = views.map(|spec| spec.name).collect();
+                let (flag, views) = (flag(parameter), views.join(" or "));
+                return usage(format!("--{flag} needs --view {views}"));
+            }
+            (parameter.set)(&mut query, text).map_err(Failure::Usage)?;
+        }
+        Ok(query)
+    }
+}

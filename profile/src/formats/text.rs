@@ -1,0 +1,88 @@
+//! A profile as text for people.
+
+use std::collections::HashMap;
+use std::fmt::Write;
+
+use crate::{Column, Counts, Profile, Sample};
+
+const ROWS: usize = 20;
+const STACKS: usize = 10;
+const FRAMES: usize = 12;
+
+/// Spells out what would end a line, steer a terminal, reorder text or be illegal in XML.
+pub fn printable(name: &str) -> String {
+    let mut text = String::with_capacity(name.len());
+    for c in name.chars() {
+        if c.is_control()
+            || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}' | '\u{fffe}' | '\u{ffff}')
+        {
+            text.extend(c.escape_default());
+        } else {
+            text.push(c);
+        }
+    }
+    text
+}
+
+/// Sums the samples that `describe` gives the same text, the largest in `column` first.
+fn ranked(
+    profile: &Profile,
+    column: Column,
+    describe: impl Fn(Sample<'_>) -> String,
+) -> Vec<(String, Counts)> {
+    let mut sums = HashMap::<String, Counts>::new();
+    for sample in profile.samples() {
+        *sums.entry(describe(sample)).or_default() += *sample.counts();
+    }
+    let size = |counts: &Counts| counts[column].value.abs();
+    let mut sums: Vec<_> = sums.into_iter().filter(|sum| size(&sum.1) >= 0.5).collect();
+    sums.sort_by(|a, b| size(&b.1).total_cmp(&size(&a.1)).then(a.0.cmp(&b.0)));
+    sums
+}
+
+/// A profile's facts, its largest functions with their labels, and its largest stacks.
+pub(crate) fn summary(profile: &Profile, column: Column) -> String {
+    let facts = profile.info().describe().into_iter();
+    let mut text: String = facts.map(|fact| printable(&fact) + "\n").collect();
+    let _ = writeln!(text, "\n{column:>15} {:>12}  function", "± error");
+    // Each row has only its own labels. A column for every key would be quadratic.
+    let rows = ranked(profile, column, |sample| {
+        let leaf = sample.frames().next();
+        let mut row = leaf.map_or("-".into(), |leaf| leaf.name()).into_owned();
+        for (key, value) in sample.labels() {
+            let _ = write!(row, "  {key}={value}");
+        }
+        row
+    });
+    for (row, counts) in rows.iter().take(ROWS) {
+        let (value, error) = (counts[column].value, counts[column].standard_error());
+        let _ = writeln!(text, "{value:>15.0} {error:>12.0}  {}", printable(row));
+    }
+    text + "\n" + &largest_stacks(profile, column)
+}
+
+/// The total, and then the stacks that hold the most of `column`.
+pub fn largest_stacks(profile: &Profile, column: Column) -> String {
+    let columns = match column {
+        Column::AllocObjects | Column::AllocSpace => [Column::AllocSpace, Column::AllocObjects],
+        _ => [Column::InuseSpace, Column::InuseObjects],
+    };
+    let amount = |counts: &Counts| {
+        let [bytes, objects] = columns.map(|column| counts[column].value);
+        format!("{bytes:.0} bytes in {objects:.0} allocations")
+    };
+    let mut stacks = ranked(profile, column, |sample| {
+        let frames = sample.frames().take(FRAMES);
+        (frames.map(|frame| format!("    {}\n", printable(&frame.name())))).collect()
+    });
+    stacks.retain(|stack| stack.1[column].value > 0.0);
+
+    let mut text = amount(&profile.total()) + "\n";
+    for (stack, counts) in stacks.iter().take(STACKS) {
+        let _ = write!(text, "  {}:\n{stack}", amount(counts));
+    }
+    if stacks.len() > STACKS {
+        let _ = writeln!(text, "  and {} more stacks", stacks.len() - STACKS);
+    }
+    text
+}

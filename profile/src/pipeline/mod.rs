@@ -1,0 +1,19 @@
+//! The steps from a query to the bytes of its answer, shared by nodes and by `jeheap`.
+//!
+//! ```text
+//! flags, or a URL ─▶ Query ─▶ (take, and name) ─▶ Query::select ─▶ Query::render ─▶ bytes
+//! ```
+//!
+//! This module is for the project's own crates, which are released together. It is not part of
+//! the stable API.
+
+mod parameters;
+mod query;
+mod render;
+
+pub use parameters::{PARAMETERS, Parameter, Stage, positive_time};
+pub use query::{Format, Query};
+pub use render::{Preflight, append};
+
+pub use crate::formats::text::{largest_stacks, printable};
+pub use crate::view::{DELTA, Span, VIEWS, ViewSpec};

@@ -1,0 +1,145 @@
+//! From a named profile to the bytes of an answer.
+
+use std::io::{self, Write};
+
+use super::query::{Format, Query};
+use crate::formats::text;
+use crate::{Column, Error, Profile, Result};
+
+/// Says whether this many more bytes can be allocated.
+///
+/// The operations of a [`Profile`] abort when memory runs out, as a `Vec` does. So each step here
+/// is preceded by this test, and a refusal is [`Error::OutOfMemory`].
+pub type Preflight = fn(usize) -> bool;
+
+/// Runs one step, if it is wanted and there is memory for it.
+fn step(
+    profile: &mut Profile,
+    preflight: Preflight,
+    wanted: bool,
+    work: impl FnOnce(&mut Profile),
+) -> Result<()> {
+    if wanted {
+        if !preflight(profile.working_memory()) {
+            return Err(Error::OutOfMemory);
+        }
+        work(profile);
+    }
+    Ok(())
+}
+
+impl Query {
+    /// Trims and filters a profile that has its names, and sets the column to show.
+    pub fn select(&self, profile: &mut Profile, preflight: Preflight) -> Result<()> {
+        let trims = self.names.is_some() && !self.keep_allocator;
+        step(profile, preflight, trims, Profile::trim_allocator)?;
+        let filters = self.focus.is_some() || self.ignore.is_some() || !self.labels.is_empty();
+        step(profile, preflight, filters, |profile| self.filter(profile))?;
+        step(profile, preflight, self.fold_runtime, Profile::fold_runtime)?;
+
+        let info = profile.info_mut();
+        let of_views = [self.spec, super::ViewSpec::of(info.view)].map(|spec| spec.column);
+        let of_view = (of_views.into_iter()).find(|&column| column != Column::default());
+        info.default_column = self.column.or(of_view).unwrap_or(info.default_column);
+        Ok(())
+    }
+
+    fn filter(&self, profile: &mut Profile) {
+        if let Some(pattern) = &self.focus {
+            profile.focus(|name| pattern.is_match(name));
+        }
+        if let Some(pattern) = &self.ignore {
+            profile.ignore(|name| pattern.is_match(name));
+        }
+        let wanted = |key: &str, value: &str| {
+            (self.labels.iter()).any(|label| label.0 == key && label.1 == value)
+        };
+        profile.retain(|sample| {
+            (self.labels.iter()).all(|(key, _)| wanted(key, sample.label(key).unwrap_or_default()))
+        });
+    }
+
+    /// Turns labels into frames and folds small stacks, where the query asks for that.
+    pub fn shape(&self, profile: &mut Profile, preflight: Preflight) -> Result<()> {
+        let as_frames = self.labels_as_frames.unwrap_or(self.format.is_picture());
+        step(profile, preflight, as_frames, |profile| {
+            profile.labels_as_frames(&profile.label_keys());
+        })?;
+        let caps = self.max_samples.or(self.max_bytes).is_some();
+        let limit = |limit: Option<usize>| limit.unwrap_or(usize::MAX);
+        step(profile, preflight, caps, |profile| {
+            profile.cap(limit(self.max_samples), limit(self.max_bytes));
+        })
+    }
+
+    /// [Shapes](Self::shape) the profile, and writes it in the query's format.
+    pub fn render(&self, mut profile: Profile, preflight: Preflight) -> Result<Vec<u8>> {
+        self.shape(&mut profile, preflight)?;
+        if !preflight(profile.working_memory() + self.format.extra_memory(&profile)) {
+            return Err(Error::OutOfMemory);
+        }
+        let column = profile.info().default_column;
+        Ok(match self.format {
+            Format::Pprof => {
+                let mut output = FallibleVec(Vec::new());
+                let written = profile.write_pprof(&mut output);
+                written.map_or(Err(Error::OutOfMemory), |()| Ok(output.0))?
+            }
+            Format::Text => text::summary(&profile, column).into(),
+            Format::Folded => profile.to_folded(column).into(),
+            Format::Jeprof => profile.to_jeprof().into(),
+            #[cfg(feature = "flamegraph")]
+            Format::Svg => {
+                let view = profile.info().view;
+                let title = match (&self.title, profile.mappings().first()) {
+                    (Some(title), _) => title.clone(),
+                    (_, Some(main)) if main.path.starts_with(b"/") => {
+                        format!("{}: {view}", main.file_name())
+                    }
+                    _ => view.to_string(),
+                };
+                profile.to_flamegraph(column, &title)?.into()
+            }
+        })
+    }
+}
+
+impl Format {
+    /// Whether it is a flame graph.
+    pub fn is_picture(self) -> bool {
+        !matches!(self, Self::Pprof | Self::Text | Self::Folded | Self::Jeprof)
+    }
+
+    /// Text formats spell each stack out in full, in buffers that double. A picture may also make
+    /// an element of each frame.
+    fn extra_memory(self, profile: &Profile) -> usize {
+        let (for_frame, for_byte) = match self {
+            Self::Pprof | Self::Text => return 0,
+            Self::Jeprof => (64, 0),
+            _ if self.is_picture() => (2048, 16),
+            _ => (8, 4),
+        };
+        let frames = profile.samples().flat_map(|sample| sample.frames());
+        (frames.map(|frame| for_frame + for_byte * frame.name().len())).sum()
+    }
+}
+
+/// Appends to a vector, or fails if there is no memory for that.
+pub fn append(all: &mut Vec<u8>, bytes: &[u8]) -> Result<()> {
+    (all.try_reserve(bytes.len())).map_err(|_| Error::OutOfMemory)?;
+    all.extend_from_slice(bytes);
+    Ok(())
+}
+
+struct FallibleVec(Vec<u8>);
+
+impl Write for FallibleVec {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        append(&mut self.0, bytes).map_err(|_| io::ErrorKind::OutOfMemory)?;
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
