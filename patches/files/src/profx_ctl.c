@@ -44,15 +44,20 @@ read_only(const args_t *args, const void *value, size_t size) {
 /* Copies the argument of a name that needs one, and gives old_size back. */
 static int
 take(const args_t *args, void *value, size_t size, size_t old_size) {
-	if (old_size == 0 && (args->oldp != NULL || args->oldlenp != NULL)) {
-		return EPERM;
-	}
-	if (args->newp == NULL || (old_size != 0 && !reads(args))
-	    || !sized(args, old_size, size)) {
+	if (args->newp == NULL || !reads(args) || !sized(args, old_size, size)) {
 		return EINVAL;
 	}
 	memcpy(value, args->newp, size);
 	return 0;
+}
+
+/* Copies a structure of callbacks, which may be of any version. */
+static int
+take_callbacks(const args_t *args, void *value, size_t size) {
+	if (args->oldp != NULL || args->oldlenp != NULL) {
+		return EPERM;
+	}
+	return profx_callbacks_copy(value, size, args->newp, args->newlen);
 }
 
 /******************************************************************************/
@@ -101,7 +106,7 @@ dump_buffer(tsd_t *tsd, const args_t *args) {
 static int
 dump_stream(tsd_t *tsd, const args_t *args) {
 	je_prof_writer_t writer;
-	int              err = take(args, &writer, sizeof(writer), 0);
+	int              err = take_callbacks(args, &writer, sizeof(writer));
 	if (err != 0 || !profx_writer_is_valid(&writer)) {
 		return err != 0 ? err : EINVAL;
 	}
@@ -117,7 +122,7 @@ dump_stream(tsd_t *tsd, const args_t *args) {
 static int
 snapshot(tsd_t *tsd, const args_t *args) {
 	je_prof_visitor_t visitor;
-	int               err = take(args, &visitor, sizeof(visitor), 0);
+	int               err = take_callbacks(args, &visitor, sizeof(visitor));
 	if (err != 0) {
 		return err;
 	}
@@ -192,27 +197,44 @@ name_lookup(const args_t *args) {
 	return err;
 }
 
+static bool
+is_hook_form(size_t size) {
+	return size == sizeof(void *) || size == sizeof(je_prof_sized_hook_t);
+}
+
+static bool
+is_hook(const je_prof_sized_hook_t *sized, bool has_size) {
+	if ((uintptr_t)sized->hook % sizeof(void *) != 0
+	    || (has_size
+	        && (sized->size < PROFX_HOOK_SIZE_MIN
+	            || sized->size % sizeof(void *) != 0))) {
+		return false;
+	}
+	/* Each kind of hook starts with its function. */
+	void (*function)(void);
+	memcpy(&function, sized->hook, sizeof(function));
+	return function != NULL;
+}
+
+/* A bare pointer is the start of a je_prof_sized_hook_t. */
 static int
-swap_hook(atomic_p_t *slot, const args_t *args) {
-	void *hook;
-	if (!sized(args, sizeof(hook), sizeof(hook))) {
+swap_hook(profx_hook_slot_t *slot, const args_t *args) {
+	if ((reads(args) && !is_hook_form(*args->oldlenp))
+	    || (args->newp != NULL && !is_hook_form(args->newlen))) {
 		return EINVAL;
 	}
+	je_prof_sized_hook_t sized = {NULL, 0};
 	if (args->newp == NULL) {
-		hook = atomic_load_p(slot, ATOMIC_ACQUIRE);
+		sized = profx_hook_get(slot);
 	} else {
-		/* Each kind of hook starts with its function. */
-		void (*function)(void);
-		memcpy(&hook, args->newp, sizeof(hook));
-		if (hook != NULL) {
-			memcpy(&function, hook, sizeof(function));
-			if (function == NULL) {
-				return EINVAL;
-			}
+		memcpy(&sized, args->newp, args->newlen);
+		if (sized.hook != NULL
+		    && !is_hook(&sized, args->newlen == sizeof(sized))) {
+			return EINVAL;
 		}
-		hook = atomic_exchange_p(slot, hook, ATOMIC_ACQ_REL);
+		sized = profx_hook_swap(slot, sized);
 	}
-	give(args, &hook, sizeof(hook));
+	give(args, &sized, reads(args) ? *args->oldlenp : 0);
 	return 0;
 }
 

@@ -6,18 +6,36 @@
 #include "jemalloc/internal/profx_memory.h"
 #include "jemalloc/internal/profx_snapshot.h"
 
-atomic_p_t  profx_hook_dump;
-atomic_p_t  profx_hook_event;
-atomic_p_t  profx_hook_backtrace;
-atomic_zu_t profx_dump_interval;
+profx_hook_slot_t profx_hook_dump;
+profx_hook_slot_t profx_hook_event;
+profx_hook_slot_t profx_hook_backtrace;
+atomic_zu_t       profx_dump_interval;
 
 static atomic_zu_t interval_bytes;
+
+je_prof_sized_hook_t
+profx_hook_swap(profx_hook_slot_t *slot, je_prof_sized_hook_t sized) {
+	void *word = (void *)sized.hook;
+	if (word != NULL && sized.size > PROFX_HOOK_SIZE_MIN) {
+		size_t added = (sized.size - PROFX_HOOK_SIZE_MIN)
+		    / sizeof(void *);
+		word = (char *)word
+		    + (added < PROFX_HOOK_ADDED_MASK ? added
+		                                     : PROFX_HOOK_ADDED_MASK);
+		atomic_store_p(&slot->extended, word, ATOMIC_RELAXED);
+	} else if (sized.size == 0) {
+		void *last = atomic_load_p(&slot->extended, ATOMIC_RELAXED);
+		word = profx_hook_unpack(last).hook == word ? last : word;
+	}
+	return profx_hook_unpack(
+	    atomic_exchange_p(&slot->current, word, ATOMIC_ACQ_REL));
+}
 
 void
 profx_event(tsd_t *tsd, int kind, const profx_sample_t *sample, const void *ptr,
     size_t size) {
 	const je_prof_event_hook_t *hook = (const je_prof_event_hook_t *)
-	    atomic_load_p(&profx_hook_event, ATOMIC_ACQUIRE);
+	    profx_hook_get(&profx_hook_event).hook;
 	if (hook == NULL) {
 		return;
 	}
@@ -62,7 +80,7 @@ thread_is_unsampled(tsd_t *tsd) {
 bool
 profx_dump_to_hook(tsd_t *tsd, int cause) {
 	const je_prof_dump_hook_t *hook = (const je_prof_dump_hook_t *)
-	    atomic_load_p(&profx_hook_dump, ATOMIC_ACQUIRE);
+	    profx_hook_get(&profx_hook_dump).hook;
 	if (hook == NULL) {
 		return false;
 	}

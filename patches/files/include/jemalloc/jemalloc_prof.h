@@ -18,8 +18,17 @@
  *   ENOMEM     there is no memory for the snapshot
  *   EDEADLK    the call was made from inside a hook
  *
- * Structures that jemalloc fills may gain members at their end.  Times are
- * nanoseconds since jemalloc started, on the monotonic clock.
+ * Times are nanoseconds since jemalloc started, on the monotonic clock.
+ *
+ * How members get added.  A structure never changes once it is released, so
+ * that code which lists all of its members goes on compiling, in any language.
+ * A later version is a new type, NAME_v2_t and so on, whose first member is the
+ * version before it.  An added member is always optional: 0 or NULL in it means
+ * what its absence did.
+ *
+ * A writer, a visitor or a hook is passed with its size, which may be that of
+ * any version, also of one that this jemalloc does not know.  Members past that
+ * size count as NULL, and members that jemalloc does not know are ignored.
  */
 
 #include <stddef.h>
@@ -233,9 +242,18 @@ je_prof_pop(je_prof_context_t *context) {
  * pointer to one of these structures, NULL for none.  Nothing waits for calls
  * that are under way, so a structure must stay valid and unchanged for good.
  *
+ * A bare pointer stands for a structure's first version.  For any version, write
+ * a je_prof_sized_hook_t instead.  Either form can be read, and writing back
+ * what was read restores the hook.
+ *
  * A hook runs inside an allocation function.  It may allocate and free; what
  * it allocates is not sampled.
  */
+
+typedef struct je_prof_sized_hook_s {
+	const void *hook;
+	size_t      size;
+} je_prof_sized_hook_t;
 
 #define JE_PROF_DUMP_INTERVAL 1
 #define JE_PROF_DUMP_HIGH_WATER 2

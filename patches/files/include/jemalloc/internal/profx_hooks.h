@@ -4,18 +4,48 @@
 #include "jemalloc/internal/jemalloc_preamble.h"
 #include "jemalloc/internal/profx_records.h"
 
-/* Each points to the user's structure of that name, or is NULL. */
-extern atomic_p_t profx_hook_dump;
-extern atomic_p_t profx_hook_event;
-extern atomic_p_t profx_hook_backtrace;
+/*
+ * A hook and its version must change together, so they share a word: the low
+ * bits of the pointer count the members that it has past the first version's.
+ */
+typedef struct profx_hook_slot_s {
+	atomic_p_t current;
+	/* The last one with such members, for when it comes back bare. */
+	atomic_p_t extended;
+} profx_hook_slot_t;
+
+#define PROFX_HOOK_ADDED_MASK ((uintptr_t)3)
+/* Each kind's first version is a function and its argument. */
+#define PROFX_HOOK_SIZE_MIN sizeof(je_prof_event_hook_t)
+
+extern profx_hook_slot_t profx_hook_dump;
+extern profx_hook_slot_t profx_hook_event;
+extern profx_hook_slot_t profx_hook_backtrace;
+
+static inline je_prof_sized_hook_t
+profx_hook_unpack(const void *word) {
+	size_t               added = (uintptr_t)word & PROFX_HOOK_ADDED_MASK;
+	je_prof_sized_hook_t sized = {(const void *)((uintptr_t)word - added),
+	    word == NULL ? 0 : PROFX_HOOK_SIZE_MIN + added * sizeof(void *)};
+	return sized;
+}
+
+static inline je_prof_sized_hook_t
+profx_hook_get(profx_hook_slot_t *slot) {
+	return profx_hook_unpack(atomic_load_p(&slot->current, ATOMIC_ACQUIRE));
+}
+
+/* Returns the old hook.  A size of 0 means that the caller gave none. */
+je_prof_sized_hook_t profx_hook_swap(
+    profx_hook_slot_t *slot, je_prof_sized_hook_t sized);
 
 /* prof.dump_interval, in bytes. */
 extern atomic_zu_t profx_dump_interval;
 
 static inline const je_prof_backtrace_hook_t *
 profx_backtrace_hook(void) {
-	return (const je_prof_backtrace_hook_t *)atomic_load_p(
-	    &profx_hook_backtrace, ATOMIC_ACQUIRE);
+	return (const je_prof_backtrace_hook_t *)profx_hook_get(
+	    &profx_hook_backtrace).hook;
 }
 
 void profx_event(tsd_t *tsd, int kind, const profx_sample_t *sample,

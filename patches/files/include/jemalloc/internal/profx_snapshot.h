@@ -71,6 +71,17 @@ void profx_snapshot_stack(const profx_snapshot_t *snap,
 void profx_snapshot_row(const profx_snapshot_t *snap,
     const profx_reader_t *reader, profx_row_record_t *row);
 
+/* Makes a caller's writer or visitor, of any version, into the one we know. */
+static inline int
+profx_callbacks_copy(void *to, size_t size, const void *from, size_t given) {
+	if (from == NULL || given == 0 || given % sizeof(void *) != 0) {
+		return EINVAL;
+	}
+	memset(to, 0, size);
+	memcpy(to, from, given < size ? given : size);
+	return 0;
+}
+
 /* Unit tests make write() a macro, which would rename the writer's member. */
 #pragma push_macro("write")
 #undef write
