@@ -79,8 +79,34 @@ TEST_BEGIN(test_spares_go_with_their_thread) {
 }
 TEST_END
 
+static void
+exit_with_verdict(void *opaque, const char *message) {
+	_exit(strstr(message, "double free") == NULL ? 2 : 0);
+}
+
+static int
+free_twice(void) {
+	void *volatile block = alloc_at(1, 100);
+	malloc_message = exit_with_verdict;
+	dallocx(block, MALLOCX_TCACHE_NONE);
+	dallocx(block, MALLOCX_TCACHE_NONE);
+	return 1;
+}
+
+/* In a debug build, an assertion fails before the safety check is reached. */
+TEST_BEGIN(test_safety_checks_see_a_double_free) {
+	test_skip_if(!HAVE_PROF);
+#if !defined(JEMALLOC_OPT_SAFETY_CHECKS) || defined(JEMALLOC_DEBUG)
+	test_skip_if(true);
+#endif
+	start(0);
+	expect_d_eq(in_child(free_twice), 0, "It was not reported as one");
+}
+TEST_END
+
 int
 main(void) {
 	return test_no_reentrancy(test_reused_pages_are_like_new,
-	    test_arenas_keep_their_own, test_spares_go_with_their_thread);
+	    test_arenas_keep_their_own, test_spares_go_with_their_thread,
+	    test_safety_checks_see_a_double_free);
 }
