@@ -392,7 +392,7 @@ fn libraries_come_and_go_while_hooks_run() {
             unsafe { libc::dlclose(load_and_call()) };
         }
     });
-    assert_eq!(outlines(), ["hooked;caller;back"]);
+    assert_eq!(outlines(), ["hooked;caller;at_library;back"]);
     jemalloc_prof::reset().unwrap();
     load_and_call();
     assert_eq!(outlines(), ["hooked;caller;at_library;back"]);

@@ -11,6 +11,7 @@ pub const MALLCTL_ARENAS_ALL: u32 = 4096;
 pub const MALLCTL_ARENAS_DESTROYED: u32 = 4097;
 pub const EXTENT_ALLOC_FLAG_PINNED: u32 = 1;
 pub const EXTENT_ALLOC_FLAG_MASK: u32 = 255;
+pub const JE_PROF_UNLOADED_START: u64 = 9079256848778919936;
 pub const JE_PROF_NAMES_MAX: u32 = 32768;
 pub const JE_PROF_NAME_LEN_MAX: u32 = 1024;
 pub const JE_PROF_NAME_FRAME: u32 = 0;
@@ -414,6 +415,28 @@ impl Default for je_prof_visitor_s {
 pub type je_prof_visitor_t = je_prof_visitor_s;
 #[repr(C)]
 #[derive(Debug, Copy, Clone)]
+pub struct je_prof_visitor_v2_s {
+    pub v1: je_prof_visitor_t,
+    pub total: ::core::option::Option<
+        unsafe extern "C" fn(
+            opaque: *mut ::core::ffi::c_void,
+            name: *const ::core::ffi::c_char,
+            bytes: u64,
+        ) -> ::core::ffi::c_int,
+    >,
+}
+impl Default for je_prof_visitor_v2_s {
+    fn default() -> Self {
+        let mut s = ::core::mem::MaybeUninit::<Self>::uninit();
+        unsafe {
+            ::core::ptr::write_bytes(s.as_mut_ptr(), 0, 1);
+            s.assume_init()
+        }
+    }
+}
+pub type je_prof_visitor_v2_t = je_prof_visitor_v2_s;
+#[repr(C)]
+#[derive(Debug, Copy, Clone)]
 pub struct je_prof_name_s {
     pub kind: u32,
     pub line: u32,
@@ -458,6 +481,22 @@ impl Default for je_prof_context_s {
 pub type je_prof_context_t = je_prof_context_s;
 #[repr(C)]
 #[derive(Debug, Copy, Clone)]
+pub struct je_prof_sized_hook_s {
+    pub hook: *const ::core::ffi::c_void,
+    pub size: usize,
+}
+impl Default for je_prof_sized_hook_s {
+    fn default() -> Self {
+        let mut s = ::core::mem::MaybeUninit::<Self>::uninit();
+        unsafe {
+            ::core::ptr::write_bytes(s.as_mut_ptr(), 0, 1);
+            s.assume_init()
+        }
+    }
+}
+pub type je_prof_sized_hook_t = je_prof_sized_hook_s;
+#[repr(C)]
+#[derive(Debug, Copy, Clone)]
 pub struct je_prof_dump_hook_s {
     pub dump: ::core::option::Option<
         unsafe extern "C" fn(
@@ -479,6 +518,44 @@ impl Default for je_prof_dump_hook_s {
     }
 }
 pub type je_prof_dump_hook_t = je_prof_dump_hook_s;
+#[repr(C)]
+#[derive(Debug, Default, Copy, Clone)]
+pub struct je_prof_records_s {
+    pub visit: ::core::option::Option<
+        unsafe extern "C" fn(
+            records: *const je_prof_records_s,
+            visitor: *const ::core::ffi::c_void,
+            size: usize,
+        ) -> ::core::ffi::c_int,
+    >,
+    pub release: ::core::option::Option<unsafe extern "C" fn(records: *mut je_prof_records_s)>,
+    pub size: usize,
+}
+pub type je_prof_records_t = je_prof_records_s;
+#[repr(C)]
+#[derive(Debug, Copy, Clone)]
+pub struct je_prof_dump_hook_v2_s {
+    pub v1: je_prof_dump_hook_t,
+    pub dump_records: ::core::option::Option<
+        unsafe extern "C" fn(
+            opaque: *mut ::core::ffi::c_void,
+            cause: ::core::ffi::c_int,
+            text: *const ::core::ffi::c_char,
+            len: usize,
+            records: *mut je_prof_records_t,
+        ),
+    >,
+}
+impl Default for je_prof_dump_hook_v2_s {
+    fn default() -> Self {
+        let mut s = ::core::mem::MaybeUninit::<Self>::uninit();
+        unsafe {
+            ::core::ptr::write_bytes(s.as_mut_ptr(), 0, 1);
+            s.assume_init()
+        }
+    }
+}
+pub type je_prof_dump_hook_v2_t = je_prof_dump_hook_v2_s;
 #[repr(C)]
 #[derive(Debug, Copy, Clone)]
 pub struct je_prof_event_s {

@@ -3,6 +3,7 @@
 #include "jemalloc/internal/prof_inlines.h"
 #include "jemalloc/internal/profx_backtrace.h"
 #include "jemalloc/internal/profx_hooks.h"
+#include "jemalloc/internal/profx_libraries.h"
 #include "jemalloc/internal/profx_names.h"
 #include "jemalloc/internal/profx_unwind.h"
 
@@ -32,6 +33,8 @@ const char *profx_opt_unwinder = builtin;
 #else
 const char *profx_opt_unwinder = SYSTEM_UNWINDER;
 #endif
+
+prof_backtrace_hook_t profx_backtrace_system;
 
 static atomic_zu_t ntruncated;
 static atomic_zu_t nshort;
@@ -66,7 +69,8 @@ profx_backtrace_status(je_prof_status_t *status) {
 	status->truncated_backtraces = atomic_load_zu(
 	    &ntruncated, ATOMIC_RELAXED);
 	status->short_backtraces = atomic_load_zu(&nshort, ATOMIC_RELAXED);
-	status->record_bytes += profx_unwind_memory();
+	status->record_bytes += profx_unwind_memory()
+	    + profx_libraries_memory();
 }
 
 je_prof_context_t *
@@ -140,6 +144,10 @@ native_take(walk_t *walk, native_t *native, unsigned max) {
 		native->len = native->len < max ? native->len : max;
 		end = native->len < max ? profx_unwind_complete
 		                        : profx_unwind_truncated;
+		if (walk->unwind == profx_backtrace_system) {
+			profx_unwind_note_libraries(
+			    &walk->tdata->unwind, native->vec, native->len);
+		}
 	}
 
 	/* Leave out this file's frames, and those of any hooks. */
@@ -274,6 +282,7 @@ profx_backtrace(tsd_t *tsd, prof_bt_t *bt, prof_backtrace_hook_t unwind) {
 	walk.first = __builtin_return_address(0);
 #endif
 
+	walk.tdata->unwind.libraries = PROFX_SET_EMPTY;
 	const je_prof_backtrace_hook_t *hook = profx_backtrace_hook();
 	if (hook == NULL) {
 		walk_stack(&walk.trace);
@@ -306,6 +315,7 @@ profx_backtrace(tsd_t *tsd, prof_bt_t *bt, prof_backtrace_hook_t unwind) {
 		}
 	}
 	bt->len = (unsigned)len;
+	bt->libraries = walk.tdata->unwind.libraries;
 }
 
 static bool
@@ -315,7 +325,7 @@ is_name(const void *frame) {
 
 prof_bt_t
 profx_backtrace_native(tsd_t *tsd, const prof_bt_t *bt) {
-	prof_bt_t native = {bt->vec, 0};
+	prof_bt_t native = {bt->vec, 0, bt->libraries};
 	while (native.len < bt->len && !is_name(bt->vec[native.len])) {
 		native.len++;
 	}

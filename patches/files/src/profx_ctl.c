@@ -121,17 +121,18 @@ dump_stream(tsd_t *tsd, const args_t *args) {
 
 static int
 snapshot(tsd_t *tsd, const args_t *args) {
-	je_prof_visitor_t visitor;
-	int               err = take_callbacks(args, &visitor, sizeof(visitor));
+	je_prof_visitor_v2_t visitor;
+	int err = take_callbacks(args, &visitor, sizeof(visitor));
 	if (err != 0) {
 		return err;
 	}
-	bool stacks = visitor.stack != NULL || visitor.peak != NULL
-	    || visitor.live != NULL;
+	bool stacks = visitor.v1.stack != NULL || visitor.v1.peak != NULL
+	    || visitor.v1.live != NULL;
 	unsigned flags = (stacks ? PROFX_SNAPSHOT_STACKS : 0)
-	    | (visitor.peak != NULL ? PROFX_SNAPSHOT_PEAK : 0)
-	    | (visitor.sample != NULL ? PROFX_SNAPSHOT_SAMPLES : 0)
-	    | (visitor.mapping != NULL ? PROFX_SNAPSHOT_MAPPINGS : 0);
+	    | (visitor.v1.peak != NULL ? PROFX_SNAPSHOT_PEAK : 0)
+	    | (visitor.v1.sample != NULL ? PROFX_SNAPSHOT_SAMPLES : 0)
+	    | (visitor.v1.mapping != NULL ? PROFX_SNAPSHOT_MAPPINGS : 0)
+	    | (visitor.total != NULL ? PROFX_SNAPSHOT_FACTS : 0);
 	profx_snapshot_t snap;
 	err = profx_snapshot_take(tsd, &snap, flags);
 	if (err == 0) {
@@ -239,6 +240,19 @@ swap_hook(profx_hook_slot_t *slot, const args_t *args) {
 }
 
 static int
+dump_to_hook(tsd_t *tsd, const args_t *args) {
+	int cause;
+	if (args->oldp != NULL || args->oldlenp != NULL) {
+		return EPERM;
+	}
+	if (args->newp == NULL || args->newlen != sizeof(cause)) {
+		return EINVAL;
+	}
+	memcpy(&cause, args->newp, sizeof(cause));
+	return profx_dump_to_hook(tsd, cause) ? 0 : ESRCH;
+}
+
+static int
 dump_interval(const args_t *args) {
 	size_t bytes;
 	if (!sized(args, sizeof(bytes), sizeof(bytes))) {
@@ -314,6 +328,8 @@ profx_ctl(tsd_t *tsd, profx_ctl_id_t id, const profx_ctl_args_t *args) {
 		return name_lookup(args);
 	case PROFX_CTL_prof_dump_hook:
 		return swap_hook(&profx_hook_dump, args);
+	case PROFX_CTL_prof_dump_to_hook:
+		return in_hook ? EDEADLK : dump_to_hook(tsd, args);
 	case PROFX_CTL_prof_dump_interval:
 		return dump_interval(args);
 	case PROFX_CTL_prof_event_hook:

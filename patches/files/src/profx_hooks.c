@@ -50,20 +50,71 @@ profx_event(tsd_t *tsd, int kind, const profx_sample_t *sample, const void *ptr,
 	set_errno(saved_errno);
 }
 
-/* Returns the text of a new snapshot in *len mapped bytes, or NULL. */
+/* A snapshot that a dump hook has been given to keep. */
+typedef struct kept_s {
+	/* First, so that it leads back to this. */
+	je_prof_records_t records;
+	profx_snapshot_t  snap;
+} kept_t;
+
+static int
+kept_visit(const je_prof_records_t *records, const void *given, size_t size) {
+	je_prof_visitor_v2_t visitor;
+	int err = profx_callbacks_copy(&visitor, sizeof(visitor), given, size);
+	return err != 0 ? err : profx_visit(&((kept_t *)records)->snap, &visitor);
+}
+
+static void
+kept_release(je_prof_records_t *records) {
+	profx_snapshot_free(&((kept_t *)records)->snap);
+	profx_unmap(records, sizeof(kept_t));
+}
+
+/* Returns the snapshot's text in *len mapped bytes, or NULL. */
 static char *
-map_text(tsd_t *tsd, size_t *len) {
-	profx_snapshot_t snap;
-	char            *text = NULL;
-	if (profx_snapshot_take(tsd, &snap, PROFX_SNAPSHOT_TEXT) == 0
-	    && profx_text_copy(&snap, NULL, len) == 0) {
-		text = (char *)profx_map(*len);
-	}
-	if (text != NULL && profx_text_copy(&snap, text, len) != 0) {
+map_text(const profx_snapshot_t *snap, size_t *len) {
+	char *text = profx_text_copy(snap, NULL, len) == 0
+	    ? (char *)profx_map(*len)
+	    : NULL;
+	if (text != NULL && profx_text_copy(snap, text, len) != 0) {
 		profx_unmap(text, *len);
 		text = NULL;
 	}
-	profx_snapshot_free(&snap);
+	return text;
+}
+
+/*
+ * Returns the text of a new snapshot as map_text() does.  With the text comes the
+ * snapshot itself, in *records, unless that is NULL.
+ */
+static char *
+take_dump(tsd_t *tsd, size_t *len, je_prof_records_t **records) {
+	profx_snapshot_t snap;
+	unsigned         flags = PROFX_SNAPSHOT_TEXT;
+	kept_t          *kept = NULL;
+	if (records != NULL) {
+		flags |= PROFX_SNAPSHOT_STACKS | PROFX_SNAPSHOT_KEPT;
+		if ((kept = (kept_t *)profx_map(sizeof(kept_t))) == NULL) {
+			return NULL;
+		}
+	}
+	char *text = profx_snapshot_take(tsd, &snap, flags) == 0
+	    ? map_text(&snap, len)
+	    : NULL;
+	if (kept == NULL) {
+		profx_snapshot_free(&snap);
+		return text;
+	}
+	kept->records.visit = kept_visit;
+	kept->records.release = kept_release;
+	kept->records.size = PAGE + snap.stacks.size + snap.threads.size
+	    + snap.maps.tape.size;
+	kept->snap = snap;
+	if (text == NULL) {
+		kept_release(&kept->records);
+	} else {
+		*records = &kept->records;
+	}
 	return text;
 }
 
@@ -79,20 +130,27 @@ thread_is_unsampled(tsd_t *tsd) {
 
 bool
 profx_dump_to_hook(tsd_t *tsd, int cause) {
-	const je_prof_dump_hook_t *hook = (const je_prof_dump_hook_t *)
-	    profx_hook_get(&profx_hook_dump).hook;
-	if (hook == NULL) {
+	je_prof_sized_hook_t   sized = profx_hook_get(&profx_hook_dump);
+	je_prof_dump_hook_v2_t hook;
+	if (profx_callbacks_copy(&hook, sizeof(hook), sized.hook, sized.size)) {
 		return false;
 	}
 	if (cause != JE_PROF_DUMP_EXIT && thread_is_unsampled(tsd)) {
 		return true;
 	}
-	int      saved_errno = get_errno();
-	size_t   len = 0;
-	char    *text = map_text(tsd, &len);
+	int                saved_errno = get_errno();
+	size_t             len = 0;
+	je_prof_records_t *records = NULL;
+	char              *text = take_dump(
+	    tsd, &len, hook.dump_records == NULL ? NULL : &records);
+	len = text == NULL ? 0 : len;
 	uint64_t before = tsd_thread_allocated_get(tsd);
 	pre_reentrancy(tsd, NULL);
-	hook->dump(hook->opaque, cause, text, text == NULL ? 0 : len);
+	if (hook.dump_records == NULL) {
+		hook.v1.dump(hook.v1.opaque, cause, text, len);
+	} else {
+		hook.dump_records(hook.v1.opaque, cause, text, len, records);
+	}
 	post_reentrancy(tsd);
 	/* What the hook has allocated does not count towards the next dump. */
 	tsd_profxp_get(tsd)->interval_counted += tsd_thread_allocated_get(tsd)

@@ -39,12 +39,12 @@ modules_round(const profx_elf_segment_t *segment) {
 	uintptr_t      mask = (uintptr_t)getauxval(AT_PAGESZ) - 1;
 	profx_module_t module = {segment->start & ~mask,
 	    (segment->limit + mask) & ~mask, segment->offset & ~mask, NULL,
-	    NULL, 0};
+	    NULL, 0, 0, false};
 	return module;
 }
 
 static bool
-modules_visit(modules_t *m, const char *path) {
+modules_visit(modules_t *m, const char *path, bool permanent) {
 	for (unsigned i = 0; i < m->elf.nsegments; i++) {
 		const profx_elf_segment_t *segment = &m->elf.segments[i];
 		if ((segment->flags & PF_X) == 0
@@ -55,6 +55,8 @@ modules_visit(modules_t *m, const char *path) {
 		module.path = path;
 		module.build_id = m->elf.build_id;
 		module.build_id_len = m->elf.build_id_len;
+		module.identity = profx_elf_identity(&m->elf, segment, NULL);
+		module.permanent = permanent;
 		if (m->visit(m->arg, &module)) {
 			return true;
 		}
@@ -272,7 +274,9 @@ modules_visit_namespace(modules_t *m, const profx_namespace_t *ns) {
 		    || modules_read_library(m, &m->nodes[i])) {
 			continue;
 		}
-		if (modules_visit(m, modules_absolute(m, m->name))) {
+		m->elf.name = (uintptr_t)m->name;
+		if (modules_visit(m, modules_absolute(m, m->name),
+		        profx_link_permanent(link->bias))) {
 			return true;
 		}
 	}
@@ -283,13 +287,13 @@ static bool
 modules_visit_all(modules_t *m) {
 	if (!profx_elf_main(&m->elf)) {
 		m->main_dynamic = m->elf.dynamic;
-		if (modules_visit(m, modules_main_path(m))) {
+		if (modules_visit(m, modules_main_path(m), true)) {
 			return true;
 		}
 	}
 	if (!profx_elf_vdso(&m->elf)) {
 		m->vdso_dynamic = m->elf.dynamic;
-		if (modules_visit(m, "[vdso]")) {
+		if (modules_visit(m, "[vdso]", true)) {
 			return true;
 		}
 	}
@@ -302,8 +306,19 @@ modules_visit_all(modules_t *m) {
 	return false;
 }
 
+static bool
+modules_visit_one(modules_t *m, const profx_elf_t *elf, profx_peek_t *peek) {
+	m->elf = *elf;
+	if (modules_read_name(peek, m->name, elf->name)) {
+		m->name[0] = '\0';
+	}
+	m->elf.name = (uintptr_t)m->name;
+	return modules_visit(m, modules_absolute(m, m->name), false);
+}
+
+/* With elf at NULL, it visits all. */
 bool
-profx_modules_iterate(
+profx_modules_visit_image(const profx_elf_t *elf, profx_peek_t *peek,
     bool (*visit)(void *arg, const profx_module_t *module), void *arg) {
 	int        saved_errno = errno;
 	bool       err = true;
@@ -313,12 +328,19 @@ profx_modules_iterate(
 		m->visit = visit;
 		m->arg = arg;
 		profx_peek_init(&m->peek);
-		err = modules_visit_all(m);
+		err = elf == NULL ? modules_visit_all(m)
+		                  : modules_visit_one(m, elf, peek);
 		profx_peek_fini(&m->peek);
 		munmap(m, sizeof(*m));
 	}
 	errno = saved_errno;
 	return err;
+}
+
+bool
+profx_modules_iterate(
+    bool (*visit)(void *arg, const profx_module_t *module), void *arg) {
+	return profx_modules_visit_image(NULL, NULL, visit, arg);
 }
 
 #else

@@ -49,6 +49,53 @@ profx_elf_segment(const profx_elf_t *elf, uintptr_t addr, unsigned flags) {
 	return NULL;
 }
 
+static uint64_t
+elf_mix(uint64_t hash, uint64_t word) {
+	hash = (hash ^ word) * UINT64_C(0x9e3779b97f4a7c15);
+	return hash ^ hash >> 32;
+}
+
+static uint64_t
+elf_mix_name(uint64_t hash, profx_peek_t *peek, uintptr_t name) {
+	char piece[64];
+	for (size_t done = 0; done < PROFX_BLOCK;) {
+		/* Aligned pieces never reach into a page past the string. */
+		size_t      n = sizeof(piece) - (name + done) % sizeof(piece);
+		const char *text = peek == NULL ? (const char *)name + done
+		                                : piece;
+		if (peek != NULL && profx_peek(peek, piece, name + done, n)) {
+			break;
+		}
+		for (size_t i = 0; i < n; i++, done++) {
+			if (text[i] == '\0') {
+				return hash;
+			}
+			hash = elf_mix(hash, (uint8_t)text[i]);
+		}
+	}
+	return hash;
+}
+
+uint64_t
+profx_elf_identity(const profx_elf_t *elf, const profx_elf_segment_t *segment,
+    profx_peek_t *peek) {
+	uint64_t hash = elf_mix(0, segment->start);
+	for (size_t i = 0; i < elf->build_id_len; i += sizeof(hash)) {
+		uint64_t word = 0;
+		size_t   left = elf->build_id_len - i;
+		memcpy(&word, &elf->build_id[i],
+		    left < sizeof(word) ? left : sizeof(word));
+		hash = elf_mix(hash, word);
+	}
+	if (elf->build_id_len != 0) {
+		return hash;
+	}
+	for (unsigned i = 0; i < elf->nsegments; i++) {
+		hash = elf_mix(hash, elf->segments[i].limit);
+	}
+	return elf->name == 0 ? hash : elf_mix_name(hash, peek, elf->name);
+}
+
 typedef struct {
 	uintptr_t vaddr;
 	uintptr_t size;
@@ -106,7 +153,7 @@ elf_read(profx_elf_t *elf, profx_peek_t *peek, uintptr_t header,
 	if (nphdrs > ELF_MAX_PHDRS) {
 		return true;
 	}
-	elf->dynamic = elf->eh_frame_hdr = 0;
+	elf->dynamic = elf->eh_frame_hdr = elf->name = 0;
 	elf->has_interpreter = false;
 	elf->nsegments = 0;
 	elf->build_id_len = 0;
@@ -198,8 +245,10 @@ profx_elf_vdso(profx_elf_t *elf) {
 static bool
 elf_is_link(profx_elf_t *elf, profx_peek_t *peek, const profx_link_t *link,
     uintptr_t header) {
-	return !profx_elf_at(elf, peek, header) && elf->bias == link->bias
+	bool found = !profx_elf_at(elf, peek, header) && elf->bias == link->bias
 	    && elf->dynamic == link->dynamic;
+	elf->name = link->name;
+	return found;
 }
 
 bool

@@ -3,6 +3,7 @@
 #include "jemalloc/internal/assert.h"
 #include "jemalloc/internal/prof.h"
 #include "jemalloc/internal/prof_data.h"
+#include "jemalloc/internal/profx_libraries.h"
 #include "jemalloc/internal/profx_maps.h"
 #include "jemalloc/internal/profx_names.h"
 #include "jemalloc/internal/profx_peak.h"
@@ -20,7 +21,7 @@ static const profx_counts_t no_counts = {0, 0, 0, 0, 0.0, 0.0};
  * them out keeps the snapshot smaller than the text.  A stack's counts are also
  * left out when they are zero: most of a snapshot's time goes with its size.
  *
- *   stack: [id] [total] [peak] frames
+ *   stack: [id] [libraries] [total] [peak] frames
  *   row:   thread live [total]
  */
 
@@ -42,13 +43,17 @@ layout_of(const profx_snapshot_t *snap) {
 	layout_t for_text = {0, accum, 0, text, accum};
 	size_t   peak = (snap->flags & PROFX_SNAPSHOT_PEAK) ? all : 0;
 	layout_t for_records = {1, all, peak, all, 0};
-	return (snap->flags & PROFX_SNAPSHOT_TEXT) ? for_text : for_records;
+	layout_t for_both = {1, opt_prof_accum ? all : 0, 0, all, accum};
+	if ((snap->flags & PROFX_SNAPSHOT_TEXT) == 0) {
+		return for_records;
+	}
+	return (snap->flags & PROFX_SNAPSHOT_STACKS) ? for_both : for_text;
 }
 
 /* At most. */
 static inline size_t
 stack_words(const layout_t *layout, size_t nframes) {
-	return layout->id + layout->stack_total + layout->peak + nframes;
+	return layout->id + 1 + layout->stack_total + layout->peak + nframes;
 }
 
 static inline size_t
@@ -86,12 +91,17 @@ put_stack(profx_tape_t *tape, const layout_t *layout, uint64_t id,
     const prof_bt_t *bt) {
 	size_t   ntotal = total->samples == 0 ? 0 : layout->stack_total;
 	size_t   npeak = peak->samples == 0 ? 0 : layout->peak;
+	size_t   nsets = bt->libraries != PROFX_SET_EMPTY;
 	unsigned tag = (ntotal == 0 ? 0 : PROFX_TAG_TOTAL)
-	    | (npeak == 0 ? 0 : PROFX_TAG_PEAK);
+	    | (npeak == 0 ? 0 : PROFX_TAG_PEAK)
+	    | (nsets == 0 ? 0 : PROFX_TAG_LIBRARIES);
 	uint64_t *words = profx_tape_append(
-	    tape, tag, layout->id + ntotal + npeak + bt->len);
+	    tape, tag, layout->id + nsets + ntotal + npeak + bt->len);
 	if (layout->id != 0) {
 		*words++ = id;
+	}
+	if (nsets != 0) {
+		*words++ = bt->libraries;
 	}
 	words = put(words, total, ntotal);
 	words = put(words, peak, npeak);
@@ -111,6 +121,9 @@ profx_snapshot_stack(const profx_snapshot_t *snap, const profx_reader_t *reader,
 	layout_t layout = layout_of(snap);
 	const uint64_t *words = reader->words;
 	stack->id = layout.id == 0 ? 0 : *words++;
+	stack->libraries = (reader->tag & PROFX_TAG_LIBRARIES)
+	    ? (uint32_t)*words++
+	    : PROFX_SET_EMPTY;
 	stack->total = stack->peak = no_counts;
 	if (reader->tag & PROFX_TAG_TOTAL) {
 		words = get(words, &stack->total, layout.stack_total);
@@ -147,6 +160,8 @@ typedef struct stack_walk_s {
 	prof_gctx_t *gctx;
 	uint64_t     id;
 	bool         written;
+	/* Whether any stack has had the lost set of libraries. */
+	bool met_lost;
 	/* Whether a step ended inside it, and the key of the row to go on at. */
 	bool        unfinished;
 	prof_tctx_t resume;
@@ -168,6 +183,7 @@ walk_begin_stack(stack_walk_t *walk) {
 	    total ? &stack->total : &no_counts,
 	    peak ? profx_peak_counts(stack) : &no_counts, &walk->gctx->bt);
 	walk->written = true;
+	walk->met_lost |= walk->gctx->bt.libraries == PROFX_SET_LOST;
 	return true;
 }
 
@@ -301,7 +317,7 @@ pause_for_room(tsd_t *tsd, unsigned stripe_index, profx_slots_t *slots,
 }
 
 static bool
-copy_stacks(tsd_t *tsd, profx_snapshot_t *snap) {
+copy_stacks(tsd_t *tsd, profx_snapshot_t *snap, bool *met_lost) {
 	tsdn_t      *tsdn = tsd_tsdn(tsd);
 	stack_walk_t walk;
 	memset(&walk, 0, sizeof(walk));
@@ -333,9 +349,10 @@ copy_stacks(tsd_t *tsd, profx_snapshot_t *snap) {
 		malloc_mutex_unlock(tsdn, &gctx_locks[i]);
 	}
 
+	*met_lost = walk.met_lost;
 	if (overflow.samples != 0 && !(snap->flags & PROFX_SNAPSHOT_TEXT)) {
 		void     *frame = (void *)PROFX_NAME_OTHER_STACKS;
-		prof_bt_t bt = {&frame, 1};
+		prof_bt_t bt = {&frame, 1, PROFX_SET_EMPTY};
 		if (profx_tape_reserve(
 		        walk.tape, stack_words(&walk.layout, 1))) {
 			return true;
@@ -344,6 +361,27 @@ copy_stacks(tsd_t *tsd, profx_snapshot_t *snap) {
 		    walk.tape, &walk.layout, 0, &overflow, &no_counts, &bt);
 	}
 	return false;
+}
+
+/* Moves the frames of libraries that are gone out of other libraries' way. */
+static void
+place_frames(profx_snapshot_t *snap) {
+	for (profx_reader_t reader = profx_reader(&snap->stacks);
+	     profx_read(&reader);) {
+		if ((reader.tag & PROFX_TAG_LIBRARIES) == 0) {
+			continue;
+		}
+		profx_stack_record_t stack;
+		profx_snapshot_stack(snap, &reader, &stack);
+		if (!profx_maps_lack(&snap->maps, stack.libraries)) {
+			continue;
+		}
+		uint64_t *frames = (uint64_t *)stack.frames;
+		for (size_t i = 0; i < stack.nframes; i++) {
+			frames[i] = profx_maps_place(
+			    &snap->maps, stack.libraries, frames[i]);
+		}
+	}
 }
 
 /******************************************************************************/
@@ -450,19 +488,32 @@ profx_snapshot_take(tsd_t *tsd, profx_snapshot_t *snap, unsigned flags) {
 	snap->lg_sample = ffs_u64(snap->status.sample_interval);
 
 	bool text = (flags & PROFX_SNAPSHOT_TEXT) != 0;
-	if (((text || (flags & PROFX_SNAPSHOT_STACKS))
-	        && copy_stacks(tsd, snap))
+	bool stacks = text || (flags & PROFX_SNAPSHOT_STACKS);
+	bool met_lost = false;
+	if (text || (flags & PROFX_SNAPSHOT_FACTS)) {
+		profx_facts_read(tsd, &snap->status, &snap->facts);
+	}
+	if ((stacks && copy_stacks(tsd, snap, &met_lost))
 	    || ((flags & PROFX_SNAPSHOT_SAMPLES) && copy_samples(tsd, snap))
-	    || copy_threads(tsdn, snap)) {
+	    || copy_threads(tsdn, snap)
+	    || (text && profx_maps_copy_text(&snap->maps))) {
 		return ENOMEM;
 	}
-	if (text) {
-		return profx_maps_copy_text(&snap->maps) ? ENOMEM : 0;
+	if (!text || (flags & PROFX_SNAPSHOT_STACKS)) {
+		profx_status_sum(tsd, &snap->status);
 	}
-	profx_status_sum(tsd, &snap->status);
-	return (flags & PROFX_SNAPSHOT_MAPPINGS) && profx_maps_copy(&snap->maps)
-	    ? ENOMEM
-	    : 0;
+	bool needs_maps = text || (flags & PROFX_SNAPSHOT_MAPPINGS)
+	    || (stacks && (met_lost || profx_library_count() != 0));
+	if (needs_maps && profx_maps_copy(&snap->maps)) {
+		return ENOMEM;
+	}
+	if (!stacks) {
+		/* The caller may have the addresses of an earlier snapshot. */
+		profx_maps_list_unloaded(&snap->maps);
+	} else if (met_lost || snap->maps.nloaded != profx_library_count()) {
+		place_frames(snap);
+	}
+	return snap->maps.failed ? ENOMEM : 0;
 }
 
 void
@@ -470,5 +521,5 @@ profx_snapshot_free(profx_snapshot_t *snap) {
 	profx_tape_free(&snap->stacks);
 	profx_tape_free(&snap->threads);
 	profx_tape_free(&snap->samples);
-	profx_tape_free(&snap->maps);
+	profx_tape_free(&snap->maps.tape);
 }

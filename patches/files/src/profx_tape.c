@@ -8,7 +8,8 @@
  * Mapping, filling and unmapping a chunk can each hold up another thread's
  * mmap(), so no chunk is large.
  */
-#define CHUNK_MIN ((size_t)16 << 10)
+#define CHUNK_FIRST ((size_t)16 << 10)
+#define CHUNK_MIN ((size_t)64 << 10)
 #define CHUNK_MAX ((size_t)512 << 10)
 
 static size_t
@@ -16,8 +17,8 @@ chunk_size(size_t nwords) {
 	return sizeof(profx_chunk_t) + nwords * sizeof(uint64_t);
 }
 
-static void
-fault_in(void *pages, size_t size) {
+void
+profx_fault_in(void *pages, size_t size) {
 #if defined(__linux__) && defined(MADV_POPULATE_WRITE)
 	if (madvise(pages, size, MADV_POPULATE_WRITE) == 0) {
 		return;
@@ -34,7 +35,11 @@ profx_tape_reserve(profx_tape_t *tape, size_t nwords) {
 		return false;
 	}
 	/* The last chunk's unused part stays a small share of the whole. */
-	size_t size = CHUNK_MIN + tape->size / 8;
+	size_t size = CHUNK_FIRST + tape->size / 8;
+	/* Three system calls cost as much as filling several pages. */
+	if (tape->size != 0 && size < CHUNK_MIN) {
+		size = CHUNK_MIN;
+	}
 	if (size > CHUNK_MAX) {
 		size = CHUNK_MAX;
 	}
@@ -46,7 +51,7 @@ profx_tape_reserve(profx_tape_t *tape, size_t nwords) {
 	if (chunk == NULL) {
 		return true;
 	}
-	fault_in(chunk, size);
+	profx_fault_in(chunk, size);
 	chunk->capacity = (size - sizeof(profx_chunk_t)) / sizeof(uint64_t);
 	if (tape->tail == NULL) {
 		tape->head = chunk;

@@ -19,9 +19,14 @@
 typedef struct out_s {
 	const profx_snapshot_t *snap;
 	const je_prof_writer_t *writer;
-	char                   *buf;
-	char                   *at;
-	bool                    failed;
+	/* The text that is not yet written is [buf, at), with room up to end. */
+	char         *buf;
+	char         *at;
+	char         *end;
+	/* BUFSIZE bytes, for all but the first piece. */
+	char         *scratch;
+	profx_seen_t *seen;
+	bool          failed;
 	/* The last counts that were converted; the next line often repeats. */
 	uint64_t last_in[2];
 	uint64_t last_out[2];
@@ -46,20 +51,22 @@ flush(out_t *out) {
 		out->failed = profx_writer_write(
 		    out->writer, out->buf, (size_t)(out->at - out->buf));
 	}
-	out->at = out->buf;
+	out->at = out->buf = out->scratch;
+	out->end = out->scratch + BUFSIZE;
 }
 
 /* Returns how much can be written, which is at least ITEM_MAX. */
 static inline size_t
 make_room(out_t *out) {
-	if (BUFSIZE - (size_t)(out->at - out->buf) < ITEM_MAX) {
+	if ((size_t)(out->end - out->at) < ITEM_MAX) {
 		flush(out);
 	}
-	return BUFSIZE - (size_t)(out->at - out->buf);
+	return (size_t)(out->end - out->at);
 }
 
 static void
-write_text(out_t *out, const char *text) {
+write_text(void *opaque, const char *text) {
+	out_t *out = (out_t *)opaque;
 	for (size_t left = strlen(text); left > 0;) {
 		size_t room = make_room(out);
 		size_t len = left < room ? left : room;
@@ -145,10 +152,19 @@ write_frames(out_t *out, const uint64_t *frames, size_t nframes) {
 		if (n > nframes) {
 			n = nframes;
 		}
-		char *at = out->at;
+		char    *at = out->at;
+		uint64_t bits = 0;
 		for (size_t i = 0; i < n; i++) {
+			uint64_t frame = frames[i];
 			memcpy(at, " 0x", 4);
-			at = put_hex(at + 3, frames[i]);
+			at = put_hex(at + 3, frame);
+			bits |= frame;
+		}
+		/* Every name has all the bits of the first. */
+		if ((bits & PROFX_NAMES_START) == PROFX_NAMES_START) {
+			for (size_t i = 0; i < n; i++) {
+				profx_seen_add(out->seen, frames[i]);
+			}
 		}
 		out->at = at;
 		frames += n;
@@ -280,23 +296,54 @@ write_stacks(out_t *out) {
 	}
 }
 
-int
-profx_text_write(const profx_snapshot_t *snap, const je_prof_writer_t *writer) {
-	size_t size = BUFSIZE + snap->nthreads * sizeof(thread_sums_t);
+static void
+write_maps(out_t *out) {
+	bool any = false;
+	for (profx_reader_t reader = profx_reader(&out->snap->maps.tape);
+	     profx_read(&reader);) {
+		if (reader.tag == PROFX_MAPS_TEXT) {
+			any |= *(const char *)reader.words != '\0';
+			write_text(out, (const char *)reader.words);
+		}
+	}
+	if (!any) {
+		write_text(out, "\nMAPPED_LIBRARIES:\n");
+	}
+}
+
+/* The first piece is made in `first`, if that is large enough to be worth it. */
+static int
+write_all(const profx_snapshot_t *snap, const je_prof_writer_t *writer,
+    char *first, size_t first_size) {
+	size_t threads_size = snap->nthreads * sizeof(thread_sums_t);
+	size_t size = BUFSIZE + threads_size + sizeof(profx_seen_t);
 	char  *buf = (char *)profx_map(size);
 	if (buf == NULL) {
 		return ENOMEM;
 	}
-	out_t out = {snap, writer, buf, buf, false, {0, 0}, {0, 0}};
+	if (first_size < BUFSIZE) {
+		first = buf;
+		first_size = BUFSIZE;
+		/* The text is longer than its records. */
+		if (snap->stacks.size > BUFSIZE) {
+			profx_fault_in(buf, BUFSIZE);
+		}
+	}
+	out_t out = {snap, writer, first, first, first + first_size, buf,
+	    (profx_seen_t *)(buf + BUFSIZE + threads_size), false, {0, 0},
+	    {0, 0}};
 	write_header(&out, (thread_sums_t *)(buf + BUFSIZE));
 	write_stacks(&out);
-	for (profx_reader_t maps = profx_reader(&snap->maps);
-	     profx_read(&maps);) {
-		write_text(&out, (const char *)maps.words);
-	}
+	write_maps(&out);
+	profx_describe(&snap->facts, &snap->maps, out.seen, write_text, &out);
 	flush(&out);
 	profx_unmap(buf, size);
 	return out.failed ? ECANCELED : 0;
+}
+
+int
+profx_text_write(const profx_snapshot_t *snap, const je_prof_writer_t *writer) {
+	return write_all(snap, writer, NULL, 0);
 }
 
 typedef struct copy_s {
@@ -308,7 +355,7 @@ typedef struct copy_s {
 static int
 copy_write(void *opaque, const void *data, size_t len) {
 	copy_t *copy = (copy_t *)opaque;
-	if (copy->len < copy->capacity) {
+	if (copy->len < copy->capacity && data != copy->buf) {
 		size_t room = copy->capacity - copy->len;
 		memcpy(copy->buf + copy->len, data, len < room ? len : room);
 	}
@@ -320,7 +367,7 @@ int
 profx_text_copy(const profx_snapshot_t *snap, char *buf, size_t *len) {
 	copy_t           copy = {buf, buf == NULL ? 0 : *len, 0};
 	je_prof_writer_t writer = {copy_write, &copy};
-	int              err = profx_text_write(snap, &writer);
+	int              err = write_all(snap, &writer, buf, copy.capacity);
 	if (err == 0) {
 		*len = copy.len;
 	}

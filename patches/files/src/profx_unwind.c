@@ -357,6 +357,14 @@ profx_unwind(profx_unwind_thread_t *thread, void **vec, uintptr_t *cfas,
 	return 0;
 }
 
+void
+profx_unwind_note_libraries(
+    profx_unwind_thread_t *thread, void *const *vec, unsigned len) {
+	(void)thread;
+	(void)vec;
+	(void)len;
+}
+
 size_t
 profx_unwind_memory(void) {
 	return 0;

@@ -1,6 +1,7 @@
 #include "jemalloc/internal/jemalloc_preamble.h"
 
 #include "jemalloc/internal/atomic.h"
+#include "jemalloc/internal/profx_libraries.h"
 #include "jemalloc/internal/profx_unwind_parts.h"
 
 #ifdef PROFX_UNWIND
@@ -66,6 +67,7 @@ image_ask_loader(profx_elf_t *elf, profx_peek_t *peek, uintptr_t pc) {
 	if (!profx_elf_at(
 	        elf, found.start == found.link->bias ? NULL : peek, found.start)
 	    && elf->dynamic == found.link->dynamic) {
+		elf->name = found.link->name;
 		return !image_holds(elf, pc);
 	}
 	return profx_elf_of_live_link(elf, peek, found.link)
@@ -169,50 +171,92 @@ image_search(profx_elf_t *elf, profx_peek_t *peek,
 	return false;
 }
 
+/* For an image that was found by a hint.  Returns 0 on failure. */
+static JEMALLOC_NOINLINE uintptr_t
+image_name(profx_peek_t *peek, uintptr_t pc) {
+	profx_elf_t elf;
+	return image_search_lists(&elf, peek, pc) ? 0 : elf.name;
+}
+
+static bool
+image_record(void *arg, const profx_module_t *module) {
+	(void)arg;
+	return profx_library_add(module) == 0;
+}
+
+/*
+ * Adds a library to the thread's set, and returns its identity.  peek is NULL if
+ * the loader itself has vouched for its name.
+ */
 static uint64_t
-image_identity(const profx_elf_t *elf) {
-	uint64_t hash = elf->header;
-	for (size_t i = 0; i < elf->build_id_len; i += sizeof(hash)) {
-		uint64_t word = 0;
-		size_t   left = elf->build_id_len - i;
-		memcpy(&word, &elf->build_id[i],
-		    left < sizeof(word) ? left : sizeof(word));
-		hash = (hash ^ word) * UINT64_C(0x9e3779b97f4a7c15);
-		hash ^= hash >> 32;
+image_note(profx_elf_t *elf, profx_peek_t *peek, profx_unwind_thread_t *thread,
+    uintptr_t pc) {
+	const profx_elf_segment_t *text = profx_elf_segment(elf, pc, PF_X);
+	if (peek != NULL && elf->name == 0 && elf->build_id_len == 0) {
+		elf->name = image_name(peek, pc);
 	}
-	return hash | 1;
+	uint64_t identity = profx_elf_identity(elf, text, peek);
+	uint32_t library = profx_library_find(identity);
+	if (unlikely(library == 0) && !profx_libraries_full()) {
+		if (peek != NULL && elf->name == 0) {
+			elf->name = image_name(peek, pc);
+		}
+		profx_modules_visit_image(elf, peek, image_record, NULL);
+		library = profx_library_find(identity);
+	}
+	thread->libraries = profx_set_add(thread->libraries, library);
+	return identity | 1;
+}
+
+/* *identity gets 0 for an image that is never unloaded. */
+static bool
+image_locate(profx_elf_t *elf, profx_unwind_thread_t *thread, uintptr_t pc,
+    uint64_t *identity) {
+	*identity = 0;
+	if (!profx_elf_main(elf) && image_holds(elf, pc)) {
+		return false;
+	}
+	profx_peek_t peek;
+	profx_peek_init(&peek);
+	bool ask = profx_image_may_ask_loader && image_find_object() != NULL;
+	bool err = ask ? image_ask_loader(elf, &peek, pc)
+	               : image_search(elf, &peek, thread, pc);
+	/* If the image with this code goes, the caches go with it. */
+	if (!err && IMAGE_DLCLOSE_UNLOADS && !profx_link_permanent(elf->bias)
+	    && !image_holds(elf, (uintptr_t)&image_holds)) {
+		*identity = image_note(elf, ask ? NULL : &peek, thread, pc);
+	}
+	profx_peek_fini(&peek);
+	return err;
 }
 
 bool
 profx_image_find(
     profx_image_t *image, profx_unwind_thread_t *thread, uintptr_t pc) {
 	profx_elf_t elf;
-	bool        permanent = !profx_elf_main(&elf) && image_holds(&elf, pc);
-
-	if (!permanent) {
-		profx_peek_t peek;
-		profx_peek_init(&peek);
-		bool err = profx_image_may_ask_loader
-		        && image_find_object() != NULL
-		    ? image_ask_loader(&elf, &peek, pc)
-		    : image_search(&elf, &peek, thread, pc);
-		profx_peek_fini(&peek);
-		if (err) {
-			return true;
-		}
-		/* If the image with this code goes, the caches go with it. */
-		permanent = !IMAGE_DLCLOSE_UNLOADS
-		    || profx_link_permanent(elf.bias)
-		    || image_holds(&elf, (uintptr_t)&image_holds);
+	if (image_locate(&elf, thread, pc, &image->identity)) {
+		return true;
 	}
-
+	bool                       permanent = image->identity == 0;
 	const profx_elf_segment_t *text = profx_elf_segment(&elf, pc, PF_X);
 	image->start = text->start;
 	image->size = text->limit - text->start;
-	image->identity = permanent ? 0 : image_identity(&elf);
 	image->cacheable = !profx_index_of(&image->index, &elf, permanent)
 	    && (permanent || elf.build_id_len != 0);
 	return false;
+}
+
+void
+profx_unwind_note_libraries(
+    profx_unwind_thread_t *thread, void *const *vec, unsigned len) {
+	profx_elf_t elf;
+	uint64_t    identity;
+	bool        found = false;
+	for (unsigned i = 0; i < len && IMAGE_DLCLOSE_UNLOADS; i++) {
+		uintptr_t pc = (uintptr_t)vec[i] - 1;
+		found = (found && image_holds(&elf, pc))
+		    || !image_locate(&elf, thread, pc, &identity);
+	}
 }
 
 #endif /* PROFX_UNWIND */

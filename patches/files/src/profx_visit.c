@@ -16,8 +16,11 @@ export_counts(const profx_counts_t *counts) {
 static int
 visit_mappings(const profx_snapshot_t *snap, const je_prof_visitor_t *visitor) {
 	int            stop = 0;
-	profx_reader_t reader = profx_reader(&snap->maps);
+	profx_reader_t reader = profx_reader(&snap->maps.tape);
 	while (stop == 0 && profx_read(&reader)) {
+		if (reader.tag < PROFX_MAPS_PERMANENT) {
+			continue;
+		}
 		je_prof_mapping_t mapping;
 		memcpy(&mapping, reader.words, sizeof(mapping));
 		stop = visitor->mapping(visitor->opaque, &mapping);
@@ -60,7 +63,9 @@ visit_stacks(profx_snapshot_t *snap, const je_prof_visitor_t *visitor) {
 	profx_reader_t reader = profx_reader(&snap->stacks);
 	while (stop == 0 && profx_read(&reader)) {
 		/* The visitor's own copy can then have the same memory. */
-		profx_tape_free_before(&snap->stacks, reader.chunk);
+		if ((snap->flags & PROFX_SNAPSHOT_KEPT) == 0) {
+			profx_tape_free_before(&snap->stacks, reader.chunk);
+		}
 		if (reader.tag != PROFX_TAG_ROW) {
 			stop = visit_stack(snap, &reader, visitor);
 		} else if (visitor->live != NULL) {
@@ -85,13 +90,27 @@ visit_samples(const profx_snapshot_t *snap, const je_prof_visitor_t *visitor) {
 	return stop;
 }
 
+static int
+visit_totals(const profx_totals_t *totals, const je_prof_visitor_v2_t *visitor) {
+	int stop = 0;
+	for (unsigned i = 0; stop == 0 && i < totals->len; i++) {
+		stop = visitor->total(visitor->v1.opaque, totals->items[i].name,
+		    totals->items[i].bytes);
+	}
+	return stop;
+}
+
 int
-profx_visit(profx_snapshot_t *snap, const je_prof_visitor_t *visitor) {
+profx_visit(profx_snapshot_t *snap, const je_prof_visitor_v2_t *latest) {
+	const je_prof_visitor_t *visitor = &latest->v1;
+
 	bool stopped = (visitor->status != NULL
 	                   && visitor->status(visitor->opaque, &snap->status))
 	    || (visitor->mapping != NULL && visit_mappings(snap, visitor))
 	    || (visitor->thread != NULL && visit_threads(snap, visitor))
 	    || visit_stacks(snap, visitor)
-	    || (visitor->sample != NULL && visit_samples(snap, visitor));
+	    || (visitor->sample != NULL && visit_samples(snap, visitor))
+	    || (latest->total != NULL
+	        && visit_totals(&snap->facts.totals, latest));
 	return stopped ? ECANCELED : 0;
 }

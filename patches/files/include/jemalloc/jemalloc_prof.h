@@ -105,7 +105,14 @@ typedef struct je_prof_counts_s {
 	double bytes_variance;
 } je_prof_counts_t;
 
-/* An executable segment.  Those of the main program come first. */
+/*
+ * An executable segment.  Those of the main program come first.
+ *
+ * Another library may have the addresses of one that has been unloaded.  So its
+ * frames are moved to JE_PROF_UNLOADED_START and above, and it comes last, with
+ * its mapping there.  If it has no build id, its path ends in " (unloaded)".
+ */
+#define JE_PROF_UNLOADED_START 0x7e00000000000000
 typedef struct je_prof_mapping_s {
 	uint64_t       start;
 	uint64_t       limit;
@@ -155,6 +162,16 @@ typedef struct je_prof_visitor_s {
 	int (*live)(void *opaque, uint64_t thread, const je_prof_counts_t *live);
 	int (*sample)(void *opaque, const je_prof_sample_t *sample);
 } je_prof_visitor_t;
+
+typedef struct je_prof_visitor_v2_s {
+	je_prof_visitor_t v1;
+	/*
+	 * The process as the snapshot began: stats.allocated, .active, .resident,
+	 * .metadata, .mapped and .retained by the last part of their names, and
+	 * "rss".  Those that cannot be had are left out.
+	 */
+	int (*total)(void *opaque, const char *name, uint64_t bytes);
+} je_prof_visitor_v2_t;
 
 /******************************************************************************/
 /* Named frames and labels: prof.name_intern and prof.name_lookup. */
@@ -268,6 +285,34 @@ typedef struct je_prof_dump_hook_s {
 	void (*dump)(void *opaque, int cause, const char *text, size_t len);
 	void *opaque;
 } je_prof_dump_hook_t;
+
+/*
+ * The snapshot that a dump's text was made from.  It belongs to the hook, which
+ * may pass it to another thread, and must release it once.
+ */
+typedef struct je_prof_records_s {
+	/*
+	 * As prof.snapshot, with a visitor of any version and its size, but there
+	 * are no peaks and no single samples, and totals of stacks only with
+	 * opt.prof_accum.  It takes no lock, and may be called any number of
+	 * times, also at once and inside the hook.
+	 */
+	int (*visit)(const struct je_prof_records_s *records,
+	    const void *visitor, size_t size);
+	void (*release)(struct je_prof_records_s *records);
+	/* The bytes of memory that it holds until then. */
+	size_t size;
+} je_prof_records_t;
+
+typedef struct je_prof_dump_hook_v2_s {
+	je_prof_dump_hook_t v1;
+	/*
+	 * Is called in place of v1.dump, which must still be set, for code that
+	 * chains hooks.  records is NULL when text is.
+	 */
+	void (*dump_records)(void *opaque, int cause, const char *text,
+	    size_t len, je_prof_records_t *records);
+} je_prof_dump_hook_v2_t;
 
 #define JE_PROF_EVENT_ALLOC 1
 #define JE_PROF_EVENT_FREE 2

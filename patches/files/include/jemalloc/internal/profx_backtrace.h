@@ -11,6 +11,9 @@ extern const char *profx_opt_unwinder;
 bool profx_unwinder_choose(const char *name, size_t len);
 bool profx_unwinder_is_builtin(void);
 
+/* The other one.  Unlike a program's hook, it gives only frames that are live. */
+extern prof_backtrace_hook_t profx_backtrace_system;
+
 /* The built-in unwinder, as a prof_backtrace_hook_t. */
 void profx_backtrace_builtin(void **vec, unsigned *len, unsigned max_len);
 

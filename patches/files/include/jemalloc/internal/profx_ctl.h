@@ -23,7 +23,8 @@
 	NODE(prof_, dump_hook)                                                 \
 	NODE(prof_, dump_interval)                                             \
 	NODE(prof_, event_hook)                                                \
-	NODE(prof_, backtrace_hook)
+	NODE(prof_, backtrace_hook)                                            \
+	NODE(prof_, dump_to_hook)
 
 #define PROFX_CTL_THREAD_PROF(NODE)                                            \
 	NODE(thread_, context)                                                 \

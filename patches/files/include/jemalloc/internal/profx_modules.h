@@ -22,6 +22,10 @@ typedef struct {
 	const char    *path;
 	const uint8_t *build_id;
 	size_t         build_id_len;
+	/* Tells it from any other code that has been, or will be, there. */
+	uint64_t identity;
+	/* Whether it is known to stay loaded. */
+	bool permanent;
 } profx_module_t;
 
 /*

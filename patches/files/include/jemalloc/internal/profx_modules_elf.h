@@ -34,6 +34,8 @@ typedef struct {
 	uintptr_t           bias;
 	uintptr_t           dynamic;
 	uintptr_t           eh_frame_hdr;
+	/* The name it was loaded by, if it was found through the loader's list. */
+	uintptr_t           name;
 	bool                has_interpreter;
 	unsigned            nsegments;
 	profx_elf_segment_t segments[PROFX_ELF_MAX_SEGMENTS];
@@ -74,6 +76,17 @@ bool profx_elf_of_live_link(
 /* The segment that holds addr and has all of flags, or NULL. */
 const profx_elf_segment_t *profx_elf_segment(
     const profx_elf_t *elf, uintptr_t addr, unsigned flags);
+
+/*
+ * A hash of where one of its segments is, and of the image's build id.  Without
+ * one, its layout and its name have to do; peek reads the name.
+ */
+uint64_t profx_elf_identity(const profx_elf_t *elf,
+    const profx_elf_segment_t *segment, profx_peek_t *peek);
+
+/* As profx_modules_iterate(), for one image that stays loaded meanwhile. */
+bool profx_modules_visit_image(const profx_elf_t *elf, profx_peek_t *peek,
+    bool (*visit)(void *arg, const profx_module_t *module), void *arg);
 
 /* NULL when there are no more; a static program may have none at all. */
 const profx_namespace_t *profx_namespace_first(void);

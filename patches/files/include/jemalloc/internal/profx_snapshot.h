@@ -2,6 +2,7 @@
 #define JEMALLOC_INTERNAL_PROFX_SNAPSHOT_H
 
 #include "jemalloc/internal/jemalloc_preamble.h"
+#include "jemalloc/internal/profx_describe.h"
 #include "jemalloc/internal/profx_tape.h"
 #include "jemalloc/internal/profx_types.h"
 #include "jemalloc/internal/tsd_types.h"
@@ -17,16 +18,23 @@
 #define PROFX_SNAPSHOT_STACKS 1U
 #define PROFX_SNAPSHOT_SAMPLES 2U
 #define PROFX_SNAPSHOT_MAPPINGS 4U
-/* Stacks with only what heap_v2 text shows, and the maps as text. */
+/*
+ * All that the text has.  Unless PROFX_SNAPSHOT_STACKS is also set, the stacks
+ * have only the counts that it shows.
+ */
 #define PROFX_SNAPSHOT_TEXT 8U
 /* With the stacks, what each held at the peak. */
 #define PROFX_SNAPSHOT_PEAK 16U
+#define PROFX_SNAPSHOT_FACTS 32U
+/* A visit leaves the snapshot whole. */
+#define PROFX_SNAPSHOT_KEPT 64U
 
 /* On the tape of stacks, each stack's record is followed by its rows. */
 #define PROFX_TAG_ROW 1
-/* A stack's tag is 0, or says which counts it has. */
+/* A stack's tag is 0, or says which parts it has. */
 #define PROFX_TAG_TOTAL 2
 #define PROFX_TAG_PEAK 4
+#define PROFX_TAG_LIBRARIES 8
 
 typedef struct profx_snapshot_s {
 	unsigned         flags;
@@ -37,9 +45,9 @@ typedef struct profx_snapshot_s {
 	/* profx_thread_record_t, by rising uid. */
 	profx_tape_t threads;
 	/* je_prof_sample_t. */
-	profx_tape_t samples;
-	/* je_prof_mapping_t, or NUL-terminated pieces of text. */
-	profx_tape_t maps;
+	profx_tape_t  samples;
+	profx_maps_t  maps;
+	profx_facts_t facts;
 } profx_snapshot_t;
 
 typedef struct profx_thread_record_s {
@@ -49,6 +57,7 @@ typedef struct profx_thread_record_s {
 
 typedef struct profx_stack_record_s {
 	uint64_t        id;
+	uint32_t        libraries;
 	profx_counts_t  total;
 	profx_counts_t  peak;
 	const uint64_t *frames;
@@ -100,8 +109,8 @@ profx_writer_write(
 /* The views of a snapshot.  Each returns 0, ECANCELED or ENOMEM. */
 int profx_text_write(
     const profx_snapshot_t *snap, const je_prof_writer_t *writer);
-/* This one uses the snapshot up. */
-int profx_visit(profx_snapshot_t *snap, const je_prof_visitor_t *visitor);
+/* This one uses the snapshot up, unless that is kept. */
+int profx_visit(profx_snapshot_t *snap, const je_prof_visitor_v2_t *visitor);
 
 /* Writes what fits into buf, and sets *len to the size of the whole text. */
 int profx_text_copy(const profx_snapshot_t *snap, char *buf, size_t *len);

@@ -36,6 +36,9 @@ typedef struct profx_reader_s {
 
 #define PROFX_WORDS(size) (((size) + sizeof(uint64_t) - 1) / sizeof(uint64_t))
 
+/* Faults zeroed pages in with one system call, where that is possible. */
+void profx_fault_in(void *pages, size_t size);
+
 /* Makes room for a record of nwords.  Returns true if memory has run out. */
 bool profx_tape_reserve(profx_tape_t *tape, size_t nwords);
 /* Frees the chunks that come before this one; all of them for NULL. */

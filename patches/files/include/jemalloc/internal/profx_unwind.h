@@ -35,6 +35,8 @@ typedef struct {
 	/* Where the ELF headers of recently met libraries were. */
 	uintptr_t hints[PROFX_UNWIND_NHINTS];
 	bool      is_main;
+	/* Each walk adds to this set; see profx_libraries.h. */
+	uint32_t libraries;
 	/* Where in the cache the last walk's rules were. */
 	unsigned nrecent;
 	uint16_t recent[PROFX_UNWIND_NRECENT];
@@ -51,6 +53,10 @@ typedef struct {
  */
 unsigned profx_unwind(profx_unwind_thread_t *thread, void **vec,
     uintptr_t *cfas, unsigned max, profx_unwind_end_t *end);
+
+/* Adds to thread->libraries for another unwinder's walk of the same thread. */
+void profx_unwind_note_libraries(
+    profx_unwind_thread_t *thread, void *const *vec, unsigned len);
 
 /* The bytes that the unwinder's process-wide tables take. */
 size_t profx_unwind_memory(void);

@@ -141,8 +141,8 @@ typedef struct {
 	uintptr_t start;
 	uintptr_t size;
 	/*
-	 * 0 if the image is never unloaded.  Otherwise a hash of its build id
-	 * and address, which tells it from any that comes in its place.
+	 * 0 if the image is never unloaded.  Otherwise a hash that tells it
+	 * from any that comes in its place.
 	 */
 	uint64_t identity;
 	/* False without a build id, unless it stays, or without an index. */
@@ -150,6 +150,7 @@ typedef struct {
 	profx_index_t index;
 } profx_image_t;
 
+/* This also adds the image to thread->libraries, if it can be unloaded. */
 bool profx_image_find(
     profx_image_t *image, profx_unwind_thread_t *thread, uintptr_t pc);
 
