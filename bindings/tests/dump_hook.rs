@@ -77,9 +77,10 @@ fn a_large_dump_arrives_whole_and_has_names() {
             let outlines = outlines_of(&profile);
             assert_eq!((outlines.len(), outlines[0].as_str()), (400, "k=v;0"));
             profile.focus(|name| name.ends_with("::keep"));
-            // The text holds whole numbers, which its readers scale.
-            let bytes = profile.total()[Column::InuseSpace].value;
-            assert!((bytes / (400.0 * 8.0) - 1.0).abs() < 0.001, "{bytes}");
+            // The text holds only rounded numbers; the records are exact.
+            assert_eq!(profile.total()[Column::InuseSpace].value, 400.0 * 8.0);
+            let totals = &Profile::parse(&text).unwrap().info().totals.clone();
+            assert!(!totals.is_empty() && *totals == profile.info().totals);
         });
         if is_child() {
             break;
@@ -179,6 +180,27 @@ fn a_full_queue_counts_what_it_drops() {
         let sizes: Vec<_> = rest((hook, dumps)).into_iter().flatten().collect();
         assert!(!sizes.is_empty() && sizes.iter().sum::<usize>() <= capacity);
         assert_eq!(sizes.len() as u64 + hook.dropped(), 10);
+    });
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn the_records_of_waiting_dumps_count_and_are_given_back() {
+    static GATE: Mutex<()> = Mutex::new(());
+    isolated(ALL, || {
+        let hook = install(DumpHook::new().every(MIB).queue_bytes(MIB), |_| {
+            drop(GATE.lock())
+        });
+        churn(16);
+        let before = common::address_space();
+        for _ in 0..20 {
+            let closed = GATE.lock().unwrap();
+            churn(100);
+            drop(closed);
+        }
+        // Each dump's records take some 50 KiB.
+        assert!(common::address_space() < before + 16 * MIB);
+        assert!(hook.0.dropped() > 0 && !rest(hook).is_empty());
     });
 }
 

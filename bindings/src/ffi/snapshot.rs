@@ -1,12 +1,13 @@
 //! jemalloc's snapshot, as calls to a trait.
 
 use std::ffi::{CStr, c_char, c_int, c_void};
-use std::{ptr, slice};
+use std::ptr::{self, NonNull};
+use std::slice;
 
 use jemalloc_profile::Mapping;
 use jemalloc_sys_fork::{
-    je_prof_counts_t, je_prof_mapping_t, je_prof_sample_t, je_prof_stack_t, je_prof_status_t,
-    je_prof_visitor_t,
+    je_prof_counts_t, je_prof_mapping_t, je_prof_records_t, je_prof_sample_t, je_prof_stack_t,
+    je_prof_status_t, je_prof_visitor_t, je_prof_visitor_v2_t,
 };
 
 use super::ctl;
@@ -45,6 +46,11 @@ pub(crate) trait Visitor {
     }
 
     fn sample(&mut self, _sample: &je_prof_sample_t) -> Result<()> {
+        Ok(())
+    }
+
+    /// One of the allocator's totals. Only a visit of [`Records`] gives those.
+    fn total(&mut self, _name: &str, _bytes: u64) -> Result<()> {
         Ok(())
     }
 }
@@ -121,25 +127,92 @@ unsafe extern "C" fn sample<V: Visitor>(to: *mut c_void, sample: *const je_prof_
     unsafe { with(to, |visitor: &mut V| visitor.sample(&*sample)) }
 }
 
-/// Takes a snapshot, and shows it to `visitor` with no lock held.
-pub(crate) fn visit<V: Visitor>(visitor: &mut V) -> Result<()> {
+unsafe extern "C" fn total<V: Visitor>(to: *mut c_void, name: *const c_char, bytes: u64) -> c_int {
+    // SAFETY: as in `status`.
+    unsafe {
+        let name = CStr::from_ptr(name);
+        with(to, |visitor: &mut V| {
+            visitor.total(&name.to_string_lossy(), bytes)
+        })
+    }
+}
+
+/// Gives `call` the C form of `visitor`, which is valid until it returns.
+fn with_callbacks<V: Visitor>(
+    visitor: &mut V,
+    call: impl FnOnce(&je_prof_visitor_v2_t) -> Result<()>,
+) -> Result<()> {
     let mut visit = Visit {
         visitor,
         failure: Failure::default(),
     };
-    let callbacks = je_prof_visitor_t {
-        opaque: ptr::from_mut(&mut visit).cast(),
-        status: Some(status::<V>),
-        mapping: Some(mapping::<V>),
-        thread: Some(thread::<V>),
-        stack: V::STACKS.then_some(stack::<V>),
-        peak: V::PEAK.then_some(peak::<V>),
-        live: V::STACKS.then_some(live::<V>),
-        sample: V::SAMPLES.then_some(sample::<V>),
-    };
-    // SAFETY: the name takes a visitor, and uses it only during the call.
-    let result = unsafe { ctl::write(c"prof.snapshot", Some(&callbacks)) };
+    let result = call(&je_prof_visitor_v2_t {
+        v1: je_prof_visitor_t {
+            opaque: ptr::from_mut(&mut visit).cast(),
+            status: Some(status::<V>),
+            mapping: Some(mapping::<V>),
+            thread: Some(thread::<V>),
+            stack: V::STACKS.then_some(stack::<V>),
+            peak: V::PEAK.then_some(peak::<V>),
+            live: V::STACKS.then_some(live::<V>),
+            sample: V::SAMPLES.then_some(sample::<V>),
+        },
+        total: Some(total::<V>),
+    });
     visit.failure.or(result)
+}
+
+/// Takes a snapshot, and shows it to `visitor` with no lock held.
+pub(crate) fn visit<V: Visitor>(visitor: &mut V) -> Result<()> {
+    // SAFETY: the name takes a visitor, and uses it only during the call.
+    with_callbacks(visitor, |callbacks| unsafe {
+        ctl::write(c"prof.snapshot", Some(&callbacks.v1))
+    })
+}
+
+/// A snapshot that jemalloc has given to the dump hook. It has no peaks and no single samples.
+pub(crate) struct Records(NonNull<je_prof_records_t>);
+
+// SAFETY: jemalloc lets any thread release it.
+unsafe impl Send for Records {}
+// SAFETY: visits only read it, and may run at once.
+unsafe impl Sync for Records {}
+
+impl Records {
+    /// # Safety
+    ///
+    /// `raw` must be null, or have come to a dump hook and not been passed on to anything else.
+    pub(crate) unsafe fn own(raw: *mut je_prof_records_t) -> Option<Self> {
+        NonNull::new(raw).map(Self)
+    }
+
+    fn raw(&self) -> je_prof_records_t {
+        // SAFETY: it is valid and unchanged until it is released.
+        unsafe { self.0.read() }
+    }
+
+    /// The bytes of memory that it holds.
+    pub(crate) fn size(&self) -> usize {
+        self.raw().size
+    }
+
+    pub(crate) fn visit<V: Visitor>(&self, visitor: &mut V) -> Result<()> {
+        with_callbacks(visitor, |callbacks| {
+            let (address, size) = (ptr::from_ref(callbacks).cast(), size_of_val(callbacks));
+            // SAFETY: jemalloc always sets the function, which uses the visitor only during the call.
+            match unsafe { self.raw().visit.unwrap_unchecked()(self.0.as_ptr(), address, size) } {
+                0 => Ok(()),
+                code => Err(ctl::error(c"prof.dump_hook", code)),
+            }
+        })
+    }
+}
+
+impl Drop for Records {
+    fn drop(&mut self) {
+        // SAFETY: jemalloc always sets the function, and this is the only call of it.
+        unsafe { self.raw().release.unwrap_unchecked()(self.0.as_ptr()) }
+    }
 }
 
 impl Visitor for Vec<Mapping> {

@@ -4,18 +4,22 @@ use std::cell::Cell;
 use std::ffi::{c_char, c_int, c_void};
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::OnceLock;
-use std::sync::atomic::{AtomicBool, AtomicPtr, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize, Ordering};
 use std::thread::{self, Thread};
 use std::time::{Duration, Instant, SystemTime};
 use std::{fmt, process, ptr, slice};
 
-use jemalloc_sys_fork::{self as sys, je_prof_dump_hook_t};
+use jemalloc_sys_fork::{
+    self as sys, je_prof_dump_hook_t, je_prof_dump_hook_v2_t, je_prof_records_t,
+    je_prof_sized_hook_t,
+};
 
 use super::list::List;
 use super::queue::{Item, Queue, Receiver};
 use crate::error::Result;
 use crate::ffi::control::Unsampled;
-use crate::ffi::{ctl, dump};
+use crate::ffi::ctl;
+use crate::ffi::snapshot::Records;
 use crate::runtime::at_exit_once;
 use crate::runtime::thread::spawn;
 
@@ -35,22 +39,43 @@ pub enum DumpCause {
 }
 
 /// An automatic dump.
-pub struct Dump(Item<(DumpCause, SystemTime), u8>);
+pub struct Dump(Item<Header, u8>);
+
+/// All of a dump but its text.
+struct Header {
+    cause: DumpCause,
+    time: SystemTime,
+    records: Option<Records>,
+    /// The sum that `records` counts towards while it lasts.
+    records_bytes: &'static AtomicUsize,
+}
+
+impl Drop for Header {
+    fn drop(&mut self) {
+        let size = self.records.as_ref().map_or(0, Records::size);
+        self.records_bytes.fetch_sub(size, Ordering::Relaxed);
+    }
+}
 
 impl Dump {
     /// Why it was made.
     pub fn cause(&self) -> DumpCause {
-        self.0.header().0
+        self.0.header().cause
     }
 
     /// When it was made.
     pub fn time(&self) -> SystemTime {
-        self.0.header().1
+        self.0.header().time
     }
 
     /// The profile as `heap_v2` text, as [`dump`](crate::dump) gives it.
     pub fn bytes(&self) -> &[u8] {
         self.0.items()
+    }
+
+    /// The snapshot that the text was made from.
+    pub(crate) fn records(&self) -> Option<&Records> {
+        self.0.header().records.as_ref()
     }
 }
 
@@ -88,7 +113,9 @@ pub struct DumpHook {
 /// One installation. It is never freed, because the allocator may still be inside it.
 struct Shared {
     options: DumpHook,
-    queue: Queue<(DumpCause, SystemTime), u8>,
+    queue: Queue<Header, u8>,
+    /// What the queued dumps hold besides their text.
+    records_bytes: AtomicUsize,
     worker: OnceLock<Thread>,
     process: u32,
     removed: AtomicBool,
@@ -144,7 +171,8 @@ impl DumpHook {
         self
     }
 
-    /// Limits the dumps that are waiting or in use to this many bytes. Others are dropped.
+    /// Limits the dumps that are waiting or in use to this many bytes. Others are dropped. A dump
+    /// is let in if there is room for its text, and then also holds about as much in records.
     pub const fn queue_bytes(mut self, bytes: usize) -> Self {
         self.capacity = bytes;
         self
@@ -158,6 +186,7 @@ impl DumpHook {
 
         let shared = INSTALLATIONS.add(Shared {
             queue: Queue::new(self.capacity),
+            records_bytes: AtomicUsize::new(0),
             options: self,
             worker: OnceLock::new(),
             process: process::id(),
@@ -185,20 +214,27 @@ impl DumpHook {
 fn apply() -> Result<()> {
     /// Whether it was a hook that turned high-water dumps on, rather than the program.
     static OWNS_HIGH_WATER: AtomicBool = AtomicBool::new(false);
-    const HOOK: &je_prof_dump_hook_t = &je_prof_dump_hook_t {
-        dump: Some(on_dump),
-        opaque: ptr::null_mut(),
+    const HOOK: &je_prof_dump_hook_v2_t = &je_prof_dump_hook_v2_t {
+        v1: je_prof_dump_hook_t {
+            dump: Some(on_text_alone),
+            opaque: ptr::null_mut(),
+        },
+        dump_records: Some(on_dump),
     };
     loop {
         let shared = current();
         let options = shared.map_or(DumpHook::new(), |shared| shared.options.clone());
-        // SAFETY: the names take a bool, a size_t, and a pointer to a hook that lasts for good.
+        let hook = je_prof_sized_hook_t {
+            hook: shared.map_or(ptr::null(), |_| ptr::from_ref(HOOK).cast()),
+            size: size_of_val(HOOK),
+        };
+        // SAFETY: the names take a bool, a size_t, and a hook that lasts for good.
         unsafe {
             // High-water dumps must not be on without the hook, or they would go to files.
             if !options.high_water && OWNS_HIGH_WATER.swap(false, Ordering::Relaxed) {
                 ctl::write(c"prof.gdump", Some(&false))?;
             }
-            ctl::write(c"prof.dump_hook", Some(&shared.map(|_| HOOK)))?;
+            ctl::write(c"prof.dump_hook", Some(&hook))?;
             ctl::write(c"prof.dump_interval", Some(&options.interval))?;
             if options.high_water && !ctl::exchange::<_, bool>(c"prof.gdump", &true)? {
                 OWNS_HIGH_WATER.store(true, Ordering::Relaxed);
@@ -244,15 +280,23 @@ impl Shared {
         self.process == process::id()
     }
 
-    fn offer(&self, cause: DumpCause, text: Option<&[u8]>) {
-        let header = (cause, SystemTime::now());
-        match text.filter(|_| self.has_worker()) {
-            None => return self.queue.count_dropped(),
-            Some(text) if cause == DumpCause::Exit => {
-                self.queue.push_within(usize::MAX, header, text);
-            }
-            Some(text) => self.queue.push(header, text),
-        }
+    fn offer(&'static self, cause: DumpCause, text: Option<&[u8]>, records: Option<Records>) {
+        let Some(text) = text.filter(|_| self.has_worker()) else {
+            return self.queue.count_dropped();
+        };
+        let size = records.as_ref().map_or(0, Records::size);
+        let others = self.records_bytes.fetch_add(size, Ordering::Relaxed);
+        let room = match cause {
+            DumpCause::Exit => usize::MAX,
+            _ => self.queue.capacity().saturating_sub(others),
+        };
+        let header = Header {
+            cause,
+            time: SystemTime::now(),
+            records,
+            records_bytes: &self.records_bytes,
+        };
+        self.queue.push_within(room, header, text);
         self.wake();
         if cause == DumpCause::Exit {
             wait_for_closures();
@@ -273,7 +317,13 @@ fn wait_for_closures() {
 }
 
 /// Runs inside the allocator, or, for the exit dump, at exit.
-unsafe extern "C" fn on_dump(_: *mut c_void, cause: c_int, text: *const c_char, len: usize) {
+unsafe extern "C" fn on_dump(
+    _: *mut c_void,
+    cause: c_int,
+    text: *const c_char,
+    len: usize,
+    records: *mut je_prof_records_t,
+) {
     let cause = match cause as u32 {
         sys::JE_PROF_DUMP_HIGH_WATER => DumpCause::HighWater,
         sys::JE_PROF_DUMP_EXIT => DumpCause::Exit,
@@ -281,9 +331,17 @@ unsafe extern "C" fn on_dump(_: *mut c_void, cause: c_int, text: *const c_char, 
     };
     // SAFETY: unless it is null, `text` holds `len` bytes for the length of this call.
     let text = (!text.is_null()).then(|| unsafe { slice::from_raw_parts(text.cast(), len) });
+    // SAFETY: jemalloc has given them to this hook.
+    let records = unsafe { Records::own(records) };
     if let Some(shared) = current() {
-        shared.offer(cause, text);
+        shared.offer(cause, text, records);
     }
+}
+
+/// Only a hook of the program's that has replaced ours, and passes its text on, calls this.
+unsafe extern "C" fn on_text_alone(to: *mut c_void, cause: c_int, text: *const c_char, len: usize) {
+    // SAFETY: the arguments are a dump hook's.
+    unsafe { on_dump(to, cause, text, len, ptr::null_mut()) }
 }
 
 extern "C" fn on_exit() {
@@ -292,7 +350,11 @@ extern "C" fn on_exit() {
         Some(_) if ctl::flag(c"opt.prof_final") => {}
         Some(shared) if shared.options.at_exit => {
             let _own = Unsampled::enter();
-            shared.offer(DumpCause::Exit, dump::dump().ok().as_deref());
+            let cause = sys::JE_PROF_DUMP_EXIT as c_int;
+            // SAFETY: the name takes an int.
+            if unsafe { ctl::write(c"prof.dump_to_hook", Some(&cause)) }.is_err() {
+                shared.queue.count_dropped();
+            }
         }
         _ => wait_for_closures(),
     }

@@ -74,7 +74,7 @@ pub(crate) struct Queue<H, T> {
     dropped: AtomicU64,
 }
 
-impl<H: Copy + Send, T: Copy + Send> Queue<H, T> {
+impl<H: Send, T: Copy + Send> Queue<H, T> {
     pub(crate) const fn new(capacity: usize) -> Self {
         Self {
             head: AtomicPtr::new(ptr::null_mut()),
@@ -82,6 +82,10 @@ impl<H: Copy + Send, T: Copy + Send> Queue<H, T> {
             capacity: AtomicUsize::new(capacity),
             dropped: AtomicU64::new(0),
         }
+    }
+
+    pub(crate) fn capacity(&self) -> usize {
+        self.capacity.load(Ordering::SeqCst)
     }
 
     pub(crate) fn set_capacity(&self, bytes: usize) {
@@ -103,7 +107,7 @@ impl<H: Copy + Send, T: Copy + Send> Queue<H, T> {
 
     /// Copies an item in, or counts it as dropped.
     pub(crate) fn push(&self, header: H, items: &[T]) {
-        self.push_within(self.capacity.load(Ordering::SeqCst), header, items);
+        self.push_within(self.capacity(), header, items);
     }
 
     pub(crate) fn push_within(&self, capacity: usize, header: H, items: &[T]) {
@@ -217,7 +221,10 @@ impl<H, T> Drop for Item<H, T> {
     fn drop(&mut self) {
         let size = Node::<H, T>::size(self.items().len());
         // SAFETY: the block was made with this size, and nothing else points to it.
-        unsafe { release(self.node.as_ptr().cast(), size) };
+        unsafe {
+            self.node.drop_in_place();
+            release(self.node.as_ptr().cast(), size);
+        }
         self.bytes.fetch_sub(size, Ordering::SeqCst);
     }
 }

@@ -13,7 +13,7 @@ use super::status::{Problem, is_global_allocator};
 use crate::error::Result;
 use crate::ffi::ctl;
 use crate::ffi::names::{self, Name};
-use crate::ffi::snapshot::{self, Visitor};
+use crate::ffi::snapshot::{self, Records, Visitor};
 use crate::ffi::stats::stats;
 use crate::runtime::memory::{Budget, Map, preflight};
 
@@ -347,6 +347,23 @@ impl Assembler {
             }
         }
         snapshot::visit(&mut (&mut self, &mut *reader))?;
+        self.into_profile(reader)
+    }
+
+    /// The same for a snapshot that was taken earlier, with the totals of that time.
+    pub(crate) fn finish_from(
+        mut self,
+        records: &Records,
+        reader: &mut impl Reader,
+    ) -> Result<Profile> {
+        records.visit(&mut (&mut self, &mut *reader))?;
+        if !is_global_allocator() {
+            (self.info.notes).push(Problem::NotGlobalAllocator.to_string());
+        }
+        self.into_profile(reader)
+    }
+
+    fn into_profile(mut self, reader: &mut impl Reader) -> Result<Profile> {
         reader.end(&mut self)?;
         for ((site, thread), counts) in std::mem::take(&mut self.sums.0) {
             self.add(site, thread, counts)?;
@@ -414,6 +431,11 @@ impl<R: Reader> Visitor for (&mut Assembler, &mut R) {
 
     fn sample(&mut self, sample: &je_prof_sample_t) -> Result<()> {
         self.1.sample(self.0, sample)
+    }
+
+    fn total(&mut self, name: &str, bytes: u64) -> Result<()> {
+        self.0.info.totals.push((name.into(), bytes));
+        Ok(())
     }
 }
 

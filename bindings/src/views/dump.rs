@@ -1,38 +1,30 @@
 //! An automatic dump as a profile.
 
-use jemalloc_profile::{NAMED_FRAMES, Profile, View};
+use jemalloc_profile::{Profile, View};
 
 use super::assemble::Assembler;
+use super::heap::Heap;
 use super::named;
 use crate::error::{Error, Result};
-use crate::ffi::control::Unsampled;
 use crate::hooks::dumps::Dump;
-use crate::runtime::memory::preflight;
+use crate::runtime::stack::with_stack;
 
 impl Dump {
-    /// The profile with its names and labels, as [`profile`](crate::profile) gives it. In the text
-    /// your frames and labels are only numbers, which no other process can name.
+    /// The heap as it was then, with names, labels and the allocator's totals, as
+    /// [`profile`](crate::profile) gives it. It has no threads, and counts what has been freed only
+    /// under jemalloc's option `prof_accum`.
     pub fn profile(&self) -> Result<Profile> {
-        let _own = Unsampled::enter()?;
-        // Parsed, a stack takes less than twice its text, in tables that may be about to double.
-        preflight(self.bytes().len().saturating_mul(6))?;
-        let parsed = Profile::read_limited(self.bytes(), self.bytes().len())
-            .map_err(|error| Error::Invalid(format!("cannot read jemalloc's dump: {error}")))?;
-        let mut assembler = Assembler::new(View::Heap)?;
-        for sample in parsed.samples() {
-            let returns = sample.frames().map(|frame| match frame.address {
-                named if NAMED_FRAMES.contains(&named) => named,
-                call => call.wrapping_add(1),
-            });
-            let site = assembler.site(&returns.collect::<Vec<_>>())?;
-            assembler.add(site, None, *sample.counts())?;
-        }
-        let mut profile = assembler.finish(&mut ())?;
-        let info = profile.info_mut();
-        info.time = Some(self.time());
-        info.sample_rate = parsed.info().sample_rate;
-        // These are the allocator's totals now, not then.
-        info.totals.clear();
-        named(profile)
+        let records = self.records().ok_or_else(|| {
+            Error::Invalid(
+                "another dump hook passed on only the text; use `Profile::parse` on `bytes()`"
+                    .into(),
+            )
+        })?;
+        with_stack(|| {
+            let assembler = Assembler::new(View::Heap)?;
+            let mut profile = assembler.finish_from(records, &mut Heap::default())?;
+            profile.info_mut().time = Some(self.time());
+            named(profile)
+        })
     }
 }

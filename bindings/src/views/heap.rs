@@ -10,7 +10,8 @@ use crate::error::Result;
 use crate::runtime::memory::compare;
 use crate::runtime::stack::with_stack;
 
-struct Heap {
+#[derive(Default)]
+pub(super) struct Heap {
     /// Without this, each stack has one sample, however many threads allocate there.
     by_thread: bool,
     /// The stack whose threads are being read, and its counts that belong to no thread.
