@@ -1,149 +1,22 @@
 //! Reads jemalloc's `heap_v2` text, and jeprof's symbolized form of it.
 
+mod description;
+mod lines;
+mod maps;
+
 use hashbrown::HashMap;
 
+use self::lines::{Cursor, Lines, Pairs, Skipped};
 use super::input::assumed_rate;
 use crate::model::{Function, Line};
-use crate::{
-    Builder, Column, Counts, Error, Info, LabelsId, Mapping, Position, Profile, Result, StackId,
-    ThreadId,
-};
+use crate::{Builder, Column, Counts, Info, LabelsId, Profile, Result, StackId, ThreadId};
 
-/// `[objects, bytes]`, cumulative and then live.
-type Pairs = [[f64; 2]; 2];
-
-/// The lines that are not blank, trimmed.
-struct Lines<'a> {
-    rest: &'a [u8],
-    number: usize,
-}
-
-impl<'a> Iterator for Lines<'a> {
-    type Item = &'a [u8];
-    fn next(&mut self) -> Option<&'a [u8]> {
-        while !self.rest.is_empty() {
-            let end = memchr::memchr(b'\n', self.rest).map_or(self.rest.len(), |at| at + 1);
-            let (line, rest) = self.rest.split_at(end);
-            self.rest = rest;
-            self.number += 1;
-            if !line.trim_ascii().is_empty() {
-                return Some(line.trim_ascii());
-            }
-        }
-        None
-    }
-}
-
-impl Lines<'_> {
-    fn error(&self, reason: impl Into<String>) -> Error {
-        Error::Malformed {
-            position: Position::Line(self.number.max(1)),
-            reason: reason.into(),
-        }
-    }
-
-    fn expected(&self, what: &str, line: &[u8]) -> Error {
-        let start = String::from_utf8_lossy(&line[..line.len().min(60)]);
-        self.error(format!("expected {what}, but found {start:?}"))
-    }
-}
-
-/// The unread part of a line.
-struct Cursor<'a>(&'a [u8]);
-
-/// The value of each byte as a hex digit, or 255.
-const DIGITS: [u8; 256] = {
-    let mut digits = [u8::MAX; 256];
-    let mut byte = 0;
-    while byte < 256 {
-        if let Some(digit) = (byte as u8 as char).to_digit(16) {
-            digits[byte] = digit as u8;
-        }
-        byte += 1;
-    }
-    digits
-};
-
-impl<'a> Cursor<'a> {
-    fn literal(&mut self, text: &[u8]) -> Option<()> {
-        self.0 = self.0.trim_ascii_start().strip_prefix(text)?;
-        Some(())
-    }
-
-    fn decimal(&mut self) -> Option<u64> {
-        let text = self.0.trim_ascii_start();
-        let (digits, rest) =
-            text.split_at(text.iter().take_while(|byte| byte.is_ascii_digit()).count());
-        self.0 = rest;
-        std::str::from_utf8(digits).ok()?.parse().ok()
-    }
-
-    fn hex(&mut self) -> Option<u64> {
-        let text = self.0.trim_ascii_start();
-        let text = text.strip_prefix(b"0x").unwrap_or(text);
-        let (mut value, mut len) = (0, 0);
-        while let Some(digit @ ..16) = text.get(len).map(|&byte| DIGITS[usize::from(byte)]) {
-            value = value << 4 | u64::from(digit);
-            len += 1;
-        }
-        self.0 = &text[len..];
-        (1..=16).contains(&len).then_some(value)
-    }
-
-    fn word(&mut self) -> Option<&'a [u8]> {
-        let text = self.0.trim_ascii_start();
-        let (word, rest) = text.split_at(
-            text.iter()
-                .take_while(|byte| !byte.is_ascii_whitespace())
-                .count(),
-        );
-        self.0 = rest;
-        (!word.is_empty()).then_some(word)
-    }
-
-    fn pair(&mut self) -> Option<[f64; 2]> {
-        let objects = self.decimal()?;
-        self.literal(b":")?;
-        Some([objects as f64, self.decimal()? as f64])
-    }
-
-    /// `t*: 1: 2 [3: 4]`, or the same with a thread's number for the star.
-    fn counts(&mut self) -> Option<(Option<u64>, Pairs)> {
-        self.literal(b"t")?;
-        let thread = if self.literal(b"*").is_some() {
-            None
-        } else {
-            Some(self.decimal()?)
-        };
-        self.literal(b":")?;
-        let live = self.pair()?;
-        self.literal(b"[")?;
-        let cumulative = self.pair()?;
-        self.literal(b"]")?;
-        Some((thread, [cumulative, live]))
-    }
-
-    /// A line of `/proc/self/maps`, and whether it holds code.
-    fn mapping(&mut self) -> Option<(Mapping, bool)> {
-        let start = self.hex()?;
-        self.literal(b"-")?;
-        let (limit, permissions, offset) = (self.hex()?, self.word()?, self.hex()?);
-        let (_major, (), _minor, _inode) = (
-            self.hex()?,
-            self.literal(b":")?,
-            self.hex()?,
-            self.decimal()?,
-        );
-        Some((
-            Mapping::new(start, limit, offset, self.0.trim_ascii(), &[]),
-            permissions.contains(&b'x'),
-        ))
-    }
-}
+const MAPS_HEADINGS: [&str; 2] = ["MAPPED_LIBRARIES:", "--- Memory map: ---"];
 
 /// The lines of one stack.
 struct Entry {
     stack: StackId,
+    labels: LabelsId,
     total: Option<Pairs>,
     threads: Vec<(ThreadId, Pairs)>,
 }
@@ -178,7 +51,7 @@ impl Entry {
             for (thread, pairs) in &self.threads {
                 let live = [0, 1].map(|at| total[1][at] * (pairs[1][at] / sums[at]));
                 let counts = Counts::inferred([[0.0; 2], live], error_rate, false);
-                builder.add(self.stack, LabelsId::default(), Some(*thread), counts);
+                builder.add(self.stack, self.labels, Some(*thread), counts);
             }
             rest = Counts::alloc(
                 rest[Column::AllocObjects],
@@ -186,16 +59,63 @@ impl Entry {
                 rest.alloc_samples,
             );
         }
-        builder.add(self.stack, LabelsId::default(), None, rest);
+        builder.add(self.stack, self.labels, None, rest);
         Ok(())
     }
 }
 
+/// The `t*` line of the header, beside the sum of those of the stacks.
+#[derive(Default)]
+struct Balance {
+    header: Option<Pairs>,
+    printed: Pairs,
+    scaled: Pairs,
+}
+
+impl Balance {
+    fn add(&mut self, printed: Pairs, scaled: Pairs) {
+        for (sums, pairs) in [(&mut self.printed, printed), (&mut self.scaled, scaled)] {
+            let values = pairs.as_flattened().iter();
+            (sums.as_flattened_mut().iter_mut().zip(values)).for_each(|(sum, value)| *sum += value);
+        }
+    }
+
+    /// A note for a dump with no maps. jemalloc writes those where it has no `/proc`, so only the
+    /// header can tell one from a dump that was cut.
+    fn note_without_maps(&self, rate: u64, lines: &Lines) -> Result<String> {
+        // Before jemalloc 5.3 the printed numbers add up. Since then the estimates do, roughly.
+        let share = self.header.map_or(0.0, |header| {
+            let (all, found) = (scale(header, rate), self.scaled);
+            let shares = [0, 1].map(|at| (found[at][1] + 1.0) / (all[at][1] + 1.0));
+            match self.printed == header {
+                true => 1.0,
+                false => shares[0].min(shares[1]),
+            }
+        });
+        if share < 0.9 {
+            return Err(lines.error(
+                "the dump has neither `MAPPED_LIBRARIES:` nor all the stacks that its header \
+                 counts; it was truncated, or is still being written",
+            ));
+        }
+        let mut note = "the dump has no `MAPPED_LIBRARIES:`, so its frames are only addresses; \
+                        jemalloc reads those from /proc"
+            .to_owned();
+        if share < 1.0 - 1e-6 {
+            let missing = 100.0 * (1.0 - share);
+            note += &format!(". It may be truncated: its stacks lack {missing:.4}% of its total");
+        }
+        Ok(note)
+    }
+}
+
+/// Whether a line claims to be `t*: ...` or `t7: ...`.
+fn is_counts(line: &[u8]) -> bool {
+    matches!(line, [b't'] | [b't', b'*' | b'0'..=b'9', ..])
+}
+
 pub(crate) fn parse(text: &[u8]) -> Result<Profile> {
-    let mut lines = Lines {
-        rest: text,
-        number: 0,
-    };
+    let mut lines = Lines::new(text);
     let mut info = Info::default();
     let mut symbols = None;
     info.sample_rate = loop {
@@ -222,17 +142,25 @@ pub(crate) fn parse(text: &[u8]) -> Result<Profile> {
         }
     };
     let (rate, error_rate) = (info.sample_rate, assumed_rate(&mut info));
+    // The maps come last, but say which of a stack's addresses are labels.
+    let mut skipped = Skipped::default();
+    let maps = MAPS_HEADINGS.iter().find_map(|text| lines.split_off(text));
+    let has_maps = maps.is_some();
+    let (mappings, mut names) = match maps {
+        Some(maps) => maps::read(maps, &mut info, &mut skipped)?,
+        None => Default::default(),
+    };
     let mut builder = Builder::new(info);
+    (mappings.into_iter()).for_each(|mapping| builder.mapping(mapping));
+    names.declare(&mut builder);
+
     let mut threads = HashMap::new();
     let mut entry: Option<Entry> = None;
     let mut addresses = Vec::new();
-    let mut has_maps = false;
+    let mut balance = Balance::default();
     while let Some(line) = lines.next() {
         let mut cursor = Cursor(line);
-        if line == b"MAPPED_LIBRARIES:" {
-            has_maps = true;
-            break;
-        } else if cursor.literal(b"@").is_some() {
+        if cursor.literal(b"@").is_some() {
             addresses.clear();
             while !cursor.0.is_empty() {
                 let rest = cursor.0.trim_ascii_start();
@@ -242,79 +170,64 @@ pub(crate) fn parse(text: &[u8]) -> Result<Profile> {
                         .ok_or_else(|| lines.expected("an address", rest))?,
                 );
             }
+            let labels = names.take_labels(&mut addresses, &mut builder);
             let next = Entry {
                 stack: builder.stack(addresses.iter().copied()),
+                labels: labels.map_err(|reason| lines.error(reason))?,
                 total: None,
                 threads: Vec::new(),
             };
             if let Some(done) = entry.replace(next) {
                 done.add_to(&mut builder, error_rate, &lines)?;
             }
-        } else {
-            let counts = cursor
-                .counts()
-                .filter(|_| entry.is_none() || cursor.0.is_empty());
-            let (thread, pairs) =
-                counts.ok_or_else(|| lines.expected("`@ ADDRESSES` or `t*: N: N [N: N]`", line))?;
+        } else if is_counts(line) {
+            let (thread, printed) =
+                (cursor.counts()).ok_or_else(|| lines.expected("`t*: N: N [N: N]`", line))?;
+            if entry.is_some() && !cursor.0.is_empty() {
+                skipped.add(&lines, line);
+                continue;
+            }
             let name = String::from_utf8_lossy(cursor.0.trim_ascii());
             let thread = thread.map(|id| {
                 *threads
                     .entry(id)
                     .or_insert_with(|| builder.thread(id, &name))
             });
+            let pairs = scale(printed, rate);
             match (&mut entry, thread) {
-                (None, _) => {}
-                (Some(entry), Some(thread)) => entry.threads.push((thread, scale(pairs, rate))),
-                (
-                    Some(Entry {
-                        total: total @ None,
-                        ..
-                    }),
-                    None,
-                ) => *total = Some(scale(pairs, rate)),
+                (None, None) => balance.header = Some(printed),
+                (None, Some(_)) => {}
+                (Some(entry), Some(thread)) => entry.threads.push((thread, pairs)),
+                (Some(entry), None) if entry.total.is_none() => {
+                    entry.total = Some(pairs);
+                    balance.add(printed, pairs);
+                }
                 (Some(_), None) => {
                     return Err(
                         lines.error("this stack has a second `t*:` line; an `@` line is missing")
                     );
                 }
             }
+        } else if line.starts_with(b"heap_v2/") {
+            return Err(lines.error("a second dump starts here; give each a file of its own"));
+        } else if !has_maps && MAPS_HEADINGS[0].as_bytes().starts_with(line) {
+            return Err(lines.error("the dump was truncated here, or is still being written"));
+        } else {
+            skipped.add(&lines, line);
         }
     }
     if let Some(done) = entry {
         done.add_to(&mut builder, error_rate, &lines)?;
     }
-    if !has_maps && symbols.is_none() {
-        return Err(lines.error(
-            "the dump ends before `MAPPED_LIBRARIES:`; it was truncated, or is still being written",
-        ));
-    }
-    mappings(&mut lines)?
-        .into_iter()
-        .for_each(|mapping| builder.mapping(mapping));
     let mut profile = builder.finish();
+    profile.info.notes.extend(skipped.note());
     if let Some(symbols) = symbols {
         apply_symbols(&mut profile, &symbols);
+    } else if !has_maps {
+        let note = balance.note_without_maps(rate, &lines)?;
+        profile.info.notes.push(note);
     }
     Ok(profile)
-}
-
-/// The mappings that hold code, with the main executable first.
-fn mappings(lines: &mut Lines) -> Result<Vec<Mapping>> {
-    let mut mappings = Vec::new();
-    while let Some(line) = lines.next() {
-        let parsed = Cursor(line).mapping();
-        let (mapping, is_code) =
-            parsed.ok_or_else(|| lines.expected("a line of /proc/self/maps", line))?;
-        if is_code {
-            mappings.push(mapping);
-        }
-    }
-    let is_program =
-        |mapping: &Mapping| mapping.path.starts_with(b"/") && !mapping.file_name().contains(".so");
-    if let Some(main) = mappings.iter().position(is_program) {
-        mappings[..=main].rotate_right(1);
-    }
-    Ok(mappings)
 }
 
 fn symbol_table<'a>(lines: &mut Lines<'a>) -> Result<HashMap<u64, &'a [u8]>> {

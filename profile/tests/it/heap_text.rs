@@ -56,8 +56,14 @@ fn faults_are_reported_with_their_line() {
         }) => line,
         other => panic!("{other:?} for {text}"),
     };
-    for len in 1..STOCK.find("MAPPED").unwrap() + 10 {
-        assert_eq!(line(&STOCK[..len]), STOCK[..len].lines().count());
+    // From the last stack's total on, a cut loses no bytes, and may look like a dump with no maps.
+    let maps = STOCK.find("MAPPED").unwrap();
+    for len in (1..STOCK.find("[6: 3000]").unwrap()).chain(maps + 1..maps + 10) {
+        let cut = &STOCK[..len];
+        match Profile::parse(cut.as_bytes()) {
+            Ok(profile) => assert!(profile.info().notes[0].contains("truncated"), "{cut}"),
+            Err(_) => assert_eq!(line(cut), cut.lines().count()),
+        }
     }
     assert_eq!(
         line(&STOCK.replace("0x55d0c0001301", "0x55d0c000130100000")),

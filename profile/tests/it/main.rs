@@ -2,6 +2,7 @@
 
 mod combine;
 mod formats;
+mod heap_maps;
 mod heap_text;
 mod mutation;
 #[cfg(target_os = "linux")]

@@ -1,0 +1,172 @@
+//! A text dump gives a reader what a snapshot does, and neither blames the wrong library.
+
+#![cfg(target_os = "linux")]
+
+mod common;
+mod frames_common;
+
+use std::ffi::CString;
+use std::fs::{self, File};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+use std::process::Command;
+use std::time::SystemTime;
+
+use common::{MIB, finish, isolated, under};
+use frames_common::{ALL, deep, keep, outlines_of, scratch};
+use jemalloc_prof::jemalloc_profile::Names;
+use jemalloc_prof::{Column, Frame, Label, Profile};
+
+#[global_allocator]
+static ALLOC: jemalloc_prof::Jemalloc = jemalloc_prof::Jemalloc;
+
+/// Names the frames as another process would: from the recorded paths, and nothing else.
+fn read_elsewhere(text: &[u8]) -> Profile {
+    let mut profile = Profile::parse(text).unwrap();
+    profile.symbolize(Names::Functions, |mapping| {
+        File::open(std::ffi::OsStr::from_bytes(&mapping.path)).map(Some)
+    });
+    profile
+}
+
+/// What jemalloc's own `prof.dump` writes.
+fn dump_to_file(path: &Path) -> Vec<u8> {
+    let name = CString::new(path.as_os_str().as_bytes()).unwrap();
+    let (mut name, none) = (name.as_ptr(), std::ptr::null_mut());
+    // SAFETY: the name takes a pointer to a C string.
+    let error = unsafe {
+        let (new, len) = ((&raw mut name).cast(), size_of_val(&name));
+        jemalloc_sys_fork::mallctl(c"prof.dump".as_ptr(), none, none.cast(), new, len)
+    };
+    assert_eq!(error, 0);
+    fs::read(path).unwrap()
+}
+
+fn both_dumps(dir: &Path) -> [Vec<u8>; 2] {
+    let in_memory = jemalloc_prof::dump().unwrap();
+    [in_memory, dump_to_file(&dir.join("dump.heap"))]
+}
+
+fn keep_under_names() {
+    Label::new("tenant", "outer").scope(|| {
+        Label::new("tenant", "Müller & 100%").scope(|| Frame::new("GET /a\n@ b").scope(keep));
+        Frame::with_location("load", "my game.lua", 12).scope(|| deep(200, &keep));
+    });
+}
+
+#[test]
+fn a_dump_has_the_names_build_ids_and_totals_of_a_snapshot() {
+    isolated(ALL, || {
+        keep_under_names();
+        let (before, node) = (SystemTime::now(), jemalloc_prof::profile().unwrap());
+        let expected = [
+            "tenant=Müller & 100%;GET /a\n@ b",
+            "tenant=outer;load;[truncated]",
+        ];
+        assert_eq!(outlines_of(&node), expected);
+        let files = |profile: &Profile| -> Vec<_> {
+            let mappings = profile.mappings().iter();
+            let with_ids = mappings.filter(|mapping| !mapping.build_id.is_empty());
+            let place = |m: &jemalloc_prof::jemalloc_profile::Mapping| {
+                (m.start, m.limit, m.file_offset, m.build_id.clone())
+            };
+            with_ids.map(place).collect()
+        };
+        let totals = |profile: &Profile| -> Vec<_> {
+            let totals = profile.info().totals.iter();
+            totals.map(|total| total.0.clone()).collect()
+        };
+        for text in both_dumps(&scratch()) {
+            let read = read_elsewhere(&text);
+            assert_eq!(outlines_of(&read), expected);
+            assert_eq!(files(&read), files(&node));
+            assert_eq!(totals(&read), totals(&node));
+            let info = read.info();
+            assert!(info.notes.is_empty(), "{:?}", info.notes);
+            assert!((before..=SystemTime::now()).contains(&info.time.unwrap()));
+            assert!(info.sampling_since.unwrap() < before);
+            let mut frames = read.samples().flat_map(|sample| sample.frames());
+            assert!(
+                frames.any(|frame| (frame.file, frame.line) == (Some("my game.lua"), Some(12)))
+            );
+        }
+    });
+}
+
+#[test]
+#[ignore = "needs jeprof"]
+fn jeprof_passes_over_the_description() {
+    isolated(ALL, || {
+        keep_under_names();
+        let dir = scratch();
+        let jeprof = |text: &str| {
+            fs::write(dir.join("read.heap"), text).unwrap();
+            let mut command = Command::new("perl");
+            command.arg(std::env::var_os("JEPROF").expect("JEPROF is the path of jeprof"));
+            command.args(["--text", "--show_bytes"]);
+            command.args([std::env::current_exe().unwrap(), dir.join("read.heap")]);
+            let output = finish(&mut command);
+            assert!(output.status.success(), "{output:?}");
+            [output.stdout, output.stderr].map(|text| String::from_utf8(text).unwrap())
+        };
+        let text = String::from_utf8(jemalloc_prof::dump().unwrap()).unwrap();
+        let lines = text.split_inclusive('\n');
+        let plain: String = lines.filter(|line| !line.starts_with("0-0 ")).collect();
+        let report = jeprof(&text);
+        assert!(plain.len() < text.len() && report[0].contains("keep_under_names"));
+        assert_eq!(report, jeprof(&plain));
+    });
+}
+
+/// Only glibc unloads libraries.
+#[cfg(target_env = "gnu")]
+mod unloaded {
+    use super::*;
+
+    extern "C" fn leak(mebibytes: usize) {
+        std::hint::black_box(Vec::<u8>::with_capacity(mebibytes * MIB).leak());
+    }
+
+    /// Builds `libNAME.so`, loads it, and leaks from its function `NAME`. Returns its handle.
+    fn leak_from(dir: &Path, name: &str, id: &str, mebibytes: usize) -> *mut libc::c_void {
+        let (source, library) = (dir.join("plugin.c"), dir.join(format!("lib{name}.so")));
+        fs::write(&source, "void NAME(void f(long), long n) { f(n); }").unwrap();
+        let mut cc = Command::new("cc");
+        cc.args(["-O0", "-shared", "-fPIC", &format!("-DNAME={name}")]);
+        cc.arg(format!("-Wl,--build-id={id}")).arg(source);
+        assert!(cc.arg("-o").arg(&library).status().unwrap().success());
+        let library = CString::new(library.as_os_str().as_bytes()).unwrap();
+        let name = CString::new(name).unwrap();
+        // SAFETY: the library is the one above, and its function has this type.
+        unsafe {
+            let handle = libc::dlopen(library.as_ptr(), libc::RTLD_NOW);
+            let function: Option<extern "C" fn(extern "C" fn(usize), usize)> =
+                std::mem::transmute(libc::dlsym(handle, name.as_ptr()));
+            function.unwrap()(leak, mebibytes);
+            handle
+        }
+    }
+
+    #[test]
+    fn each_library_keeps_its_own_leak() {
+        isolated(ALL, || {
+            let dir = scratch();
+            for (name, id, size) in [("plugin_a", "sha1", 32), ("plugin_b", "none", 8)] {
+                // SAFETY: nothing uses the library any more.
+                assert_eq!(unsafe { libc::dlclose(leak_from(&dir, name, id, size)) }, 0);
+            }
+            leak_from(&dir, "plugin_c", "sha1", 1);
+
+            let [in_memory, in_file] = both_dumps(&dir).map(|text| read_elsewhere(&text));
+            let node = jemalloc_prof::profile().unwrap();
+            let through_pprof = Profile::parse(&node.to_pprof()).unwrap();
+            for profile in [in_memory, in_file, node, through_pprof] {
+                let held = |name| under(&profile, name, Column::InuseSpace).value / MIB as f64;
+                // With no build id, nothing shows that the file is still the same.
+                let names = ["plugin_a", "libplugin_b.so (unloaded)", "plugin_c"];
+                assert_eq!(names.map(held), [32.0, 8.0, 1.0]);
+                assert_eq!(held("libplugin_a"), 0.0, "its function has no name");
+            }
+        });
+    }
+}

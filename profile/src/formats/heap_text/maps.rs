@@ -1,0 +1,102 @@
+//! A dump's `MAPPED_LIBRARIES:` section, as each system writes it.
+
+use hashbrown::HashMap;
+
+use super::description::{self, Description, Names};
+use super::lines::{Cursor, Lines, Skipped};
+use crate::{Info, Mapping, Result};
+
+/// Follows the path of a mapping whose place in its file is not known, so that no file matches it.
+const NO_OFFSET: &[u8] = b" (offset unknown)";
+
+/// A range of addresses, and whether it holds code.
+type Range = (Mapping, bool);
+
+/// `START-LIMIT r-xp OFFSET 00:00 INODE PATH` from Linux, or `START-LIMIT: PATH` from macOS.
+fn with_dash(start: u64, mut line: Cursor) -> Option<Range> {
+    let limit = line.hex()?;
+    if line.literal(b":").is_some() {
+        let mapping = Mapping::new(start, limit, 0, line.0.trim_ascii(), &[]);
+        return Some((mapping, true));
+    }
+    let (permissions, offset) = (line.word()?, line.hex()?);
+    let (_major, (), _minor) = (line.hex()?, line.literal(b":")?, line.hex()?);
+    let _inode = line.decimal()?;
+    let mapping = Mapping::new(start, limit, offset, line.0.trim_ascii(), &[]);
+    Some((mapping, permissions.contains(&b'x')))
+}
+
+/// `0xSTART 0xLIMIT N N OBJECT r-x N N FLAGS COW NC vnode PATH NCH -1`, which has no offset.
+fn freebsd(start: u64, mut line: Cursor) -> Option<Range> {
+    let limit = line.hex()?;
+    let mut words = [&[][..]; 10];
+    for word in &mut words {
+        *word = line.word()?;
+    }
+    let mut path = line.0.trim_ascii();
+    // Older versions end with the path, and newer ones add who is charged for the memory.
+    let parts: Vec<_> = path.rsplitn(3, |&byte| byte == b' ').collect();
+    if let [_, b"CH" | b"NCH", rest] = parts[..] {
+        path = rest;
+    }
+    let path = if words[9] == b"vnode" { path } else { &[] };
+    let mapping = Mapping::new(start, limit, 0, path, &[]);
+    Some((mapping, words[3].contains(&b'x')))
+}
+
+/// Reads the section, and returns the mappings that hold code, with the main executable first.
+pub fn read(
+    mut lines: Lines,
+    info: &mut Info,
+    skipped: &mut Skipped,
+) -> Result<(Vec<Mapping>, Names)> {
+    let mut mappings = Vec::new();
+    let mut description = Description::default();
+    // Where each of FreeBSD's files begins.
+    let mut bases = HashMap::new();
+    while let Some(line) = lines.next() {
+        if let Some(rest) = line.strip_prefix(description::PREFIX) {
+            (description.read(Cursor(rest), info))
+                .ok_or_else(|| lines.expected("a whole line; was the dump truncated?", rest))?;
+            continue;
+        }
+        let mut cursor = Cursor(line);
+        let range = match cursor.hex() {
+            Some(start) if cursor.0.starts_with(b"-") => with_dash(start, Cursor(&cursor.0[1..])),
+            Some(start) if line.starts_with(b"0x") => {
+                freebsd(start, cursor).map(|(mut mapping, is_code)| {
+                    let base = *bases.entry(mapping.path.clone()).or_insert(start);
+                    // Linkers differ in how a later segment's address relates to its offset.
+                    if base != start && !mapping.path.is_empty() {
+                        mapping.file_offset = start.wrapping_sub(base);
+                        mapping.path.extend(NO_OFFSET);
+                    }
+                    (mapping, is_code)
+                })
+            }
+            _ => {
+                skipped.add(&lines, line);
+                continue;
+            }
+        };
+        let (mapping, is_code) =
+            range.ok_or_else(|| lines.expected("a line of /proc/self/maps", line))?;
+        if is_code {
+            mappings.push(mapping);
+        }
+    }
+    if description.is_cut() {
+        return Err(lines.error(
+            "the dump ends before its `jemalloc:end` line; it was truncated, or is still being \
+             written",
+        ));
+    }
+    let is_program = |mapping: &Mapping| {
+        let name = mapping.file_name();
+        mapping.path.starts_with(b"/") && !name.contains(".so") && !name.ends_with(".dylib")
+    };
+    if let Some(main) = mappings.iter().position(is_program) {
+        mappings[..=main].rotate_right(1);
+    }
+    Ok(description.finish(mappings))
+}
