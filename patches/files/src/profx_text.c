@@ -138,12 +138,18 @@ put_hex16(char *at, uint64_t value) {
 /* Always stores 16 bytes. */
 static inline char *
 put_hex(char *at, uint64_t value) {
+	/* Nearly all code has 12 digits, and counting them is slow. */
+	if (likely((value >> 44) - 1 < 15)) {
+		put_hex16(at, value << 16);
+		return at + 12;
+	}
 	unsigned ndigits = fls_u64(value | 1) / 4 + 1;
 	put_hex16(at, value << (64 - 4 * ndigits));
 	return at + ndigits;
 }
 
-static void
+/* Inlined, its loop runs out of registers. */
+static JEMALLOC_NOINLINE void
 write_frames(out_t *out, const uint64_t *frames, size_t nframes) {
 	make_room(out);
 	*out->at++ = '@';
@@ -242,10 +248,12 @@ write_header(out_t *out, thread_sums_t *threads) {
 	memset(&all, 0, sizeof(all));
 	reader = profx_reader(&snap->stacks);
 	while (profx_read(&reader)) {
-		if (reader.tag != PROFX_TAG_ROW) {
+		if (reader.tag & PROFX_TAG_TOTAL) {
 			profx_stack_record_t stack;
 			profx_snapshot_stack(snap, &reader, &stack);
 			profx_counts_add(&all.total, &stack.total);
+		}
+		if (reader.tag != PROFX_TAG_ROW) {
 			continue;
 		}
 		profx_row_record_t row;
