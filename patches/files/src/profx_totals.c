@@ -59,18 +59,28 @@ add_arena(tsdn_t *tsdn, arena_t *arena, sums_t *sums) {
 	sums->retained += ecache_npages_get(&pac->ecache_retained) << LG_PAGE;
 }
 
-/* This very thread may hold it, so there is no waiting for long. */
+/*
+ * This very thread may hold it, so there is no waiting for long.  That cannot
+ * deadlock, whatever else is held, so it takes the system's lock directly:
+ * malloc_mutex_trylock() would insist on the order of locks.
+ */
 static bool
-try_lock(tsdn_t *tsdn, malloc_mutex_t *mutex) {
+try_lock(malloc_mutex_t *mutex) {
 	spin_t spinner = SPIN_INITIALIZER;
 	for (unsigned i = 0; i < LOCK_TRIES; i++) {
-		if (!malloc_mutex_is_locked(mutex)
-		    && !malloc_mutex_trylock(tsdn, mutex)) {
+		if (!isthreaded || !MALLOC_MUTEX_TRYLOCK(mutex)) {
 			return true;
 		}
 		spin_adaptive(&spinner);
 	}
 	return false;
+}
+
+static void
+unlock(malloc_mutex_t *mutex) {
+	if (isthreaded) {
+		MALLOC_MUTEX_UNLOCK(mutex);
+	}
 }
 
 static void
@@ -89,11 +99,11 @@ add_all(tsdn_t *tsdn, sums_t *sums) {
 	add_arenas(tsdn, 0, manual_arena_base, sums);
 	/* Only the arenas that the program has made can be destroyed. */
 	if (narenas_total_get() > manual_arena_base) {
-		if (!try_lock(tsdn, profx_ctl_mutex())) {
+		if (!try_lock(profx_ctl_mutex())) {
 			return true;
 		}
 		add_arenas(tsdn, manual_arena_base, narenas_total_get(), sums);
-		malloc_mutex_unlock(tsdn, profx_ctl_mutex());
+		unlock(profx_ctl_mutex());
 	}
 	return false;
 }

@@ -1,5 +1,7 @@
 #include "test/jemalloc_test.h"
 
+#include <sys/wait.h>
+
 #include "test/profx_oracle.h"
 
 #define LINE "\n0-0 ---p 0 00:00 0 jemalloc:"
@@ -148,6 +150,53 @@ TEST_BEGIN(test_totals) {
 }
 TEST_END
 
+TEST_BEGIN(test_totals_in_a_child) {
+	test_skip_if(!HAVE_PROF);
+	test_skip_if(!config_stats);
+	unsigned arena;
+	GET("arenas.create", arena);
+	streamed();
+	int   status;
+	pid_t pid = fork();
+	assert_d_ne(pid, -1, "fork() failed");
+	if (pid == 0) {
+		_exit(total_in(streamed(), "mapped") == 0);
+	}
+	assert_d_eq(waitpid(pid, &status, 0), pid, "waitpid() failed");
+	expect_d_eq(status, 0, "The child's dump has no totals");
+}
+TEST_END
+
+static void
+count_dump(void *count, int cause, const char *dump, size_t len) {
+	++*(unsigned *)count;
+}
+
+/* tcache.create allocates under a lock that ranks after that of mallctl(). */
+TEST_BEGIN(test_totals_under_a_later_lock) {
+	test_skip_if(!HAVE_PROF);
+	static unsigned                  ndumps;
+	static const je_prof_dump_hook_t hook = {count_dump, &ndumps};
+	static unsigned                  tcaches[1000];
+	unsigned                         arena, n = 0;
+	/* Only a thread that has been sampled makes high-water dumps. */
+	start(0);
+	dallocx(alloc_at(1, 1), 0);
+	GET("arenas.create", arena);
+	SET("prof.dump_hook", const void *, &hook);
+	SET("prof.gdump", bool, true);
+	for (; n < 1000 && ndumps < 3; n++) {
+		GET("tcache.create", tcaches[n]);
+	}
+	SET("prof.gdump", bool, false);
+	SET("prof.dump_hook", void *, NULL);
+	expect_u_gt(ndumps, 0, "The heap never grew");
+	while (n > 0) {
+		SET("tcache.destroy", unsigned, tcaches[--n]);
+	}
+}
+TEST_END
+
 TEST_BEGIN(test_pauses) {
 	test_skip_if(!HAVE_PROF);
 	start(0);
@@ -237,6 +286,8 @@ TEST_END
 
 int
 main(void) {
-	return test_no_reentrancy(test_names, test_build_ids, test_totals,
-	    test_pauses, test_records_outlive_the_hook);
+	/* The first needs the heap to pass its largest size so far. */
+	return test_no_reentrancy(test_totals_under_a_later_lock, test_names,
+	    test_build_ids, test_totals, test_totals_in_a_child, test_pauses,
+	    test_records_outlive_the_hook);
 }
