@@ -179,9 +179,14 @@ profx_file_init(tsd_t *tsd, profx_file_t *file) {
 
 void
 profx_file_begin(profx_file_t *file) {
-	/* Should memory run out, the frames of libraries get no name. */
-	profx_maps_copy(&file->maps);
 	current = file;
+}
+
+/* Any earlier, a library that is new to the stacks would pass for unloaded. */
+void
+profx_file_stacks_gathered(void) {
+	/* Should memory run out, the frames of libraries get no name. */
+	profx_maps_copy(&current->maps);
 }
 
 uint64_t

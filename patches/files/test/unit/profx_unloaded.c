@@ -1,5 +1,6 @@
 #include "test/jemalloc_test.h"
 
+#include "jemalloc/internal/prof_sys.h"
 #include "jemalloc/internal/profx_backtrace.h"
 #include "jemalloc/internal/profx_libraries.h"
 #include "jemalloc/internal/profx_unwind_parts.h"
@@ -212,8 +213,43 @@ TEST_BEGIN(test_with_the_system_unwinder) {
 	test_skip_if(!LIBRARY_CAN_UNLOAD);
 	prof_backtrace_hook_t builtin = prof_backtrace_hook_get();
 	prof_backtrace_hook_set(profx_backtrace_system);
+	profx_image_may_ask_loader = false;
+	check(true);
+	profx_image_may_ask_loader = true;
 	check(true);
 	prof_backtrace_hook_set(builtin);
+}
+TEST_END
+
+static void *
+load_and_leak(void *arg) {
+	library_image_t image;
+	library_image_init(&image, 16, UINT64_MAX - 1);
+	library_load(&libraries[0], &image);
+	libraries[0].function(leak);
+	return NULL;
+}
+
+static int
+open_after_a_load(const char *path, int mode) {
+	thd_t thread;
+	thd_create(&thread, load_and_leak, NULL);
+	thd_join(thread, NULL);
+	return creat(path, mode);
+}
+
+TEST_BEGIN(test_loading_while_a_file_is_opened) {
+	test_skip_if(!LIBRARY_CAN_UNLOAD);
+	prof_dump_open_file_t *open_file = prof_dump_open_file;
+	prof_dump_open_file = open_after_a_load;
+	turn = 0;
+	memset(&found, 0, sizeof(found));
+	read_file();
+	prof_dump_open_file = open_file;
+	expect_u64_eq(found.bytes[0], MIB, "The dump lacks the leak");
+	expect_ptr_null(strstr(text, "jemalloc:unloaded"), "It is loaded");
+	dallocx(leaked[0], 0);
+	library_unload(&libraries[0]);
 }
 TEST_END
 
@@ -254,6 +290,7 @@ int
 main(void) {
 	return test_no_reentrancy(test_each_library_keeps_its_leak,
 	    test_with_an_old_loader, test_with_the_system_unwinder,
+	    test_loading_while_a_file_is_opened,
 	    test_reloading_takes_no_more_room, test_no_room_on_record);
 }
 #else

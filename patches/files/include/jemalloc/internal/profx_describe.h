@@ -58,6 +58,7 @@ typedef struct profx_file_s {
 /* This runs before prof_dump_mtx is taken, and the rest under it. */
 void     profx_file_init(tsd_t *tsd, profx_file_t *file);
 void     profx_file_begin(profx_file_t *file);
+void     profx_file_stacks_gathered(void);
 uint64_t profx_file_frame(const prof_bt_t *bt, unsigned index);
 void     profx_file_describe(buf_writer_t *writer);
 void     profx_file_end(void);
