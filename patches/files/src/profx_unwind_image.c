@@ -15,6 +15,7 @@
 #	define IMAGE_MAX_LINKS 16384
 /* How often a list that changes under the reader is read again. */
 #	define IMAGE_MAX_TRIES 64
+#	define IMAGE_MAX_PERMANENT 64
 
 #	ifdef __GLIBC__
 #		define IMAGE_DLCLOSE_UNLOADS true
@@ -246,16 +247,63 @@ profx_image_find(
 	return false;
 }
 
+/*
+ * Code that is never unloaded, as far as the system's unwinder has met it.  A
+ * range's size is 0 until its start is set.
+ */
+static struct {
+	atomic_zu_t start, size;
+} image_permanent[IMAGE_MAX_PERMANENT];
+static atomic_u_t image_npermanent;
+
+static bool
+image_known_permanent(uintptr_t pc) {
+	unsigned n = atomic_load_u(&image_npermanent, ATOMIC_RELAXED);
+	for (unsigned i = 0; i < n; i++) {
+		size_t size = atomic_load_zu(
+		    &image_permanent[i].size, ATOMIC_ACQUIRE);
+		if (pc - atomic_load_zu(&image_permanent[i].start, ATOMIC_RELAXED)
+		    < size) {
+			return true;
+		}
+	}
+	return false;
+}
+
+/* If another thread gets in first, a later sample tries again. */
+static void
+image_add_permanent(const profx_elf_segment_t *text) {
+	unsigned n = atomic_load_u(&image_npermanent, ATOMIC_RELAXED);
+	if (n < IMAGE_MAX_PERMANENT
+	    && atomic_compare_exchange_strong_u(
+	        &image_npermanent, &n, n + 1, ATOMIC_RELAXED, ATOMIC_RELAXED)) {
+		atomic_store_zu(
+		    &image_permanent[n].start, text->start, ATOMIC_RELAXED);
+		atomic_store_zu(&image_permanent[n].size,
+		    text->limit - text->start, ATOMIC_RELEASE);
+	}
+}
+
 void
 profx_unwind_note_libraries(
     profx_unwind_thread_t *thread, void *const *vec, unsigned len) {
 	profx_elf_t elf;
 	uint64_t    identity;
 	bool        found = false;
+	/* The last block of memory that was in no image, such as JIT code. */
+	uintptr_t outside = 0;
 	for (unsigned i = 0; i < len && IMAGE_DLCLOSE_UNLOADS; i++) {
 		uintptr_t pc = (uintptr_t)vec[i] - 1;
-		found = (found && image_holds(&elf, pc))
-		    || !image_locate(&elf, thread, pc, &identity);
+		if ((found && image_holds(&elf, pc))
+		    || pc / PROFX_BLOCK == outside || image_known_permanent(pc)) {
+			continue;
+		}
+		found = !image_locate(&elf, thread, pc, &identity);
+		if (!found) {
+			outside = pc / PROFX_BLOCK;
+		} else if (identity == 0) {
+			image_add_permanent(profx_elf_segment(&elf, pc, PF_X));
+		}
 	}
 }
 
