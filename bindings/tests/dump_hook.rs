@@ -3,13 +3,14 @@
 mod common;
 mod frames_common;
 
+use std::ffi::{c_char, c_int, c_void};
 use std::hint::black_box;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::mpsc::{Receiver, channel};
 use std::sync::{Barrier, Mutex, OnceLock};
 use std::time::{Duration, SystemTime};
-use std::{fs, thread};
+use std::{fs, ptr, thread};
 
 use common::{MIB, is_child, isolated, passes, rerun};
 use frames_common::{
@@ -18,6 +19,7 @@ use frames_common::{
 use jemalloc_prof::DumpCause::{self, HighWater, Interval};
 use jemalloc_prof::hooks::{BACKTRACE, Backtrace, BacktraceHook};
 use jemalloc_prof::{Column, Dump, DumpHook, Frame, InstalledDumpHook, Label, Profile};
+use jemalloc_sys_fork::{je_prof_dump_hook_t, mallctl};
 
 #[global_allocator]
 static ALLOC: NotReentrant = NotReentrant;
@@ -315,4 +317,57 @@ fn an_exit_waits_for_the_dumps_of_a_removed_hook() {
         hook.remove().unwrap();
     });
     assert!(left.is_none_or(|left| left == ("Interval []\n".into(), 0)));
+}
+
+type TextFn = unsafe extern "C" fn(*mut c_void, c_int, *const c_char, usize);
+
+/// Sets a hook as a C program would, by its bare pointer. `dump` gets the hook that was there.
+fn set_c_hook(dump: TextFn) {
+    let hook = Box::leak(Box::new(je_prof_dump_hook_t {
+        dump: Some(dump),
+        opaque: ptr::null_mut(),
+    }));
+    let (name, mut len) = (c"prof.dump_hook".as_ptr(), size_of::<usize>());
+    // SAFETY: the name gives and takes a pointer to a hook, and this one lasts for good.
+    unsafe {
+        let old = (&raw mut hook.opaque).cast();
+        assert_eq!(mallctl(name, old, &mut len, ptr::null_mut(), 0), 0);
+        let mut hook = ptr::from_ref(hook);
+        let new = (&raw mut hook).cast();
+        assert_eq!(mallctl(name, ptr::null_mut(), ptr::null_mut(), new, len), 0);
+    }
+}
+
+#[test]
+fn a_dump_that_a_c_hook_passes_on_has_a_profile() {
+    unsafe extern "C" fn pass_on(next: *mut c_void, cause: c_int, text: *const c_char, len: usize) {
+        // SAFETY: `next` is the hook that jemalloc had, and the rest are a hook's arguments.
+        unsafe {
+            let next = &*next.cast::<je_prof_dump_hook_t>();
+            next.dump.unwrap()(next.opaque, cause, text, len);
+        }
+    }
+    isolated(ALL, || {
+        Label::new("k", "v").scope(|| keep_distinct_stacks(1));
+        let (_, dumps) = install(DumpHook::new().every(64 * MIB), Dump::profile);
+        set_c_hook(pass_on);
+        churn(64);
+        let mut profile = dumps.recv_timeout(PATIENCE).unwrap().unwrap();
+        assert_eq!(outlines_of(&profile), ["k=v;0"]);
+        profile.focus(|name| name.ends_with("::keep"));
+        assert_eq!(profile.total()[Column::InuseSpace].value.round(), 8.0);
+    });
+}
+
+#[test]
+fn the_exit_dump_arrives_though_a_c_hook_has_taken_over() {
+    extern "C" fn ignore(_: *mut c_void, _: c_int, _: *const c_char, _: usize) {}
+    let left = in_folder(ALL, || {
+        DumpHook::new().at_exit().install(slowly_print).unwrap();
+        set_c_hook(ignore);
+        Frame::new("last").scope(keep);
+    });
+    if let Some(left) = left {
+        assert_eq!(left, ("Exit [\"last\"]\n".into(), 0));
+    }
 }

@@ -126,6 +126,7 @@ static CURRENT: AtomicPtr<Shared> = AtomicPtr::new(ptr::null_mut());
 
 thread_local! {
     static IS_WORKER: Cell<bool> = const { Cell::new(false) };
+    static IN_ON_EXIT: Cell<bool> = const { Cell::new(false) };
 }
 
 fn current() -> Option<&'static Shared> {
@@ -210,23 +211,36 @@ impl DumpHook {
     }
 }
 
+/// What jemalloc is given. Its address tells it from a hook of the program's.
+struct Hook(je_prof_dump_hook_v2_t);
+
+// SAFETY: it never changes, and its one pointer to data is null.
+unsafe impl Sync for Hook {}
+
+static HOOK: Hook = Hook(je_prof_dump_hook_v2_t {
+    v1: je_prof_dump_hook_t {
+        dump: Some(on_text_alone),
+        opaque: ptr::null_mut(),
+    },
+    dump_records: Some(on_dump),
+});
+
+fn jemalloc_has_our_hook() -> bool {
+    // SAFETY: the name gives a pointer.
+    unsafe { ctl::read::<*const je_prof_dump_hook_v2_t>(c"prof.dump_hook") }
+        .is_ok_and(|hook| ptr::eq(hook, &HOOK.0))
+}
+
 /// Sets jemalloc up for the current hook, again if another thread changes that meanwhile.
 fn apply() -> Result<()> {
     /// Whether it was a hook that turned high-water dumps on, rather than the program.
     static OWNS_HIGH_WATER: AtomicBool = AtomicBool::new(false);
-    const HOOK: &je_prof_dump_hook_v2_t = &je_prof_dump_hook_v2_t {
-        v1: je_prof_dump_hook_t {
-            dump: Some(on_text_alone),
-            opaque: ptr::null_mut(),
-        },
-        dump_records: Some(on_dump),
-    };
     loop {
         let shared = current();
         let options = shared.map_or(DumpHook::new(), |shared| shared.options.clone());
         let hook = je_prof_sized_hook_t {
-            hook: shared.map_or(ptr::null(), |_| ptr::from_ref(HOOK).cast()),
-            size: size_of_val(HOOK),
+            hook: shared.map_or(ptr::null(), |_| ptr::from_ref(&HOOK.0).cast()),
+            size: size_of_val(&HOOK.0),
         };
         // SAFETY: the names take a bool, a size_t, and a hook that lasts for good.
         unsafe {
@@ -298,9 +312,6 @@ impl Shared {
         };
         self.queue.push_within(room, header, text);
         self.wake();
-        if cause == DumpCause::Exit {
-            wait_for_closures();
-        }
     }
 }
 
@@ -336,6 +347,10 @@ unsafe extern "C" fn on_dump(
     if let Some(shared) = current() {
         shared.offer(cause, text, records);
     }
+    // With `prof_final` nothing of ours runs after this. Otherwise `on_exit` does the waiting.
+    if cause == DumpCause::Exit && !IN_ON_EXIT.get() {
+        wait_for_closures();
+    }
 }
 
 /// Only a hook of the program's that has replaced ours, and passes its text on, calls this.
@@ -346,18 +361,25 @@ unsafe extern "C" fn on_text_alone(to: *mut c_void, cause: c_int, text: *const c
 
 extern "C" fn on_exit() {
     match current().filter(|shared| shared.has_worker()) {
-        // jemalloc's own handler comes after this one.
-        Some(_) if ctl::flag(c"opt.prof_final") => {}
+        // jemalloc's own handler comes after this one, and dumps to whichever hook it has.
+        Some(_) if ctl::flag(c"opt.prof_final") => {
+            if jemalloc_has_our_hook() {
+                return;
+            }
+        }
         Some(shared) if shared.options.at_exit => {
             let _own = Unsampled::enter();
             let cause = sys::JE_PROF_DUMP_EXIT as c_int;
+            IN_ON_EXIT.set(true);
             // SAFETY: the name takes an int.
-            if unsafe { ctl::write(c"prof.dump_to_hook", Some(&cause)) }.is_err() {
-                shared.queue.count_dropped();
+            let through_hook = || unsafe { ctl::write(c"prof.dump_to_hook", Some(&cause)) };
+            if !jemalloc_has_our_hook() || through_hook().is_err() {
+                shared.offer(DumpCause::Exit, crate::dump().ok().as_deref(), None);
             }
         }
-        _ => wait_for_closures(),
+        _ => {}
     }
+    wait_for_closures();
 }
 
 /// A [`DumpHook`] that has been installed. Dropping this leaves it so.

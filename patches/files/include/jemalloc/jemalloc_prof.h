@@ -260,8 +260,10 @@ je_prof_pop(je_prof_context_t *context) {
  * that are under way, so a structure must stay valid and unchanged for good.
  *
  * A bare pointer stands for a structure's first version.  For any version, write
- * a je_prof_sized_hook_t instead.  Either form can be read, and writing back
- * what was read restores the hook.
+ * a je_prof_sized_hook_t instead.  Either form can be read.  Writing back the
+ * sized form restores the hook.  So does writing back a bare pointer, unless
+ * another hook of a later version was set meanwhile: then it restores only the
+ * first version's members.
  *
  * A hook runs inside an allocation function.  It may allocate and free; what
  * it allocates is not sampled.
