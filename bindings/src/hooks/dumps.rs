@@ -362,11 +362,9 @@ unsafe extern "C" fn on_text_alone(to: *mut c_void, cause: c_int, text: *const c
 extern "C" fn on_exit() {
     match current().filter(|shared| shared.has_worker()) {
         // jemalloc's own handler comes after this one, and dumps to whichever hook it has.
-        Some(_) if ctl::flag(c"opt.prof_final") => {
-            if jemalloc_has_our_hook() {
-                return;
-            }
-        }
+        Some(_) if ctl::flag(c"opt.prof_final") && jemalloc_has_our_hook() => return,
+        // A hook of the program's may pass that dump on, and the closure must not get two.
+        Some(_) if ctl::flag(c"opt.prof_final") => {}
         Some(shared) if shared.options.at_exit => {
             let _own = Unsampled::enter();
             let cause = sys::JE_PROF_DUMP_EXIT as c_int;
