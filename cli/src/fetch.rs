@@ -7,13 +7,13 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
-use jemalloc_profile::MAX_INPUT_BYTES;
 use ureq::http::{HeaderValue, Uri, header};
 use ureq::tls::{PemItem, RootCerts, TlsConfig};
 
 use crate::args::Network;
 use crate::failure::{Failure, Result, about};
 use crate::output::warn;
+use crate::room::{Pool, Share};
 use crate::source::Source;
 
 /// A source's bytes, or why there are none.
@@ -67,10 +67,10 @@ impl Fetcher {
         })
     }
 
-    /// Calls `receive` on this thread with each source's position and bytes, as they arrive. No more
-    /// bodies are in memory than there are jobs, and one.
+    /// Calls `receive` on this thread with each source's position and bytes, as they arrive. The
+    /// bodies that are on their way share one [`Pool`] of memory.
     pub fn each(&self, sources: &[Source], mut receive: impl FnMut(usize, Fetched)) {
-        let next = AtomicUsize::new(0);
+        let (next, pool) = (AtomicUsize::new(0), &Pool::default());
         let (sender, arrivals) = mpsc::sync_channel(0);
         std::thread::scope(|scope| {
             for _ in 0..self.jobs.min(sources.len()) {
@@ -78,7 +78,10 @@ impl Fetcher {
                 scope.spawn(move || {
                     let claimed = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed));
                     claimed
-                        .map_while(|at| Some((at, self.fetch(sources.get(at)?))))
+                        .map_while(|at| {
+                            let mut share = pool.share();
+                            Some((at, self.fetch(sources.get(at)?, &mut share), share))
+                        })
                         .try_for_each(|arrival| sender.send(arrival))
                 });
             }
@@ -87,7 +90,7 @@ impl Fetcher {
             let show = |text: &str| on_terminal.then(|| write!(io::stderr(), "\r\x1b[K{text}"));
             for done in 0..sources.len() {
                 show(&format!("{done} of {} profiles fetched", sources.len()));
-                let Ok((at, fetched)) = arrivals.recv() else {
+                let Ok((at, fetched, _share)) = arrivals.recv() else {
                     break;
                 };
                 show("");
@@ -98,33 +101,35 @@ impl Fetcher {
         });
     }
 
-    fn fetch(&self, source: &Source) -> Fetched {
+    fn fetch(&self, source: &Source, share: &mut Share) -> Fetched {
         match source {
-            Source::Stdin => read(io::stdin(), 0).map_err(|error| error.to_string()),
+            Source::Stdin => share
+                .read(io::stdin(), 0)
+                .map_err(|error| error.to_string()),
             Source::File(path) => File::open(path)
-                .and_then(|file| read(&file, file.metadata()?.len()))
+                .and_then(|file| share.read(&file, file.metadata()?.len()))
                 .map_err(|error| error.to_string()),
             Source::Node {
                 url, named: None, ..
-            } => self.get(url),
+            } => self.get(url, share),
             // A node that was built without DWARF refuses lines. This machine may have its files.
             Source::Node {
                 name,
                 url,
                 named: Some(named),
-            } => match self.get(named) {
+            } => match self.get(named, share) {
                 Err(reason) if reason.starts_with("HTTP 400") && reason.contains("names") => {
                     warn(format_args!(
                         "{name}: asking for its usual names, after {reason}"
                     ));
-                    self.get(url)
+                    self.get(url, share)
                 }
                 fetched => fetched,
             },
         }
     }
 
-    fn get(&self, url: &Uri) -> Fetched {
+    fn get(&self, url: &Uri, share: &mut Share) -> Fetched {
         let mut request = self.agent.get(url);
         if is_loopback(url) {
             request = request.config().proxy(None).build();
@@ -138,7 +143,9 @@ impl Fetcher {
             .into_parts();
         if head.status == 200 {
             let size = body.content_length().unwrap_or(0);
-            return read(body.into_reader(), size).map_err(|error| self.explain(error.into()));
+            return share
+                .read(body.into_reader(), size)
+                .map_err(|error| self.explain(error.into()));
         }
         let mut text = Vec::new();
         if body.mime_type() == Some("text/plain") {
@@ -175,21 +182,6 @@ impl Fetcher {
             error => error.to_string(),
         }
     }
-}
-
-fn read(input: impl Read, expected: u64) -> io::Result<Vec<u8>> {
-    let limit = MAX_INPUT_BYTES as u64;
-    let mut bytes = Vec::new();
-    if expected <= limit {
-        bytes.reserve(expected as usize);
-        if input.take(limit + 1).read_to_end(&mut bytes)? as u64 <= limit {
-            return Ok(bytes);
-        }
-    }
-    Err(io::Error::other(format!(
-        "over the limit of {} MiB for a profile",
-        limit >> 20
-    )))
 }
 
 /// A proxy's loopback interface is not ours.

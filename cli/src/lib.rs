@@ -11,6 +11,7 @@ mod load;
 mod names;
 mod output;
 mod query;
+mod room;
 mod source;
 mod table;
 mod view;

@@ -3,11 +3,13 @@
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
-use jemalloc_profile::Profile;
+use jemalloc_profile::{Profile, View};
+use ureq::http::Uri;
 
 use crate::failure::{Failed, Failure, Result};
 use crate::fetch::{Fetched, Fetcher};
 use crate::output::warn;
+use crate::room;
 use crate::source::{Source, distinct};
 
 /// The label that holds each node's name.
@@ -32,6 +34,8 @@ impl Sum {
                 .iter_mut()
                 .for_each(|note| *note = format!("{name}: {note}"));
         }
+        let held = self.0.as_ref().map_or(0, Profile::working_memory);
+        room::check(held + profile.working_memory()).map_err(|error| error.to_string())?;
         match &mut self.0 {
             Some(sum) => sum.merge(&profile).map_err(|error| error.to_string())?,
             None => self.0 = Some(profile),
@@ -45,8 +49,36 @@ impl Sum {
     }
 }
 
-fn parse(fetched: Fetched) -> std::result::Result<Profile, String> {
-    Profile::parse(&fetched?).map_err(|error| error.to_string())
+fn parse(source: &Source, fetched: Fetched) -> std::result::Result<Profile, String> {
+    let profile = Profile::parse(&fetched?).map_err(|error| error.to_string())?;
+    if let Source::Node { url, .. } = source {
+        check_answer(url, &profile)?;
+    }
+    Ok(profile)
+}
+
+/// A simple server gives its one dump for any path and query, which is no answer to most questions.
+fn check_answer(url: &Uri, profile: &Profile) -> std::result::Result<(), String> {
+    let info = profile.info();
+    let route = url.path().rsplit('/').next().unwrap_or_default();
+    let asked = [View::Peak, View::Leaks, View::Churn]
+        .into_iter()
+        .find(|view| view.name() == route);
+    if let Some(asked) = asked.filter(|&asked| asked != info.view) {
+        return Err(format!(
+            "asked for the {asked} view, it answered with a {} profile; that view needs \
+             jemalloc-prof's routes, so leave out --view for this server",
+            info.view
+        ));
+    }
+    let mut parameters = url.query().unwrap_or_default().split('&');
+    let has_window = parameters.any(|pair| pair.starts_with("seconds="));
+    if has_window && matches!(route, "heap" | "allocs") && info.duration.is_none() {
+        return Err("asked to watch a window, it answered with a snapshot; \
+                    for this server, use `jeheap diff --seconds N`"
+            .to_owned());
+    }
+    Ok(())
 }
 
 impl Failed {
@@ -61,7 +93,9 @@ impl Loader {
         let sources = distinct(sources);
         let mut sum = Sum::default();
         self.fetcher.each(&sources, |at, fetched| {
-            if let Err(reason) = parse(fetched).and_then(|profile| sum.add(&sources[at], profile)) {
+            if let Err(reason) =
+                parse(&sources[at], fetched).and_then(|profile| sum.add(&sources[at], profile))
+            {
                 self.failed.add(&sources[at], reason);
             }
         });
@@ -92,9 +126,11 @@ impl Loader {
         self.fetcher.each(&answered, |at, fetched| {
             let add = || {
                 let (earlier, later) = (
-                    parse(Ok(std::mem::take(&mut earlier[at])))?,
-                    parse(fetched)?,
+                    parse(&answered[at], Ok(std::mem::take(&mut earlier[at])))?,
+                    parse(&answered[at], fetched)?,
                 );
+                let needed = later.working_memory() + earlier.working_memory();
+                room::check(needed).map_err(|error| error.to_string())?;
                 let mut change = later.since(&earlier).map_err(|error| error.to_string())?;
                 if later
                     .info()
@@ -151,6 +187,7 @@ impl Loader {
                 ));
             }
         }
+        room::check(new.working_memory() + base.working_memory())?;
         Ok(new.diff(&base)?)
     }
 }

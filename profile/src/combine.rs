@@ -90,6 +90,7 @@ impl Profile {
             info: self.info.clone(),
             ..Self::default()
         };
+        result.info.inherit_unrecorded(&base.info);
         result.import(self, |sum, counts| *sum += counts);
         result.import(base, subtract);
         result.records.edit().retain(|record| {
@@ -253,6 +254,7 @@ impl Info {
         self.sampling_since = self.sampling_since.max(other.sampling_since);
         self.sample_rate = self.sample_rate.max(other.sample_rate);
         self.is_diff |= other.is_diff;
+        self.inherit_unrecorded(other);
         for (name, bytes) in &other.totals {
             match self.totals.iter_mut().find(|total| total.0 == *name) {
                 Some(total) => total.1 = total.1.saturating_add(*bytes),

@@ -2,7 +2,7 @@
 
 use std::{fmt, io};
 
-use crate::View;
+use crate::{Column, View};
 
 /// A result with this crate's [`Error`].
 pub type Result<T> = std::result::Result<T, Error>;
@@ -34,6 +34,22 @@ pub enum Error {
     TooLarge {
         /// The limit in bytes.
         limit: usize,
+    },
+    /// The input describes more than a profile may hold.
+    #[non_exhaustive]
+    OverLimit {
+        /// What the limit counts, such as `bytes in one line`.
+        what: &'static str,
+        /// How many there may be.
+        limit: usize,
+    },
+    /// A column was asked for that the profile's producer did not record.
+    #[non_exhaustive]
+    NotRecorded {
+        /// The column.
+        column: Column,
+        /// Why not, and how to get it.
+        reason: String,
     },
     /// Two profiles answer different questions, so their numbers cannot be combined.
     DifferentViews(View, View),
@@ -81,6 +97,13 @@ impl fmt::Display for Error {
                 f,
                 "the profile is over the limit of {limit} bytes, uncompressed; cap it where it is produced"
             ),
+            Self::OverLimit { what, limit } => write!(
+                f,
+                "the profile is over the limit of {limit} {what}; cap it where it is produced"
+            ),
+            Self::NotRecorded { column, reason } => {
+                write!(f, "the profile has no {column}: {reason}")
+            }
             Self::DifferentViews(a, b) => {
                 write!(
                     f,

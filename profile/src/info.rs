@@ -29,6 +29,8 @@ pub struct Info {
     pub totals: Vec<(String, u64)>,
     /// Remarks for the reader, such as `12 events dropped`.
     pub notes: Vec<String>,
+    /// For each column that was never recorded, the reason.
+    pub(crate) unrecorded: [Option<String>; 4],
 }
 
 impl Info {

@@ -34,6 +34,7 @@ mod info;
 mod model;
 #[doc(hidden)]
 pub mod pipeline;
+mod recorded;
 mod role;
 mod sample;
 mod symbolize;

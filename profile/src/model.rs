@@ -189,7 +189,9 @@ impl Profile {
             let sizes = labels.iter().map(|(key, value)| key.len() + value.len());
             sizes.map(|size| 256 + 3 * size).sum()
         };
+        let names = |it: &Function| it.name.len() + it.system_name.len() + it.file.len();
         (1 << 20)
+            + 2 * self.functions.iter().map(names).sum::<usize>()
             + 1024 * (self.locations.len() + self.mappings.len() + self.threads.len())
             + self.labels.iter().map(text).sum::<usize>()
             + 16 * self.stacks.frames()

@@ -1,7 +1,10 @@
 //! Runs the real command on files, and on servers that the tests start on loopback.
 
 mod files;
+#[cfg(target_os = "linux")]
+mod limits;
 mod nodes;
+mod questions;
 mod support;
 #[cfg(target_os = "linux")]
 mod tools;

@@ -125,7 +125,14 @@ fn nodes_are_asked_at_the_same_time() {
 
 #[test]
 fn views_and_the_token_reach_the_node() {
-    let (desk, node) = (Desk::new(), node(|_| ok(&[("load", &[], 1.0)])));
+    let answer = |request: usize| {
+        let mut profile = profile(&[("load", &[], 1.0)]);
+        let views = [View::Heap, View::Heap, View::Peak, View::Leaks, View::Churn];
+        profile.info_mut().view = views[request];
+        profile.info_mut().duration = Some(std::time::Duration::from_secs(5));
+        response("200 OK", &profile.to_pprof())
+    };
+    let (desk, node) = (Desk::new(), node(answer));
     desk.write("token", "s3cret\r\n");
     for (options, path) in [
         ("", "heap"),

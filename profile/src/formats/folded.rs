@@ -10,7 +10,7 @@ use crate::{Column, Profile};
 pub(crate) const NO_STACK: &str = "[no stack]";
 
 /// The format has no escapes, so what it would misread is replaced by a look-alike.
-fn frame_text(name: &str) -> String {
+pub(super) fn frame_text(name: &str) -> String {
     let mut text = printable(name.trim()).replace(';', "\u{ff1b}");
     // A last word that is a number would be taken for a count, and `# ` starts a comment.
     if let Some((words, last)) = text.rsplit_once(' ')
@@ -35,52 +35,6 @@ impl Profile {
                 let _ = writeln!(text, "{stack} {value}");
                 text
             })
-    }
-
-    /// Draws a column as an interactive SVG flame graph. Of a diff, it draws the stacks that grew.
-    #[cfg(feature = "flamegraph")]
-    pub fn to_flamegraph(&self, column: Column, title: &str) -> crate::Result<String> {
-        use inferno::flamegraph::{self, color};
-
-        let drawn = self.folded(column).filter(|entry| entry.1 > 0);
-        let mut total = 0i64;
-        let mut lines = Vec::new();
-        for (stack, value) in drawn {
-            total = total
-                .checked_add(value)
-                .ok_or_else(|| std::io::Error::other("the values are too large to draw"))?;
-            lines.push(format!("{stack} {value}"));
-        }
-        if lines.is_empty() {
-            return Err(crate::Error::NothingToDraw);
-        }
-        let amount = if column.is_bytes() {
-            format!("{:.1} MiB", total as f64 / 1048576.0)
-        } else {
-            format!("{total} objects")
-        };
-        let mut options = flamegraph::Options::default();
-        options.title = printable(title);
-        options.subtitle = Some(format!(
-            "{column}: {amount}{}",
-            if self.info.is_diff {
-                " in stacks that grew"
-            } else {
-                ""
-            }
-        ));
-        options.count_name = if column.is_bytes() {
-            "bytes"
-        } else {
-            "objects"
-        }
-        .to_owned();
-        options.colors = color::Palette::Basic(color::BasicPalette::Mem);
-        options.deterministic = true;
-        let mut svg = Vec::new();
-        flamegraph::from_lines(&mut options, lines.iter().map(String::as_str), &mut svg)
-            .map_err(std::io::Error::other)?;
-        Ok(String::from_utf8(svg).map_err(std::io::Error::other)?)
     }
 
     fn folded(&self, column: Column) -> impl Iterator<Item = (String, i64)> + use<> {

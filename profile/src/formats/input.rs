@@ -1,11 +1,12 @@
 //! Takes in bytes of any supported format, within a size limit.
 
-use std::io::Read;
+use std::io::{ErrorKind, Read};
 
 use flate2::read::MultiGzDecoder;
 
-use super::{heap_text, pprof};
-use crate::{Error, Info, Profile, Result};
+use super::budget::{self, Budget};
+use super::{heap_text, legacy, pprof};
+use crate::{Column, Error, Info, Profile, Result};
 
 /// The most that [`Profile::parse`] and [`Profile::read`] take in, before or after decompression.
 pub const MAX_INPUT_BYTES: usize = 256 << 20;
@@ -14,7 +15,8 @@ pub const MAX_INPUT_BYTES: usize = 256 << 20;
 const USUAL_RATE: u64 = 512 << 10;
 
 impl Profile {
-    /// Reads pprof, a `heap_v2` dump of jemalloc 4 or 5, or jeprof's symbolized text, gzipped or not.
+    /// Reads pprof, a `heap_v2` dump of jemalloc 4 or 5, the `heap profile:` text of gperftools,
+    /// tcmalloc and Go, Java's `heapz`, or jeprof's symbolized text, gzipped or not.
     pub fn parse(input: &[u8]) -> Result<Self> {
         parse(input, MAX_INPUT_BYTES)
     }
@@ -24,7 +26,8 @@ impl Profile {
         Self::read_limited(input, MAX_INPUT_BYTES)
     }
 
-    /// Like [`read`](Self::read), with another limit than [`MAX_INPUT_BYTES`].
+    /// Like [`read`](Self::read), with another limit than [`MAX_INPUT_BYTES`]. With a higher one,
+    /// the profile's tables may take twice that in memory.
     pub fn read_limited(input: impl Read, limit: usize) -> Result<Self> {
         let mut bytes = Vec::new();
         input
@@ -42,11 +45,15 @@ fn parse(input: &[u8], limit: usize) -> Result<Profile> {
             .take((limit as u64).saturating_add(1))
             .read_to_end(&mut inflated);
         if let Err(error) = result {
+            if error.kind() == ErrorKind::OutOfMemory {
+                return Err(Error::OutOfMemory);
+            }
             return Err(Error::at_byte(
                 inflated.len(),
                 format!("the gzip data is truncated or damaged ({error})"),
             ));
         }
+        inflated.shrink_to_fit();
         input = &inflated;
     }
     if input.len() > limit {
@@ -68,11 +75,31 @@ fn parse(input: &[u8], limit: usize) -> Result<Profile> {
         .iter()
         .take(32)
         .all(|byte| !byte.is_ascii_control() || b"\t\r\n".contains(byte));
-    if is_text {
-        heap_text::parse(text)
+    let mut budget = Budget::new(limit);
+    let profile = if is_text {
+        budget.spend_on_text(text)?;
+        parse_text(text)?
     } else {
-        pprof::read::parse(input)
+        pprof::read::parse(input, budget)?
+    };
+    budget::check_frames(&profile)?;
+    Ok(profile)
+}
+
+fn parse_text(text: &[u8]) -> Result<Profile> {
+    if legacy::is_legacy(text) {
+        return legacy::parse(text);
     }
+    let mut profile = heap_text::parse(text)?;
+    // Whatever is live was allocated, so zero cannot be the true count.
+    let total = profile.total();
+    if total[Column::AllocSpace].value == 0.0 && total[Column::InuseSpace].value > 0.0 {
+        profile.info.mark_unrecorded(
+            &[Column::AllocObjects, Column::AllocSpace],
+            "a jemalloc dump has it only if the program starts with prof_accum:true in MALLOC_CONF",
+        );
+    }
+    Ok(profile)
 }
 
 /// The rate to infer errors from. Notes the assumption if the input states none.

@@ -3,7 +3,8 @@
 //! Readers skip fields that they do not know, so standard errors and the process's totals travel
 //! in a field of that kind. As columns or labels they would break Alloy's deltas.
 
-pub(crate) mod read;
+mod columns;
+pub(super) mod read;
 pub(crate) mod write;
 
 /// Changes only if a reader would get wrong numbers by skipping what it does not know.
@@ -20,6 +21,8 @@ mod field {
     pub const LOCATION: u64 = 4;
     pub const FUNCTION: u64 = 5;
     pub const STRING: u64 = 6;
+    pub const COMMENT: u64 = 13;
+    pub const EXTENSION: u64 = 1001;
 }
 
 /// The top-level message without its tables.
@@ -60,6 +63,9 @@ struct Extension {
     totals: Vec<Total>,
     #[prost(string, repeated, tag = "7")]
     notes: Vec<String>,
+    /// For each column, why it was never recorded, or nothing. Left out if all were.
+    #[prost(string, repeated, tag = "8")]
+    unrecorded: Vec<String>,
 }
 
 #[derive(prost::Message)]

@@ -5,7 +5,9 @@ use std::time::{Duration, SystemTime};
 use hashbrown::HashMap;
 use prost::Message;
 
+use super::columns::{self, Meaning, SampleType};
 use super::{ERROR_SCALE, EXTENSION_VERSION, field};
+use crate::formats::budget::{Budget, ENTRY_BYTES, FRAME_BYTES, LONGEST_ENTRY, over};
 use crate::formats::input::assumed_rate;
 use crate::model::{Detail, Function, Line, Location, Site};
 use crate::table::id;
@@ -56,7 +58,7 @@ impl<'a> Field<'a> {
             _ => {
                 return Err(Error::at_byte(
                     offset,
-                    "this is not a pprof field; expected pprof or a heap_v2 dump",
+                    "this is not a pprof field; expected pprof or a heap dump",
                 ));
             }
         };
@@ -108,15 +110,12 @@ fn each_field<'a>(input: &'a [u8], mut visit: impl FnMut(Field<'a>) -> Result<()
     Ok(())
 }
 
-#[derive(Default)]
 struct Decoder<'a> {
     profile: Profile,
     strings: Vec<&'a [u8]>,
-    /// How many more bytes may be copied out of the string table. One long string that is used
-    /// over and over must not fill the memory.
-    string_budget: usize,
+    budget: Budget,
     /// What each of the input's sample types is to us.
-    columns: Vec<Option<Column>>,
+    columns: Vec<Meaning>,
     mappings: HashMap<u64, u32>,
     functions: HashMap<u64, u32>,
     locations: HashMap<u64, u32>,
@@ -126,11 +125,37 @@ struct Decoder<'a> {
     rate: u64,
 }
 
-pub(crate) fn parse(input: &[u8]) -> Result<Profile> {
-    let string_budget = input.len().saturating_mul(16).max(256 << 20);
+/// Spends what the fields will take before any is decoded, so that too many are refused at once.
+fn spend_on_fields(input: &[u8], budget: &mut Budget) -> Result<()> {
+    each_field(input, |field| {
+        let len = field.whole.len();
+        budget.spend(match field.number {
+            field::STRING => ENTRY_BYTES / 2,
+            ..field::STRING if len > LONGEST_ENTRY => {
+                return Err(over("bytes in one pprof entry", LONGEST_ENTRY));
+            }
+            field::LOCATION => ENTRY_BYTES + 4 * len,
+            ..field::STRING => ENTRY_BYTES,
+            // A comment takes one byte here, and becomes a string.
+            field::COMMENT | field::EXTENSION => ENTRY_BYTES + len.saturating_mul(32),
+            _ => ENTRY_BYTES,
+        })
+    })
+}
+
+pub(in crate::formats) fn parse(input: &[u8], mut budget: Budget) -> Result<Profile> {
+    spend_on_fields(input, &mut budget)?;
     let mut decoder = Decoder {
-        string_budget,
-        ..Decoder::default()
+        profile: Profile::default(),
+        strings: Vec::new(),
+        budget,
+        columns: Vec::new(),
+        mappings: HashMap::new(),
+        functions: HashMap::new(),
+        locations: HashMap::new(),
+        labels: HashMap::new(),
+        ours: false,
+        rate: 0,
     };
     let mut header = super::Header::default();
     let mut header_at = 0;
@@ -158,14 +183,18 @@ pub(crate) fn parse(input: &[u8]) -> Result<Profile> {
         field::FUNCTION => decoder.function(field),
         _ => Ok(()),
     })?;
+    let mut notes = Vec::new();
+    decoder.columns = columns::meanings(&types, &mut notes);
     if decoder.columns.iter().all(Option::is_none) {
-        types.truncate(8);
+        let types = columns::list(&types);
         let reason = format!(
-            "this is not a heap profile: its sample types are {types:?}, and none is like inuse_space"
+            "this is not a heap profile: its sample types are {types}, and none is like inuse_space"
         );
         return Err(Error::at_byte(0, reason));
     }
-    decoder.header(header_at, header)?;
+    decoder.header(header_at, header, &types)?;
+    decoder.profile.info.notes.extend(notes);
+    columns::mark_the_rest(&types, &decoder.columns, &mut decoder.profile.info);
     each_field(input, |field| {
         if field.number == field::LOCATION {
             decoder.location(field)
@@ -214,32 +243,31 @@ impl<'a> Decoder<'a> {
 
     fn string(&mut self, offset: usize, index: u64) -> Result<String> {
         let bytes = self.bytes(offset, index)?;
-        let left = self.string_budget.checked_sub(bytes.len());
-        self.string_budget =
-            left.ok_or_else(|| Error::at_byte(offset, "long strings are repeated too often"))?;
+        // One string may be used over and over. Mending UTF-8 can triple it, and it may be demangled.
+        self.budget.spend(32 + bytes.len().saturating_mul(4))?;
         Ok(String::from_utf8_lossy(bytes).into_owned())
     }
 
-    fn sample_type(&mut self, field: Field) -> Result<String> {
-        let name = self.string(field.offset, field.decode::<super::ValueType>()?.kind)?;
-        self.columns.push(match name.as_str() {
-            "objects" => Some(Column::InuseObjects),
-            "space" => Some(Column::InuseSpace),
-            name => Column::from_name(name),
-        });
-        Ok(name)
+    fn sample_type(&mut self, field: Field) -> Result<SampleType> {
+        let message: super::ValueType = field.decode()?;
+        Ok((
+            self.string(field.offset, message.kind)?,
+            self.string(field.offset, message.unit)?,
+        ))
     }
 
-    fn header(&mut self, offset: usize, header: super::Header) -> Result<()> {
+    fn header(&mut self, offset: usize, header: super::Header, types: &[SampleType]) -> Result<()> {
         let mut info = Info {
             time: time(header.time_nanos),
             duration: duration(header.duration_nanos),
             sample_rate: header.period.max(0) as u64,
             ..Info::default()
         };
-        let last = self.columns.iter().rev().find_map(|column| *column);
-        let named = Column::from_name(&self.string(offset, header.default_sample_type)?);
-        info.default_column = named.or(last).unwrap_or_default();
+        let name = self.string(offset, header.default_sample_type)?;
+        let named = types.iter().position(|kind| kind.0 == name);
+        let last = self.columns.iter().rev().find_map(|meaning| *meaning);
+        let default = named.and_then(|at| self.columns[at]).or(last);
+        info.default_column = default.unwrap_or_default().0;
         if let Some(extension) = header.extension {
             let view =
                 View::from_name(&extension.view).filter(|_| extension.version <= EXTENSION_VERSION);
@@ -261,6 +289,9 @@ impl<'a> Decoder<'a> {
                 .map(|total| (total.name, total.bytes))
                 .collect();
             info.notes = extension.notes;
+            for (column, reason) in Column::ALL.into_iter().zip(extension.unrecorded) {
+                info.unrecorded[column as usize] = Some(reason).filter(|reason| !reason.is_empty());
+            }
             self.ours = true;
             self.rate = info.sample_rate;
         } else {
@@ -310,6 +341,7 @@ impl<'a> Decoder<'a> {
         };
         if function.name.is_empty() || function.name == function.system_name {
             function = Function::from_symbol(function.system_name, function.file);
+            self.budget.spend(function.name.len())?;
         }
         field.define(
             &mut self.functions,
@@ -331,6 +363,8 @@ impl<'a> Decoder<'a> {
         let location = Location {
             mapping: match message.mapping_id {
                 0 => None,
+                // Some programs write an id, and no mappings.
+                _ if !self.ours && self.mappings.is_empty() => None,
                 id => Some(field.resolve(&self.mappings, "mapping", id)?),
             },
             address: message.address,
@@ -374,6 +408,7 @@ impl<'a> Decoder<'a> {
                 labels.push((label.key, label.str, label.num));
             }
         }
+        self.budget.spend(FRAME_BYTES * stack.len())?;
         let site = Site {
             stack: self.profile.stacks.intern(stack),
             labels: self.labels(field, labels)?,
@@ -390,6 +425,7 @@ impl<'a> Decoder<'a> {
         if let Some(&known) = self.labels.get(labels) {
             return Ok(known);
         }
+        self.budget.spend(ENTRY_BYTES + size_of_val(labels))?;
         let mut text = Vec::new();
         for &(key, string, number) in labels {
             let value = if string == 0 && number != 0 {
@@ -407,8 +443,8 @@ impl<'a> Decoder<'a> {
     fn counts(&self, sample: &super::Sample, one_size: bool) -> Counts {
         let mut values = [0.0; 4];
         for (column, &value) in self.columns.iter().zip(&sample.value) {
-            if let Some(column) = *column {
-                values[column as usize] = value as f64;
+            if let Some((column, factor)) = *column {
+                values[column as usize] = value as f64 * factor;
             }
         }
         match sample.errors[..] {

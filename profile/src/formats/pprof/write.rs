@@ -210,6 +210,10 @@ impl<'a> Encoder<'a> {
                 is_diff: info.is_diff,
                 totals: totals.collect(),
                 notes: info.notes.clone(),
+                unrecorded: match &info.unrecorded {
+                    [None, None, None, None] => Vec::new(),
+                    reasons => reasons.clone().map(Option::unwrap_or_default).into(),
+                },
             }),
         };
         Ok(header.encode(&mut self.chunk)?)

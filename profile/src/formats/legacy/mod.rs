@@ -1,0 +1,150 @@
+//! Reads the text that pprof calls legacy: `heap profile:` from gperftools, tcmalloc and Go's
+//! `?debug=1`, and Java's `--- heapz 1 ---`.
+//!
+//! Values are scaled and rounded as `go tool pprof` does it. Where only jeprof reads a header, they
+//! are scaled as jeprof does it.
+
+mod header;
+mod maps;
+mod names;
+
+use super::input::assumed_rate;
+use crate::{Builder, Column, Counts, Error, Info, LabelsId, Position, Profile, Result};
+use header::Header;
+use names::Names;
+
+/// `[objects, bytes]`.
+type Pair = [i64; 2];
+
+const JAVA: &[u8] = b"--- heapz 1 ---";
+
+/// The lines that are not blank, trimmed, each with its number.
+fn lines(text: &[u8]) -> impl Iterator<Item = (usize, &[u8])> {
+    let lines = text.split(|&byte| byte == b'\n').map(<[u8]>::trim_ascii);
+    (1..).zip(lines).filter(|(_, line)| !line.is_empty())
+}
+
+fn words(text: &[u8]) -> impl DoubleEndedIterator<Item = &[u8]> {
+    let words = text.split(u8::is_ascii_whitespace);
+    words.filter(|word| !word.is_empty())
+}
+
+fn split_once(text: &[u8], separator: u8) -> Option<(&[u8], &[u8])> {
+    let at = memchr::memchr(separator, text)?;
+    Some((&text[..at], &text[at + 1..]))
+}
+
+fn contains(text: &[u8], part: &str) -> bool {
+    memchr::memmem::find(text, part.as_bytes()).is_some()
+}
+
+fn decimal<T: std::str::FromStr>(digits: &[u8]) -> Option<T> {
+    str::from_utf8(digits).ok()?.parse().ok()
+}
+
+fn hex(word: &[u8]) -> Option<u64> {
+    let digits = word.strip_prefix(b"0x").unwrap_or(word);
+    u64::from_str_radix(str::from_utf8(digits).ok()?, 16).ok()
+}
+
+/// The live and cumulative pairs of `1: 2 [3: 4]`, which may follow a logger's prefix.
+fn pairs(text: &[u8]) -> Option<[Pair; 2]> {
+    let text = text.trim_ascii_end().strip_suffix(b"]")?;
+    let parts = text.rsplit(|byte| b":[ \t".contains(byte));
+    let mut numbers = parts.filter(|part| !part.is_empty()).map(decimal);
+    let mut pair = || Some([numbers.next()??, numbers.next()??]).map(|[bytes, n]| [n, bytes]);
+    let cumulative = pair()?;
+    Some([pair()?, cumulative])
+}
+
+/// Whether a line can come before the header: a warning, or part of jeprof's symbol table.
+fn is_preamble(line: &[u8]) -> bool {
+    let starts: [&[u8]; 4] = [b"%", b"---", b"0x", b"binary="];
+    line != JAVA && starts.iter().any(|start| line.starts_with(start))
+}
+
+pub(super) fn is_legacy(text: &[u8]) -> bool {
+    let header = lines(text).find(|(_, line)| !is_preamble(line));
+    header.is_some_and(|(_, line)| line == JAVA || contains(line, "heap profile:"))
+}
+
+/// A sample's line: its live and cumulative pairs, and its addresses.
+fn sample(line: &[u8], is_java: bool, addresses: &mut Vec<u64>) -> Option<[Pair; 2]> {
+    let (counts, stack) = split_once(line, b'@')?;
+    addresses.clear();
+    for word in words(stack) {
+        // Java's are the numbers of names. A builder takes them for return addresses.
+        addresses.push(hex(word)?.wrapping_add(is_java.into()));
+    }
+    if !is_java {
+        return pairs(counts);
+    }
+    let mut numbers = words(counts).map(decimal);
+    let (bytes, objects) = (numbers.next()??, numbers.next()??);
+    Some([[objects, bytes], [0, 0]])
+}
+
+pub(super) fn parse(text: &[u8]) -> Result<Profile> {
+    let mut lines = lines(text).peekable();
+    let (mut info, mut names) = (Info::default(), Names::default());
+    while let Some((_, line)) = lines.next_if(|(_, line)| is_preamble(line)) {
+        match line.strip_prefix(b"%warn") {
+            Some([]) => {}
+            Some(warning) => (info.notes).push(String::from_utf8_lossy(warning).trim().to_owned()),
+            None => names.add_from_symbol_table(line),
+        }
+    }
+    let (number, line) = lines.next().unwrap_or_default();
+    let header = Header::parse(line).ok_or_else(|| Error::Malformed {
+        position: Position::Line(number),
+        reason: "expected `heap profile: N: N [N: N] @ KIND`; was the file truncated?".to_owned(),
+    })?;
+    header.describe(&mut info);
+    let error_rate = assumed_rate(&mut info);
+
+    let mut builder = Builder::new(info);
+    let (mut addresses, mut named) = (Vec::new(), Vec::new());
+    let (mut live_bytes, mut skipped, mut first_skipped) = (0i64, 0, 0);
+    while let Some((number, line)) = lines.next() {
+        if let Some(raw) = sample(line, header.is_java, &mut addresses) {
+            // Go follows a sample with its frames, less those of its own allocator.
+            named.clear();
+            while let Some((_, comment)) = lines.next_if(|(_, line)| line.starts_with(b"#\t")) {
+                named.extend(names.add_from_go(comment));
+            }
+            let stack = if named.is_empty() { &addresses } else { &named };
+            let stack = builder.stack(stack.iter().copied());
+            let counts = Counts::inferred(header.estimates(raw), error_rate, header.is_go);
+            builder.add(stack, LabelsId::default(), None, counts);
+            live_bytes = live_bytes.saturating_add(raw[0][1]);
+        } else if contains(line, "MAPPED_LIBRARIES:") || contains(line, "--- Memory map:") {
+            for mapping in maps::parse(lines.by_ref().map(|(_, line)| line)) {
+                builder.mapping(mapping);
+            }
+        } else if !line.starts_with(b"#") && !(header.is_java && names.add_from_java(line)) {
+            skipped += 1;
+            first_skipped = if skipped == 1 { number } else { first_skipped };
+        }
+    }
+
+    let mut profile = builder.finish();
+    names.apply(&mut profile);
+    let notes = &mut profile.info.notes;
+    if skipped > 0 {
+        notes.push(format!(
+            "lines that are not samples were skipped: {skipped}, from line {first_skipped}"
+        ));
+    }
+    if let Some(stated) = header.live_bytes.filter(|&stated| stated > live_bytes) {
+        notes.push(format!(
+            "the samples hold {live_bytes} of the header's {stated} bytes; was the file truncated?"
+        ));
+    }
+    if !header.has_cumulative {
+        profile.info.mark_unrecorded(
+            &[Column::AllocObjects, Column::AllocSpace],
+            "this kind of profile has live memory only; gperftools records both with HEAPPROFILE",
+        );
+    }
+    Ok(profile)
+}
