@@ -395,3 +395,22 @@ fn a_forked_child_cannot_shut_its_parents_server_down() {
         server.unwrap().shutdown();
     });
 }
+
+#[test]
+fn a_column_that_is_not_kept_is_refused_but_scrapers_still_get_the_rest() {
+    isolated("prof_totals_max:0", || {
+        let address = start(Routes::new());
+        for (route, fix) in [
+            ("allocs?debug=1", "prof_totals_max"),
+            ("heap?column=alloc_objects", "prof_totals_max"),
+            ("flamegraph?view=allocs", "prof_totals_max"),
+            ("peak?column=alloc_space", "allocs view"),
+        ] {
+            get(address, route).is(400, fix);
+        }
+        let scraped = get(address, "allocs").profile();
+        assert!(
+            scraped.check_column(InuseSpace).is_ok() && scraped.check_column(AllocSpace).is_err()
+        );
+    });
+}

@@ -13,9 +13,9 @@ use crate::names::{self, DebugFile};
 use crate::output::{Output, warn};
 use crate::source::{self, Source};
 use crate::table::Table;
-use crate::{json, view};
+use crate::{json, room, view};
 
-/// The pipeline's test for memory. Unlike a node, `jeheap` has no host to protect.
+/// The pipeline's test for memory. `jeheap` has made its own, as it loaded the profile.
 pub fn no_preflight(_bytes: usize) -> bool {
     true
 }
@@ -67,6 +67,7 @@ pub fn run(command: Command) -> Result<Failed> {
             add_roots(&mut profile, &drawing.by, &mut query)?;
             output.write(&if json {
                 query.shape(&mut profile, no_preflight)?;
+                room::check_text(&profile, usize::MAX)?;
                 json::tree(&profile, profile.info().default_column).into()
             } else {
                 query.render(profile, no_preflight)?
@@ -89,6 +90,9 @@ pub fn run(command: Command) -> Result<Failed> {
             }
             let (mut profile, failed) = merged(&input, &query)?;
             add_roots(&mut profile, &drawing.by, &mut query)?;
+            if matches!(target, Target::Json | Target::Format(Format::Folded)) {
+                room::check_text(&profile, usize::MAX)?;
+            }
             output.write(&if target == Target::Json {
                 query.shape(&mut profile, no_preflight)?;
                 json::samples(&profile, &failed).into()
@@ -191,6 +195,8 @@ fn target_of(output: Option<&Path>) -> Target {
 impl Report {
     fn print(&self, profile: &Profile, failed: &Failed) -> Result<()> {
         let column = profile.info().default_column;
+        profile.check_column(column)?;
+        room::check_text(profile, 1)?;
         let table = Table::new(profile, column, view::keys(profile, &self.by), self.limit);
         let text = if self.json {
             json::table(&table, failed)

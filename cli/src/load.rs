@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
+use jemalloc_profile::pipeline::{Span, ViewSpec};
 use jemalloc_profile::{Profile, View};
 use ureq::http::Uri;
 
@@ -61,19 +62,20 @@ fn parse(source: &Source, fetched: Fetched) -> std::result::Result<Profile, Stri
 fn check_answer(url: &Uri, profile: &Profile) -> std::result::Result<(), String> {
     let info = profile.info();
     let route = url.path().rsplit('/').next().unwrap_or_default();
-    let asked = [View::Peak, View::Leaks, View::Churn]
-        .into_iter()
-        .find(|view| view.name() == route);
-    if let Some(asked) = asked.filter(|&asked| asked != info.view) {
+    let Some(spec) = ViewSpec::named(route) else {
+        return Ok(());
+    };
+    if spec.view != View::Heap && spec.view != info.view {
         return Err(format!(
-            "asked for the {asked} view, it answered with a {} profile; that view needs \
+            "asked for the {route} view, it answered with a {} profile; that view needs \
              jemalloc-prof's routes, so leave out --view for this server",
             info.view
         ));
     }
     let mut parameters = url.query().unwrap_or_default().split('&');
     let has_window = parameters.any(|pair| pair.starts_with("seconds="));
-    if has_window && matches!(route, "heap" | "allocs") && info.duration.is_none() {
+    let is_change = spec.view == View::Heap && spec.span == Span::InstantOrWindow;
+    if has_window && is_change && info.duration.is_none() {
         return Err("asked to watch a window, it answered with a snapshot; \
                     for this server, use `jeheap diff --seconds N`"
             .to_owned());

@@ -20,10 +20,12 @@ const LONGEST_TEXT: u64 = 4 << 30;
 pub fn check(bytes: usize) -> Result<(), Error> {
     // Linux refuses one block that is larger than the machine's memory, even with no cap.
     const BLOCK: usize = 256 << 20;
+    // After freeing a block of up to 32 MiB, glibc would keep all such blocks in its heap.
+    const SMALLEST: usize = 33 << 20;
     let mut blocks = Vec::new();
     for start in (0..bytes).step_by(BLOCK) {
         let mut block = Vec::<u8>::new();
-        let reserved = block.try_reserve_exact(BLOCK.min(bytes - start));
+        let reserved = block.try_reserve_exact((bytes - start).clamp(SMALLEST, BLOCK));
         reserved.map_err(|_| Error::OutOfMemory)?;
         blocks.push(block);
     }
@@ -99,7 +101,9 @@ impl Share<'_> {
             let step = step.min(MAX_INPUT_BYTES + 1 - bytes.len());
             self.take(step);
             // As much again is left for the other threads, whose allocations cannot fail.
-            check(2 * step).map_err(io::Error::other)?;
+            if step > SMALL_BYTES {
+                check(2 * step).map_err(io::Error::other)?;
+            }
             let reserved = bytes.try_reserve_exact(step);
             reserved.map_err(|_| io::Error::other(Error::OutOfMemory))?;
             if input.by_ref().take(step as u64).read_to_end(&mut bytes)? < step {

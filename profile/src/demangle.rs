@@ -35,8 +35,21 @@ fn demangle(symbol: &str) -> Option<String> {
     let cpp = symbol
         .starts_with("_Z")
         .then(|| Symbol::new(symbol).ok())??;
-    cpp.demangle_with_options(&DemangleOptions::new().no_params().no_return_type())
-        .ok()
+    let options = DemangleOptions::new().no_params().no_return_type();
+    let mut name = Bounded(String::new());
+    cpp.structured_demangle(&mut name, &options).ok()?;
+    Some(name.0)
+}
+
+/// A mangled C++ name can refer to its own parts, and so double its length with every few bytes.
+struct Bounded(String);
+
+impl std::fmt::Write for Bounded {
+    fn write_str(&mut self, text: &str) -> std::fmt::Result {
+        // rustc-demangle stops at this length too.
+        let fits = self.0.len() + text.len() <= 1_000_000;
+        fits.then(|| self.0.push_str(text)).ok_or(std::fmt::Error)
+    }
 }
 
 /// Compilers split and specialise `f` into `f.cold`, `f.part.0` and the like.

@@ -86,6 +86,7 @@ impl From<jemalloc_profile::Error> for HttpError {
     fn from(error: jemalloc_profile::Error) -> Self {
         let status = match error {
             jemalloc_profile::Error::OutOfMemory => return Error::OutOfMemory.into(),
+            jemalloc_profile::Error::NotRecorded { .. } => StatusCode::BAD_REQUEST,
             jemalloc_profile::Error::NothingToDraw => StatusCode::CONFLICT,
             _ => StatusCode::INTERNAL_SERVER_ERROR,
         };

@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 use std::time::{Duration, SystemTime};
 
 use jemalloc_profile::{
-    Builder, Counts, Estimate, Info, LabelsId, Mapping, Profile, StackId, ThreadId, View,
+    Builder, Column, Counts, Estimate, Info, LabelsId, Mapping, Profile, StackId, ThreadId, View,
 };
 use jemalloc_sys_fork::{je_prof_counts_t, je_prof_sample_t, je_prof_stack_t, je_prof_status_t};
 
@@ -383,6 +383,10 @@ impl Assembler {
         info.sample_rate = status.sample_interval;
         info.sampling_since = at(status.since);
         info.peak_time = at(status.peak_time).filter(|_| info.view == View::Peak);
+        if info.view == View::Heap && status.totals_max == 0 {
+            let reason = "the program keeps no totals; start it with prof_totals_max:32768";
+            info.mark_unrecorded(&[Column::AllocObjects, Column::AllocSpace], reason);
+        }
         if !ctl::flag(c"prof.active") {
             info.notes.push(Problem::Paused.to_string());
         } else if status.interrupted != 0 {

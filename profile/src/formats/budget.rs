@@ -32,7 +32,7 @@ impl Budget {
         Self {
             limit: input_limit.saturating_mul(2).max(TABLE_BYTES),
             spent: 0,
-            next_test: 16 << 20,
+            next_test: 32 << 20,
         }
     }
 

@@ -13,6 +13,8 @@ use crate::{Column, Error, Profile, Result};
 
 /// What the boxes of a graph, and the folded stacks that it is drawn from, may take together.
 const DRAWN_BYTES: usize = 16 << 20;
+/// The most that drawing allocates for those: the buffers double, and the boxes are listed first.
+pub(crate) const DRAWING_MEMORY: usize = 4 * DRAWN_BYTES;
 /// The markup of a box, without its name.
 const BOX_BYTES: usize = 400;
 /// No box is drawn for less than this part of the whole, since no screen would show it.

@@ -2,7 +2,7 @@
 
 mod budget;
 #[cfg(feature = "flamegraph")]
-mod flame_graph;
+pub(crate) mod flame_graph;
 pub(crate) mod folded;
 mod heap_text;
 pub(crate) mod input;

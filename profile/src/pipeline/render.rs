@@ -61,6 +61,10 @@ impl Query {
 
     /// Turns labels into frames and folds small stacks, where the query asks for that.
     pub fn shape(&self, profile: &mut Profile, preflight: Preflight) -> Result<()> {
+        // pprof has all the columns, and a scraper that asks for `allocs` wants the live ones too.
+        if self.column.is_some() || self.format != Format::Pprof {
+            profile.check_column(profile.info().default_column)?;
+        }
         let as_frames = self.labels_as_frames.unwrap_or(self.format.is_picture());
         step(profile, preflight, as_frames, |profile| {
             profile.labels_as_frames(&profile.label_keys());
@@ -75,7 +79,8 @@ impl Query {
     /// [Shapes](Self::shape) the profile, and writes it in the query's format.
     pub fn render(&self, mut profile: Profile, preflight: Preflight) -> Result<Vec<u8>> {
         self.shape(&mut profile, preflight)?;
-        if !preflight(profile.working_memory() + self.format.extra_memory(&profile)) {
+        if !preflight((profile.working_memory()).saturating_add(self.format.extra_memory(&profile)))
+        {
             return Err(Error::OutOfMemory);
         }
         let column = profile.info().default_column;
@@ -113,14 +118,17 @@ impl Format {
     /// Text formats spell each stack out in full, in buffers that double. A picture may also make
     /// an element of each frame.
     fn extra_memory(self, profile: &Profile) -> usize {
-        let (for_frame, for_byte) = match self {
+        let (for_frame, for_byte, most) = match self {
             Self::Pprof | Self::Text => return 0,
-            Self::Jeprof => (64, 0),
-            _ if self.is_picture() => (2048, 16),
-            _ => (8, 4),
+            Self::Jeprof => (64, 0, usize::MAX),
+            Self::Folded => (8, 4, usize::MAX),
+            #[cfg(feature = "flamegraph")]
+            Self::Svg => (2048, 16, crate::formats::flame_graph::DRAWING_MEMORY),
         };
         let frames = profile.samples().flat_map(|sample| sample.frames());
-        (frames.map(|frame| for_frame + for_byte * frame.name().len())).sum()
+        let mut sizes = frames.map(|frame| for_frame + for_byte * frame.name().len());
+        let add = |sum: usize, size| sum.checked_add(size).filter(|&sum| sum < most);
+        sizes.try_fold(0, add).unwrap_or(most)
     }
 }
 
