@@ -252,7 +252,11 @@ fn lines_are_asked_of_the_node_unless_it_has_none_to_give() {
     let refusal = "400 Bad Request\r\nContent-Type: text/plain";
     let node = node(move |count| match count {
         1 => response(refusal, b"`names=lines` needs the feature `dwarf`"),
-        _ => ok(&[("load", &[], 1.0)]),
+        _ => {
+            let mut peak = profile(&[("load", &[], 1.0)]);
+            peak.info_mut().view = View::Peak;
+            response("200 OK", &peak.to_pprof())
+        }
     });
     let command = format!("top {} --view peak --by line", node.name);
     Desk::new().run(&command).ok();

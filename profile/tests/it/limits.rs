@@ -78,12 +78,12 @@ fn a_mangled_name_that_expands_stays_mangled() {
             .map(|at| format!("S0_IS{0}_S{0}_E", digit(at)))
             .collect();
         let symbol = format!("_Z1fI1AI1BE{more}Evv");
-        let text = format!("--- symbol\n0x10 {symbol}\n---\nheap_v2/1\n@ 0x10\nt*: 1: 1 [0: 0]\n");
+        let text = format!("--- symbol\n0x10 {symbol}\n---\nheap_v2/1\n@ 0x10\nt*: 1: 64 [0: 0]\n");
         Profile::parse(text.as_bytes())
             .unwrap()
             .to_folded(Default::default())
     };
-    assert_eq!(name(1), "f<A<B>, A<A<B>, A<B> > > 1\n");
+    assert_eq!(name(1), "f<A<B>, A<A<B>, A<B> > > 64\n");
     assert!(name(30).starts_with("_Z1f"));
 }
 
