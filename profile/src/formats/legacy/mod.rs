@@ -121,7 +121,7 @@ pub(super) fn parse(text: &[u8]) -> Result<Profile> {
             for mapping in maps::parse(lines.by_ref().map(|(_, line)| line)) {
                 builder.mapping(mapping);
             }
-        } else if !line.starts_with(b"#") && !(header.is_java && names.add_from_java(line)) {
+        } else if !(line.starts_with(b"#") || header.is_java && names.add_from_java(line)) {
             skipped += 1;
             first_skipped = if skipped == 1 { number } else { first_skipped };
         }
