@@ -1,6 +1,8 @@
 # shellcheck shell=bash
 # Sourced by every step, from the repository's root.
 set -euo pipefail
+# jeheap and other tools would fetch debug files from the servers that this names.
+unset DEBUGINFOD_URLS
 
 # Installs those of the named Debian packages that are missing. A step fails without its tools.
 need() {

@@ -153,9 +153,8 @@ pub struct Network {
 #[derive(Args)]
 #[command(next_help_heading = "Names")]
 pub struct Naming {
-    /// Take names, lines and inlined functions from this program, library or debug file
-    #[arg(long, value_name = "FILE")]
-    pub debug_file: Vec<PathBuf>,
+    #[command(flatten)]
+    pub places: crate::names::Places,
     /// The same as --names lines: ask nodes, and the programs on this machine, for lines and inlined functions
     #[arg(long)]
     pub lines: bool,

@@ -9,7 +9,7 @@ use crate::args::{Command, Input, Report, Target};
 use crate::failure::{Failed, Result, usage};
 use crate::fetch::Fetcher;
 use crate::load::{Loader, NODE};
-use crate::names::{self, DebugFile};
+use crate::names::{self, Namer};
 use crate::output::{Output, warn};
 use crate::source::{self, Source};
 use crate::table::Table;
@@ -146,12 +146,7 @@ fn prepare(
     load: impl FnOnce(&mut Loader, &[Source]) -> Result<Profile>,
 ) -> Result<(Profile, Failed)> {
     let sources = source::resolve(input, query)?;
-    let debug_files = input
-        .naming
-        .debug_file
-        .iter()
-        .map(|path| DebugFile::open(path))
-        .collect::<Result<Vec<_>>>()?;
+    let namer = Namer::new(&input.naming.places)?;
     let mut loader = Loader {
         fetcher: Fetcher::new(&input.network, query.duration())?,
         failed: Failed::default(),
@@ -162,7 +157,7 @@ fn prepare(
         profile.info_mut().notes.push(note);
     }
     if let Some(names) = query.names {
-        names::add(&mut profile, names, &debug_files, &sources)?;
+        namer.name(&mut profile, names, names::written(&sources))?;
     }
     let had_samples = profile.samples().len() > 0;
     query.select(&mut profile, no_preflight)?;

@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::io::{self, IsTerminal, Read, Write};
 use std::net::IpAddr;
+use std::path::Path;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
@@ -28,24 +29,6 @@ pub struct Fetcher {
 
 impl Fetcher {
     pub fn new(network: &Network, window: Option<Duration>) -> Result<Self> {
-        #[expect(
-            deprecated,
-            reason = "ring lacks only post-quantum key exchange, and builds far faster"
-        )]
-        let provider = Arc::new(rustls::crypto::ring::default_provider());
-        let mut tls = TlsConfig::builder().unversioned_rustls_crypto_provider(provider);
-        if let Some(path) = &network.ca_file {
-            let mut roots = Vec::new();
-            for item in ureq::tls::parse_pem(&std::fs::read(path).map_err(about(path))?) {
-                if let PemItem::Certificate(certificate) = item.map_err(about(path))? {
-                    roots.push(certificate);
-                }
-            }
-            if roots.is_empty() {
-                return Err(about(path)("no certificate in PEM form"));
-            }
-            tls = tls.root_certs(RootCerts::new_with_certs(&roots));
-        }
         let timeout = network.timeout + window.unwrap_or_default();
         // A redirect could lead to another node, whose profile would get this one's name.
         let config = ureq::Agent::config_builder()
@@ -54,7 +37,7 @@ impl Fetcher {
             .max_idle_connections(0)
             .timeout_global(Some(timeout))
             .user_agent(concat!("jeheap/", env!("CARGO_PKG_VERSION")))
-            .tls_config(tls.build());
+            .tls_config(tls(network.ca_file.as_deref())?);
         let jobs = network
             .jobs
             .unwrap_or(if window.is_some() { 256 } else { 16 })
@@ -184,8 +167,31 @@ impl Fetcher {
     }
 }
 
+/// Trusts the certificates in `ca_file`, or else Mozilla's roots.
+pub fn tls(ca_file: Option<&Path>) -> Result<TlsConfig> {
+    #[expect(
+        deprecated,
+        reason = "ring lacks only post-quantum key exchange, and builds far faster"
+    )]
+    let provider = Arc::new(rustls::crypto::ring::default_provider());
+    let mut tls = TlsConfig::builder().unversioned_rustls_crypto_provider(provider);
+    if let Some(path) = ca_file {
+        let mut roots = Vec::new();
+        for item in ureq::tls::parse_pem(&std::fs::read(path).map_err(about(path))?) {
+            if let PemItem::Certificate(certificate) = item.map_err(about(path))? {
+                roots.push(certificate);
+            }
+        }
+        if roots.is_empty() {
+            return Err(about(path)("no certificate in PEM form"));
+        }
+        tls = tls.root_certs(RootCerts::new_with_certs(&roots));
+    }
+    Ok(tls.build())
+}
+
 /// A proxy's loopback interface is not ours.
-fn is_loopback(url: &Uri) -> bool {
+pub fn is_loopback(url: &Uri) -> bool {
     let host = url.host().unwrap_or_default().trim_matches(['[', ']']);
     host.eq_ignore_ascii_case("localhost")
         || host

@@ -7,7 +7,7 @@ use crate::model::Function;
 impl Function {
     /// A function that is known by its linker name, mangled or not.
     pub(crate) fn from_symbol(symbol: String, file: String) -> Self {
-        let base = without_clone_suffix(&symbol);
+        let base = without_clone_suffix(without_version(&symbol));
         match demangle(base).unwrap_or_else(|| base.to_owned()) {
             name if name != symbol => Self {
                 name,
@@ -52,21 +52,68 @@ impl std::fmt::Write for Bounded {
     }
 }
 
-/// Compilers split and specialise `f` into `f.cold`, `f.part.0` and the like.
+/// Whether the text could be the linker name of a C, C++ or Rust function. Go's have dots and may
+/// have an `@`, which belong to the name.
+fn is_linker_name(text: &str) -> bool {
+    let is_word = |c: char| c.is_alphanumeric() || c == '_' || c == '$';
+    !text.is_empty() && (text.starts_with("_ZN") || text.chars().all(is_word))
+}
+
+/// A full symbol table spells a versioned function as `f@@GLIBC_2.2.5` or `f@GLIBC_2.0`.
+fn without_version(symbol: &str) -> &str {
+    match symbol.split_once('@') {
+        Some((base, _)) if is_linker_name(base) => base,
+        _ => symbol,
+    }
+}
+
+/// What GCC and LLVM append to the copies and pieces that they make of a function.
+const CLONE_KINDS: &[&str] = &[
+    "__uniq",
+    "cfi",
+    "clone",
+    "cold",
+    "constprop",
+    "isra",
+    "llvm",
+    "localalias",
+    "lto_priv",
+    "part",
+    "specialized",
+];
+
+/// Compilers split and specialise `f` into `f.cold`, `f.part.0` and the like, and number private
+/// functions as `f.123`.
 fn without_clone_suffix(symbol: &str) -> &str {
+    let is_number = |part: &str| !part.is_empty() && part.bytes().all(|byte| byte.is_ascii_digit());
     let mut rest = symbol;
-    loop {
-        let unnumbered = rest.trim_end_matches(|c: char| c.is_ascii_digit());
-        let numbered = unnumbered
-            .strip_suffix('.')
-            .and_then(|rest| rest.rsplit_once('.'));
-        rest = match numbered {
-            Some((base, "cold" | "constprop" | "isra" | "llvm" | "lto_priv" | "part")) => base,
-            _ => match rest.strip_suffix(".cold") {
-                Some(base) => base,
-                None => return rest,
-            },
-        };
+    // This is how c++filt spells the suffixes.
+    while let Some((base, _)) = rest
+        .rsplit_once(" [clone .")
+        .filter(|_| rest.ends_with(']'))
+    {
+        rest = base;
+    }
+    // Go numbers its closures, as in `main.func1.2`, so there a bare number stays.
+    let mut with_number = rest;
+    while let Some((base, part)) = rest.rsplit_once('.') {
+        if base.is_empty() || !is_number(part) && !CLONE_KINDS.contains(&part) {
+            break;
+        }
+        // Without a number after it, such a word may be the function's own name: `maps.clone`.
+        let is_numbered = rest.len() < with_number.len();
+        if !is_numbered && !is_number(part) && !matches!(part, "cfi" | "cold" | "localalias") {
+            break;
+        }
+        rest = base;
+        if !is_number(part) {
+            with_number = rest;
+        }
+    }
+    if is_linker_name(rest) {
+        rest
+    } else {
+        with_number
     }
 }
 
@@ -84,7 +131,23 @@ mod tests {
             ("_ZN2db5Table6insertEi.cold", "db::Table::insert"),
             ("_Znwm", "operator new"),
             ("grow.isra.0.cold", "grow"),
+            ("grow.constprop.0.isra.0", "grow"),
+            ("grow.123", "grow"),
+            ("grow.12.cold.1", "grow"),
+            ("grow.localalias", "grow"),
+            ("grow.__uniq.8812.llvm.77", "grow"),
+            ("grow(int) [clone .part.0] [clone .cold]", "grow(int)"),
+            ("fopen@@GLIBC_2.2.5", "fopen"),
+            ("fopen@GLIBC_2.0", "fopen"),
+            ("_Znwm@@GLIBCXX_3.4", "operator new"),
+            ("_ZN3app4load17h0123456789abcdefE.41", "app::load"),
+            ("_RNvCs1234_3app4load.41", "app::load"),
+            ("_ZN2db5Table6insertEi.7", "db::Table::insert"),
             ("main.func1.2", "main.func1.2"),
+            ("maps.clone", "maps.clone"),
+            ("main.part", "main.part"),
+            ("example.org/db@v2.Open", "example.org/db@v2.Open"),
+            (".1", ".1"),
             ("ZN3fooE", "ZN3fooE"),
             ("_Z", "_Z"),
         ] {

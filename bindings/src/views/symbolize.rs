@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::{self, Seek};
 use std::path::PathBuf;
 
-use jemalloc_profile::pipeline::Query;
+use jemalloc_profile::pipeline::{DebugSearch, Query};
 use jemalloc_profile::{Mapping, Names, Profile};
 
 use crate::error::Result;
@@ -26,7 +26,7 @@ fn path_of(mapping: &Mapping) -> PathBuf {
 }
 
 /// Opens the file that is mapped, even if another now has its name. `main` is the executable's.
-fn open(mapping: &Mapping, main: &[u8]) -> io::Result<Option<File>> {
+fn open(mapping: &Mapping, main: &[u8]) -> io::Result<Option<(File, PathBuf)>> {
     if mapping.path.starts_with(b"[") {
         return Ok(None);
     }
@@ -44,9 +44,10 @@ fn open(mapping: &Mapping, main: &[u8]) -> io::Result<Option<File>> {
         && jemalloc_profile::build_id(&mut file).is_ok_and(|id| id == mapping.build_id)
     {
         file.rewind()?;
-        return Ok(Some(file));
+        return Ok(Some((file, path_of(mapping))));
     }
-    File::open(path_of(mapping)).map(Some)
+    let path = path_of(mapping);
+    Ok(Some((File::open(&path)?, path)))
 }
 
 fn main_path(mappings: &[Mapping]) -> Vec<u8> {
@@ -55,6 +56,9 @@ fn main_path(mappings: &[Mapping]) -> Vec<u8> {
 }
 
 /// Names the frames of a profile of this process, and trims the allocator's own.
+///
+/// A stripped file's symbols are looked for in `/usr/lib/debug` and where its `.gnu_debuglink`
+/// points. Nothing is fetched.
 ///
 /// With the feature `dwarf`, `Names::Lines` adds files, lines and inlined functions. All that is
 /// read is released again. A file that cannot be used, such as a library replaced since it was
@@ -73,8 +77,15 @@ pub(super) fn select(query: &Query, profile: &mut Profile) -> Result<()> {
     if let Some(names) = query.names {
         preflight(profile.working_memory())?;
         let main = main_path(profile.mappings());
-        for (mapping, error) in profile.symbolize(names, |mapping| open(mapping, &main)) {
-            let note = format!("no names for {}: {error}", mapping.file_name());
+        for (mapping, error) in
+            DebugSearch::default().symbolize(profile, names, |mapping| open(mapping, &main))
+        {
+            let missing = if mapping.has_names() {
+                "lines"
+            } else {
+                "names"
+            };
+            let note = format!("no {missing} for {}: {error}", mapping.file_name());
             profile.info_mut().notes.push(note);
         }
     }
@@ -90,7 +101,7 @@ pub(crate) fn names_at(addresses: &[u64]) -> Result<Vec<Option<String>>> {
     preflight(addresses.len().saturating_mul(1024))?;
     let main = main_path(&mappings);
     let mut names =
-        jemalloc_profile::function_names(&mappings, addresses, |mapping| open(mapping, &main));
+        DebugSearch::default().function_names(&mappings, addresses, |mapping| open(mapping, &main));
     for (slot, &address) in names.iter_mut().zip(addresses) {
         if let Some(found) = names::lookup(address) {
             *slot = Some(if names::is_label(address) {

@@ -3,6 +3,8 @@
 mod files;
 #[cfg(target_os = "linux")]
 mod limits;
+#[cfg(target_os = "linux")]
+mod names;
 mod nodes;
 mod questions;
 mod support;

@@ -16,4 +16,5 @@ pub use query::{Format, Query};
 pub use render::{Preflight, append};
 
 pub use crate::formats::text::{largest_stacks, printable};
+pub use crate::symbolize::DebugSearch;
 pub use crate::view::{DELTA, Span, VIEWS, ViewSpec};

@@ -1,56 +1,123 @@
-//! Looks addresses up in an ELF symbol table. The table streams past the sorted addresses, so
-//! memory follows the number of addresses rather than the size of the file.
+//! What an ELF file's headers say: its identity, its segments, and where its symbols are.
 
-use std::io::{BufRead, BufReader, Read, Seek, SeekFrom};
+use std::fs::File;
+use std::io::{self, Read, Seek};
+use std::path::{Path, PathBuf};
 
-use object::read::elf::{FileHeader, ProgramHeader, SectionHeader, Sym};
+use object::read::elf::{FileHeader, ProgramHeader, SectionHeader};
 use object::{Endianness, FileKind, ReadCache, ReadRef, elf};
 
 use crate::model::hex;
-use crate::{Error, Mapping, Result};
+use crate::{Error, Result};
 
-const SYMBOLS_PER_READ: u64 = 4096;
-const LONGEST_NAME: u64 = 64 << 10;
+pub(super) trait Source: Read + Seek {}
+impl<T: Read + Seek> Source for T {}
 
-/// The answers for a list of addresses.
-pub(super) struct Symbols {
-    /// Each address as the file counts it.
-    #[cfg_attr(not(feature = "dwarf"), expect(dead_code))]
-    pub addresses: Vec<u64>,
-    /// For each address, its entry in `names`.
-    pub found: Vec<Option<usize>>,
-    /// Linker names.
-    pub names: Vec<String>,
-    /// False for a stripped file, which lists only what it exports.
-    pub has_full_table: bool,
+/// An open program, library or debug file.
+pub(super) struct Elf<'a> {
+    pub file: Box<dyn Source + 'a>,
+    pub layout: Layout,
+    /// What its links to other files are relative to. Empty if that is not known.
+    pub path: PathBuf,
 }
 
-struct Segment {
-    offset: u64,
-    file_size: u64,
-    address: u64,
-    memory_size: u64,
-    align: u64,
-    is_code: bool,
+impl<'a> Elf<'a> {
+    pub fn new(mut file: impl Read + Seek + 'a, path: PathBuf) -> Result<Self> {
+        Ok(Self {
+            layout: Layout::read(&mut file)?,
+            file: Box::new(file),
+            path,
+        })
+    }
+
+    /// Paths come from profiles and from other files, and opening a pipe or a device could block.
+    pub fn open(path: &Path) -> Result<Self> {
+        if !path.metadata()?.is_file() {
+            return Err(io::Error::other("not a regular file").into());
+        }
+        Self::new(File::open(path)?, path.to_owned())
+    }
+
+    /// The symbol table that the file holds in xz form, as MiniDebugInfo.
+    #[cfg(feature = "dwarf")]
+    pub fn mini_debug_info(&mut self) -> Result<Option<Elf<'static>>> {
+        use xz4rust::{DICT_SIZE_MIN, DICT_SIZE_PROFILE_9, XzDecoder, XzReader};
+        const LIMIT: u64 = 256 << 20;
+        let Some((offset, size)) = self.layout.mini_debug_info else {
+            return Ok(None);
+        };
+        let mut packed = Vec::new();
+        self.file.seek(io::SeekFrom::Start(offset))?;
+        (&mut self.file).take(size).read_to_end(&mut packed)?;
+        let reader = XzReader::new_with_buffer_size_and_decoder(
+            io::Cursor::new(packed),
+            const { std::num::NonZero::new(8192).unwrap() },
+            XzDecoder::in_heap_with_alloc_dict_size(DICT_SIZE_MIN, DICT_SIZE_PROFILE_9),
+        );
+        let mut bytes = Vec::new();
+        let reason = match reader.take(LIMIT + 1).read_to_end(&mut bytes) {
+            Ok(size) if size as u64 <= LIMIT => {
+                return Elf::new(io::Cursor::new(bytes), PathBuf::new()).map(Some);
+            }
+            Ok(_) => format!("it is over the limit of {} MiB", LIMIT >> 20),
+            Err(error) => error.to_string(),
+        };
+        Err(Error::Binary(format!(
+            "its .gnu_debugdata cannot be unpacked ({reason})"
+        )))
+    }
+}
+
+/// A loaded segment that holds code.
+pub(super) struct Segment {
+    pub offset: u64,
+    pub file_size: u64,
+    pub address: u64,
+    pub memory_size: u64,
+    pub align: u64,
 }
 
 #[derive(Clone, Copy)]
-struct SymbolTable {
-    offset: u64,
-    size: u64,
-    strings_offset: u64,
-    is_full: bool,
+pub(super) struct SymbolTable {
+    pub offset: u64,
+    pub size: u64,
+    pub strings_offset: u64,
+    /// `.symtab`, rather than the exports in `.dynsym`.
+    pub is_full: bool,
 }
 
-/// What the headers say.
+/// `.gnu_debuglink`: the name and checksum of the separate debug file.
+pub(super) struct DebugLink {
+    pub name: Vec<u8>,
+    pub crc: u32,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Kind {
+    /// A program that is loaded at the addresses it was linked for.
+    FixedProgram,
+    Program,
+    Library,
+    Unknown,
+}
+
 pub(super) struct Layout {
     pub build_id: String,
-    is_64: bool,
-    endian: Endianness,
+    pub kind: Kind,
+    pub machine: elf::Machine,
+    pub is_64: bool,
+    pub endian: Endianness,
     /// On 32-bit ARM, the lowest bit of a function's address marks Thumb code.
-    address_mask: u64,
-    segments: Vec<Segment>,
-    table: Option<SymbolTable>,
+    pub address_mask: u64,
+    pub code: Vec<Segment>,
+    /// False for a debug file, which describes the code but does not hold it.
+    pub has_instructions: bool,
+    pub has_dwarf: bool,
+    pub table: Option<SymbolTable>,
+    pub debug_link: Option<DebugLink>,
+    /// The offset and size of `.gnu_debugdata`.
+    #[cfg_attr(not(feature = "dwarf"), expect(dead_code))]
+    mini_debug_info: Option<(u64, u64)>,
 }
 
 impl Layout {
@@ -68,10 +135,10 @@ impl Layout {
         .map_err(|error| Error::Binary(format!("the ELF file is truncated or damaged ({error})")))
     }
 
-    fn parse<'a, Elf: FileHeader<Endian = Endianness>>(
+    fn parse<'a, Header: FileHeader<Endian = Endianness>>(
         data: impl ReadRef<'a>,
     ) -> object::Result<Self> {
-        let header = Elf::parse(data)?;
+        let header = Header::parse(data)?;
         let endian = header.endian()?;
         let (segments, sections) = (
             header.program_headers(endian, data)?,
@@ -104,173 +171,54 @@ impl Layout {
                     is_full: kind == elf::SHT_SYMTAB,
                 })
             });
-        let loaded = segments
+        let names = header.sections(endian, data).ok();
+        let named = |name: &str| Some(names.as_ref()?.section_by_name(endian, name.as_bytes())?.1);
+        let contents = |name: &str| named(name)?.file_range(endian);
+        let debug_link = named(".gnu_debuglink").and_then(|section| {
+            let (name, crc) = section.data(endian, data).ok()?.split_last_chunk()?;
+            Some(DebugLink {
+                name: name[..memchr::memchr(0, name)?].to_vec(),
+                crc: object::Endian::read_u32(endian, *crc),
+            })
+        });
+        let has_interpreter = segments
             .iter()
-            .filter(|segment| segment.p_type(endian) == elf::PT_LOAD);
-        let segments = loaded.map(|segment| Segment {
+            .any(|segment| segment.p_type(endian) == elf::PT_INTERP);
+        // Some libraries, such as glibc, can also be run. Unlike programs, they define versions.
+        let kind = if header.e_type(endian) == elf::ET_EXEC {
+            Kind::FixedProgram
+        } else if has_interpreter && named(".gnu.version_d").is_none() {
+            Kind::Program
+        } else if header.e_entry(endian).into() == 0 {
+            Kind::Library
+        } else {
+            Kind::Unknown
+        };
+        let code = segments.iter().filter(|segment| {
+            segment.p_type(endian) == elf::PT_LOAD && segment.p_flags(endian).contains(elf::PF_X)
+        });
+        let code = code.map(|segment| Segment {
             offset: segment.p_offset(endian).into(),
             file_size: segment.p_filesz(endian).into(),
             address: segment.p_vaddr(endian).into(),
             memory_size: segment.p_memsz(endian).into(),
             align: segment.p_align(endian).into(),
-            is_code: segment.p_flags(endian).contains(elf::PF_X),
         });
         Ok(Self {
             build_id: build_id.unwrap_or_default(),
+            kind,
+            machine: header.e_machine(endian),
             is_64: header.is_type_64(),
             endian,
             address_mask: !u64::from(header.e_machine(endian) == elf::EM_ARM),
-            segments: segments.collect(),
+            code: code.collect(),
+            has_instructions: named(".text").is_none() || contents(".text").is_some(),
+            has_dwarf: contents(".debug_info")
+                .or(contents(".zdebug_info"))
+                .is_some(),
             table,
+            debug_link,
+            mini_debug_info: contents(".gnu_debugdata"),
         })
     }
-
-    /// What to add to an address of the process to get the file's.
-    fn bias(&self, mapping: &Mapping) -> Option<u64> {
-        let size = mapping.limit.saturating_sub(mapping.start);
-        let (offset, end) = (
-            mapping.file_offset,
-            mapping.file_offset.saturating_add(size),
-        );
-        let code = || self.segments.iter().filter(|segment| segment.is_code);
-        let first_address = if code().all(|segment| segment.file_size == segment.memory_size) {
-            let overlap = |segment: &&Segment| {
-                segment
-                    .offset
-                    .saturating_add(segment.file_size)
-                    .min(end)
-                    .saturating_sub(segment.offset.max(offset))
-            };
-            let segment = code()
-                .max_by_key(overlap)
-                .filter(|segment| overlap(segment) > 0)?;
-            segment
-                .address
-                .wrapping_sub(segment.offset)
-                .wrapping_add(offset)
-        } else {
-            // A debug file keeps its segments' addresses but not their offsets. The two agree modulo
-            // the alignment, and a mapping starts less than a page before its segment.
-            let segment = code().min_by_key(|segment| segment.memory_size.abs_diff(size))?;
-            segment
-                .address
-                .wrapping_sub(segment.address.wrapping_sub(offset) % segment.align.max(1))
-        };
-        Some(first_address.wrapping_sub(mapping.start))
-    }
-
-    /// For each of the sorted `addresses`, the offset of its function's name.
-    fn scan<S: Sym<Endian = Endianness>>(
-        &self,
-        file: &mut (impl Read + Seek),
-        table: SymbolTable,
-        addresses: &[u64],
-    ) -> Result<Vec<Option<u32>>> {
-        // The innermost function wins. Among aliases an exported name does, and then the one listed first.
-        let mut best = vec![None::<((u64, bool), u32)>; addresses.len()];
-        let entry_size = size_of::<S>() as u64;
-        let mut left = table.size / entry_size;
-        let mut chunk = Vec::new();
-        file.seek(SeekFrom::Start(table.offset))?;
-        while left > 0 {
-            let count = left.min(SYMBOLS_PER_READ);
-            left -= count;
-            chunk.resize((count * entry_size) as usize, 0);
-            file.read_exact(&mut chunk)?;
-            let symbols = object::pod::slice_from_all_bytes::<S>(&chunk)
-                .expect("whole entries, of any alignment");
-            for symbol in symbols {
-                if !matches!(symbol.st_type(), elf::STT_FUNC | elf::STT_GNU_IFUNC)
-                    || symbol.is_undefined(self.endian)
-                {
-                    continue;
-                }
-                let start = symbol.st_value(self.endian).into() & self.address_mask;
-                let end = start.saturating_add(symbol.st_size(self.endian).into());
-                let rank = (start, !symbol.is_local());
-                let first = addresses.partition_point(|&address| address < start);
-                for (_, best) in addresses[first..]
-                    .iter()
-                    .zip(&mut best[first..])
-                    .take_while(|entry| *entry.0 < end)
-                {
-                    if best.is_none_or(|best| rank > best.0) {
-                        *best = Some((rank, symbol.st_name(self.endian)));
-                    }
-                }
-            }
-        }
-        Ok(best
-            .into_iter()
-            .map(|best| best.map(|best| best.1))
-            .collect())
-    }
-}
-
-/// `addresses` are the process's, in ascending order.
-pub(super) fn look_up(
-    file: &mut (impl Read + Seek),
-    mapping: &Mapping,
-    addresses: impl Iterator<Item = u64>,
-) -> Result<Symbols> {
-    let layout = Layout::read(file)?;
-    if !mapping.build_id.is_empty() && layout.build_id != mapping.build_id {
-        return Err(Error::WrongBuild {
-            expected: mapping.build_id.clone(),
-            found: layout.build_id,
-        });
-    }
-    let bias = layout.bias(mapping);
-    let bias = bias.ok_or_else(|| {
-        Error::Binary("the file has no code where the process had; is it another build?".to_owned())
-    })?;
-    let addresses: Vec<_> = addresses
-        .map(|address| address.wrapping_add(bias))
-        .collect();
-    let Some(table) = layout.table else {
-        return Ok(Symbols {
-            found: vec![None; addresses.len()],
-            addresses,
-            names: Vec::new(),
-            has_full_table: false,
-        });
-    };
-    let offsets = if layout.is_64 {
-        layout.scan::<elf::Sym64<Endianness>>(file, table, &addresses)?
-    } else {
-        layout.scan::<elf::Sym32<Endianness>>(file, table, &addresses)?
-    };
-    let mut distinct: Vec<_> = offsets.iter().flatten().copied().collect();
-    distinct.sort_unstable();
-    distinct.dedup();
-    let found = offsets
-        .iter()
-        .map(|offset| distinct.binary_search(&(*offset)?).ok())
-        .collect();
-    let names = read_names(file, table.strings_offset, &distinct)?;
-    Ok(Symbols {
-        addresses,
-        found,
-        names,
-        has_full_table: table.is_full,
-    })
-}
-
-fn read_names(
-    file: &mut (impl Read + Seek),
-    strings_offset: u64,
-    offsets: &[u32],
-) -> Result<Vec<String>> {
-    file.seek(SeekFrom::Start(strings_offset))?;
-    let mut file = BufReader::new(file);
-    let mut position = 0;
-    let mut name = Vec::new();
-    let read = |&offset: &u32| {
-        file.seek_relative(i64::from(offset) - position)?;
-        name.clear();
-        position =
-            i64::from(offset) + (&mut file).take(LONGEST_NAME).read_until(0, &mut name)? as i64;
-        Ok(String::from_utf8_lossy(name.strip_suffix(&[0]).unwrap_or(&name)).into_owned())
-    };
-    offsets.iter().map(read).collect()
 }
