@@ -219,6 +219,49 @@ fn a_library_loaded_later_is_mapped_and_named() {
     });
 }
 
+#[test]
+fn a_stripped_library_is_named_from_its_debug_link() {
+    isolated("", || {
+        let dir = scratch("linked");
+        // So as to need no objcopy, the link is written here, and gets its real name after the
+        // linker, which would drop it. Its last word is a checksum.
+        let source = r#"
+            __asm__(".pushsection .our_debuglink; .asciz \"symbols\"; .long 0; .popsection");
+            static int hidden(int (*back)(void)) { return back() + 1; }
+            int entry(int (*back)(void)) { return hidden(back) + 1; }"#;
+        fs::write(dir.join("linked.c"), source).unwrap();
+        for output in ["-o later", "-s -o linked.so"] {
+            let mut cc = Command::new(env::var("CC").unwrap_or("cc".into()));
+            cc.args("-shared -fPIC -Wl,--build-id=0x0123456789abcdef linked.c".split(' '));
+            cc.args(output.split(' ')).current_dir(&dir);
+            assert!(cc.status().unwrap().success());
+        }
+        let mut bytes = fs::read(dir.join("linked.so")).unwrap();
+        let at = bytes.windows(14).position(|name| name == b".our_debuglink");
+        bytes[at.unwrap()..][..4].copy_from_slice(b".gnu");
+        fs::write(dir.join("linked.so"), bytes).unwrap();
+
+        extern "C" fn leak() -> i32 {
+            one_block_site(Box::leak(Box::default()));
+            1
+        }
+        let path = std::ffi::CString::new(dir.join("linked.so").to_str().unwrap()).unwrap();
+        // SAFETY: the library is the one above, and its function has this type.
+        unsafe {
+            let library = libc::dlopen(path.as_ptr(), libc::RTLD_NOW);
+            let entry = libc::dlsym(library, c"entry".as_ptr());
+            assert!(!entry.is_null());
+            let entry: extern "C" fn(extern "C" fn() -> i32) -> i32 = std::mem::transmute(entry);
+            assert_eq!(entry(leak), 3);
+        }
+        let hidden = || under(&profile().unwrap(), "hidden", Column::InuseSpace).value;
+        assert_eq!(hidden(), 0.0);
+        fs::rename(dir.join("later"), dir.join("symbols")).unwrap();
+        assert!(hidden() >= (64 * MIB) as f64);
+        fs::remove_dir_all(dir).unwrap();
+    });
+}
+
 #[inline(always)]
 fn inlined_leak() -> (Vec<u8>, u32) {
     (black_box(Vec::with_capacity(64 * MIB)), line!())

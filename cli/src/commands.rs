@@ -157,6 +157,9 @@ fn prepare(
         profile.info_mut().notes.push(note);
     }
     if let Some(names) = query.names {
+        // Missing names are weighed by the column that will be shown.
+        let info = profile.info_mut();
+        info.default_column = query.column.unwrap_or(info.default_column);
         namer.name(&mut profile, names, names::written(&sources))?;
     }
     let had_samples = profile.samples().len() > 0;

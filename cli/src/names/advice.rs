@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
-use jemalloc_profile::{Column, Error, Mapping, Profile};
+use jemalloc_profile::{Column, Error, Mapping, Profile, View};
 
 use super::{is_same, recorded};
 
@@ -72,15 +72,12 @@ pub fn on(
     without_lines: &[Mapping],
     asked_servers: bool,
 ) -> Vec<String> {
-    let is_cumulative = matches!(
-        profile.info().default_column,
-        Column::AllocSpace | Column::AllocObjects
-    );
-    let shares = profile.unnamed_shares(if is_cumulative {
-        Column::AllocSpace
-    } else {
-        Column::InuseSpace
-    });
+    let column = match profile.info().default_column {
+        Column::AllocSpace | Column::AllocObjects => Column::AllocSpace,
+        _ if profile.info().view == View::Churn => Column::AllocSpace,
+        _ => Column::InuseSpace,
+    };
+    let shares = profile.unnamed_shares(column);
     // A file can have several mappings.
     let mut files = BTreeMap::new();
     for (at, (mapping, share)) in profile.mappings().iter().zip(shares).enumerate() {
@@ -104,10 +101,11 @@ pub fn on(
             path.display(),
             path.file_name().unwrap_or_default().display(),
         );
-        let fix = || fix(mapping, was_read, asked_servers);
+        let fix = || fix(mapping, was_read || problem.is_none(), asked_servers);
         let matters = share >= SMALLEST_SHARE || share > 0.0 && (at == 0 || problem.is_some());
-        let line = if matters && !mapping.has_names() {
+        let line = if matters && (!mapping.has_names() || share >= SMALLEST_SHARE) {
             let reason = match problem {
+                _ if mapping.has_names() => "its symbol table leaves them out".to_owned(),
                 Some(problem) if was_read => format!("{name} is stripped, and {problem}"),
                 Some(problem) => problem.to_string(),
                 None => format!("{name} is stripped"),

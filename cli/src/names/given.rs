@@ -100,9 +100,7 @@ impl DebugFile {
                     _ => return Ok(likely),
                 }
             }
-            _ if !(all.iter().filter(|mapping| recorded::is_file(mapping)))
-                .any(|mapping| mapping.build_id.is_empty()) =>
-            {
+            _ if all.first().is_none_or(|main| !main.build_id.is_empty()) => {
                 return Err(about(&self.path)(format!(
                     "its build id ({}) is not in the profile, whose program has {}; use the file from the build that ran",
                     or_none(&self.build_id),

@@ -63,7 +63,9 @@ impl Elf<'_> {
         let is_call = |&address: &u64| {
             let mut code = [0; 8];
             if let Some(segment) = self.layout.code.iter().find(|code| code.holds(address)) {
-                let offset = segment.offset.wrapping_add(address - segment.address);
+                let offset = segment
+                    .offset
+                    .wrapping_add(address.wrapping_sub(segment.address));
                 self.file.seek(SeekFrom::Start(offset.saturating_sub(7)))?;
                 self.file.read_exact(&mut code)?;
             }

@@ -151,12 +151,16 @@ fn dwarf_adds_inlined_functions_and_lines() {
 #[test]
 fn mutated_executables_never_panic() {
     let (path, profile) = program("mutated", &[]);
+    let without_id = Profile::parse(run(&mut Command::new(&path)).as_bytes()).unwrap();
     let original = std::fs::read(path).unwrap();
+    let check =
+        |bytes: &[u8]| without_id.check_build(&without_id.mappings()[0], Cursor::new(bytes));
+    check(&original).unwrap();
     #[cfg(feature = "dwarf")]
     let names = Names::Lines;
     #[cfg(not(feature = "dwarf"))]
     let names = Names::Functions;
-    let mut refused = 0;
+    let (mut refused, mut unfit) = (0, 0);
     for seed in 0..rounds(500) {
         let (mut rng, mut bytes) = (fastrand::Rng::with_seed(seed), original.clone());
         // Headers are at the start, and tables at the end. Keeping the length keeps offsets valid.
@@ -173,6 +177,7 @@ fn mutated_executables_never_panic() {
             .clone()
             .symbolize(names, |_| Ok(Some(Cursor::new(&bytes))))
             .len();
+        unfit += usize::from(check(&bytes).is_err());
     }
-    assert!(refused > 0);
+    assert!(refused > 0 && unfit > 0);
 }

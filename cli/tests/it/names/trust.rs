@@ -160,3 +160,13 @@ fn frames_that_no_call_made_do_not_discredit_a_file() {
     );
     assert!(!run.err.contains("another build"), "{}", run.err);
 }
+
+#[test]
+fn a_table_without_static_functions_is_reported() {
+    let desk = built("library -Wl,--discard-all; program; dump");
+    let messages = top(&desk, "app.heap", &["?", "load_cart", "checkout"]);
+    says(
+        &messages,
+        &["libstore.so", "60%", "leaves them out", "--debug-file"],
+    );
+}
