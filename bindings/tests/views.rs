@@ -134,6 +134,10 @@ fn the_report_at_exit_names_leaks_but_not_suppressed_ones() {
     assert!(report.contains("still allocated at exit"), "{report}");
     let expected = "67108864 bytes in 1 allocations:\n    views::forgotten_buffer\n";
     assert!(report.contains(expected), "{report}");
+    assert!(
+        report.contains("allocations\n  views::forgotten_buffer "),
+        "{report}"
+    );
     assert!(!report.contains("intended_singleton"), "{report}");
 }
 

@@ -7,11 +7,17 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, Parser, Subcommand, value_parser};
 use jemalloc_profile::pipeline::{self, Format};
 
+use crate::config::ConfigFile;
+use crate::listing::Listing;
 use crate::query::QueryFlags;
+use crate::table::Report;
+use crate::tree::CallTree;
 
 const AFTER_HELP: &str = "\
 Examples:
   jeheap top 10.0.0.1:6060 10.0.0.2:6060
+  jeheap tree --bottom-up jeprof.1234.0.f.heap
+  jeheap source load_catalog jeprof.1234.0.f.heap
   jeheap diff --nodes fleet.txt --seconds 60
   jeheap collect --nodes fleet.txt -o fleet.pb.gz
   jeheap flamegraph jeprof.1234.0.f.heap -o heap.svg
@@ -53,6 +59,20 @@ pub enum Command {
         #[command(flatten)]
         input: Input,
     },
+    /// Show the call tree, from main down or from the owners up
+    Tree {
+        #[command(flatten)]
+        tree: CallTree,
+        #[command(flatten)]
+        input: Input,
+    },
+    /// List a function's source lines, with the memory of each
+    Source {
+        #[command(flatten)]
+        listing: Listing,
+        #[command(flatten)]
+        input: Input,
+    },
     /// Draw an SVG flame graph
     Flamegraph {
         /// The heading of the graph
@@ -89,19 +109,6 @@ pub enum Target {
 }
 
 #[derive(Args)]
-pub struct Report {
-    /// Group by function, line, caller, thread, node or any label's key [default: the labels and function]
-    #[arg(long, value_name = "KEY,...", value_delimiter = ',')]
-    pub by: Vec<String>,
-    /// How many rows to show; 0 for all
-    #[arg(short = 'n', long, value_name = "ROWS", default_value_t = 20)]
-    pub limit: usize,
-    /// Print JSON
-    #[arg(long)]
-    pub json: bool,
-}
-
-#[derive(Args)]
 pub struct Drawing {
     /// The file to write [default: standard output]
     #[arg(short, long, value_name = "FILE")]
@@ -125,6 +132,11 @@ pub struct Input {
     /// The same as --label node=NODE
     #[arg(long, help_heading = "Filters")]
     pub node: Vec<String>,
+    #[command(flatten)]
+    pub config: ConfigFile,
+    /// Whether the command shows owners.
+    #[arg(skip)]
+    pub for_owners: bool,
 }
 
 #[derive(Args)]

@@ -5,14 +5,13 @@ use std::path::Path;
 use jemalloc_profile::pipeline::{Format, Query, Span};
 use jemalloc_profile::{Names, Profile};
 
-use crate::args::{Command, Input, Report, Target};
+use crate::args::{Command, Input, Target};
 use crate::failure::{Failed, Result, usage};
 use crate::fetch::Fetcher;
 use crate::load::{Loader, NODE};
 use crate::names::{self, Namer};
 use crate::output::{Output, warn};
 use crate::source::{self, Source};
-use crate::table::Table;
 use crate::{json, room, view};
 
 /// The pipeline's test for memory. `jeheap` has made its own, as it loaded the profile.
@@ -29,18 +28,36 @@ pub fn run(command: Command) -> Result<Failed> {
             output.write(&query.render(profile, no_preflight)?)?;
             Ok(failed)
         }
-        Command::Top { report, input } => {
+        Command::Top { report, mut input } => {
+            input.for_owners = report.shows_owners();
             let query = input.query(false, &report.by)?;
             let (mut profile, failed) = merged(&input, &query)?;
             query.shape(&mut profile, no_preflight)?;
+            input.config.apply(&mut profile, &query)?;
             report.print(&profile, &failed)?;
+            Ok(failed)
+        }
+        Command::Tree { tree, mut input } => {
+            input.for_owners = true;
+            let query = input.query(false, &[])?;
+            let (mut profile, failed) = merged(&input, &query)?;
+            query.shape(&mut profile, no_preflight)?;
+            input.config.apply(&mut profile, &query)?;
+            tree.print(profile, &failed)?;
+            Ok(failed)
+        }
+        Command::Source { listing, input } => {
+            let query = input.query(false, &["line".to_owned()])?;
+            let (profile, failed) = merged(&input, &query)?;
+            listing.print(&profile, &failed)?;
             Ok(failed)
         }
         Command::Diff {
             output,
             report,
-            input,
+            mut input,
         } => {
+            input.for_owners = report.shows_owners();
             if output.as_deref().is_some_and(source::is_dash) {
                 return usage("diff prints its report to standard output; give -o a file's name");
             }
@@ -50,6 +67,7 @@ pub fn run(command: Command) -> Result<Failed> {
             let mut query = input.query(true, &report.by)?;
             let (mut profile, failed) = difference(&input, &mut query)?;
             query.shape(&mut profile, no_preflight)?;
+            input.config.apply(&mut profile, &query)?;
             report.print(&profile, &failed)?;
             output.map_or(Ok(()), |output| output.write(&profile.to_pprof()))?;
             Ok(failed)
@@ -156,11 +174,20 @@ fn prepare(
         let note = format!("left out, having failed: {}", loader.failed.names());
         profile.info_mut().notes.push(note);
     }
+    let came_unnamed = (profile.mappings().first()).is_some_and(|main| !main.has_names());
     if let Some(names) = query.names {
         // Missing names are weighed by the column that will be shown.
         let info = profile.info_mut();
         info.default_column = query.column.unwrap_or(info.default_column);
         namer.name(&mut profile, names, names::written(&sources))?;
+    }
+    // An optimised program's owners are often inlined, and only its debug information shows them.
+    let wants_lines = input.for_owners && came_unnamed && !input.query.has("names");
+    if wants_lines
+        && query.names == Some(Names::Functions)
+        && let Err(error) = jemalloc_profile::pipeline::add_program_lines(&mut profile)
+    {
+        warn(format_args!("the program's lines are left out: {error}"));
     }
     let had_samples = profile.samples().len() > 0;
     query.select(&mut profile, no_preflight)?;
@@ -188,19 +215,4 @@ fn target_of(output: Option<&Path>) -> Target {
         Some("json") => return Target::Json,
         _ => Format::Pprof,
     })
-}
-
-impl Report {
-    fn print(&self, profile: &Profile, failed: &Failed) -> Result<()> {
-        let column = profile.info().default_column;
-        profile.check_column(column)?;
-        room::check_text(profile, 1)?;
-        let table = Table::new(profile, column, view::keys(profile, &self.by), self.limit);
-        let text = if self.json {
-            json::table(&table, failed)
-        } else {
-            table.text()
-        };
-        Output::Stdout.write(text.as_bytes())
-    }
 }

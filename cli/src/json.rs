@@ -2,14 +2,18 @@
 
 use std::time::SystemTime;
 
-use jemalloc_profile::{Column, Counts, Estimate, Key, Profile, Row, Sample};
+use jemalloc_profile::pipeline::{Path, Table};
+use jemalloc_profile::{Column, Counts, Estimate, Frame, Key, Profile, Row, Sample};
 use serde_json::{Map, Value, json};
 
 use crate::failure::Failed;
-use crate::table::Table;
 
-fn estimate(estimate: Estimate) -> Value {
+pub fn estimate(estimate: Estimate) -> Value {
     json!({ "value": estimate.value.round() as i64, "error": (estimate.standard_error() * 100.0).round() / 100.0 })
+}
+
+fn frame(frame: Frame) -> Value {
+    json!({ "function": frame.name(), "file": frame.file, "line": frame.line })
 }
 
 fn header(profile: &Profile, failed: &Failed) -> Value {
@@ -36,6 +40,16 @@ fn header(profile: &Profile, failed: &Failed) -> Value {
     })
 }
 
+/// The facts of a profile and its total, with rows of any kind.
+pub fn report(profile: &Profile, failed: &Failed, rows: Vec<Value>) -> String {
+    let column = profile.info().default_column;
+    let mut report = header(profile, failed);
+    report["column"] = column.name().into();
+    report["total"] = estimate(profile.total()[column]);
+    report["rows"] = rows.into();
+    format!("{report:#}\n")
+}
+
 pub fn table(table: &Table, failed: &Failed) -> String {
     let amount = |counts: &Counts| {
         let mut amount = estimate(counts[table.column]);
@@ -45,17 +59,32 @@ pub fn table(table: &Table, failed: &Failed) -> String {
         }
         amount
     };
-    let row = |row: &Row| {
+    let path = |path: &Path| {
+        let mut object = amount(&path.counts);
+        object["via"] = json!(path.via);
+        object["frames"] = path.frames.iter().copied().map(frame).collect();
+        object
+    };
+    let row = |(row, paths): &(Row, Vec<Path>)| {
         let mut object = amount(&row.counts);
         object["labels"] = json!({});
         for (key, value) in table.keys.iter().zip(&row.keys) {
             *match key {
                 Key::Label(key) => &mut object["labels"][key],
+                Key::Owner => &mut object["owner"],
                 Key::Line => &mut object["line"],
                 Key::Caller => &mut object["caller"],
                 Key::Thread => &mut object["thread"],
                 _ => &mut object["function"],
             } = json!(value);
+        }
+        if table.keys.contains(&Key::Owner) {
+            object["via"] = json!(row.via);
+            object["owner_file"] = json!(row.file);
+            object["owner_line"] = json!(row.line);
+        }
+        if !paths.is_empty() {
+            object["stacks"] = paths.iter().map(path).collect();
         }
         if let Some(share) = row.short_lived {
             object["short_lived"] = share.into();
@@ -73,9 +102,7 @@ pub fn table(table: &Table, failed: &Failed) -> String {
 /// Every sample, one to a line. They become text one at a time, since a tree of them all would be huge.
 pub fn samples(profile: &Profile, failed: &Failed) -> String {
     let sample = |sample: Sample| {
-        let frames = sample.frames().map(
-            |frame| json!({ "function": frame.name(), "file": frame.file, "line": frame.line }),
-        );
+        let frames = sample.frames().map(frame);
         let mut object = json!({
             "frames": frames.collect::<Vec<_>>(),
             "labels": sample.labels().map(|(key, value)| (key.to_owned(), json!(value))).collect::<Map<_, _>>(),

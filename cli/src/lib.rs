@@ -4,9 +4,11 @@
 
 mod args;
 mod commands;
+mod config;
 mod failure;
 mod fetch;
 mod json;
+mod listing;
 mod load;
 mod names;
 mod output;
@@ -14,6 +16,7 @@ mod query;
 mod room;
 mod source;
 mod table;
+mod tree;
 mod view;
 
 use std::ffi::OsString;

@@ -83,6 +83,10 @@ impl FromArgMatches for QueryFlags {
 }
 
 impl QueryFlags {
+    pub fn has(&self, name: &str) -> bool {
+        self.given.iter().any(|given| given.0.name == name)
+    }
+
     /// `own_window` is for `diff`, which waits by itself, so that any view can have `--seconds`.
     pub fn query(&self, own_window: bool) -> Result<Query> {
         let mut query = self.view.map_or(View::Heap.into(), Query::new);

@@ -16,19 +16,22 @@ pub fn default_labels(profile: &Profile) -> Vec<String> {
     keys
 }
 
-/// What a table's rows are grouped by.
-pub fn keys(profile: &Profile, by: &[String]) -> Vec<Key> {
+/// What a table's rows are grouped by. With no `by`, that is the labels and `default`.
+pub fn keys(profile: &Profile, by: &[String], default: Key) -> Vec<Key> {
     if by.is_empty() {
         return default_labels(profile)
             .into_iter()
             .map(Key::Label)
-            .chain([Key::Function])
+            .chain([default])
             .collect();
     }
     let known = profile.label_keys();
     let mut keys = Vec::new();
     for word in by {
         let wanted = match word.trim() {
+            // A label of that name was there before the key.
+            "owner" if !known.iter().any(|key| key == "owner") => vec![Key::Owner],
+            "frame:owner" => vec![Key::Owner],
             "function" => vec![Key::Function],
             "line" => vec![Key::Line],
             "caller" => vec![Key::Caller],
@@ -61,9 +64,10 @@ pub fn keys(profile: &Profile, by: &[String]) -> Vec<Key> {
 /// Turns the `--by` keys into root frames.
 pub fn add_roots(profile: &mut Profile, by: &[String]) -> Result<()> {
     let mut labels = Vec::new();
-    for key in keys(profile, by) {
+    for key in keys(profile, by, Key::Function) {
         match key {
             Key::Function => {}
+            Key::Owner => warn("no sample has the label \"owner\", and owners are not root frames"),
             Key::Label(key) => labels.push(key),
             Key::Thread => {
                 profile.threads_as_labels();

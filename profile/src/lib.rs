@@ -32,6 +32,7 @@ mod error;
 mod formats;
 mod info;
 mod model;
+mod owner;
 #[doc(hidden)]
 pub mod pipeline;
 mod recorded;

@@ -19,6 +19,7 @@ pub struct Profile {
     pub(crate) labels: Table<Labels>,
     pub(crate) threads: Table<Thread>,
     pub(crate) records: Table<Record>,
+    pub(crate) owner_hints: crate::owner::Hints,
 }
 
 /// A range of a process's addresses that holds code from one file.

@@ -1,5 +1,6 @@
 //! Tells the program's own functions from the allocator's and the runtime's, by name.
 
+use crate::Mapping;
 use crate::model::Function;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -19,12 +20,14 @@ pub(crate) enum Role {
 
 /// As they are after any prefix. Entry points often leave by a tail call, so their callees are here too.
 const ENTRIES: &[&str] = &[
+    "alignedNewImpl",
     "aligned_alloc",
     "calloc",
     "do_rallocx",
     "fallbackNewImpl",
     "fallback_impl",
     "imalloc",
+    "imalloc_fastpath",
     "imalloc_body",
     "irallocx_prof",
     "ixallocx_prof",
@@ -166,6 +169,11 @@ fn owner_of_file(file: &str) -> Option<&'static str> {
         .find(|&known| known == package)
 }
 
+/// Whether the file is jemalloc as a shared library.
+pub(crate) fn is_allocator_library(mapping: &Mapping) -> bool {
+    mapping.file_name().starts_with("libjemalloc")
+}
+
 pub(crate) fn role(function: &Function) -> Role {
     let name = function.name.as_str();
     let bare = ["_rjem_", "je_", "__rustc::"]
@@ -173,6 +181,8 @@ pub(crate) fn role(function: &Function) -> Role {
         .fold(name, |name, prefix| {
             name.strip_prefix(prefix).unwrap_or(name)
         });
+    // The parts of `operator new` are templates.
+    let bare = bare.split('<').next().unwrap_or(bare);
     // A Rust method called `realloc` or `clone` has no path either, if line tables named it.
     let is_c = !function.file.ends_with(".rs") || bare.starts_with("__");
     if is_c && ENTRIES.contains(&bare) || name.starts_with("operator new") {
@@ -216,6 +226,7 @@ mod tests {
             ("_rjem_je_malloc_default", "", Role::Entry),
             ("__rustc::__rust_alloc", "", Role::Entry),
             ("operator new[]", "", Role::Entry),
+            ("fallbackNewImpl<false>", "", Role::Entry),
             ("realloc", "src/arena.rs", Role::Own),
             ("app::malloc", "", Role::Own),
             ("profx_unwind", "", Role::Plumbing),

@@ -1,8 +1,9 @@
-//! Sums by function, label or thread.
+//! Sums by owner, function, label or thread.
 
 use hashbrown::HashMap;
 
 use crate::model::{Location, Record};
+use crate::owner::Owners;
 use crate::table::{Table, keyed_by_value};
 use crate::{Column, Counts, Profile, View};
 
@@ -23,6 +24,10 @@ pub enum Key {
     Thread,
     /// The value of the label with this key.
     Label(String),
+    /// The innermost function that is the program's own: not an allocator or its wrapper, a
+    /// container, a standard library or a dependency. It is guessed from names, source paths and
+    /// libraries, and [`Profile::mark_mine`] overrules the guess.
+    Owner,
 }
 
 /// One group of samples.
@@ -35,6 +40,13 @@ pub struct Row {
     pub counts: Counts,
     /// In a churn profile, the share of the column, from 0 to 1, that was freed within 100 ms.
     pub short_lived: Option<f64>,
+    /// With [`Key::Owner`], what the owner called to get the most of this memory, such as
+    /// `serde_json::from_str`. `None` if it called `malloc` itself.
+    pub via: Option<String>,
+    /// With [`Key::Owner`], the source file of that call, where known.
+    pub file: Option<String>,
+    /// The line in that file.
+    pub line: Option<u32>,
 }
 
 keyed_by_value!(String);
@@ -43,8 +55,9 @@ keyed_by_value!(String);
 struct Values<'a> {
     profile: &'a Profile,
     key: &'a Key,
+    owners: Option<&'a Owners<'a>>,
     texts: Table<String>,
-    /// By location, thread or set of labels.
+    /// By location, owner, thread or set of labels.
     known: HashMap<u32, Vec<u32>>,
 }
 
@@ -52,7 +65,10 @@ impl Values<'_> {
     fn of(&mut self, record: &Record, out: &mut Vec<Option<u32>>) {
         let site = &record.site;
         let stack = self.profile.stacks.get(site.stack);
+        let owners = self.owners.filter(|_| *self.key == Key::Owner);
+        let owner = owners.and_then(|owners| Some(owners.of(site.stack)?.frame));
         let sources = match self.key {
+            Key::Owner => owner.as_slice(),
             Key::Function | Key::Line => &stack[..stack.len().min(1)],
             Key::Caller => stack,
             Key::Thread => site.thread.as_slice(),
@@ -61,10 +77,13 @@ impl Values<'_> {
         out.clear();
         for &source in sources {
             let texts = || {
-                texts(self.profile, self.key, source as usize)
-                    .into_iter()
-                    .map(|text| self.texts.intern(text))
-                    .collect()
+                match owners {
+                    Some(owners) => vec![owners.frame(source).name().into_owned()],
+                    None => texts(self.profile, self.key, source as usize),
+                }
+                .into_iter()
+                .map(|text| self.texts.intern(text))
+                .collect()
             };
             out.extend(
                 self.known
@@ -89,7 +108,7 @@ fn texts(profile: &Profile, key: &Key, source: usize) -> Vec<String> {
         profile.frames_at(location)
     };
     match key {
-        Key::Function => frames()
+        Key::Function | Key::Owner => frames()
             .take(1)
             .map(|frame| frame.name().into_owned())
             .collect(),
@@ -114,6 +133,18 @@ impl Profile {
     /// Sums the samples for each combination of `keys`. Rows are ordered by the size of `column`,
     /// whatever its sign, largest first. Those where it rounds to zero are left out.
     pub fn top(&self, column: Column, keys: &[Key]) -> Vec<Row> {
+        let owners = keys.contains(&Key::Owner).then(|| Owners::new(self));
+        let groups = self.groups(column, keys, owners.as_ref());
+        groups.into_iter().map(|group| group.0).collect()
+    }
+
+    /// The rows of [`top`](Self::top). Given `owners`, each comes with its records' positions.
+    pub(crate) fn groups(
+        &self,
+        column: Column,
+        keys: &[Key],
+        owners: Option<&Owners>,
+    ) -> Vec<(Row, Vec<u32>)> {
         let is_short = |label: &(String, String)| {
             label.0 == "lifetime" && SHORT_LIFETIMES.contains(&label.1.as_str())
         };
@@ -127,14 +158,15 @@ impl Profile {
             .map(|key| Values {
                 profile: self,
                 key,
+                owners,
                 texts: Table::default(),
                 known: HashMap::new(),
             })
             .collect();
         let mut choices = vec![Vec::new(); keys.len()];
-        let mut groups = HashMap::<Vec<Option<u32>>, (Counts, f64)>::new();
+        let mut groups = HashMap::<Vec<Option<u32>>, (Counts, f64, Vec<u32>)>::new();
         let mut group = Vec::new();
-        for record in self.records.iter() {
+        for (record, at) in self.records.iter().zip(0..) {
             for (values, choices) in values.iter_mut().zip(&mut choices) {
                 values.of(record, choices);
             }
@@ -144,8 +176,9 @@ impl Profile {
                     group.push(choices[combination % choices.len()]);
                     combination /= choices.len();
                 }
-                let (counts, short) = groups.entry_ref(group.as_slice()).or_default();
+                let (counts, short, records) = groups.entry_ref(group.as_slice()).or_default();
                 *counts += record.counts;
+                records.extend(owners.map(|_| at));
                 if short_lived[record.site.labels as usize] {
                     *short += record.counts[column].value;
                 }
@@ -154,18 +187,33 @@ impl Profile {
         let has_lifetimes = self.info.view == View::Churn && !self.info.is_diff;
         let size = |counts: &Counts| counts[column].value.abs();
         let mut rows: Vec<_> = (groups.into_iter())
-            .filter(|(_, (counts, _))| size(counts) >= 0.5)
-            .map(|(group, (counts, short))| Row {
-                keys: group
-                    .iter()
-                    .zip(&values)
-                    .map(|(at, values)| at.map(|at| values.texts[at as usize].clone()))
-                    .collect(),
-                counts,
-                short_lived: has_lifetimes.then(|| short / counts[column].value),
+            .filter(|(_, (counts, ..))| size(counts) >= 0.5)
+            .map(|(group, (counts, short, records))| {
+                (
+                    Row {
+                        keys: group
+                            .iter()
+                            .zip(&values)
+                            .map(|(at, values)| at.map(|at| values.texts[at as usize].clone()))
+                            .collect(),
+                        counts,
+                        short_lived: has_lifetimes.then(|| short / counts[column].value),
+                        via: None,
+                        file: None,
+                        line: None,
+                    },
+                    records,
+                )
             })
             .collect();
-        rows.sort_by(|a, b| {
+        if let Some(owners) = owners.filter(|_| keys.contains(&Key::Owner)) {
+            for (row, records) in &mut rows {
+                let (via, file, line) =
+                    owners.largest_call(records, column, row.counts[column].value);
+                (row.via, row.file, row.line) = (via.map(Into::into), file.map(Into::into), line);
+            }
+        }
+        rows.sort_by(|(a, _), (b, _)| {
             size(&b.counts)
                 .total_cmp(&size(&a.counts))
                 .then_with(|| a.keys.cmp(&b.keys))

@@ -2,15 +2,15 @@
 
 use crate::Profile;
 use crate::model::{Line, Location};
-use crate::role::{Role, role};
+use crate::role::{Role, is_allocator_library, role};
 
 /// What becomes of a location when frames are removed from its leaf end.
 #[derive(Clone, Copy)]
 enum Cut {
     /// All of its frames go.
     Whole,
-    /// This location, which may have fewer inlined frames, is the new leaf.
-    Leaf(u32),
+    /// This location is the new leaf. It has lost this many inlined frames.
+    Leaf(u32, usize),
     /// The thread starts here, so none of the frames was the program's own.
     Start,
 }
@@ -39,11 +39,13 @@ impl Profile {
                     Some(depth) if roles[depth] == Role::Start && removed.contains(&Role::Std) => {
                         Cut::Start
                     }
-                    Some(first) => Cut::Leaf(self.with_lines(at, |depth| depth >= first)),
+                    Some(first) => Cut::Leaf(self.with_lines(at, |depth| depth >= first), first),
                 }
             };
             roles.iter().zip(0..).map(cut).collect::<Vec<_>>()
         });
+        // Each new leaf, with the location and the depth of the frame that it called.
+        let mut callees = hashbrown::HashSet::new();
         self.shorten_stacks(|stack, out| {
             let entry = stack.iter().rposition(|&at| has_entry[at as usize]);
             let from =
@@ -52,17 +54,28 @@ impl Profile {
                 let depth = (from..stack.len())
                     .find(|&depth| !matches!(cuts[stack[depth] as usize], Cut::Whole))?;
                 match cuts[stack[depth] as usize] {
-                    Cut::Leaf(leaf) => Some((depth, leaf)),
+                    Cut::Leaf(leaf, lost) => Some((depth, leaf, lost)),
                     Cut::Whole | Cut::Start => None,
                 }
             });
-            let Some((depth, leaf)) = leaf else {
+            let Some((depth, leaf, lost)) = leaf else {
                 return out.extend_from_slice(stack);
             };
+            if lost > 0 {
+                callees.insert((leaf, stack[depth], lost - 1));
+            } else if let Some(&callee) = stack[..depth].last() {
+                callees.insert((leaf, callee, roles[callee as usize].len() - 1));
+            }
             out.extend(stack[..from].iter().filter(|&&at| named[at as usize]));
             out.push(leaf);
             out.extend_from_slice(&stack[depth + 1..]);
         });
+        // An owner that called `Vec::push` still has that as its via.
+        for (leaf, at, depth) in callees {
+            let line = self.locations[at as usize].lines.get(depth);
+            let line = line.filter(|_| roles[at as usize][depth] == Role::Std);
+            (self.owner_hints).note_trimmed(leaf, line.map(|line| line.function));
+        }
     }
 
     /// Removes the frames of the standard library, of executors such as tokio and rayon, and of
@@ -118,7 +131,7 @@ impl Profile {
                 .iter()
                 .map(|line| of_function[line.function as usize])
                 .collect(),
-            Some(mapping) if mapping.file_name().starts_with("libjemalloc") => vec![Role::Plumbing],
+            Some(mapping) if is_allocator_library(mapping) => vec![Role::Plumbing],
             _ => vec![Role::Own],
         };
         self.locations.iter().map(of_location).collect()

@@ -5,7 +5,7 @@ use std::ptr;
 use std::sync::atomic::{AtomicBool, AtomicPtr, Ordering};
 use std::time::Duration;
 
-use jemalloc_profile::pipeline::{Query, largest_stacks};
+use jemalloc_profile::pipeline::{Query, largest_owners};
 use jemalloc_profile::{Column, Counts, Profile, View};
 use jemalloc_sys_fork::{je_prof_sample_t, je_prof_stack_t, je_prof_status_t};
 
@@ -140,7 +140,7 @@ impl Leaks {
                 Ok(profile) if profile.samples().len() == 0 => return,
                 Ok(profile) => format!(
                     "still allocated at exit: about {}",
-                    largest_stacks(&profile, Column::InuseSpace)
+                    largest_owners(&profile, Column::InuseSpace)
                 ),
                 Err(error) => format!("no leak report: {error}\n"),
             };

@@ -7,6 +7,7 @@ mod limits;
 mod names;
 mod nodes;
 mod questions;
+mod owners;
 mod support;
 #[cfg(target_os = "linux")]
 mod tools;

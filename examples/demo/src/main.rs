@@ -68,6 +68,7 @@ fn investigate(directory: &Path) -> Result<()> {
 
     jeheap(&[&["diff"], &addresses, &["--seconds", "3", "-n", "4"]])?;
     jeheap(&[&["collect"], &addresses, &["-o", &merged]])?;
+    jeheap(&[&["top", &merged, "-n", "1", "--stacks"]])?;
     jeheap(&[&["flamegraph", &merged, "--fold-runtime", "-o", &graph]])?;
     println!("\nThe first row of the diff is the leak. For a flame graph, open {graph}");
     Ok(())

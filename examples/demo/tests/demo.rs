@@ -35,6 +35,11 @@ fn the_demo_names_the_node_the_tenant_and_the_function() {
     let words: Vec<_> = first.split_whitespace().collect();
     let leak = [faulty, "tenant=acme", "demo::node::load_session"];
     assert!(words[..3] == leak && !first.contains("noise"), "{text}");
+    let path = after("--stacks");
+    assert!(
+        path.contains("demo::node::load_session\n      demo::node::Service::handle_request"),
+        "{text}"
+    );
     let graph = fs::read_to_string(directory.join("nodes.svg")).unwrap();
     assert!(leak.iter().all(|part| graph.contains(part)));
 }

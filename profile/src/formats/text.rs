@@ -3,7 +3,9 @@
 use std::collections::HashMap;
 use std::fmt::Write;
 
-use crate::{Column, Counts, Profile, Sample};
+use crate::owner::Owners;
+use crate::owner::table::{Table, call_site};
+use crate::{Column, Counts, Key, Profile, Sample};
 
 const ROWS: usize = 20;
 const STACKS: usize = 10;
@@ -40,46 +42,85 @@ fn ranked(
     sums
 }
 
-/// A profile's facts, its largest functions with their labels, and its largest stacks.
+/// A profile's facts, its largest owners with their labels, and its largest stacks.
 pub(crate) fn summary(profile: &Profile, column: Column) -> String {
     let facts = profile.info().describe().into_iter();
     let mut text: String = facts.map(|fact| printable(&fact) + "\n").collect();
-    let _ = writeln!(text, "\n{column:>15} {:>12}  function", "± error");
+    let _ = writeln!(text, "\n{column:>15} {:>12}  owner", "± error");
     // Each row has only its own labels. A column for every key would be quadratic.
-    let rows = ranked(profile, column, |sample| {
-        let leaf = sample.frames().next();
-        let mut row = leaf.map_or("-".into(), |leaf| leaf.name()).into_owned();
-        for (key, value) in sample.labels() {
+    let owners = Owners::new(profile);
+    let mut groups = HashMap::<_, (Counts, Vec<u32>)>::new();
+    for (record, at) in profile.records.iter().zip(0..) {
+        let owner = owners.of(record.site.stack);
+        let name = owner.map_or("-".into(), |owner| owners.frame(owner.frame).name());
+        let group = groups.entry((name, record.site.labels)).or_default();
+        group.0 += record.counts;
+        group.1.push(at);
+    }
+    let size = |counts: &Counts| counts[column].value.abs();
+    let mut groups: Vec<_> = (groups.into_iter())
+        .filter(|group| size(&group.1.0) >= 0.5)
+        .collect();
+    groups.sort_by(|a, b| size(&b.1.0).total_cmp(&size(&a.1.0)).then(a.0.cmp(&b.0)));
+    for ((name, labels), (counts, records)) in groups.iter().take(ROWS) {
+        let mut row = name.to_string();
+        for (key, value) in &profile.labels[*labels as usize] {
             let _ = write!(row, "  {key}={value}");
         }
-        row
-    });
-    for (row, counts) in rows.iter().take(ROWS) {
         let (value, error) = (counts[column].value, counts[column].standard_error());
-        let _ = writeln!(text, "{value:>15.0} {error:>12.0}  {}", printable(row));
+        let _ = write!(text, "{value:>15.0} {error:>12.0}  {}", printable(&row));
+        let (via, file, line) = owners.largest_call(records, column, value);
+        let parts = call_site(via.as_deref(), file, line);
+        text.extend(
+            parts
+                .iter()
+                .filter(|part| !part.is_empty())
+                .flat_map(|part| ["  ", part]),
+        );
+        text.push('\n');
     }
     text + "\n" + &largest_stacks(profile, column)
 }
 
+/// The total, and then the owners and the stacks that hold the most of `column`.
+pub fn largest_owners(profile: &Profile, column: Column) -> String {
+    let mut rows = Vec::new();
+    let owners = Table::new(profile, column, vec![Key::Owner], STACKS, 0);
+    // Writing to a vector cannot fail.
+    let _ = owners.write_rows(&mut rows, None);
+    let mut text = amount(&profile.total(), column) + "\n";
+    text.extend(
+        String::from_utf8_lossy(&rows)
+            .lines()
+            .flat_map(|row| ["  ", row, "\n"]),
+    );
+    text + "\n" + &stacks(profile, column)
+}
+
 /// The total, and then the stacks that hold the most of `column`.
 pub fn largest_stacks(profile: &Profile, column: Column) -> String {
+    amount(&profile.total(), column) + "\n" + &stacks(profile, column)
+}
+
+fn amount(counts: &Counts, column: Column) -> String {
     let columns = match column {
         Column::AllocObjects | Column::AllocSpace => [Column::AllocSpace, Column::AllocObjects],
         _ => [Column::InuseSpace, Column::InuseObjects],
     };
-    let amount = |counts: &Counts| {
-        let [bytes, objects] = columns.map(|column| counts[column].value);
-        format!("{bytes:.0} bytes in {objects:.0} allocations")
-    };
+    let [bytes, objects] = columns.map(|column| counts[column].value);
+    format!("{bytes:.0} bytes in {objects:.0} allocations")
+}
+
+fn stacks(profile: &Profile, column: Column) -> String {
     let mut stacks = ranked(profile, column, |sample| {
         let frames = sample.frames().take(FRAMES);
         (frames.map(|frame| format!("    {}\n", printable(&frame.name())))).collect()
     });
     stacks.retain(|stack| stack.1[column].value > 0.0);
 
-    let mut text = amount(&profile.total()) + "\n";
+    let mut text = String::new();
     for (stack, counts) in stacks.iter().take(STACKS) {
-        let _ = write!(text, "  {}:\n{stack}", amount(counts));
+        let _ = write!(text, "  {}:\n{stack}", amount(counts, column));
     }
     if stacks.len() > STACKS {
         let _ = writeln!(text, "  and {} more stacks", stacks.len() - STACKS);

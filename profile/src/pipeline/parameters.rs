@@ -108,6 +108,16 @@ pub const PARAMETERS: &[Parameter] = &[
         ..parameter(Stage::Filter, "label", "KEY=VALUE",
             "Keep the samples with this label; repeat a key to allow several values", add_label)
     },
+    Parameter {
+        repeats: true,
+        ..parameter(Stage::Filter, "mine", "REGEX", "Make the innermost matching function the owner of its stack",
+            |query, text| regex(text).map(|pattern| query.mine.push(pattern)))
+    },
+    Parameter {
+        repeats: true,
+        ..parameter(Stage::Filter, "skip", "REGEX", "Take matching functions for plumbing, so that a caller is the owner",
+            |query, text| regex(text).map(|pattern| query.skip.push(pattern)))
+    },
     parameter(Stage::Shape, "column", "COLUMN",
         "The column to show: inuse_space, inuse_objects, alloc_space or alloc_objects [default: the profile's own]",
         set!(column = |text| Some(word(text, &Column::ALL.map(|column| (column.name(), column)))?))),

@@ -34,6 +34,10 @@ pub struct Query {
     pub ignore: Option<Regex>,
     /// Keeps the samples that have, for each key here, one of its values.
     pub labels: Vec<(String, String)>,
+    /// Frames that own their stacks, whatever the guess.
+    pub mine: Vec<Regex>,
+    /// Frames that are plumbing, whatever the guess.
+    pub skip: Vec<Regex>,
     /// The column to show, if not the view's or the file's own.
     pub column: Option<Column>,
     /// Whether labels become root frames. By default they do in a flame graph.
@@ -63,6 +67,8 @@ impl Query {
             focus: None,
             ignore: None,
             labels: Vec::new(),
+            mine: Vec::new(),
+            skip: Vec::new(),
             column: None,
             labels_as_frames: None,
             max_samples: limits.map(|limits| limits.0),

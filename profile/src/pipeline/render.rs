@@ -36,6 +36,10 @@ impl Query {
         let filters = self.focus.is_some() || self.ignore.is_some() || !self.labels.is_empty();
         step(profile, preflight, filters, |profile| self.filter(profile))?;
         step(profile, preflight, self.fold_runtime, Profile::fold_runtime)?;
+        let overrules = !self.mine.is_empty() || !self.skip.is_empty();
+        step(profile, preflight, overrules, |profile| {
+            super::overrule(profile, &self.mine, &self.skip);
+        })?;
 
         let info = profile.info_mut();
         let of_views = [self.spec, super::ViewSpec::of(info.view)].map(|spec| spec.column);

@@ -12,6 +12,7 @@ mod mutation;
 #[cfg(target_os = "linux")]
 mod names;
 mod recorded;
+mod owners;
 mod shape;
 mod support;
 #[cfg(target_os = "linux")]
