@@ -27,18 +27,23 @@
 //! | Steer sampling | [`pause`], [`resume`], [`reset`], [`reset_with_rate`], [`set_thread_sampling`] |
 //! | Be told of dumps and samples | [`DumpHook`], [`Events`], [`hooks`] |
 //! | Serve profiles, or upload them | `serve` and `http` (feature `http`), `push` (feature `push`) |
+//! | Let the environment decide all that | [`from_env`] |
 //! | Keep a profile from before an OOM kill | [`watch`] |
 //! | Assert on allocations in a test | [`testing`] |
 
 // Each folder uses only those before it: ffi, runtime, frames, hooks, views, and then the three
-// that deliver profiles: http, push, watch.
+// that deliver profiles: http, push, watch. `env` starts those.
 mod alloc;
+mod env;
 mod error;
+#[allow(missing_docs, reason = "some of it is public only for `internal`")]
 mod ffi;
 mod frames;
 pub mod hooks;
 #[cfg(feature = "http")]
 pub mod http;
+#[doc(hidden)]
+pub mod internal;
 #[cfg(feature = "push")]
 pub mod push;
 mod runtime;
@@ -46,6 +51,7 @@ mod views;
 pub mod watch;
 
 pub use alloc::Jemalloc;
+pub use env::from_env;
 pub use error::{Error, Result};
 pub use ffi::control::{
     SampleRate, pause, reset, reset_with_rate, resume, set_thread_name, set_thread_sampling,
@@ -65,6 +71,7 @@ pub use jemalloc_profile::{Column, Estimate, Key, Names, Profile};
 pub use runtime::worker::Worker;
 pub use views::churn::Churn;
 pub use views::leaks::Leaks;
+pub use views::select::symbolize;
 pub use views::status::{Problem, Status, status};
-pub use views::symbolize::{resolve, symbolize};
+pub use views::symbolize::resolve;
 pub use views::{peak, pprof, profile, reset_peak, snapshot, testing};

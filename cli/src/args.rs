@@ -1,13 +1,13 @@
 //! The command line.
 
 use std::path::PathBuf;
-use std::time::Duration;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use clap::{Args, Parser, Subcommand, value_parser};
-use jemalloc_profile::pipeline::{self, Format};
+use clap::{Args, Parser, Subcommand};
+use jemalloc_profile::pipeline::Format;
 
 use crate::config::ConfigFile;
+use crate::fetch::Network;
 use crate::listing::Listing;
 use crate::query::QueryFlags;
 use crate::table::Report;
@@ -15,6 +15,7 @@ use crate::tree::CallTree;
 
 const AFTER_HELP: &str = "\
 Examples:
+  jeheap run -- ./server --port 80
   jeheap top 10.0.0.1:6060 10.0.0.2:6060
   jeheap tree --bottom-up jeprof.1234.0.f.heap
   jeheap source load_catalog jeprof.1234.0.f.heap
@@ -29,7 +30,16 @@ Exit codes: 0 all well, 1 failed, 2 usage, 3 some sources failed and the rest we
 #[command(version, after_help = AFTER_HELP)]
 pub struct Cli {
     #[command(subcommand)]
-    pub command: Command,
+    pub command: AnyCommand,
+}
+
+#[derive(Subcommand)]
+pub enum AnyCommand {
+    /// Run any program under the profiler, and print who held its memory at the peak
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    Run(Box<crate::run::Run>),
+    #[command(flatten)]
+    Other(Box<Command>),
 }
 
 #[derive(Subcommand)]
@@ -128,7 +138,7 @@ pub struct Input {
     #[command(flatten)]
     pub naming: Naming,
     #[command(flatten)]
-    pub query: QueryFlags,
+    pub query: QueryFlags<true>,
     /// The same as --label node=NODE
     #[arg(long, help_heading = "Filters")]
     pub node: Vec<String>,
@@ -137,29 +147,6 @@ pub struct Input {
     /// Whether the command shows owners.
     #[arg(skip)]
     pub for_owners: bool,
-}
-
-#[derive(Args)]
-#[command(next_help_heading = "Nodes")]
-pub struct Network {
-    /// A file that lists nodes, or - for standard input
-    #[arg(long, value_name = "FILE")]
-    pub nodes: Vec<PathBuf>,
-    /// The bearer token. Other users can see a command line, so prefer the variable or a file
-    #[arg(long, env = "JEHEAP_TOKEN", hide_env_values = true)]
-    pub token: Option<String>,
-    /// A file that holds the bearer token
-    #[arg(long, value_name = "FILE")]
-    pub token_file: Option<PathBuf>,
-    /// Trust the certificates in this PEM file instead of the public roots
-    #[arg(long, value_name = "FILE")]
-    pub ca_file: Option<PathBuf>,
-    /// How long a node may take, on top of any window
-    #[arg(long, value_name = "TIME", value_parser = pipeline::positive_time, default_value = "30")]
-    pub timeout: Duration,
-    /// How many nodes to ask at once [default: 16, or 256 for a window]
-    #[arg(short, long, value_name = "N", value_parser = value_parser!(u16).range(1..=1024))]
-    pub jobs: Option<u16>,
 }
 
 #[derive(Args)]

@@ -10,14 +10,10 @@ use crate::failure::{Failed, Result, usage};
 use crate::fetch::Fetcher;
 use crate::load::{Loader, NODE};
 use crate::names::{self, Namer};
-use crate::output::{Output, warn};
+use crate::output::{Output, is_dash, warn};
+use crate::query::no_preflight;
 use crate::source::{self, Source};
 use crate::{json, room, view};
-
-/// The pipeline's test for memory. `jeheap` has made its own, as it loaded the profile.
-pub fn no_preflight(_bytes: usize) -> bool {
-    true
-}
 
 pub fn run(command: Command) -> Result<Failed> {
     match command {
@@ -58,7 +54,7 @@ pub fn run(command: Command) -> Result<Failed> {
             mut input,
         } => {
             input.for_owners = report.shows_owners();
-            if output.as_deref().is_some_and(source::is_dash) {
+            if output.as_deref().is_some_and(is_dash) {
                 return usage("diff prints its report to standard output; give -o a file's name");
             }
             let output = output
@@ -163,7 +159,12 @@ fn prepare(
     query: &Query,
     load: impl FnOnce(&mut Loader, &[Source]) -> Result<Profile>,
 ) -> Result<(Profile, Failed)> {
-    let sources = source::resolve(input, query)?;
+    let sources = source::resolve(
+        &input.sources,
+        &input.network.nodes,
+        input.query.view,
+        query,
+    )?;
     let namer = Namer::new(&input.naming.places)?;
     let mut loader = Loader {
         fetcher: Fetcher::new(&input.network, query.duration())?,

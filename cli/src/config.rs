@@ -45,6 +45,12 @@ impl ConfigFile {
         Ok(())
     }
 
+    /// Fails now if the file is wrong, rather than after a long run.
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    pub fn check(&self) -> Result<()> {
+        self.read().map(drop)
+    }
+
     fn read(&self) -> Result<Config> {
         let nearest = || {
             let here = std::env::current_dir().ok().filter(|_| !self.no_config)?;

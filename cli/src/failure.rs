@@ -4,13 +4,26 @@ use std::fmt::Display;
 
 pub type Result<T> = std::result::Result<T, Failure>;
 
-/// The command produced nothing.
+/// Why the command did not do all that it was asked.
 #[derive(Debug)]
 pub enum Failure {
     /// The command line cannot work: exit code 2.
     Usage(String),
     /// Exit code 1.
     Failed(String),
+    /// Another exit code.
+    WithCode(String, u8),
+}
+
+impl Failure {
+    /// The message and the exit code.
+    pub fn into_parts(self) -> (String, u8) {
+        match self {
+            Self::Usage(message) => (message, 2),
+            Self::Failed(message) => (message, 1),
+            Self::WithCode(message, code) => (message, code),
+        }
+    }
 }
 
 impl From<jemalloc_profile::Error> for Failure {
@@ -33,6 +46,11 @@ pub fn about<E: Display>(file: &std::path::Path) -> impl Fn(E) -> Failure {
 pub struct Failed(pub Vec<(String, String)>);
 
 impl Failed {
+    pub fn exit_code(self) -> Result<u8> {
+        let message = format!("the result leaves out {}", self.names());
+        (self.is_empty().then_some(0)).ok_or(Failure::WithCode(message, 3))
+    }
+
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }

@@ -3,15 +3,16 @@
 use std::fs::File;
 use std::io::{self, IsTerminal, Read, Write};
 use std::net::IpAddr;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
+use clap::{Args, value_parser};
+use jemalloc_profile::pipeline;
 use ureq::http::{HeaderValue, Uri, header};
 use ureq::tls::{PemItem, RootCerts, TlsConfig};
 
-use crate::args::Network;
 use crate::failure::{Failure, Result, about};
 use crate::output::warn;
 use crate::room::{Pool, Share};
@@ -19,6 +20,29 @@ use crate::source::Source;
 
 /// A source's bytes, or why there are none.
 pub type Fetched = std::result::Result<Vec<u8>, String>;
+
+#[derive(Args)]
+#[command(next_help_heading = "Nodes")]
+pub struct Network {
+    /// A file that lists nodes, or - for standard input
+    #[arg(long, value_name = "FILE")]
+    pub nodes: Vec<PathBuf>,
+    /// The bearer token. Other users can see a command line, so prefer the variable or a file
+    #[arg(long, env = "JEHEAP_TOKEN", hide_env_values = true)]
+    pub token: Option<String>,
+    /// A file that holds the bearer token
+    #[arg(long, value_name = "FILE")]
+    pub token_file: Option<PathBuf>,
+    /// Trust the certificates in this PEM file instead of the public roots
+    #[arg(long, value_name = "FILE")]
+    pub ca_file: Option<PathBuf>,
+    /// How long a node may take, on top of any window
+    #[arg(long, value_name = "TIME", value_parser = pipeline::positive_time, default_value = "30")]
+    pub timeout: Duration,
+    /// How many nodes to ask at once [default: 16, or 256 for a window]
+    #[arg(short, long, value_name = "N", value_parser = value_parser!(u16).range(1..=1024))]
+    pub jobs: Option<u16>,
+}
 
 pub struct Fetcher {
     agent: ureq::Agent,
@@ -199,17 +223,23 @@ pub fn is_loopback(url: &Uri) -> bool {
             .is_ok_and(|address: IpAddr| address.is_loopback())
 }
 
+fn tidy(token: &str) -> String {
+    token.trim_start_matches('\u{feff}').trim().to_owned()
+}
+
+pub fn read_token(path: &Path) -> Result<String> {
+    let token = tidy(&std::fs::read_to_string(path).map_err(about(path))?);
+    (Some(token).filter(|token| !token.is_empty()))
+        .ok_or_else(|| about(path)("the token file is empty"))
+}
+
 fn authorization(network: &Network) -> Result<Option<HeaderValue>> {
     let token = match &network.token_file {
-        Some(path) => std::fs::read_to_string(path).map_err(about(path))?,
-        None => network.token.clone().unwrap_or_default(),
+        Some(path) => read_token(path)?,
+        None => tidy(network.token.as_deref().unwrap_or_default()),
     };
-    let token = token.trim_start_matches('\u{feff}').trim();
     if token.is_empty() {
-        return network
-            .token_file
-            .as_deref()
-            .map_or(Ok(None), |path| Err(about(path)("the token file is empty")));
+        return Ok(None);
     }
     let value = HeaderValue::from_str(&format!("Bearer {token}"));
     let mut value = value

@@ -1,6 +1,6 @@
 //! `jeheap`: collects, merges, compares and draws heap profiles.
 
-#![forbid(unsafe_code)]
+#![deny(unsafe_code)]
 
 mod args;
 mod commands;
@@ -14,6 +14,9 @@ mod names;
 mod output;
 mod query;
 mod room;
+#[cfg(all(target_os = "linux", target_env = "gnu"))]
+#[allow(unsafe_code, reason = "signals and process groups")]
+mod run;
 mod source;
 mod table;
 mod tree;
@@ -24,7 +27,7 @@ use std::process::ExitCode;
 
 use clap::Parser;
 
-use failure::Failure;
+use failure::Failed;
 
 /// Runs the command in this process. `args` starts with the program's name.
 pub fn run(args: impl IntoIterator<Item = impl Into<OsString> + Clone>) -> ExitCode {
@@ -36,12 +39,14 @@ pub fn run(args: impl IntoIterator<Item = impl Into<OsString> + Clone>) -> ExitC
             return ExitCode::from(if error.use_stderr() { 2 } else { 0 });
         }
     };
-    let (message, code) = match commands::run(cli.command) {
-        Ok(failed) if failed.is_empty() => return ExitCode::SUCCESS,
-        Ok(failed) => (format!("the result leaves out {}", failed.names()), 3),
-        Err(Failure::Usage(message)) => (message, 2),
-        Err(Failure::Failed(message)) => (message, 1),
+    let outcome = match cli.command {
+        #[cfg(all(target_os = "linux", target_env = "gnu"))]
+        args::AnyCommand::Run(run) => run.run(),
+        args::AnyCommand::Other(command) => commands::run(*command).and_then(Failed::exit_code),
     };
-    output::warn(message);
-    ExitCode::from(code)
+    ExitCode::from(outcome.unwrap_or_else(|failure| {
+        let (message, code) = failure.into_parts();
+        output::warn(message);
+        code
+    }))
 }

@@ -8,7 +8,10 @@ pub use jemalloc_profile::pipeline::printable;
 use tempfile::NamedTempFile;
 
 use crate::failure::{Result, about, usage};
-use crate::source::is_dash;
+
+pub fn is_dash(path: &Path) -> bool {
+    path.as_os_str() == "-"
+}
 
 pub fn warn(message: impl Display) {
     // There is nowhere else to report that standard error is closed.

@@ -8,18 +8,28 @@ use jemalloc_profile::pipeline::{PARAMETERS, Parameter, Query, Stage, ViewSpec};
 use crate::failure::{Failure, Result, usage};
 
 /// The flags as given. Which of them make sense depends on the view, so they are applied later.
+/// Without `NODES`, those that say what to ask nodes for are left out.
 #[derive(Default)]
-pub struct QueryFlags {
+pub struct QueryFlags<const NODES: bool> {
     pub view: Option<&'static ViewSpec>,
     given: Vec<(&'static Parameter, String)>,
+}
+
+/// The pipeline's test for memory. `jeheap` has made its own, as it loaded the profile.
+pub fn no_preflight(_bytes: usize) -> bool {
+    true
 }
 
 fn flag(parameter: &Parameter) -> String {
     parameter.name.replace('_', "-")
 }
 
-fn with_flags() -> impl Iterator<Item = &'static Parameter> {
-    (PARAMETERS.iter()).filter(|parameter| parameter.stage != Stage::Encode)
+fn with_flags(nodes: bool) -> impl Iterator<Item = &'static Parameter> {
+    (PARAMETERS.iter()).filter(move |parameter| match parameter.stage {
+        Stage::Encode => false,
+        Stage::Take => nodes,
+        _ => true,
+    })
 }
 
 fn argument(parameter: &'static Parameter) -> Arg {
@@ -49,15 +59,18 @@ fn argument(parameter: &'static Parameter) -> Arg {
     }
 }
 
-impl Args for QueryFlags {
+impl<const NODES: bool> Args for QueryFlags<NODES> {
     fn augment_args(command: Command) -> Command {
         let views = PossibleValuesParser::new(ViewSpec::stateless().map(|spec| spec.name));
         let view = Arg::new("view").long("view").value_name("VIEW");
-        let view = view
-            .help("Which profile to ask for [default: heap]")
-            .help_heading("Nodes");
+        let view = match NODES {
+            true => (view.help("Which profile to ask for [default: heap]")).help_heading("Nodes"),
+            false => (view.help_heading(None)).help(
+                "Which profile to print and save; heap and leaks show what was never freed [default: peak]",
+            ),
+        };
         let view = view.value_parser(views.map(|name| ViewSpec::named(&name)));
-        command.arg(view).args(with_flags().map(argument))
+        command.arg(view).args(with_flags(NODES).map(argument))
     }
 
     fn augment_args_for_update(command: Command) -> Command {
@@ -65,7 +78,7 @@ impl Args for QueryFlags {
     }
 }
 
-impl FromArgMatches for QueryFlags {
+impl<const NODES: bool> FromArgMatches for QueryFlags<NODES> {
     fn from_arg_matches(matches: &ArgMatches) -> clap::error::Result<Self> {
         let values = |parameter: &'static Parameter| {
             let values = matches.get_many::<String>(parameter.name).into_iter();
@@ -73,7 +86,7 @@ impl FromArgMatches for QueryFlags {
         };
         Ok(Self {
             view: matches.get_one("view").copied().flatten(),
-            given: with_flags().flat_map(values).collect(),
+            given: with_flags(NODES).flat_map(values).collect(),
         })
     }
 
@@ -82,7 +95,7 @@ impl FromArgMatches for QueryFlags {
     }
 }
 
-impl QueryFlags {
+impl<const NODES: bool> QueryFlags<NODES> {
     pub fn has(&self, name: &str) -> bool {
         self.given.iter().any(|given| given.0.name == name)
     }

@@ -9,9 +9,8 @@ use jemalloc_profile::Names;
 use jemalloc_profile::pipeline::{Query, ViewSpec};
 use ureq::http::Uri;
 
-use crate::args::Input;
 use crate::failure::{Failure, Result, about, usage};
-use crate::output::warn;
+use crate::output::{is_dash, warn};
 
 const LONGEST_LIST: u64 = 16 << 20;
 
@@ -45,19 +44,22 @@ impl fmt::Display for Source {
 }
 
 /// The arguments, followed by the lists' nodes.
-pub fn resolve(input: &Input, query: &Query) -> Result<Vec<Source>> {
-    let network = &input.network;
-    let (view, parameters) = (input.query.view, query.node_parameters());
+pub fn resolve(
+    arguments: &[PathBuf],
+    lists: &[PathBuf],
+    view: Option<&ViewSpec>,
+    query: &Query,
+) -> Result<Vec<Source>> {
+    let parameters = query.node_parameters();
     let names = match query.names {
         None => Some("names=none"),
         Some(Names::Lines) => Some("names=lines"),
         Some(_) => None,
     };
     let node = |name: &str| node(name, view, &parameters, names);
-    if input
-        .sources
+    if arguments
         .iter()
-        .chain(&network.nodes)
+        .chain(lists)
         .filter(|path| is_dash(path))
         .count()
         > 1
@@ -65,7 +67,7 @@ pub fn resolve(input: &Input, query: &Query) -> Result<Vec<Source>> {
         return usage("standard input (-) can be read only once");
     }
     let mut sources = Vec::new();
-    for argument in &input.sources {
+    for argument in arguments {
         sources.push(match argument.to_str() {
             Some("-") => Source::Stdin,
             Some(text) if looks_like_node(text) && !argument.exists() => {
@@ -79,7 +81,7 @@ pub fn resolve(input: &Input, query: &Query) -> Result<Vec<Source>> {
             }
         });
     }
-    for list in &network.nodes {
+    for list in lists {
         let text = read_list(list).map_err(about(list))?;
         for (line, name) in entries(&text) {
             let at_line =
@@ -118,10 +120,6 @@ pub fn distinct(sources: &[Source]) -> Vec<Source> {
         is_new
     };
     sources.iter().filter(is_new).cloned().collect()
-}
-
-pub fn is_dash(path: &Path) -> bool {
-    path.as_os_str() == "-"
 }
 
 fn read_list(path: &Path) -> io::Result<String> {

@@ -6,25 +6,22 @@ use jemalloc_profile::{Key, Profile};
 
 use crate::failure::{Failed, Result};
 use crate::output::Output;
-use crate::{json, view};
+use crate::{json, room, view};
 
 /// How many paths `--stacks` shows for each row.
 const PATHS: usize = 3;
 
 /// The width to fit: `COLUMNS`, or else the terminal's. A pipe or a file gets whole names.
 pub fn width() -> Option<usize> {
+    width_of(terminal_size::terminal_size_of(std::io::stdout()))
+}
+
+/// The same for another stream, whose terminal has this size.
+pub fn width_of<H>(terminal: Option<(terminal_size::Width, H)>) -> Option<usize> {
     let given = std::env::var("COLUMNS")
         .ok()
         .and_then(|text| text.parse().ok());
-    let of_terminal = || {
-        Some(
-            terminal_size::terminal_size_of(std::io::stdout())?
-                .0
-                .0
-                .into(),
-        )
-    };
-    given.or_else(of_terminal).filter(|&width| width > 0)
+    (given.or(terminal.map(|size| size.0.0.into()))).filter(|&width| width > 0)
 }
 
 #[derive(Args)]
@@ -50,6 +47,17 @@ impl Report {
     }
 
     pub fn print(&self, profile: &Profile, failed: &Failed) -> Result<()> {
+        Output::Stdout.write(&self.text(profile, failed, width())?)
+    }
+
+    pub fn text(
+        &self,
+        profile: &Profile,
+        failed: &Failed,
+        width: Option<usize>,
+    ) -> Result<Vec<u8>> {
+        profile.check_column(profile.info().default_column)?;
+        room::check_text(profile, 1)?;
         // Scripts rely on the key `function`.
         let default = if self.json { Key::Function } else { Key::Owner };
         let keys = view::keys(profile, &self.by, default);
@@ -66,8 +74,8 @@ impl Report {
             text = json::table(&table, failed).into();
         } else {
             // Writing to a vector cannot fail.
-            let _ = table.write(&mut text, width());
+            let _ = table.write(&mut text, width);
         }
-        Output::Stdout.write(&text)
+        Ok(text)
     }
 }

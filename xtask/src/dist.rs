@@ -1,4 +1,4 @@
-//! `cargo xtask dist`: the library for C and C++.
+//! `cargo xtask dist`: the libraries for C and C++.
 
 use std::path::{self, Path};
 use std::{env, fs};
@@ -7,7 +7,7 @@ use jemalloc_src::steps::{added_symbols, platform_args, write_if_changed};
 
 use crate::args::Args;
 use crate::make::Configured;
-use crate::{Result, repo};
+use crate::{Result, agent, repo};
 
 pub fn run(mut args: Args) -> Result {
     let prefix = path::absolute(
@@ -25,6 +25,7 @@ pub fn run(mut args: Args) -> Result {
         None => {}
     }
     configure.extend(args.flag("--no-cxx").then(|| "--disable-cxx".to_owned()));
+    let wants_agent = !args.flag("--no-agent");
     configure.extend(args.passed_on());
     args.finish()?;
     if host.is_some() {
@@ -60,7 +61,19 @@ pub fn run(mut args: Args) -> Result {
         &prefix.join("share/doc/jemalloc/LICENSE.jemalloc-prof"),
     )?;
     let pkg_config = pkg_config(&fs::read_to_string(build.dir.join("jemalloc.pc"))?, &prefix);
-    write_if_changed(&lib.join("pkgconfig/jemalloc.pc"), pkg_config.as_bytes())?;
+    write(&lib.join("pkgconfig/jemalloc.pc"), &pkg_config)?;
+    if prefix.to_string_lossy().contains([',', ':']) && cfg!(unix) {
+        eprintln!(
+            "warning: linkers split paths at commas and colons; \
+             to use pkg-config or CMake, choose a prefix with neither"
+        );
+    }
+    if wants_agent {
+        match agent::obstacle(host.as_deref()) {
+            Some(reason) => eprintln!("leaving out jeheap and libjemalloc_prof.so: {reason}"),
+            None => agent::install_in(&prefix)?,
+        }
+    }
     println!("installed in {}", prefix.display());
     Ok(())
 }
@@ -79,7 +92,7 @@ fn check_cross_compilers(configure: &[String]) -> Result {
 }
 
 /// Replaces `to` by renaming, because a running program may have the old library mapped.
-fn install(from: &Path, to: &Path) -> Result {
+pub fn install(from: &Path, to: &Path) -> Result {
     let copy = || {
         fs::create_dir_all(to.parent().unwrap_or(to))?;
         let new = to.with_extension("new");
@@ -94,16 +107,27 @@ fn install(from: &Path, to: &Path) -> Result {
     Ok(copy().map_err(|error| format!("cannot install {}: {error}", to.display()))?)
 }
 
+pub fn write(to: &Path, text: &str) -> Result {
+    let write = || {
+        fs::create_dir_all(to.parent().unwrap_or(to))?;
+        fs::write(to, text)
+    };
+    Ok(write().map_err(|error| format!("cannot install {}: {error}", to.display()))?)
+}
+
+pub fn pkg_config_path(path: &Path) -> String {
+    path.display().to_string().replace(' ', "\\ ")
+}
+
 /// Upstream's pkg-config file, moved to `prefix`.
 fn pkg_config(template: &str, prefix: &Path) -> String {
     let line = |line: &str| match line.split_once('=') {
-        Some(("prefix", _)) => format!(
-            "prefix={}\n",
-            prefix.display().to_string().replace(' ', "\\ ")
-        ),
+        Some(("prefix", _)) => format!("prefix={}\n", pkg_config_path(prefix)),
         Some(("exec_prefix", _)) => "exec_prefix=${prefix}\n".to_owned(),
         Some(("libdir", _)) => "libdir=${prefix}/lib\n".to_owned(),
         Some(("includedir", _)) => "includedir=${prefix}/include\n".to_owned(),
+        // The system's jemalloc has the same soname, and the loader would take that one.
+        _ if line.starts_with("Libs:") => format!("{line} -Wl,-rpath,${{libdir}}\n"),
         _ => format!("{line}\n"),
     };
     template.lines().map(line).collect()

@@ -1,5 +1,6 @@
 //! Maintainers' commands. `docs/building.md` describes them.
 
+mod agent;
 mod args;
 mod bindings;
 mod dist;
@@ -23,8 +24,9 @@ usage: cargo xtask COMMAND
   bindgen [--check]    regenerate jemalloc-sys-fork's bindings, or fail if they are stale
   vendor               unpack the pinned source into jemalloc-src, for packaging
   export DIR           write the series, added files included, as plain patches
-  dist --prefix DIR [--host TRIPLE] [--no-cxx] [-- CONFIGURE-ARGS]
-                       install the C library, its headers and jeprof; with --host, set CC and CXX
+  dist --prefix DIR [--host TRIPLE] [--no-cxx] [--no-agent] [-- CONFIGURE-ARGS]
+                       install the C library and jeprof and, unless --no-agent, jeheap and
+                       libjemalloc_prof.so; with --host, set CC and CXX
   test-upstream [OPTIONS] [FILTER...]
                        run jemalloc's C tests whose names, such as unit/prof_reset, hold a
                        filter; with none, our tests and upstream's profiling tests

@@ -123,13 +123,13 @@ pub fn set_thread_name(name: &str) -> Result<()> {
 
 /// Keeps the profiler's own allocations out of the profile, until it is dropped. It must not be
 /// held across an `await`.
-pub(crate) struct Unsampled {
+pub struct Unsampled {
     was_on: bool,
     _same_thread: std::marker::PhantomData<*const ()>,
 }
 
 impl Unsampled {
-    pub(crate) fn enter() -> Result<Self> {
+    pub fn enter() -> Result<Self> {
         let was_on = match set_thread_sampling(false) {
             // A thread that is being torn down has no switch, and is not sampled.
             Err(Error::OutOfMemory) => false,

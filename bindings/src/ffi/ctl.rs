@@ -58,7 +58,7 @@ pub(crate) unsafe fn read<T>(name: &CStr) -> Result<T> {
 /// # Safety
 ///
 /// `name` must take an `N`, or nothing, and the effect must be sound.
-pub(crate) unsafe fn write<N>(name: &CStr, new: Option<&N>) -> Result<()> {
+pub unsafe fn write<N>(name: &CStr, new: Option<&N>) -> Result<()> {
     // SAFETY: the caller vouches for `new`, and nothing is read.
     unsafe { call(name, ptr::null_mut(), ptr::null_mut(), new) }.map_err(|code| error(name, code))
 }
@@ -101,7 +101,7 @@ pub(crate) fn full_status() -> Result<je_prof_status_t> {
 
 /// The profiler's state without those sums. Fails unless the profiler can be used from here, so
 /// it comes before upstream's names, which check less.
-pub(crate) fn ready() -> Result<je_prof_status_t> {
+pub fn ready() -> Result<je_prof_status_t> {
     let status = status_prefix(offset_of!(je_prof_status_t, stacks))?;
     if status.in_hook != 0 {
         return Err(Error::InsideHook);

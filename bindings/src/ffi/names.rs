@@ -16,7 +16,7 @@ const START: u64 = if cfg!(target_pointer_width = "64") {
 const SIZE: u64 = sys::JE_PROF_NAMES_SIZE as u64;
 
 /// A C program may have given bytes that are not UTF-8. Only those are copied.
-pub(crate) struct Name {
+pub struct Name {
     /// A frame's function, or a label's key.
     pub text: Cow<'static, str>,
     /// A frame's file, or a label's value.
@@ -25,7 +25,7 @@ pub(crate) struct Name {
 }
 
 #[inline]
-pub(crate) fn is_name(address: u64) -> bool {
+pub fn is_name(address: u64) -> bool {
     address.wrapping_sub(START) < SIZE
 }
 
@@ -36,7 +36,7 @@ pub(crate) fn may_hold_name(frames: &[u64]) -> bool {
 }
 
 /// Labels have the upper half of the range.
-pub(crate) fn is_label(address: u64) -> bool {
+pub fn is_label(address: u64) -> bool {
     is_name(address) && address - START >= SIZE / 2
 }
 
@@ -54,7 +54,7 @@ fn shortened(text: &str) -> &str {
 }
 
 /// The name's address, or 0 if there is no profiler. It never waits, so hooks may call it.
-pub(crate) fn intern(kind: u32, text: &str, detail: &str, line: u32) -> usize {
+pub fn intern(kind: u32, text: &str, detail: &str, line: u32) -> usize {
     let (text, detail) = (shortened(text), shortened(detail));
     let name = je_prof_name_t {
         kind,
@@ -68,7 +68,7 @@ pub(crate) fn intern(kind: u32, text: &str, detail: &str, line: u32) -> usize {
     unsafe { ctl::try_exchange(c"prof.name_intern", Some(&name)) }.unwrap_or(0)
 }
 
-pub(crate) fn lookup(address: u64) -> Option<Name> {
+pub fn lookup(address: u64) -> Option<Name> {
     if !is_name(address) {
         return None;
     }

@@ -15,7 +15,7 @@ use super::dump::Failure;
 use crate::error::Result;
 
 /// Gets a snapshot's parts, in the order of its methods. An error ends the visit.
-pub(crate) trait Visitor {
+pub trait Visitor {
     /// Whether to copy the stacks, with their counts by thread.
     const STACKS: bool;
     /// Whether to copy what each stack held at the peak.
@@ -163,7 +163,7 @@ fn with_callbacks<V: Visitor>(
 }
 
 /// Takes a snapshot, and shows it to `visitor` with no lock held.
-pub(crate) fn visit<V: Visitor>(visitor: &mut V) -> Result<()> {
+pub fn visit<V: Visitor>(visitor: &mut V) -> Result<()> {
     // SAFETY: the name takes a visitor, and uses it only during the call.
     with_callbacks(visitor, |callbacks| unsafe {
         ctl::write(c"prof.snapshot", Some(&callbacks.v1))
@@ -196,7 +196,7 @@ impl Records {
         self.raw().size
     }
 
-    pub(crate) fn visit<V: Visitor>(&self, visitor: &mut V) -> Result<()> {
+    pub fn visit<V: Visitor>(&self, visitor: &mut V) -> Result<()> {
         with_callbacks(visitor, |callbacks| {
             let (address, size) = (ptr::from_ref(callbacks).cast(), size_of_val(callbacks));
             // SAFETY: jemalloc always sets the function, which uses the visitor only during the call.

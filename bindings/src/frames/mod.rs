@@ -13,7 +13,8 @@ use std::sync::Arc;
 
 use jemalloc_sys_fork as sys;
 
-use crate::ffi::names;
+use crate::error::{Error, Result};
+use crate::ffi::{ctl, names};
 pub use instrumented::Instrumented;
 use stack::{Restore, ThreadStack};
 
@@ -134,6 +135,26 @@ impl Context {
             stack.push(name, anchor);
         }
     }
+}
+
+fn thread_stack() -> Result<ThreadStack> {
+    ThreadStack::get().ok_or_else(|| ctl::ready().err().unwrap_or(Error::Unpatched))
+}
+
+/// Puts a name on the thread's stack, for callers in C, which have no closures.
+pub fn push_entry(name: usize, anchor: usize) -> Result<()> {
+    thread_stack().map(|stack| stack.push(name, anchor))
+}
+
+/// Takes away what [`push_entry`] put there last.
+pub fn pop_entry() -> Result<()> {
+    let stack = thread_stack()?;
+    if stack.len() <= stack.base() {
+        let reason = "this thread has no label or frame; pop only what it has pushed";
+        return Err(Error::Invalid(reason.to_owned()));
+    }
+    stack.set_len(stack.len() - 1);
+    Ok(())
 }
 
 /// What an [`Instrumented`] enters.

@@ -13,10 +13,10 @@ use tokio::time::{sleep, timeout};
 
 use super::body::{Answer, Outbox};
 use super::error::HttpError;
-use super::job::Job;
+use super::job::{Job, watch};
 use crate::error::{Error, Result};
 use crate::runtime::{lock, thread};
-use crate::views::Baseline;
+use crate::views::{self, Baseline};
 
 /// Distinct jobs that may wait for their turn.
 const QUEUE: usize = 32;
@@ -109,7 +109,7 @@ pub(super) struct Engine {
     windows: Arc<Semaphore>,
     uploads: Arc<Semaphore>,
     /// The snapshot behind the last answer at `delta_heap`.
-    pub(super) last_delta: Mutex<Baseline>,
+    last_delta: Mutex<Baseline>,
 }
 
 /// A permit to run one job on a thread of its own.
@@ -127,7 +127,7 @@ impl Permit {
 }
 
 /// Runs `work` on a new thread. Its argument tells whether anyone still waits for the result.
-pub(super) async fn on_thread<T: Send + 'static>(
+async fn on_thread<T: Send + 'static>(
     work: impl FnOnce(&dyn Fn() -> bool) -> Result<T, HttpError> + Send + 'static,
 ) -> Result<T, HttpError> {
     let (sender, outcome) = oneshot::channel();
@@ -184,6 +184,19 @@ impl Engine {
         outcome.unwrap_or_else(|| Err(HttpError::broken()))
     }
 
+    async fn run(self: &Arc<Self>, job: Job, mut permit: Permit) -> Outcome {
+        let mut pending = None;
+        if let (Job::Profile { query, .. }, Some(window)) = (job.clone(), job.window()) {
+            // Other jobs run while the window is open.
+            let begun = permit.run(move || Ok(views::begin(&query)?)).await?;
+            pending = Some(on_thread(move |wanted| Ok(watch(begun, window, wanted)?)).await?);
+            permit = self.permit().await?;
+        }
+        let engine = self.clone();
+        let answer = move || Ok(engine.outbox.add(job.finish(pending, &engine.last_delta)?));
+        permit.run(answer).await
+    }
+
     fn join(self: &Arc<Self>, job: Job) -> Result<Arc<Shared>, HttpError> {
         let (key, mut waiting) = (job.key(), lock(&self.waiting));
         waiting.retain(|_, shared| shared.strong_count() > 0);
@@ -214,7 +227,7 @@ impl Engine {
             };
             let permit = engine.permit_from(permits).await;
             lock(&engine.waiting).remove(&job.key());
-            let outcome = async { job.run(&engine, permit?).await }.await;
+            let outcome = async { engine.run(job, permit?).await }.await;
             drop(window);
             sender.send_replace(Some(outcome));
         };

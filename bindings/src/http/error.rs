@@ -10,7 +10,7 @@ use crate::error::Error;
 #[derive(Clone, Debug)]
 pub(super) struct HttpError {
     status: StatusCode,
-    text: Cow<'static, str>,
+    pub(super) text: Cow<'static, str>,
     header: Option<(HeaderName, &'static str)>,
 }
 

@@ -1,19 +1,20 @@
 //! The work behind each answer.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use jemalloc_profile::Profile;
 use jemalloc_profile::pipeline::{Format, Query, Span};
 
 use super::body::TEXT;
-use super::engine::{Engine, Outcome, Permit, on_thread};
 use super::error::HttpError;
 use super::pages::{self, StatusPage};
-use crate::ffi::dump::dump;
+use super::params::Params;
+use crate::error::Error;
 use crate::runtime::lock;
 use crate::runtime::memory::has_room;
-use crate::views::{self, Pending};
+use crate::runtime::stack::with_stack;
+use crate::views::{self, Baseline, Pending, source::source};
 
 #[derive(Clone, Debug)]
 pub(super) enum Job {
@@ -53,31 +54,39 @@ impl Job {
         }
     }
 
-    pub(super) async fn run(self, engine: &Arc<Engine>, mut permit: Permit) -> Outcome {
-        let mut pending = None;
-        if let (Self::Profile { query, .. }, Some(window)) = (self.clone(), self.window()) {
-            // Other jobs run while the window is open.
-            let begun = permit.run(move || Ok(views::begin(&query)?)).await?;
-            pending = Some(on_thread(move |wanted| watch(begun, window, wanted)).await?);
-            permit = engine.permit().await?;
-        }
-        let engine = engine.clone();
-        let answer = move || {
-            let bytes = match self {
-                Self::Profile { query, is_head } if query.spec.span == Span::SinceLast => {
-                    lock(&engine.last_delta).deliver(!is_head, |delta| render(&query, delta))?
-                }
-                Self::Profile { query, .. } => {
-                    let pending = pending.map_or_else(|| views::begin(&query), Ok)?;
-                    render(&query, pending.finish()?)?
-                }
-                Self::HeapText => dump()?,
-                Self::StatusPage(page) => pages::status_page(page)?.into(),
-            };
-            Ok(engine.outbox.add(bytes))
-        };
-        permit.run(answer).await
+    /// Makes the answer's bytes. `pending` is the profile whose window has just closed, if any.
+    pub(super) fn finish(
+        self,
+        pending: Option<Box<dyn Pending>>,
+        last_delta: &Mutex<Baseline>,
+    ) -> Result<Vec<u8>, HttpError> {
+        Ok(match self {
+            Self::Profile { query, is_head } if query.spec.span == Span::SinceLast => {
+                lock(last_delta).deliver(!is_head, |delta| render(&query, delta))?
+            }
+            Self::Profile { query, .. } => {
+                let pending = pending.map_or_else(|| views::begin(&query), Ok)?;
+                render(&query, pending.finish()?)?
+            }
+            Self::HeapText => source().heap_text()?,
+            Self::StatusPage(page) => pages::status_page(page)?.into(),
+        })
     }
+}
+
+/// What a route with its parameters answers, such as `leaks?older_than=60`, with no server.
+pub fn answer(route: &str) -> crate::error::Result<Vec<u8>> {
+    let (name, parameters) = route.split_once('?').unwrap_or((route, ""));
+    with_stack(|| {
+        let query = Params::new(Some(parameters)).of_view(name, Format::Pprof);
+        let query = query.map_err(|error| Error::Invalid(error.text.into()))?;
+        let pending = watch(
+            views::begin(&query)?,
+            query.duration().unwrap_or_default(),
+            &|| true,
+        )?;
+        views::render(&query, pending.finish()?)
+    })
 }
 
 fn render(query: &Query, profile: Profile) -> Result<Vec<u8>, HttpError> {
@@ -85,11 +94,11 @@ fn render(query: &Query, profile: Profile) -> Result<Vec<u8>, HttpError> {
 }
 
 /// Keeps a window open until it is over, or nobody wants the answer any more.
-fn watch(
+pub(super) fn watch(
     mut pending: Box<dyn Pending>,
     window: Duration,
     is_wanted: &dyn Fn() -> bool,
-) -> Result<Box<dyn Pending>, HttpError> {
+) -> Result<Box<dyn Pending>, Error> {
     let started = Instant::now();
     while let Some(left) = window
         .checked_sub(started.elapsed())

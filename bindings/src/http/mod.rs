@@ -43,6 +43,8 @@ use access::Access;
 pub use body::Body;
 use engine::{Engine, Reactor, Task};
 use error::HttpError;
+#[doc(hidden)]
+pub use job::answer;
 pub use server::Server;
 
 /// Serves the default [`Routes`] at a loopback address, on threads of its own.

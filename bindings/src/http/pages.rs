@@ -6,8 +6,7 @@ use jemalloc_profile::pipeline::{Span, ViewSpec};
 
 use super::body::TEXT;
 use crate::error::{Error, Result};
-use crate::ffi::stats::{stats, stats_json};
-use crate::views::status::{self, Problem, Status};
+use crate::views::source::source;
 
 /// A page about the allocator and the profiler, which needs no snapshot.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -30,22 +29,15 @@ impl StatusPage {
 
 pub(super) fn status_page(page: StatusPage) -> Result<String> {
     Ok(match page {
-        StatusPage::Status => status().to_string(),
+        StatusPage::Status => source().status().1,
         StatusPage::Stats => {
             let field = |(name, bytes)| format!("\"{name}\":{bytes}");
-            let fields: Vec<_> = stats()?.named().map(field).collect();
+            let fields: Vec<_> = source().totals()?.into_iter().map(field).collect();
             format!("{{{}}}\n", fields.join(","))
         }
-        StatusPage::AllStats => stats_json()?,
+        StatusPage::AllStats => source().stats_json()?,
         StatusPage::Metrics => metrics()?,
     })
-}
-
-fn status() -> Status {
-    let mut status = status::status();
-    // That is about this thread, which is ours and is never sampled.
-    status.problems.retain(|&found| found != Problem::ThreadOff);
-    status
 }
 
 fn metrics() -> Result<String> {
@@ -58,9 +50,9 @@ fn metrics() -> Result<String> {
             "# HELP jemalloc_{name} {help}.\n# TYPE jemalloc_{name} {kind}\njemalloc_{name} {value}\n"
         );
     };
-    match stats() {
-        Ok(stats) => {
-            for (name, bytes) in stats.named() {
+    match source().totals() {
+        Ok(totals) => {
+            for (name, bytes) in totals {
                 let help = match name {
                     "allocated" => "Live allocations, and the threads' caches of free ones",
                     "active" => "Pages that hold allocations",
@@ -76,7 +68,7 @@ fn metrics() -> Result<String> {
         Err(Error::NoStats) => {}
         Err(error) => return Err(error),
     }
-    let status = status();
+    let (status, _) = source().status();
     let sampling = u8::from(status.sampling);
     add("prof_sampling", "Whether samples are taken", &sampling);
     if status.available {
@@ -99,8 +91,7 @@ fn metrics() -> Result<String> {
 
 /// The arguments with a NUL between them. One at the end would break jeprof.
 pub(super) fn command_line() -> Vec<u8> {
-    let arguments = std::env::args_os().map(|argument| argument.into_encoded_bytes());
-    match arguments.collect::<Vec<_>>().join(&0) {
+    match source().command_line() {
         // A library may not be told them, and jeprof needs some name.
         line if line.is_empty() => b"unknown".to_vec(),
         line => line,

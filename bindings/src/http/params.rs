@@ -56,12 +56,16 @@ impl Params {
 
     pub(super) fn flame_graph(mut self) -> Result<Query, HttpError> {
         let name = self.take("view")?.unwrap_or("heap".to_owned());
+        self.of_view(&name, Format::Svg)
+    }
+
+    pub(super) fn of_view(self, name: &str, format: Format) -> Result<Query, HttpError> {
         let Some(spec) = ViewSpec::stateless().find(|spec| spec.name == name) else {
             let names: Vec<_> = ViewSpec::stateless().map(|spec| spec.name).collect();
             let text = format!("`view` must be one of {}, not {name:?}", names.join(", "));
             return Err(HttpError::bad(text));
         };
-        self.query(spec, Format::Svg)
+        self.query(spec, format)
     }
 
     /// The query for a view, within a node's limits. `format` is the route's default.

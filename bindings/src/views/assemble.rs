@@ -269,8 +269,7 @@ impl Assembler {
         Ok(id)
     }
 
-    /// `site` with a label of the view's. A label of the user's that has this key stays, with
-    /// `user_` before its key.
+    /// `site` with a label of the view's.
     pub(crate) fn label(
         &mut self,
         site: Site,
@@ -282,18 +281,7 @@ impl Assembler {
             return Ok(Site { labels, ..site });
         }
         let mut texts = self.texts.get(&site.labels).cloned().unwrap_or_default();
-        let mut renamed = format!("user_{key}");
-        while texts.iter().any(|label| label.0 == renamed) {
-            renamed.insert_str(0, "user_");
-        }
-        for label in texts.iter_mut().filter(|label| label.0 == key) {
-            label.0 = renamed.clone().into();
-            let note = format!("`{key}` is this view's label, so the program's is `{renamed}`");
-            if !self.info.notes.contains(&note) {
-                self.info.notes.push(note);
-            }
-        }
-        texts.push((key.into(), value.into()));
+        add_label(&mut texts, key, value, &mut self.info.notes);
         let labels = self.label_set(texts)?;
         self.with_extras.insert(extended, labels);
         Ok(Site { labels, ..site })
@@ -443,8 +431,31 @@ impl<R: Reader> Visitor for (&mut Assembler, &mut R) {
     }
 }
 
+/// Adds a label of ours. One of the user's that has this key stays, with `user_` before its key.
+pub fn add_label<'a>(
+    labels: &mut Vec<(Cow<'a, str>, Cow<'a, str>)>,
+    key: &'a str,
+    value: &'a str,
+    notes: &mut Vec<String>,
+) {
+    if labels.iter().any(|label| label.0 == key) {
+        let mut renamed = format!("user_{key}");
+        while labels.iter().any(|label| label.0 == renamed) {
+            renamed.insert_str(0, "user_");
+        }
+        for label in labels.iter_mut().filter(|label| label.0 == key) {
+            label.0 = renamed.clone().into();
+        }
+        let note = format!("`{key}` is the profiler's label, so the program's is `{renamed}`");
+        if !notes.contains(&note) {
+            notes.push(note);
+        }
+    }
+    labels.push((key.into(), value.into()));
+}
+
 /// The name of the first bucket whose limit is above `value`.
-pub(crate) fn bucket(buckets: &[(u64, &'static str)], value: u64) -> &'static str {
+pub fn bucket(buckets: &[(u64, &'static str)], value: u64) -> &'static str {
     let found = buckets.iter().find(|bucket| value < bucket.0);
     found.or(buckets.last()).map_or("", |bucket| bucket.1)
 }

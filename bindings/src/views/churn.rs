@@ -16,7 +16,7 @@ use crate::runtime::stack::with_stack;
 const QUEUE_BYTES: usize = 32 << 20;
 
 /// By microseconds.
-const LIFETIMES: &[(u64, &str)] = &[
+pub const LIFETIMES: &[(u64, &str)] = &[
     (1_000, "<1ms"),
     (10_000, "1ms-10ms"),
     (100_000, "10ms-100ms"),
@@ -25,7 +25,8 @@ const LIFETIMES: &[(u64, &str)] = &[
     (u64::MAX, ">10s"),
 ];
 
-const SIZES: &[(u64, &str)] = &[
+/// By bytes.
+pub const SIZES: &[(u64, &str)] = &[
     (16, "<16B"),
     (64, "16B-64B"),
     (256, "64B-256B"),

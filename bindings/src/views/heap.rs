@@ -1,13 +1,10 @@
 //! What is live, and what has been allocated.
 
-use jemalloc_profile::pipeline::Query;
 use jemalloc_profile::{Counts, Profile, View};
 use jemalloc_sys_fork::{je_prof_counts_t, je_prof_stack_t, je_prof_status_t};
 
-use super::Pending;
 use super::assemble::{Assembler, Reader, Site, counts};
 use crate::error::Result;
-use crate::runtime::memory::compare;
 use crate::runtime::stack::with_stack;
 
 #[derive(Default)]
@@ -50,7 +47,7 @@ impl Reader for Heap {
     }
 }
 
-fn take(by_thread: bool) -> Result<Profile> {
+pub(super) fn take(by_thread: bool) -> Result<Profile> {
     let stack = None;
     Assembler::new(View::Heap)?.finish(&mut Heap { by_thread, stack })
 }
@@ -59,38 +56,4 @@ fn take(by_thread: bool) -> Result<Profile> {
 /// suits stripped programs; [`symbolize`](crate::symbolize) or a debug file can name it later.
 pub fn snapshot() -> Result<Profile> {
     with_stack(|| take(true))
-}
-
-pub(super) fn begin(query: &Query) -> Result<Box<dyn Pending>> {
-    if query.duration().is_none() {
-        return Ok(Box::new(|| take(false)));
-    }
-    let earlier = take(false)?;
-    Ok(Box::new(move || {
-        compare(Profile::since, &take(false)?, &earlier)
-    }))
-}
-
-/// The snapshot that a reader last got, from which its next allocations count.
-#[cfg(any(feature = "http", feature = "push"))]
-#[derive(Default)]
-pub(crate) struct Baseline(Option<Profile>);
-
-#[cfg(any(feature = "http", feature = "push"))]
-impl Baseline {
-    /// Gives `deliver` what is live, and what has been allocated since the baseline; the first
-    /// time, nothing has. The baseline moves only if `deliver` succeeds and `advance` is set.
-    pub(crate) fn deliver<T, E: From<crate::error::Error>>(
-        &mut self,
-        advance: bool,
-        deliver: impl FnOnce(Profile) -> Result<T, E>,
-    ) -> Result<T, E> {
-        let now = take(false)?;
-        let earlier = self.0.as_ref().unwrap_or(&now);
-        let outcome = deliver(compare(Profile::interval, &now, earlier)?)?;
-        if advance {
-            self.0 = Some(now);
-        }
-        Ok(outcome)
-    }
 }

@@ -9,7 +9,7 @@ use super::assemble::{Assembler, Reader, counts};
 use crate::error::Result;
 
 /// What is live on the `limit` largest stacks, and the sum of the rest, with addresses only.
-pub(crate) fn largest(limit: usize) -> Result<Profile> {
+pub(super) fn take(limit: usize) -> Result<Profile> {
     let mut largest = Largest {
         limit,
         ..Largest::default()

@@ -18,7 +18,8 @@ use crate::runtime::at_exit_once;
 use crate::runtime::memory::{Map, preflight};
 use crate::runtime::stack::with_stack;
 
-const AGES: &[(u64, &str)] = &[
+/// By seconds.
+pub const AGES: &[(u64, &str)] = &[
     (1, "<1s"),
     (10, "1s-10s"),
     (60, "10s-1m"),

@@ -7,6 +7,8 @@ mod heap;
 mod largest;
 pub(crate) mod leaks;
 mod peak;
+pub(crate) mod select;
+pub(crate) mod source;
 pub(crate) mod status;
 pub(crate) mod symbolize;
 pub mod testing;
@@ -14,20 +16,17 @@ pub mod testing;
 use jemalloc_profile::pipeline::Query;
 use jemalloc_profile::{Profile, View};
 
-#[cfg(any(feature = "http", feature = "push"))]
-pub(crate) use heap::Baseline;
 pub use heap::snapshot;
-pub(crate) use largest::largest;
 pub use peak::reset_peak;
 
-use crate::error::{Error, Result};
-use crate::runtime::memory::has_room;
+use self::source::source;
+use crate::error::Result;
+use crate::runtime::memory::{compare, has_room, preflight};
 use crate::runtime::stack::with_stack;
 
 /// A profile that has been begun. If its query has a window, the window is open.
-pub(crate) trait Pending: Send {
+pub trait Pending: Send {
     /// Takes in what has happened so far. It is called every 20 ms while the window is open.
-    #[cfg_attr(not(feature = "http"), expect(dead_code))]
     fn update(&mut self) -> Result<()> {
         Ok(())
     }
@@ -45,25 +44,51 @@ impl<F: FnOnce() -> Result<Profile> + Send> Pending for F {
 
 /// Begins the profile that `query` asks for.
 pub(crate) fn begin(query: &Query) -> Result<Box<dyn Pending>> {
-    crate::runtime::memory::preflight(0)?;
-    match query.spec.view {
-        View::Heap => heap::begin(query),
-        View::Peak => Ok(Box::new(peak::take)),
-        View::Leaks => leaks::begin(query),
-        View::Churn => Ok(Box::new(churn::Churn::start()?)),
-        view => Err(Error::Invalid(format!(
-            "this jemalloc-prof cannot take a {view} profile; upgrade it"
-        ))),
+    preflight(0)?;
+    if query.spec.view != View::Heap || query.duration().is_none() {
+        return source().begin(query);
+    }
+    let earlier = heap_now()?;
+    Ok(Box::new(move || {
+        compare(Profile::since, &heap_now()?, &earlier)
+    }))
+}
+
+fn heap_now() -> Result<Profile> {
+    source().begin(&View::Heap.into())?.finish()
+}
+
+/// The snapshot that a reader last got, from which its next allocations count.
+#[cfg(any(feature = "http", feature = "push"))]
+#[derive(Default)]
+pub(crate) struct Baseline(Option<Profile>);
+
+#[cfg(any(feature = "http", feature = "push"))]
+impl Baseline {
+    /// Gives `deliver` what is live, and what has been allocated since the baseline; the first
+    /// time, nothing has. The baseline moves only if `deliver` succeeds and `advance` is set.
+    pub(crate) fn deliver<T, E: From<crate::error::Error>>(
+        &mut self,
+        advance: bool,
+        deliver: impl FnOnce(Profile) -> Result<T, E>,
+    ) -> Result<T, E> {
+        let now = heap_now()?;
+        let earlier = self.0.as_ref().unwrap_or(&now);
+        let outcome = deliver(compare(Profile::interval, &now, earlier)?)?;
+        if advance {
+            self.0 = Some(now);
+        }
+        Ok(outcome)
     }
 }
 
 /// Names, trims and filters a profile of this process.
 pub(crate) fn select(query: &Query, mut profile: Profile) -> Result<Profile> {
-    symbolize::select(query, &mut profile).map(|()| profile)
+    select::select(query, &mut profile).map(|()| profile)
 }
 
 /// The same, and then writes it in the query's format.
-pub(crate) fn render(query: &Query, profile: Profile) -> Result<Vec<u8>> {
+pub fn render(query: &Query, profile: Profile) -> Result<Vec<u8>> {
     Ok(query.render(select(query, profile)?, has_room)?)
 }
 

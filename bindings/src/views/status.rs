@@ -158,7 +158,7 @@ impl fmt::Display for Status {
 }
 
 /// Whether `allocate` makes this jemalloc hand out anything.
-fn reaches_jemalloc(allocate: impl FnOnce()) -> bool {
+pub fn reaches_jemalloc(allocate: impl FnOnce()) -> bool {
     // SAFETY: the name gives a uint64_t.
     let allocated = || unsafe { ctl::read::<u64>(c"thread.allocated") }.ok();
     let before = allocated();

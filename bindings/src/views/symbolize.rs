@@ -4,29 +4,29 @@ use std::fs::File;
 use std::io::{self, Seek};
 use std::path::PathBuf;
 
-use jemalloc_profile::pipeline::{DebugSearch, Query};
-use jemalloc_profile::{Mapping, Names, Profile};
+use jemalloc_profile::Mapping;
+use jemalloc_profile::pipeline::DebugSearch;
 
 use crate::error::Result;
 use crate::ffi::control::Unsampled;
 use crate::ffi::names;
 use crate::ffi::snapshot::visit;
-use crate::runtime::memory::{has_room, preflight};
+use crate::runtime::memory::preflight;
 use crate::runtime::stack::with_stack;
 
 #[cfg(unix)]
-fn path_of(mapping: &Mapping) -> PathBuf {
+pub(super) fn path_of(mapping: &Mapping) -> PathBuf {
     use std::os::unix::ffi::OsStrExt;
     std::ffi::OsStr::from_bytes(&mapping.path).into()
 }
 
 #[cfg(not(unix))]
-fn path_of(mapping: &Mapping) -> PathBuf {
+pub(super) fn path_of(mapping: &Mapping) -> PathBuf {
     String::from_utf8_lossy(&mapping.path).into_owned().into()
 }
 
 /// Opens the file that is mapped, even if another now has its name. `main` is the executable's.
-fn open(mapping: &Mapping, main: &[u8]) -> io::Result<Option<(File, PathBuf)>> {
+pub(super) fn open_own(mapping: &Mapping, main: &[u8]) -> io::Result<Option<File>> {
     if mapping.path.starts_with(b"[") {
         return Ok(None);
     }
@@ -44,52 +44,14 @@ fn open(mapping: &Mapping, main: &[u8]) -> io::Result<Option<(File, PathBuf)>> {
         && jemalloc_profile::build_id(&mut file).is_ok_and(|id| id == mapping.build_id)
     {
         file.rewind()?;
-        return Ok(Some((file, path_of(mapping))));
+        return Ok(Some(file));
     }
-    let path = path_of(mapping);
-    Ok(Some((File::open(&path)?, path)))
+    File::open(path_of(mapping)).map(Some)
 }
 
-fn main_path(mappings: &[Mapping]) -> Vec<u8> {
+pub(super) fn main_path(mappings: &[Mapping]) -> Vec<u8> {
     let main = mappings.first();
     main.map(|main| main.path.clone()).unwrap_or_default()
-}
-
-/// Names the frames of a profile of this process, and trims the allocator's own.
-///
-/// A stripped file's symbols are looked for in `/usr/lib/debug` and where its `.gnu_debuglink`
-/// points. Nothing is fetched.
-///
-/// With the feature `dwarf`, `Names::Lines` adds files, lines and inlined functions. All that is
-/// read is released again. A file that cannot be used, such as a library replaced since it was
-/// loaded, leaves its frames unnamed and a note in the profile.
-///
-/// # Errors
-///
-/// [`Error::OutOfMemory`](crate::Error::OutOfMemory) leaves the profile whole, for another try.
-pub fn symbolize(profile: &mut Profile, names: Names) -> Result<()> {
-    let mut query = Query::from(profile.info().view);
-    (query.names, query.column) = (Some(names), Some(profile.info().default_column));
-    with_stack(|| select(&query, profile))
-}
-
-pub(super) fn select(query: &Query, profile: &mut Profile) -> Result<()> {
-    if let Some(names) = query.names {
-        preflight(profile.working_memory())?;
-        let main = main_path(profile.mappings());
-        for (mapping, error) in
-            DebugSearch::default().symbolize(profile, names, |mapping| open(mapping, &main))
-        {
-            let missing = if mapping.has_names() {
-                "lines"
-            } else {
-                "names"
-            };
-            let note = format!("no {missing} for {}: {error}", mapping.file_name());
-            profile.info_mut().notes.push(note);
-        }
-    }
-    Ok(query.select(profile, has_room)?)
 }
 
 /// The name at each address, taken as it is. A label's is `key=value`.
@@ -100,8 +62,9 @@ pub(crate) fn names_at(addresses: &[u64]) -> Result<Vec<Option<String>>> {
     visit(&mut mappings)?;
     preflight(addresses.len().saturating_mul(1024))?;
     let main = main_path(&mappings);
-    let mut names =
-        DebugSearch::default().function_names(&mappings, addresses, |mapping| open(mapping, &main));
+    let mut names = DebugSearch::default().function_names(&mappings, addresses, |mapping| {
+        Ok(open_own(mapping, &main)?.map(|file| (file, path_of(mapping))))
+    });
     for (slot, &address) in names.iter_mut().zip(addresses) {
         if let Some(found) = names::lookup(address) {
             *slot = Some(if names::is_label(address) {

@@ -7,7 +7,7 @@ use std::time::SystemTime;
 use jemalloc_profile::View;
 
 use crate::error::Result;
-use crate::views;
+use crate::views::{self, source::source};
 
 const STACKS: usize = 2000;
 pub(super) const PREFIX: &str = "heap-";
@@ -43,7 +43,7 @@ impl Capture {
     }
 
     pub(super) fn take(used: u64, limit: Option<u64>) -> Result<Self> {
-        let mut profile = views::largest(STACKS)?;
+        let mut profile = source().largest(STACKS)?;
         let mib = |bytes| bytes as f64 / 1048576.0;
         profile.info_mut().notes.push(match limit.map(mib) {
             Some(limit) => format!("captured at {:.1} MiB of {limit:.1} allowed", mib(used)),

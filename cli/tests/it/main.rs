@@ -6,8 +6,10 @@ mod limits;
 #[cfg(target_os = "linux")]
 mod names;
 mod nodes;
-mod questions;
 mod owners;
+mod questions;
+#[cfg(all(feature = "agent", target_os = "linux", target_env = "gnu"))]
+mod run;
 mod support;
 #[cfg(target_os = "linux")]
 mod tools;

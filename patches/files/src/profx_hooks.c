@@ -3,6 +3,7 @@
 #include "jemalloc/internal/jemalloc_internal_inlines_a.h"
 #include "jemalloc/internal/prof_inlines.h"
 #include "jemalloc/internal/profx_hooks.h"
+#include "jemalloc/internal/profx_libraries.h"
 #include "jemalloc/internal/profx_memory.h"
 #include "jemalloc/internal/profx_snapshot.h"
 
@@ -31,6 +32,27 @@ profx_hook_swap(profx_hook_slot_t *slot, je_prof_sized_hook_t sized) {
 	    atomic_exchange_p(&slot->current, word, ATOMIC_ACQ_REL));
 }
 
+typedef struct event_s {
+	/* First, so that it leads back to this. */
+	je_prof_event_t event;
+	uint32_t        libraries;
+} event_t;
+
+void
+profx_event_libraries(const je_prof_event_t *event,
+    void (*visit)(void *opaque, uint32_t id, const je_prof_mapping_t *mapping),
+    void *opaque) {
+	uint32_t set = ((const event_t *)event)->libraries;
+	while (set != PROFX_SET_EMPTY && set != PROFX_SET_LOST) {
+		uint32_t              id = profx_set_pop(&set);
+		const profx_module_t *module = profx_library(id);
+		je_prof_mapping_t     mapping = {module->start, module->limit,
+		        module->offset, module->path, module->build_id,
+		        module->build_id_len};
+		visit(opaque, id, &mapping);
+	}
+}
+
 void
 profx_event(tsd_t *tsd, int kind, const profx_sample_t *sample, const void *ptr,
     size_t size) {
@@ -40,12 +62,13 @@ profx_event(tsd_t *tsd, int kind, const profx_sample_t *sample, const void *ptr,
 		return;
 	}
 	const prof_bt_t *bt = &sample->tctx->gctx->bt;
-	je_prof_event_t  event = {kind, profx_sample_export(sample),
-	     kind == JE_PROF_EVENT_ALLOC ? sample->time : profx_now(),
-	     (uintptr_t)ptr, size, (const uintptr_t *)bt->vec, bt->len};
+	event_t          event = {{kind, profx_sample_export(sample),
+	    kind == JE_PROF_EVENT_ALLOC ? sample->time : profx_now(),
+	    (uintptr_t)ptr, size, (const uintptr_t *)bt->vec, bt->len},
+	    bt->libraries};
 	int              saved_errno = get_errno();
 	pre_reentrancy(tsd, NULL);
-	hook->event(hook->opaque, &event);
+	hook->event(hook->opaque, &event.event);
 	post_reentrancy(tsd);
 	set_errno(saved_errno);
 }

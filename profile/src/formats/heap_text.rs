@@ -7,7 +7,7 @@ mod maps;
 use hashbrown::HashMap;
 
 use self::lines::{Cursor, Lines, Pairs, Skipped};
-use super::input::assumed_rate;
+use super::assumed_rate;
 use crate::model::{Function, Line};
 use crate::{Builder, Column, Counts, Info, LabelsId, Profile, Result, StackId, ThreadId};
 

@@ -6,13 +6,10 @@ use flate2::read::MultiGzDecoder;
 
 use super::budget::{self, Budget};
 use super::{heap_text, legacy, pprof};
-use crate::{Column, Error, Info, Profile, Result};
+use crate::{Column, Error, Profile, Result};
 
 /// The most that [`Profile::parse`] and [`Profile::read`] take in, before or after decompression.
 pub const MAX_INPUT_BYTES: usize = 256 << 20;
-
-/// The default of both jemalloc and Go.
-const USUAL_RATE: u64 = 512 << 10;
 
 impl Profile {
     /// Reads pprof, a `heap_v2` dump of jemalloc 4 or 5, the `heap profile:` text of gperftools,
@@ -100,14 +97,4 @@ fn parse_text(text: &[u8]) -> Result<Profile> {
         );
     }
     Ok(profile)
-}
-
-/// The rate to infer errors from. Notes the assumption if the input states none.
-pub(crate) fn assumed_rate(info: &mut Info) -> u64 {
-    if info.sample_rate > 0 {
-        return info.sample_rate;
-    }
-    info.notes
-        .push("the input states no sample rate; errors assume one sample per 512 KiB".to_owned());
-    USUAL_RATE
 }

@@ -10,3 +10,29 @@ pub(crate) mod jeprof;
 mod legacy;
 pub(crate) mod pprof;
 pub(crate) mod text;
+
+use crate::{Info, Mapping};
+
+/// The default of both jemalloc and Go.
+const USUAL_RATE: u64 = 512 << 10;
+
+/// Text formats list mappings by address. The first that is no library is taken for the program.
+fn put_main_first(mappings: &mut [Mapping]) {
+    let is_program = |mapping: &Mapping| {
+        let name = mapping.file_name();
+        mapping.path.starts_with(b"/") && !name.contains(".so") && !name.ends_with(".dylib")
+    };
+    if let Some(main) = mappings.iter().position(is_program) {
+        mappings[..=main].rotate_right(1);
+    }
+}
+
+/// The rate to infer errors from. Notes the assumption if the input states none.
+fn assumed_rate(info: &mut Info) -> u64 {
+    if info.sample_rate > 0 {
+        return info.sample_rate;
+    }
+    info.notes
+        .push("the input states no sample rate; errors assume one sample per 512 KiB".to_owned());
+    USUAL_RATE
+}

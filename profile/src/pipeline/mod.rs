@@ -15,10 +15,10 @@ pub use parameters::{PARAMETERS, Parameter, Stage, positive_time};
 pub use query::{Format, Query};
 pub use render::{Preflight, append};
 
-pub use crate::symbolize::DebugSearch;
 pub use crate::formats::text::{largest_owners, largest_stacks, printable};
 #[cfg(feature = "dwarf")]
 pub use crate::owner::lines::add_program_lines;
 pub use crate::owner::overrule::overrule;
 pub use crate::owner::table::{Path, Table, amount, fitted, heading, identifier, place, remark};
+pub use crate::symbolize::DebugSearch;
 pub use crate::view::{DELTA, Span, VIEWS, ViewSpec};

@@ -11,8 +11,8 @@ mod limits;
 mod mutation;
 #[cfg(target_os = "linux")]
 mod names;
-mod recorded;
 mod owners;
+mod recorded;
 mod shape;
 mod support;
 #[cfg(target_os = "linux")]

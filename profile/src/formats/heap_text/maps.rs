@@ -4,6 +4,7 @@ use hashbrown::HashMap;
 
 use super::description::{self, Description, Names};
 use super::lines::{Cursor, Lines, Skipped};
+use crate::formats::put_main_first;
 use crate::{Info, Mapping, Result};
 
 /// Follows the path of a mapping whose place in its file is not known, so that no file matches it.
@@ -91,12 +92,6 @@ pub fn read(
              written",
         ));
     }
-    let is_program = |mapping: &Mapping| {
-        let name = mapping.file_name();
-        mapping.path.starts_with(b"/") && !name.contains(".so") && !name.ends_with(".dylib")
-    };
-    if let Some(main) = mappings.iter().position(is_program) {
-        mappings[..=main].rotate_right(1);
-    }
+    put_main_first(&mut mappings);
     Ok(description.finish(mappings))
 }

@@ -2,6 +2,7 @@
 
 use super::{hex, split_once, words};
 use crate::Mapping;
+use crate::formats::put_main_first;
 
 /// A longer `build=` is no directory, and would be copied into every path.
 const LONGEST_BUILD: usize = 256;
@@ -19,11 +20,7 @@ pub(super) fn parse<'a>(lines: impl Iterator<Item = &'a [u8]>) -> Vec<Mapping> {
             mappings.push(mapping);
         }
     }
-    let is_program =
-        |mapping: &Mapping| mapping.path.starts_with(b"/") && !mapping.file_name().contains(".so");
-    if let Some(main) = mappings.iter().position(is_program) {
-        mappings[..=main].rotate_right(1);
-    }
+    put_main_first(&mut mappings);
     mappings
 }
 

@@ -8,7 +8,7 @@ mod header;
 mod maps;
 mod names;
 
-use super::input::assumed_rate;
+use super::assumed_rate;
 use crate::{Builder, Column, Counts, Error, Info, LabelsId, Position, Profile, Result};
 use header::Header;
 use names::Names;

@@ -7,8 +7,8 @@ use prost::Message;
 
 use super::columns::{self, Meaning, SampleType};
 use super::{ERROR_SCALE, EXTENSION_VERSION, field};
+use crate::formats::assumed_rate;
 use crate::formats::budget::{Budget, ENTRY_BYTES, FRAME_BYTES, LONGEST_ENTRY, over};
-use crate::formats::input::assumed_rate;
 use crate::model::{Detail, Function, Line, Location, Site};
 use crate::table::id;
 use crate::{Column, Counts, Error, Estimate, Info, Mapping, Profile, Result, View};

@@ -51,6 +51,15 @@ profx_backtrace_hook(void) {
 void profx_event(tsd_t *tsd, int kind, const profx_sample_t *sample,
     const void *ptr, size_t size);
 
+/*
+ * For the agent's event hook, which is linked into the same library: visits the
+ * libraries from dlopen() that the event's stack passes through.  Each has one
+ * number for good.  It takes no lock and makes no system call.
+ */
+void profx_event_libraries(const je_prof_event_t *event,
+    void (*visit)(void *opaque, uint32_t id, const je_prof_mapping_t *mapping),
+    void *opaque);
+
 /* Gives an automatic dump to the dump hook.  Returns false if none is set. */
 bool profx_dump_to_hook(tsd_t *tsd, int cause);
 

@@ -1,0 +1,246 @@
+//! How processes reach their collector. Data flows one way, so the channel can leak no profile.
+
+pub mod record;
+pub mod ring;
+
+use std::io::{self, IoSlice, IoSliceMut};
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::{fmt, str};
+
+use rustix::net::{
+    self, AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
+    SendAncillaryMessage, SendFlags, SocketAddrUnix, SocketFlags, SocketType,
+};
+
+/// The variable that passes a [`Ticket`] on to each new program in the tree.
+pub const TICKET_VARIABLE: &str = "JEMALLOC_PROF_TREE";
+/// Tells a collector the pid of the process that started it. Without it, `jeheap run` did.
+pub const ROOT_VARIABLE: &str = "JEMALLOC_PROF_ROOT";
+
+/// All that a new program needs to join the tree.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Ticket {
+    /// Names the collector's socket. It is abstract, so `chroot` and file modes do not matter.
+    name: u64,
+    /// Any user can connect to such a socket. Only those who can read this are listened to.
+    secret: u128,
+    /// The collector's user. Should another take its socket's name, it is told nothing.
+    user: u32,
+    /// How confined the collector is: see [`confinement`].
+    confinement: u32,
+    /// Mean bytes between samples, or 0 to leave the rate alone.
+    pub rate: u64,
+    /// The process that waits at its exit until the output file is written, or 0.
+    pub waiter: u32,
+}
+
+impl fmt::Display for Ticket {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self {
+            name,
+            secret,
+            user,
+            confinement,
+            rate,
+            waiter,
+        } = self;
+        write!(
+            f,
+            "{name:x}-{secret:x}-{user:x}-{confinement:x}-{rate:x}-{waiter:x}"
+        )
+    }
+}
+
+fn socket() -> io::Result<OwnedFd> {
+    let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
+    Ok(net::socket_with(
+        AddressFamily::UNIX,
+        SocketType::SEQPACKET,
+        flags,
+        None,
+    )?)
+}
+
+/// The pid is 0 if the peer is outside this process's namespace, which rustix's type cannot hold.
+fn peer_of(socket: BorrowedFd<'_>) -> io::Result<libc::ucred> {
+    let mut peer = libc::ucred {
+        pid: 0,
+        uid: 0,
+        gid: 0,
+    };
+    let (level, mut len) = (libc::SOL_SOCKET, size_of_val(&peer) as libc::socklen_t);
+    // SAFETY: the call writes at most `len` bytes to the structure.
+    match unsafe {
+        libc::getsockopt(
+            socket.as_raw_fd(),
+            level,
+            libc::SO_PEERCRED,
+            (&raw mut peer).cast(),
+            &mut len,
+        )
+    } {
+        0 => Ok(peer),
+        _ => Err(io::Error::last_os_error()),
+    }
+}
+
+/// A number that rises with each seccomp filter of this process. It is read from a file, as the
+/// loader has just read files: any other way to ask could be fatal.
+fn confinement() -> u32 {
+    let status = std::fs::read("/proc/self/status").unwrap_or_default();
+    let status = String::from_utf8_lossy(&status);
+    let lines = status.lines().filter(|line| line.starts_with("Seccomp"));
+    (lines.filter_map(|line| line.split_once(':')?.1.trim().parse::<u32>().ok())).sum()
+}
+
+impl Ticket {
+    /// Whether this process is under a seccomp filter that the collector is not. Joining could
+    /// then get it killed.
+    pub fn is_unsafe_here(&self) -> bool {
+        confinement() > self.confinement
+    }
+
+    pub fn parse(text: &str) -> Option<Self> {
+        let mut numbers = text.split('-').map(|part| u128::from_str_radix(part, 16));
+        let mut next = || numbers.next()?.ok();
+        Some(Self {
+            name: next()? as u64,
+            secret: next()?,
+            user: next()? as u32,
+            confinement: next()? as u32,
+            rate: next()? as u64,
+            waiter: next()? as u32,
+        })
+    }
+
+    fn address(&self) -> io::Result<SocketAddrUnix> {
+        let name = format!("jemalloc-prof-{:x}", self.name);
+        Ok(SocketAddrUnix::new_abstract_name(name.as_bytes())?)
+    }
+
+    /// Hands a ring to the collector, which takes it even if this process has ended by then.
+    pub fn send(&self, ring: BorrowedFd<'_>) -> io::Result<()> {
+        let socket = socket()?;
+        net::connect(&socket, &self.address()?)?;
+        if peer_of(socket.as_fd())?.uid != self.user {
+            return Err(io::ErrorKind::PermissionDenied.into());
+        }
+        let (rings, secret) = ([ring], self.secret.to_ne_bytes());
+        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
+        let mut control = SendAncillaryBuffer::new(&mut space);
+        control.push(SendAncillaryMessage::ScmRights(&rings));
+        net::sendmsg(
+            &socket,
+            &[IoSlice::new(&secret)],
+            &mut control,
+            SendFlags::NOSIGNAL,
+        )?;
+        Ok(())
+    }
+}
+
+/// Connections that have sent nothing yet. Beyond this many, the oldest is dropped.
+const WAITING: usize = 128;
+
+/// The collector's end.
+pub struct Listener {
+    socket: OwnedFd,
+    waiting: Vec<OwnedFd>,
+    pub ticket: Ticket,
+}
+
+impl Listener {
+    pub fn bind() -> io::Result<Self> {
+        let random = || -> io::Result<u128> {
+            let mut bytes = [0; 16];
+            rustix::rand::getrandom(&mut bytes, rustix::rand::GetRandomFlags::empty())?;
+            Ok(u128::from_ne_bytes(bytes))
+        };
+        let ticket = Ticket {
+            name: random()? as u64,
+            secret: random()?,
+            user: rustix::process::geteuid().as_raw(),
+            confinement: confinement(),
+            rate: 0,
+            waiter: 0,
+        };
+        let (socket, waiting) = (socket()?, Vec::new());
+        net::bind(&socket, &ticket.address()?)?;
+        net::listen(&socket, 4096)?;
+        Ok(Self {
+            socket,
+            waiting,
+            ticket,
+        })
+    }
+
+    /// The rings that have arrived, each with its sender's pid as this process sees it.
+    pub fn receive(&mut self) -> Vec<(OwnedFd, u32)> {
+        let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
+        let accept = || net::accept_with(&self.socket, flags).ok();
+        self.waiting
+            .extend(std::iter::from_fn(accept).take(WAITING));
+        let (mut rings, secret) = (Vec::new(), self.ticket.secret);
+        self.waiting
+            .retain(|peer| match read_ring(peer.as_fd(), secret) {
+                Err(error) => error.kind() == io::ErrorKind::WouldBlock,
+                Ok(ring) => {
+                    rings.extend(ring);
+                    false
+                }
+            });
+        self.waiting
+            .drain(..self.waiting.len().saturating_sub(WAITING));
+        rings
+    }
+}
+
+fn read_ring(peer: BorrowedFd<'_>, secret: u128) -> io::Result<Option<(OwnedFd, u32)>> {
+    let mut offered = [0; 16];
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
+    let mut control = RecvAncillaryBuffer::new(&mut space);
+    let mut data = [IoSliceMut::new(&mut offered)];
+    net::recvmsg(peer, &mut data, &mut control, RecvFlags::CMSG_CLOEXEC)?;
+    let ring = control.drain().find_map(|message| match message {
+        RecvAncillaryMessage::ScmRights(mut files) => files.next(),
+        _ => None,
+    });
+    let pid = peer_of(peer)?.pid;
+    let is_member = u128::from_ne_bytes(offered) == secret;
+    Ok(ring.filter(|_| is_member).map(|ring| (ring, pid as u32)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_holder_of_the_secret_is_heard() {
+        let mut listener = Listener::bind().unwrap();
+        let ticket = Ticket::parse(&listener.ticket.to_string()).unwrap();
+        assert_eq!(ticket, listener.ticket);
+        let (_, file) = ring::Ring::create().unwrap();
+
+        let secret = !ticket.secret;
+        Ticket {
+            secret,
+            ..ticket.clone()
+        }
+        .send(file.as_fd())
+        .unwrap();
+        let user = ticket.user + 1;
+        assert!(
+            Ticket {
+                user,
+                ..ticket.clone()
+            }
+            .send(file.as_fd())
+            .is_err()
+        );
+        assert!(listener.receive().is_empty());
+
+        ticket.send(file.as_fd()).unwrap();
+        assert_eq!(listener.receive()[0].1, std::process::id());
+    }
+}

@@ -1,0 +1,257 @@
+//! What a process tells its collector, and how that is written in a ring's words.
+
+use std::borrow::Cow;
+
+use super::ring::{LONGEST, Ring};
+
+/// A text is cut to this many bytes, so that every record fits.
+const LONGEST_TEXT: usize = 3072;
+/// Likewise for the two lists of a sample. A stack keeps its leaf end.
+const LONGEST_LIST: usize = LONGEST / 2 - 8;
+
+/// One event. It borrows where it is written, inside the allocator, and owns where it is read.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Record<'a> {
+    /// The first record of a ring.
+    Start {
+        /// The arguments, each followed by a NUL.
+        command_line: Cow<'a, [u8]>,
+        /// Mean bytes between samples.
+        rate: u64,
+        /// Whether the program's `malloc` is ours.
+        sees_malloc: bool,
+    },
+    /// An executable segment. `library` is 0 for those that the program started with.
+    Module {
+        library: u64,
+        /// Its start, its limit and its offset in the file.
+        place: [u64; 3],
+        path: Cow<'a, [u8]>,
+        build_id: Cow<'a, [u8]>,
+    },
+    /// The meaning of an address that stands for a named frame or a label.
+    Name {
+        address: u64,
+        line: u64,
+        text: Cow<'a, [u8]>,
+        detail: Cow<'a, [u8]>,
+    },
+    Alloc {
+        id: u64,
+        size: u64,
+        weight: f64,
+        /// The libraries from `dlopen` that the stack passes through.
+        libraries: Cow<'a, [u64]>,
+        frames: Cow<'a, [u64]>,
+    },
+    Free {
+        id: u64,
+    },
+    /// The writer is about to fork the process that gets this slot.
+    Fork {
+        slot: u64,
+    },
+}
+
+/// Nanoseconds on the clock that all processes of a machine share.
+pub fn now() -> u64 {
+    let mut time = libc::timespec::default();
+    // SAFETY: the call fills the structure.
+    unsafe { libc::clock_gettime(libc::CLOCK_MONOTONIC, &mut time) };
+    time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
+}
+
+fn text_words(text: &[u8]) -> impl Iterator<Item = u64> + Clone {
+    let text = &text[..text.len().min(LONGEST_TEXT)];
+    let word =
+        |bytes: &[u8]| (bytes.iter().rev()).fold(0, |word, &byte| word << 8 | u64::from(byte));
+    [text.len() as u64]
+        .into_iter()
+        .chain(text.chunks(8).map(word))
+}
+
+fn list_words(list: &[u64]) -> impl Iterator<Item = u64> + Clone {
+    let list = &list[..list.len().min(LONGEST_LIST)];
+    [list.len() as u64].into_iter().chain(list.iter().copied())
+}
+
+impl Record<'_> {
+    /// Whether its loss would make the profile wrong, and not only short.
+    fn is_vital(&self) -> bool {
+        !matches!(self, Self::Alloc { .. })
+    }
+
+    /// Writes it with the present time. It allocates nothing, and returns whether there was room.
+    pub fn send(&self, ring: &Ring, slot: usize) -> bool {
+        fn push(
+            to: (&Ring, usize, bool),
+            numbers: &[u64],
+            rest: impl Iterator<Item = u64> + Clone,
+        ) -> bool {
+            let words = [now()]
+                .into_iter()
+                .chain(numbers.iter().copied())
+                .chain(rest);
+            to.0.push(to.1, to.2, words.size_hint().0, words)
+        }
+        let to = (ring, slot, self.is_vital());
+        match self {
+            Self::Start {
+                command_line,
+                rate,
+                sees_malloc,
+            } => push(
+                to,
+                &[0, *rate, u64::from(*sees_malloc)],
+                text_words(command_line),
+            ),
+            Self::Module {
+                library,
+                place: [start, limit, offset],
+                path,
+                build_id,
+            } => {
+                let texts = text_words(path).chain(text_words(build_id));
+                push(to, &[1, *library, *start, *limit, *offset], texts)
+            }
+            Self::Name {
+                address,
+                line,
+                text,
+                detail,
+            } => push(
+                to,
+                &[2, *address, *line],
+                text_words(text).chain(text_words(detail)),
+            ),
+            Self::Alloc {
+                id,
+                size,
+                weight,
+                libraries,
+                frames,
+            } => {
+                let lists = list_words(libraries).chain(list_words(frames));
+                push(to, &[3, *id, *size, weight.to_bits()], lists)
+            }
+            Self::Free { id } => push(to, &[4, *id], std::iter::empty()),
+            Self::Fork { slot } => push(to, &[5, *slot], std::iter::empty()),
+        }
+    }
+}
+
+struct Words<'a>(&'a [u64]);
+
+impl Words<'_> {
+    fn next(&mut self) -> Option<u64> {
+        self.0.split_off_first().copied()
+    }
+
+    fn list(&mut self) -> Option<Cow<'static, [u64]>> {
+        let len = self.next()? as usize;
+        Some(self.0.split_off(..len)?.to_vec().into())
+    }
+
+    fn text(&mut self) -> Option<Cow<'static, [u8]>> {
+        let len = self.next()? as usize;
+        let words = self.0.split_off(..len.div_ceil(8))?.iter();
+        Some(
+            words
+                .flat_map(|word| word.to_le_bytes())
+                .take(len)
+                .collect(),
+        )
+    }
+}
+
+impl Record<'static> {
+    /// The record with its time, or `None` if the words are damaged.
+    pub fn decode(words: &[u64]) -> Option<(u64, Self)> {
+        let mut words = Words(words);
+        let time = words.next()?;
+        let record = match words.next()? {
+            0 => Self::Start {
+                rate: words.next()?,
+                sees_malloc: words.next()? != 0,
+                command_line: words.text()?,
+            },
+            1 => Self::Module {
+                library: words.next()?,
+                place: [words.next()?, words.next()?, words.next()?],
+                path: words.text()?,
+                build_id: words.text()?,
+            },
+            2 => Self::Name {
+                address: words.next()?,
+                line: words.next()?,
+                text: words.text()?,
+                detail: words.text()?,
+            },
+            3 => Self::Alloc {
+                id: words.next()?,
+                size: words.next()?,
+                weight: Some(f64::from_bits(words.next()?))
+                    .filter(|weight| (0.0..1e30).contains(weight))?,
+                libraries: words.list()?,
+                frames: words.list()?,
+            },
+            4 => Self::Free { id: words.next()? },
+            5 => Self::Fork {
+                slot: words.next()?,
+            },
+            _ => return None,
+        };
+        Some((time, record))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn records_come_back_as_they_were_and_cut_ones_are_refused() {
+        let (ring, _file) = Ring::create().unwrap();
+        let mut random = fastrand::Rng::with_seed(1);
+        for _ in 0..300 {
+            let [a, b, c] = [(); 3].map(|()| random.u64(..));
+            let mut text =
+                || Cow::from_iter((0..random.usize(..=LONGEST_TEXT)).map(|_| random.u8(..)));
+            let (text, detail) = (text(), text());
+            let list = |len| Cow::from_iter((0..len % (LONGEST_LIST as u64 + 1)).map(|at| at ^ c));
+            let sent = match a % 6 {
+                0 => Record::Start {
+                    command_line: text,
+                    rate: b,
+                    sees_malloc: c % 2 == 0,
+                },
+                1 => Record::Module {
+                    library: a,
+                    place: [a, b, c],
+                    path: text,
+                    build_id: detail,
+                },
+                2 => Record::Name {
+                    address: b,
+                    line: c,
+                    text,
+                    detail,
+                },
+                3 => Record::Alloc {
+                    id: b,
+                    size: c,
+                    weight: a as f64,
+                    libraries: list(b),
+                    frames: list(c),
+                },
+                4 => Record::Free { id: b },
+                _ => Record::Fork { slot: b },
+            };
+            assert!(sent.send(&ring, 0));
+            let mut read = Vec::new();
+            ring.drain(|_| false, |_, words| read = words.to_vec());
+            assert_eq!(Record::decode(&read).unwrap().1, sent);
+            assert_eq!(Record::decode(&read[..b as usize % read.len()]), None);
+        }
+    }
+}

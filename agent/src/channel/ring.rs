@@ -1,0 +1,459 @@
+//! A queue in shared memory, from a program and the children that it forks to the collector.
+//!
+//! Writers take no lock and make no system call. One that dies in mid-record holds up nobody for
+//! long, because the claim on a record names its process. Each side reads the other's words as
+//! untrusted: a worker with fewer rights can spoil the profile, and nothing else.
+
+use std::cell::UnsafeCell;
+use std::io;
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::ptr::{self, NonNull};
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicU32, AtomicU64};
+
+use rustix::fs::{self, MemfdFlags, SealFlags};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+
+/// A record takes whole cells, of this many words.
+const CELL: usize = 16;
+/// 16 MiB. Only the part that is unread takes memory.
+const CELLS: u64 = 1 << 17;
+/// The reader gives memory back to the system this many cells at a time.
+const CHUNK: u64 = 1 << 11;
+/// How many processes can share a ring at once.
+pub const SLOTS: usize = 1 << 12;
+/// The longest record, in words.
+pub const LONGEST: usize = 63 * CELL - 1;
+
+/// The state of the first cell of a record. From the top: 13 bits for the lap of the ring, 12 for
+/// the writer's slot, 6 for the length in cells, which is 0 if the cell is free, and 1 for "written".
+#[derive(Clone, Copy)]
+struct State(u32);
+
+impl State {
+    fn free(position: u64) -> Self {
+        Self(((position / CELLS) as u32) << 19)
+    }
+
+    /// The record's length, if there is one at `position`.
+    fn cells(self, position: u64) -> Option<u64> {
+        let is_this_lap = self.0 >> 19 == Self::free(position).0 >> 19;
+        Some(u64::from(self.0 >> 1 & 63)).filter(|&cells| is_this_lap && cells > 0)
+    }
+
+    fn slot(self) -> usize {
+        (self.0 >> 7) as usize % SLOTS
+    }
+}
+
+/// One process's place.
+#[repr(C, align(64))]
+struct Slot {
+    /// A robust mutex that the process holds for life. The kernel marks it at exit and at `exec`.
+    life: UnsafeCell<libc::pthread_mutex_t>,
+    /// Counts up through free, claimed and occupied, so that no claim is like an earlier one.
+    stage: AtomicU64,
+    pid: AtomicU32,
+}
+
+/// A slot that is reserved for a process which is about to be.
+#[derive(Clone, Copy)]
+pub struct Claim {
+    pub slot: usize,
+    stage: u64,
+}
+
+/// What a slot says of its process.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Life {
+    /// It has been forked, or is about to be, and has not run yet.
+    Unborn,
+    Alive,
+    /// The thread that it began with has ended, or has run another program.
+    Ended,
+}
+
+/// All zeros at first.
+#[repr(C)]
+struct Shared {
+    cells: [[AtomicU64; CELL]; CELLS as usize],
+    states: [AtomicU32; CELLS as usize],
+    /// Positions count cells from the start, and never wrap.
+    head: AtomicU64,
+    tail: AtomicU64,
+    /// Records that found no room: samples, and then vital ones.
+    lost: [AtomicU64; 2],
+    /// Rises as long as the reader lives.
+    heartbeat: AtomicU64,
+    flush: AtomicU32,
+    slots: [Slot; SLOTS],
+}
+
+/// A mapping of the shared memory.
+pub struct Ring(NonNull<Shared>);
+
+// SAFETY: all of it is atomics, but for the mutexes, which are made for sharing.
+unsafe impl Send for Ring {}
+// SAFETY: likewise.
+unsafe impl Sync for Ring {}
+
+impl Drop for Ring {
+    fn drop(&mut self) {
+        // SAFETY: it is our mapping, and nothing borrows it any more.
+        unsafe { libc::munmap(self.0.as_ptr().cast(), size_of::<Shared>()) };
+    }
+}
+
+impl Ring {
+    /// A new ring, and the file to hand to its reader.
+    pub fn create() -> io::Result<(Self, OwnedFd)> {
+        let file = fs::memfd_create(
+            "jemalloc-prof",
+            MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING,
+        )?;
+        // A limit on the size of files applies to this one too, and going over it is fatal.
+        let (size, limit) = (size_of::<Shared>() as u64, getrlimit(Resource::Fsize));
+        let is_low = limit.current.is_some_and(|most| most < size);
+        if is_low {
+            setrlimit(
+                Resource::Fsize,
+                Rlimit {
+                    current: Some(size),
+                    ..limit
+                },
+            )?;
+        }
+        let sized = fs::ftruncate(&file, size);
+        if is_low {
+            setrlimit(Resource::Fsize, limit)?;
+        }
+        sized?;
+        fs::fcntl_add_seals(&file, SealFlags::SHRINK)?;
+        Ok((Self::map(&file)?, file))
+    }
+
+    /// Refuses a file that is too short or could be made so, since reading it would fault.
+    pub fn map(file: &OwnedFd) -> io::Result<Self> {
+        let size = size_of::<Shared>();
+        if !fs::fcntl_get_seals(file)?.contains(SealFlags::SHRINK)
+            || fs::fstat(file)?.st_size != size as i64
+        {
+            return Err(io::ErrorKind::InvalidData.into());
+        }
+        let (access, file) = (libc::PROT_READ | libc::PROT_WRITE, file.as_raw_fd());
+        // SAFETY: the mapping is new, and the advice only keeps it out of core files.
+        unsafe {
+            let start = libc::mmap(ptr::null_mut(), size, access, libc::MAP_SHARED, file, 0);
+            let start = NonNull::new(start).filter(|_| start != libc::MAP_FAILED);
+            let start = start.ok_or_else(io::Error::last_os_error)?;
+            libc::madvise(start.as_ptr(), size, libc::MADV_DONTDUMP);
+            Ok(Self(start.cast()))
+        }
+    }
+
+    fn shared(&self) -> &Shared {
+        // SAFETY: it is mapped while `self` lives, and any bits are a valid `Shared`.
+        unsafe { self.0.as_ref() }
+    }
+
+    fn state(&self, position: u64) -> &AtomicU32 {
+        &self.shared().states[(position % CELLS) as usize]
+    }
+
+    fn word(&self, position: u64, at: usize) -> &AtomicU64 {
+        let cell = position.wrapping_add((at / CELL) as u64) % CELLS;
+        &self.shared().cells[cell as usize][at % CELL]
+    }
+
+    /// Appends a record of `len` words, or counts it as lost if there is no room. A quarter of the
+    /// ring is kept for `vital` ones: a lost sample is only missing, but a lost free is a false leak.
+    pub fn push(
+        &self,
+        slot: usize,
+        vital: bool,
+        len: usize,
+        words: impl Iterator<Item = u64>,
+    ) -> bool {
+        let room = if vital { CELLS - CHUNK } else { CELLS / 4 * 3 };
+        let cells = (1 + len).div_ceil(CELL) as u64;
+        let claimed = (len <= LONGEST).then(|| self.claim(slot, cells, room));
+        let Some((position, state)) = claimed.flatten() else {
+            self.count_lost(vital);
+            return false;
+        };
+        for (at, word) in [len as u64].into_iter().chain(words.take(len)).enumerate() {
+            self.word(position, at).store(word, Relaxed);
+        }
+        self.state(position).store(state.0 | 1, Release);
+        true
+    }
+
+    /// The exchange of the first cell's state is the claim. Anyone may then move the head past it.
+    fn claim(&self, slot: usize, cells: u64, room: u64) -> Option<(u64, State)> {
+        let Shared { head, tail, .. } = self.shared();
+        // Each failure is another writer's success, unless the memory is damaged.
+        for _ in 0..10_000 {
+            let read = tail.load(Acquire);
+            let position = head.load(Acquire);
+            if position.wrapping_sub(read).saturating_add(cells) > room {
+                return None;
+            }
+            let free = State::free(position).0;
+            let ours = free | ((slot % SLOTS) as u32) << 7 | (cells as u32) << 1;
+            let claim = self
+                .state(position)
+                .compare_exchange(free, ours, AcqRel, Acquire);
+            if let Some(cells) = State(claim.err().unwrap_or(ours)).cells(position) {
+                let _ =
+                    head.compare_exchange(position, position.wrapping_add(cells), AcqRel, Relaxed);
+            }
+            if claim.is_ok() {
+                return Some((position, State(ours)));
+            }
+        }
+        None
+    }
+
+    /// Reads the records that were there at the call, each with its writer's slot. Returns false
+    /// if it had to stop at one that a live process is still writing.
+    pub fn drain(
+        &self,
+        has_ended: impl Fn(usize) -> bool,
+        mut read: impl FnMut(usize, &[u64]),
+    ) -> bool {
+        let Shared { head, tail, .. } = self.shared();
+        self.shared().heartbeat.fetch_add(1, Relaxed);
+        let start = tail.load(Relaxed);
+        // One more, for a writer that has died before it could move the head.
+        let waiting = head.load(Acquire).wrapping_sub(start).min(CELLS) + 1;
+        let (mut position, mut words) = (start, Vec::new());
+        while position.wrapping_sub(start) < waiting {
+            let state = State(self.state(position).load(Acquire));
+            let Some(cells) = state.cells(position) else {
+                break;
+            };
+            let next = position.wrapping_add(cells);
+            if state.0 & 1 == 1 {
+                let len = (self.word(position, 0).load(Relaxed) as usize).min(LONGEST);
+                words.clear();
+                words.extend((1..=len).map(|at| self.word(position, at).load(Relaxed)));
+                read(state.slot(), &words);
+            } else if has_ended(state.slot()) {
+                let _ = head.compare_exchange(position, next, AcqRel, Relaxed);
+            } else {
+                return position.wrapping_sub(start) + 1 == waiting;
+            }
+            for cell in (0..cells).map(|cell| position.wrapping_add(cell)) {
+                let next_lap = State::free(cell.wrapping_add(CELLS));
+                self.state(cell).store(next_lap.0, Relaxed);
+            }
+            if position / CHUNK != next / CHUNK {
+                self.give_back(position / CHUNK * CHUNK);
+            }
+            position = next;
+            tail.store(position, Release);
+        }
+        true
+    }
+
+    /// No writer is in this chunk, since they all stay a chunk short of the tail's next lap.
+    fn give_back(&self, chunk: u64) {
+        let start = self.word(chunk, 0).as_ptr().cast();
+        // SAFETY: the range is within the mapping, and only turns to zeros.
+        unsafe { libc::madvise(start, CHUNK as usize * CELL * 8, libc::MADV_REMOVE) };
+    }
+
+    pub fn count_lost(&self, vital: bool) {
+        self.shared().lost[usize::from(vital)].fetch_add(1, Relaxed);
+    }
+
+    /// How many samples, and how many vital records, have been lost since the last call.
+    pub fn take_lost(&self) -> [u64; 2] {
+        (self.shared().lost.each_ref()).map(|count| count.swap(0, Relaxed))
+    }
+
+    pub fn heartbeat(&self) -> u64 {
+        self.shared().heartbeat.load(Relaxed)
+    }
+
+    /// 1 once an exiting process has asked for the output file, and 2 once it is written.
+    pub fn flush(&self) -> &AtomicU32 {
+        &self.shared().flush
+    }
+
+    /// Moves a slot on by `steps`, if it is still at `stage`.
+    fn advance(&self, slot: usize, stage: u64, steps: u64) -> bool {
+        let word = &self.shared().slots[slot].stage;
+        (word.compare_exchange(stage, stage.wrapping_add(steps), AcqRel, Relaxed)).is_ok()
+    }
+
+    pub fn claim_slot(&self) -> Option<Claim> {
+        (0..SLOTS).find_map(|slot| {
+            let stage = self.shared().slots[slot].stage.load(Relaxed);
+            let is_ours = stage.is_multiple_of(3) && self.advance(slot, stage, 1);
+            is_ours.then_some(Claim {
+                slot,
+                stage: stage.wrapping_add(1),
+            })
+        })
+    }
+
+    fn lock_word(&self, slot: usize) -> &AtomicU32 {
+        // SAFETY: glibc's mutex begins with its futex word, which only ever changes atomically.
+        unsafe { AtomicU32::from_ptr(self.shared().slots[slot].life.get().cast()) }
+    }
+
+    /// Ties a claimed slot to the calling thread, which must be its process's first. The ring must
+    /// then stay mapped for good. It makes no system call, and fails if the claim has been given up.
+    pub fn occupy(&self, Claim { slot, stage }: Claim) -> bool {
+        if !self.advance(slot, stage, 1) {
+            return false;
+        }
+        let Slot { life, pid, .. } = &self.shared().slots[slot];
+        let mut options = std::mem::MaybeUninit::uninit();
+        // SAFETY: the claim makes the mutex ours to set up, and the options are set up before use.
+        unsafe {
+            libc::pthread_mutexattr_init(options.as_mut_ptr());
+            libc::pthread_mutexattr_setpshared(options.as_mut_ptr(), libc::PTHREAD_PROCESS_SHARED);
+            libc::pthread_mutexattr_setrobust(options.as_mut_ptr(), libc::PTHREAD_MUTEX_ROBUST);
+            libc::pthread_mutex_init(life.get(), options.as_ptr());
+            libc::pthread_mutex_trylock(life.get());
+        }
+        pid.store(
+            self.lock_word(slot).load(Relaxed) & libc::FUTEX_TID_MASK,
+            Release,
+        );
+        true
+    }
+
+    /// The pid of a slot's process as that process sees it, or 0 before it has run.
+    pub fn pid(&self, slot: usize) -> u32 {
+        self.shared().slots[slot].pid.load(Acquire)
+    }
+
+    pub fn life(&self, slot: usize) -> Life {
+        match self.lock_word(slot).load(Acquire) {
+            0 => Life::Unborn,
+            word if word & libc::FUTEX_OWNER_DIED == 0 => Life::Alive,
+            _ => Life::Ended,
+        }
+    }
+
+    /// Frees the slot of a process that has ended, or that has never run.
+    pub fn release_slot(&self, slot: usize) {
+        let stage = self.shared().slots[slot].stage.load(Acquire);
+        if stage % 3 == 1 {
+            self.advance(slot, stage, 2);
+        } else if stage % 3 == 2 && self.life(slot) == Life::Ended {
+            self.lock_word(slot).store(0, Relaxed);
+            self.shared().slots[slot].pid.store(0, Relaxed);
+            self.advance(slot, stage, 1);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::thread;
+
+    use super::*;
+
+    fn pair() -> (Ring, Ring) {
+        let (writer, file) = Ring::create().unwrap();
+        (writer, Ring::map(&file).unwrap())
+    }
+
+    #[test]
+    fn every_record_of_every_writer_arrives_whole_and_in_order() {
+        const RECORDS: u64 = 20_000;
+        let (writer, reader) = pair();
+        let length =
+            |slot: usize, number: u64| fastrand::Rng::with_seed(number + slot as u64).usize(1..200);
+        thread::scope(|scope| {
+            for slot in 0..4 {
+                let writer = &writer;
+                scope.spawn(move || {
+                    for number in 0..RECORDS {
+                        while !writer.push(slot, slot % 2 == 0, length(slot, number), number..) {
+                            thread::yield_now();
+                        }
+                    }
+                });
+            }
+            let mut next = [0; 4];
+            while next != [RECORDS; 4] {
+                reader.drain(
+                    |_| false,
+                    |slot, words| {
+                        let expected = (next[slot]..).take(length(slot, next[slot]));
+                        assert!(words.iter().copied().eq(expected));
+                        next[slot] += 1;
+                    },
+                );
+            }
+        });
+        assert!(reader.shared().tail.load(Relaxed) > 3 * CELLS);
+    }
+
+    #[test]
+    fn a_full_ring_loses_samples_before_frees() {
+        let (writer, reader) = pair();
+        let fill = |vital| (0..).take_while(|_| writer.push(0, vital, 1, 0..)).count();
+        let (samples, frees) = (fill(false), fill(true));
+        assert!(frees > samples / 4 && reader.take_lost() == [1, 1]);
+        let mut read = 0;
+        assert!(reader.drain(|_| false, |_, _| read += 1));
+        assert_eq!((read, fill(false)), (samples + frees, samples));
+    }
+
+    #[test]
+    fn a_record_that_its_writer_never_finished_is_skipped_once_it_has_ended() {
+        let (writer, reader) = pair();
+        writer.claim(7, 3, CELLS).unwrap();
+        assert!(writer.push(1, true, 1, 42..));
+        let mut read = Vec::new();
+        assert!(!reader.drain(|_| false, |_, words| read.push(words[0])));
+        assert!(reader.drain(|slot| slot == 7, |_, words| read.push(words[0])));
+        assert_eq!(read, [42]);
+    }
+
+    #[test]
+    fn the_kernel_marks_the_slot_of_a_thread_that_has_ended() {
+        let (writer, reader) = pair();
+        let late = writer.claim_slot().unwrap();
+        reader.release_slot(late.slot);
+        let claim @ Claim { slot, .. } = writer.claim_slot().unwrap();
+        assert!(slot == late.slot && !writer.occupy(late));
+        assert_eq!(reader.life(slot), Life::Unborn);
+        let occupy = move || {
+            assert!(writer.occupy(claim));
+            assert_eq!(writer.life(slot), Life::Alive);
+            writer
+        };
+        let writer = thread::spawn(occupy).join().unwrap();
+        assert_eq!(reader.life(slot), Life::Ended);
+        reader.release_slot(slot);
+        assert_eq!(writer.claim_slot().unwrap().slot, slot);
+    }
+
+    #[test]
+    fn damaged_memory_neither_hangs_nor_crashes_either_side() {
+        let (writer, reader) = pair();
+        let mut random = fastrand::Rng::with_seed(1);
+        for _ in 0..300 {
+            let start = [random.u64(..), u64::MAX - random.u64(..9), 0][random.usize(..3)];
+            writer.shared().tail.store(start, Relaxed);
+            (writer.shared().head).store(start.wrapping_add(random.u64(..99)), Relaxed);
+            for position in (0..99).map(|cell| start.wrapping_add(cell)) {
+                let state = State::free(position).0 | random.u32(..) >> random.u32(12..32);
+                writer.state(position).store(state, Relaxed);
+                writer.word(position, 0).store(random.u64(..), Relaxed);
+            }
+            writer.push(0, true, 100, 0..);
+            reader.drain(
+                |slot| slot % 2 == 0,
+                |_, words| assert!(words.len() <= LONGEST),
+            );
+        }
+    }
+}

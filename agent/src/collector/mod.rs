@@ -1,0 +1,189 @@
+//! The collector: one process that keeps the profile of a whole tree, and delivers it.
+//!
+//! Its first line on standard output is `ready TICKET [ADDRESS]` or `error MESSAGE`. If `jeheap run`
+//! started it, the end of standard input asks for a report: a line with the number of processes
+//! that still run, and then the profile as pprof.
+
+mod image;
+mod ledger;
+mod procfs;
+mod source;
+mod symbols;
+mod tree;
+
+use std::error::Error;
+use std::fs::File;
+use std::io::{self, Read, Write};
+use std::os::fd::{AsFd, AsRawFd};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+use std::{env, thread};
+
+use jemalloc_prof::Names;
+use jemalloc_prof::internal::{Output, Settings, printable, set_source};
+
+use crate::channel::{Listener, ROOT_VARIABLE};
+use source::Collector;
+
+/// The rings are read this often, or ten times as often while they are busy.
+const POLL: Duration = Duration::from_millis(10);
+/// The output file is brought up to date this often.
+const OUTPUT_PERIOD: Duration = Duration::from_millis(500);
+/// How long to wait once all processes have ended: one from `posix_spawn` may still be loading.
+const LINGER: Duration = Duration::from_millis(300);
+
+/// Closes every descriptor from `first` on. It makes only system calls.
+pub fn close_from(first: libc::c_int) {
+    // SAFETY: this is called only before anything of ours owns a descriptor that it needs.
+    unsafe {
+        if libc::syscall(libc::SYS_close_range, first, u32::MAX, 0) != 0 {
+            (first..4096).for_each(|descriptor| _ = libc::close(descriptor));
+        }
+    }
+}
+
+/// `link/entry.c` calls this when the library is run as a program.
+#[cfg_attr(feature = "preload", unsafe(no_mangle))]
+extern "C" fn jemalloc_prof_collect() -> libc::c_int {
+    close_from(3);
+    let Ok((input, mut report)) = detach() else {
+        return 1;
+    };
+    let root = env::var(ROOT_VARIABLE)
+        .ok()
+        .and_then(|pid| pid.parse().ok());
+    match start(root) {
+        Ok((collector, output, ready)) => {
+            let _ = writeln!(report, "ready {ready}");
+            let _ = env::set_current_dir("/");
+            run(
+                collector,
+                &output,
+                root.is_none().then_some((input, report)),
+            );
+            0
+        }
+        Err(error) => {
+            let _ = writeln!(report, "error {}", printable(&error.to_string()));
+            1
+        }
+    }
+}
+
+/// Lets go of the terminal and of the standard streams, and returns the input and the output.
+/// A pipe that the collector held open would keep its reader waiting.
+fn detach() -> io::Result<(File, File)> {
+    let null = File::options().read(true).write(true).open("/dev/null")?;
+    let keep = |stream: std::os::fd::BorrowedFd<'_>| stream.try_clone_to_owned().map(File::from);
+    let streams = (keep(io::stdin().as_fd())?, keep(io::stdout().as_fd())?);
+    // SAFETY: the streams are replaced, not closed, and the signal set is filled before use.
+    unsafe {
+        (0..3).for_each(|stream| _ = libc::dup2(null.as_raw_fd(), stream));
+        libc::setsid();
+        libc::prctl(libc::PR_SET_NAME, c"jemalloc-prof".as_ptr());
+        // A supervisor may signal the whole cgroup, and the collector has to outlive the rest.
+        let mut all = std::mem::MaybeUninit::uninit();
+        libc::sigfillset(all.as_mut_ptr());
+        libc::pthread_sigmask(libc::SIG_SETMASK, all.as_ptr(), std::ptr::null_mut());
+    }
+    if null.as_raw_fd() < 3 {
+        std::mem::forget(null);
+    }
+    let files = rustix::process::getrlimit(rustix::process::Resource::Nofile);
+    let files = rustix::process::Rlimit {
+        current: files.maximum,
+        ..files
+    };
+    let _ = rustix::process::setrlimit(rustix::process::Resource::Nofile, files);
+    Ok(streams)
+}
+
+/// Starts all that the settings ask for. Returns the rest of the `ready` line last.
+fn start(root: Option<u32>) -> Result<(&'static Collector, Output, String), Box<dyn Error>> {
+    let settings = Settings::from_env()?;
+    let mut listener = Listener::bind()?;
+    listener.ticket.rate = settings.rate.map_or(0, |rate| rate.bytes());
+    listener.ticket.waiter = root.filter(|_| settings.output.path.is_some()).unwrap_or(0);
+    let mut ready = listener.ticket.to_string();
+
+    let collector = &*Box::leak(Box::new(Collector::new(
+        listener,
+        root,
+        &settings.output.query,
+    )));
+    set_source(collector);
+    settings.set_labels();
+    settings.output.write(Names::Functions)?;
+    let running = settings.deliver()?;
+    ready.extend(running.address.map(|address| format!(" {address}")));
+    let _ = collector.workers.set(running.workers);
+    thread::Builder::new().spawn(move || {
+        loop {
+            let is_busy = collector.tree().poll() > 100;
+            thread::sleep(if is_busy { POLL / 10 } else { POLL });
+        }
+    })?;
+    Ok((collector, settings.output, ready))
+}
+
+/// Keeps the output file fresh until the tree has ended. `jeheap` is the channel to `jeheap run`.
+fn run(collector: &Collector, output: &Output, jeheap: Option<(File, File)>) {
+    static REPORT_IS_DUE: AtomicBool = AtomicBool::new(false);
+    let mut report = jeheap.map(|(mut input, report)| {
+        thread::spawn(move || {
+            let _ = input.read(&mut [0]);
+            REPORT_IS_DUE.store(true, Ordering::Release);
+        });
+        report
+    });
+    // The version of the ledger that the file holds, and whether it has lines.
+    let mut written: Option<(u64, bool)> = None;
+    let (mut written_at, mut last_alive) = (Instant::now(), Instant::now());
+    while report.is_some() || last_alive.elapsed() < LINGER {
+        thread::sleep(POLL / 2);
+        let reports = report.is_some() && REPORT_IS_DUE.load(Ordering::Acquire);
+        let ((running, unborn), flushes, version) = {
+            let mut tree = collector.tree();
+            let flushes = tree.wants_flush();
+            if reports || flushes {
+                tree.poll();
+            }
+            (
+                tree.running(),
+                flushes,
+                tree.ledger.version(output.query.spec.view),
+            )
+        };
+        let is_final = reports || flushes || running + unborn == 0 && report.is_none();
+        // Reading lines can take seconds, which is too long to repeat.
+        let names = if is_final {
+            Names::Lines
+        } else {
+            Names::Functions
+        };
+        let is_stale =
+            written.is_none_or(|(known, was_final)| known != version || is_final && !was_final);
+        let mut profile = None;
+        if is_stale && (is_final || written_at.elapsed() >= OUTPUT_PERIOD) {
+            written_at = Instant::now();
+            let outcome = output.write(names);
+            collector.tree().output_error = outcome.as_ref().err().map(ToString::to_string);
+            written = (outcome.is_ok() || is_final).then_some((version, is_final));
+            profile = outcome.ok().flatten();
+        }
+        if flushes {
+            collector.tree().flushed();
+        }
+        if let Some(mut report) = report.take_if(|_| reports) {
+            let _ = match profile.map_or_else(|| output.render(names), Ok) {
+                Ok(profile) => {
+                    writeln!(report, "{running}").and_then(|()| report.write_all(&profile))
+                }
+                Err(error) => writeln!(report, "error {error}"),
+            };
+        }
+        if running + unborn > 0 {
+            last_alive = Instant::now();
+        }
+    }
+}

@@ -1,0 +1,220 @@
+//! What runs inside `malloc`, `free` and `fork`.
+//!
+//! The event hook takes no lock, makes no system call and uses no thread-local: reaching one can
+//! call `malloc` in a shared library.
+
+use std::cell::Cell;
+use std::ffi::{CStr, c_void};
+use std::sync::OnceLock;
+use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::atomic::{AtomicU64, AtomicUsize};
+use std::{io, ptr, slice};
+
+use jemalloc_prof::internal::{ctl, names};
+use jemalloc_sys_fork::{
+    self as sys, je_prof_event_hook_t, je_prof_event_t, je_prof_mapping_t, je_prof_sample_t,
+};
+
+use crate::channel::record::Record;
+use crate::channel::ring::{Claim, Ring};
+
+/// The most libraries from `dlopen` that one stack is told with.
+const STACK_LIBRARIES: usize = 32;
+
+type LibraryVisitor = unsafe extern "C" fn(*mut c_void, u32, *const je_prof_mapping_t);
+
+unsafe extern "C" {
+    /// Private to jemalloc, which is linked into this library. See `profx_hooks.h`.
+    #[link_name = "_rjem_je_profx_event_libraries"]
+    fn visit_libraries(event: *const je_prof_event_t, visit: LibraryVisitor, opaque: *mut c_void);
+}
+
+/// What belongs to one process. The kernel zeroes it in a child, however that was forked.
+struct Own {
+    /// One more than the process's slot. With 0 it has none, and sends nothing.
+    slot: AtomicUsize,
+    /// One bit for each name and each library that the collector has been told of.
+    names: [AtomicU64; sys::JE_PROF_NAMES_SIZE as usize / 64],
+    libraries: [AtomicU64; 8192 / 64],
+}
+
+/// This process's end of the ring.
+pub struct Sender {
+    pub ring: Ring,
+    own: &'static Own,
+}
+
+static SENDER: OnceLock<Sender> = OnceLock::new();
+
+/// Runs `send`, unless it has succeeded for this bit before. Returns whether it has now.
+fn once(bits: &[AtomicU64], at: usize, send: impl FnOnce() -> bool) -> bool {
+    let Some(word) = bits.get(at / 64) else {
+        return send();
+    };
+    let bit = 1 << (at % 64);
+    word.load(Acquire) & bit != 0 || send() && (word.fetch_or(bit, Release), true).1
+}
+
+impl Sender {
+    pub fn new(ring: Ring) -> io::Result<&'static Self> {
+        let (size, access) = (size_of::<Own>(), libc::PROT_READ | libc::PROT_WRITE);
+        let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS;
+        // SAFETY: the mapping is new and is never unmapped, and zeros are a valid `Own`.
+        let own: &Own = unsafe {
+            let start = libc::mmap(ptr::null_mut(), size, access, flags, -1, 0);
+            if start == libc::MAP_FAILED || libc::madvise(start, size, libc::MADV_WIPEONFORK) != 0 {
+                return Err(io::Error::last_os_error());
+            }
+            &*start.cast()
+        };
+        let sender = SENDER.get_or_init(|| Self { ring, own });
+        sender.occupy(sender.ring.claim_slot());
+        Ok(sender)
+    }
+
+    pub fn get() -> Option<&'static Self> {
+        SENDER.get()
+    }
+
+    fn occupy(&self, claim: Option<Claim>) {
+        if let Some(claim) = claim.filter(|&claim| self.ring.occupy(claim)) {
+            self.own.slot.store(claim.slot + 1, Release);
+        }
+    }
+
+    fn slot(&self) -> Option<usize> {
+        self.own.slot.load(Acquire).checked_sub(1)
+    }
+
+    /// Whether this is the process that made the ring. Its slot is never used again.
+    pub fn is_first_process(&self) -> bool {
+        self.slot() == Some(0)
+    }
+
+    /// Starts to send events, and to follow forks.
+    pub fn connect(&self) -> jemalloc_prof::Result<()> {
+        const HOOK: &je_prof_event_hook_t = &je_prof_event_hook_t {
+            event: Some(on_event),
+            opaque: ptr::null_mut(),
+        };
+        // SAFETY: the handlers are safe functions, and the name takes a pointer to a lasting hook.
+        unsafe {
+            libc::pthread_atfork(Some(before_fork), None, Some(in_child));
+            ctl::write(c"prof.event_hook", Some(&HOOK))
+        }
+    }
+
+    pub fn send(&self, record: &Record<'_>) -> bool {
+        match self.slot() {
+            Some(slot) => record.send(&self.ring, slot),
+            None => (self.ring.count_lost(false), false).1,
+        }
+    }
+
+    /// Sends a sample, after any of its names that are new.
+    pub fn send_sample(&self, sample: &je_prof_sample_t, libraries: &[u64], frames: &[u64]) {
+        let send_name = |&address: &u64| {
+            let at = (address - sys::JE_PROF_NAMES_START_64) as usize;
+            once(&self.own.names, at, || {
+                names::lookup(address).is_none_or(|name| {
+                    self.send(&Record::Name {
+                        address,
+                        line: name.line.into(),
+                        text: name.text.as_bytes().into(),
+                        detail: name.detail.as_bytes().into(),
+                    })
+                })
+            })
+        };
+        let mut named = frames.iter().filter(|&&address| names::is_name(address));
+        if named.all(send_name) {
+            self.send(&Record::Alloc {
+                id: sample.id,
+                size: sample.usize_,
+                weight: sample.weight,
+                libraries: libraries.into(),
+                frames: frames.into(),
+            });
+        }
+    }
+}
+
+struct Libraries {
+    sender: &'static Sender,
+    ids: [u64; STACK_LIBRARIES],
+    len: usize,
+}
+
+unsafe extern "C" fn on_library(opaque: *mut c_void, id: u32, mapping: *const je_prof_mapping_t) {
+    // SAFETY: `opaque` is the `Libraries` of the call in progress, and the mapping, with its path
+    // and its build id, lasts for this call.
+    let (libraries, mapping, path, build_id) = unsafe {
+        let mapping = &*mapping;
+        let path = CStr::from_ptr(mapping.path).to_bytes();
+        let build_id = slice::from_raw_parts(mapping.build_id, mapping.build_id_len);
+        (&mut *opaque.cast::<Libraries>(), mapping, path, build_id)
+    };
+    let send = || {
+        libraries.sender.send(&Record::Module {
+            library: id.into(),
+            place: [mapping.start, mapping.limit, mapping.offset],
+            path: path.into(),
+            build_id: build_id.into(),
+        })
+    };
+    if libraries.len < STACK_LIBRARIES && once(&libraries.sender.own.libraries, id as usize, send) {
+        libraries.ids[libraries.len] = id.into();
+        libraries.len += 1;
+    }
+}
+
+unsafe extern "C" fn on_event(_: *mut c_void, raw: *const je_prof_event_t) {
+    let Some(sender) = Sender::get() else { return };
+    // SAFETY: the event and its frames last for this call, and a pointer here has 64 bits.
+    let (event, frames) = unsafe {
+        (
+            &*raw,
+            slice::from_raw_parts((*raw).frames.cast(), (*raw).nframes),
+        )
+    };
+    if event.kind != sys::JE_PROF_EVENT_ALLOC as i32 {
+        sender.send(&Record::Free {
+            id: event.sample.id,
+        });
+        return;
+    }
+    let mut libraries = Libraries {
+        sender,
+        ids: [0; STACK_LIBRARIES],
+        len: 0,
+    };
+    // SAFETY: the event is jemalloc's own, and the visitor is given what it expects.
+    unsafe { visit_libraries(raw, on_library, ptr::from_mut(&mut libraries).cast()) };
+    sender.send_sample(&event.sample, &libraries.ids[..libraries.len], frames);
+}
+
+thread_local! {
+    /// The slot of the child that this thread is forking.
+    static CHILD: Cell<Option<Claim>> = const { Cell::new(None) };
+}
+
+/// The parent announces the child, so the collector knows of it even if the parent exits first.
+extern "C" fn before_fork() {
+    let Some(sender) = Sender::get() else { return };
+    let claim = sender.ring.claim_slot();
+    let announced = claim.filter(|claim| {
+        sender.send(&Record::Fork {
+            slot: claim.slot as u64,
+        })
+    });
+    if let (Some(claim), None) = (claim, announced) {
+        sender.ring.release_slot(claim.slot);
+    }
+    CHILD.set(announced);
+}
+
+extern "C" fn in_child() {
+    if let Some(sender) = Sender::get() {
+        sender.occupy(CHILD.take());
+    }
+}

@@ -1,0 +1,191 @@
+//! What runs in the program: joining the tree at start-up, and leaving it at exit.
+
+mod hook;
+mod launch;
+
+use std::collections::HashMap;
+use std::ffi::CStr;
+use std::hint::black_box;
+use std::io::{self, Write};
+use std::os::fd::AsFd;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+use std::{env, panic, process};
+
+use jemalloc_prof::SampleRate;
+use jemalloc_prof::internal::{Settings, Visitor, ctl, printable, reaches_jemalloc, visit};
+use jemalloc_prof::jemalloc_profile::Mapping;
+use jemalloc_sys_fork::{je_prof_sample_t, je_prof_stack_t};
+
+use crate::channel::record::Record;
+use crate::channel::ring::Ring;
+use crate::channel::{TICKET_VARIABLE, Ticket};
+use hook::Sender;
+
+/// How long an exiting program waits for its output file.
+const EXIT_WAIT: Duration = Duration::from_secs(5);
+
+/// Or until the collector has shown no sign of life for this long.
+const SILENCE: Duration = Duration::from_secs(1);
+
+static WAITS_AT_EXIT: AtomicBool = AtomicBool::new(false);
+
+fn complain(message: &str) {
+    let line = format!("jemalloc-prof: {}\n", printable(message));
+    let _ = io::stderr().write_all(line.as_bytes());
+}
+
+pub extern "C" fn start() {
+    // SAFETY: these only read a word from the kernel, and this thread's `errno`.
+    let (is_setuid, errno) = unsafe {
+        (
+            libc::getauxval(libc::AT_SECURE) != 0,
+            libc::__errno_location(),
+        )
+    };
+    // Such a program must not take orders from the environment of whoever runs it.
+    if is_setuid {
+        return;
+    }
+    // SAFETY: it is this thread's `errno`, which `main` must find as it was.
+    let saved = unsafe { errno.read() };
+    // A fault of ours has been printed by now, and must not end the program.
+    let _ = panic::catch_unwind(|| match env::var(TICKET_VARIABLE) {
+        // The tree's first process has said what is wrong, if anything is. The collector may also
+        // have ended, and its silence is no business of this program's standard error.
+        Ok(ticket) => {
+            let ticket = Ticket::parse(&ticket).filter(|ticket| !ticket.is_unsafe_here());
+            let _ = ticket.as_ref().map(join);
+        }
+        Err(_) => {
+            if let Err(message) = start_tree() {
+                launch::hand_down("off");
+                complain(&format!("{message}. The program runs on, unprofiled"));
+            }
+        }
+    });
+    // SAFETY: as above.
+    unsafe { errno.write(saved) };
+}
+
+fn start_tree() -> Result<(), String> {
+    let settings = Settings::from_env().map_err(|error| error.to_string())?;
+    if !settings.delivers() {
+        return settings.apply().map_err(|error| error.to_string());
+    }
+    ctl::ready().map_err(|error| error.to_string())?;
+    let (ticket, address) = launch::collector()?;
+    launch::hand_down(&ticket.to_string());
+    if let Some(address) = address.filter(|_| settings.serves_on_any_port()) {
+        complain(&format!("serving on http://{address}/"));
+    }
+    if !sees_malloc() {
+        complain(
+            "this program has a malloc of its own, which cannot be seen; rebuild it with the system's",
+        );
+    }
+    join(&ticket).map_err(|error| format!("cannot reach the collector: {error}"))
+}
+
+fn sees_malloc() -> bool {
+    // SAFETY: `free` takes whatever `malloc` returns.
+    reaches_jemalloc(|| unsafe { libc::free(black_box(libc::malloc(1))) })
+}
+
+fn command_line() -> Vec<u8> {
+    // `std` has not been told the arguments yet. Without `/proc` there is still the first.
+    std::fs::read("/proc/self/cmdline").unwrap_or_else(|_| {
+        unsafe extern "C" {
+            static program_invocation_name: *const libc::c_char;
+        }
+        // SAFETY: glibc has set it to a C string before any constructor runs.
+        unsafe { CStr::from_ptr(program_invocation_name) }
+            .to_bytes_with_nul()
+            .to_vec()
+    })
+}
+
+fn join(ticket: &Ticket) -> Result<(), Box<dyn std::error::Error>> {
+    let _own = jemalloc_prof::internal::Unsampled::enter()?;
+    let known_rate = ctl::ready()?.sample_interval;
+    let rate = if ticket.rate == 0 {
+        known_rate
+    } else {
+        ticket.rate
+    };
+    let (ring, file) = Ring::create()?;
+    let sender = Sender::new(ring)?;
+    sender.send(&Record::Start {
+        command_line: command_line().into(),
+        rate,
+        sees_malloc: sees_malloc(),
+    });
+    ticket.send(file.as_fd())?;
+    drop(file);
+    sender.connect()?;
+    visit(&mut CatchUp(sender, HashMap::new()))?;
+    if rate != known_rate {
+        jemalloc_prof::reset_with_rate(SampleRate::from_bytes(rate)?)?;
+    }
+    WAITS_AT_EXIT.store(ticket.waiter == process::id(), Ordering::Relaxed);
+    Ok(())
+}
+
+/// Sends the program's modules, and what other libraries' constructors have allocated already.
+/// It keeps each stack by its id.
+struct CatchUp(&'static Sender, HashMap<u64, Vec<u64>>);
+
+impl Visitor for CatchUp {
+    const STACKS: bool = true;
+    const SAMPLES: bool = true;
+
+    fn mapping(&mut self, mapping: Mapping) -> jemalloc_prof::Result<()> {
+        let digits = mapping.build_id.as_bytes().chunks(2);
+        let byte = |digits| u8::from_str_radix(str::from_utf8(digits).ok()?, 16).ok();
+        self.0.send(&Record::Module {
+            library: 0,
+            place: [mapping.start, mapping.limit, mapping.file_offset],
+            path: (&mapping.path).into(),
+            build_id: digits.filter_map(byte).collect(),
+        });
+        Ok(())
+    }
+
+    fn stack(&mut self, stack: &je_prof_stack_t, frames: &[u64]) -> jemalloc_prof::Result<()> {
+        self.1.insert(stack.id, frames.to_vec());
+        Ok(())
+    }
+
+    fn sample(&mut self, sample: &je_prof_sample_t) -> jemalloc_prof::Result<()> {
+        if let Some(frames) = self.1.get(&sample.stack_id) {
+            self.0.send_sample(sample, &[], frames);
+        }
+        Ok(())
+    }
+}
+
+/// Lets the collector write the output file, so that the shell's next command finds it complete.
+pub extern "C" fn finish() {
+    let sender = Sender::get().filter(|sender| sender.is_first_process());
+    let Some(sender) = sender.filter(|_| WAITS_AT_EXIT.load(Ordering::Relaxed)) else {
+        return;
+    };
+    let (flush, started) = (sender.ring.flush(), Instant::now());
+    flush.store(1, Ordering::Release);
+    let mut heard = (sender.ring.heartbeat(), started);
+    while flush.load(Ordering::Acquire) == 1
+        && started.elapsed() < EXIT_WAIT
+        && heard.1.elapsed() < SILENCE
+    {
+        if sender.ring.heartbeat() != heard.0 {
+            heard = (sender.ring.heartbeat(), Instant::now());
+        }
+        let pause = libc::timespec {
+            tv_sec: 0,
+            tv_nsec: 2_000_000,
+        };
+        // SAFETY: the call only reads the word, and waits. Unlike `nanosleep`, jemalloc needs it
+        // too, so any seccomp filter allows it.
+        unsafe { libc::syscall(libc::SYS_futex, flush.as_ptr(), libc::FUTEX_WAIT, 1, &pause) };
+    }
+}

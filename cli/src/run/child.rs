@@ -1,0 +1,143 @@
+//! Runs the command as if `jeheap` were not in between.
+
+use std::ffi::{OsString, c_char, c_int};
+use std::mem::MaybeUninit;
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::Command;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::{env, ptr};
+
+use super::witness::{ARGUMENTS, Witness};
+use crate::failure::{Failure, Result};
+
+/// These stop `jeheap` along with the command, as the shell expects of a job.
+const JOB_CONTROL: [c_int; 3] = [libc::SIGTSTP, libc::SIGTTIN, libc::SIGTTOU];
+
+/// Whether SIGPIPE was ignored before Rust's runtime began to ignore it.
+static PIPE_WAS_IGNORED: AtomicBool = AtomicBool::new(false);
+
+/// glibc calls it with the arguments of `main`.
+#[used]
+#[unsafe(link_section = ".init_array")]
+static BEFORE_MAIN: extern "C" fn(c_int, *mut *mut c_char) = {
+    extern "C" fn note(_: c_int, arguments: *mut *mut c_char) {
+        let mut action = MaybeUninit::<libc::sigaction>::zeroed();
+        // SAFETY: the call only fills the structure, which zeros are valid for.
+        let handler = unsafe {
+            libc::sigaction(libc::SIGPIPE, ptr::null(), action.as_mut_ptr());
+            action.assume_init().sa_sigaction
+        };
+        PIPE_WAS_IGNORED.store(handler == libc::SIG_IGN, Ordering::Relaxed);
+        ARGUMENTS.store(arguments, Ordering::Relaxed);
+    }
+    note
+};
+
+/// Signals that wait to be passed on, and how things were before, which the command inherits.
+#[derive(Clone, Copy)]
+pub struct Signals {
+    blocked: libc::sigset_t,
+    mask: libc::sigset_t,
+    on_child: libc::sighandler_t,
+}
+
+impl Signals {
+    /// From here on no signal is lost, also where `jeheap` is PID 1 and has no default actions.
+    pub fn block() -> Self {
+        // SAFETY: zeros are a valid set, and the calls only change this process's signal state.
+        unsafe {
+            let (mut blocked, mut mask) = (std::mem::zeroed(), std::mem::zeroed());
+            libc::sigfillset(&mut blocked);
+            for signal in JOB_CONTROL {
+                libc::sigdelset(&mut blocked, signal);
+            }
+            libc::sigprocmask(libc::SIG_BLOCK, &blocked, &mut mask);
+            // If it were ignored, the kernel would throw the exit code away.
+            let on_child = libc::signal(libc::SIGCHLD, libc::SIG_DFL);
+            Self {
+                blocked,
+                mask,
+                on_child,
+            }
+        }
+    }
+
+    /// It makes only system calls, as a child must before `exec`.
+    fn restore(&self) {
+        // SAFETY: it sets only dispositions that are no functions, and a mask that was read.
+        unsafe {
+            libc::signal(libc::SIGCHLD, self.on_child);
+            if PIPE_WAS_IGNORED.load(Ordering::Relaxed) {
+                libc::signal(libc::SIGPIPE, libc::SIG_IGN);
+            }
+            libc::sigprocmask(libc::SIG_SETMASK, &self.mask, ptr::null_mut());
+        }
+    }
+}
+
+/// Returns the command's exit code, or 128 and the signal that ended it.
+pub fn run(
+    program: &Path,
+    arguments: &[OsString],
+    library: &Path,
+    ticket: &str,
+    signals: Signals,
+    mut witness: Witness,
+) -> Result<u8> {
+    let mut preload = library.as_os_str().to_owned();
+    if let Some(others) = env::var_os("LD_PRELOAD").filter(|others| !others.is_empty()) {
+        preload.extend([":".as_ref(), &*others]);
+    }
+    let mut command = Command::new(program);
+    command.arg0(&arguments[0]).args(&arguments[1..]);
+    // The collector acts on these. A program that read them too would serve and write in its way.
+    for name in ["SERVE", "TOKEN", "OUTPUT", "WATCH", "PUSH"] {
+        command.env_remove(format!("JEMALLOC_PROF_{name}"));
+    }
+    command
+        .env("LD_PRELOAD", preload)
+        .env("JEMALLOC_PROF_TREE", ticket);
+    // SAFETY: the closure makes only system calls.
+    unsafe {
+        command.pre_exec(move || {
+            // SIGKILL is the one signal that cannot be passed on by hand.
+            libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL);
+            signals.restore();
+            Ok(())
+        })
+    };
+    // What the group has been sent so far cannot have reached the command, so it is passed on.
+    (1..libc::SIGRTMIN()).for_each(|signal| _ = witness.also_got(signal));
+    let child = command.spawn().map_err(|error| {
+        Failure::WithCode(format!("cannot run {}: {error}", program.display()), 126)
+    })?;
+    let code = wait(child.id() as libc::pid_t, &signals, witness);
+    signals.restore();
+    Ok(code)
+}
+
+/// Passes signals on until the command ends. As PID 1, it also reaps the orphans.
+fn wait(child: libc::pid_t, signals: &Signals, mut witness: Witness) -> u8 {
+    loop {
+        let (mut facts, mut status) = (MaybeUninit::<libc::siginfo_t>::zeroed(), 0);
+        // SAFETY: the calls fill what they are given, and signal only our own child, which has not
+        // been reaped.
+        unsafe {
+            let signal = libc::sigwaitinfo(&signals.blocked, facts.as_mut_ptr());
+            let is_for_child = signal > 0 && signal != libc::SIGCHLD;
+            let has_it =
+                is_for_child && witness.also_got(signal) && libc::getpgid(child) == libc::getpgrp();
+            if is_for_child && !has_it && facts.assume_init().si_pid() != child {
+                libc::kill(child, signal);
+            }
+            while let ended @ 1.. = libc::waitpid(-1, &mut status, libc::WNOHANG) {
+                match ended == child {
+                    true if libc::WIFSIGNALED(status) => return 128 + libc::WTERMSIG(status) as u8,
+                    true => return libc::WEXITSTATUS(status) as u8,
+                    false => {}
+                }
+            }
+        }
+    }
+}

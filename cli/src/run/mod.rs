@@ -1,0 +1,150 @@
+//! `jeheap run`: a command under the agent.
+
+mod child;
+mod collector;
+mod library;
+mod preflight;
+mod witness;
+
+use std::ffi::OsString;
+use std::io::{self, Write};
+use std::path::PathBuf;
+
+use clap::Args;
+use jemalloc_profile::Profile;
+
+use crate::failure::{Result, about, usage};
+use crate::names::{Namer, Places};
+use crate::output::{Output, warn};
+use crate::query::no_preflight;
+use collector::Collector;
+
+#[derive(Args)]
+pub struct Run {
+    /// Save the profile, with its names. The file is kept up to date while the command runs
+    #[arg(short, long, value_name = "FILE")]
+    output: Option<PathBuf>,
+    /// Answer for the command and all its descendants at this address, such as 127.0.0.1:6060
+    #[arg(long, value_name = "ADDRESS")]
+    serve: Option<String>,
+    /// A file that holds the bearer token to ask for. Any address but loopback needs one
+    #[arg(long, value_name = "FILE")]
+    token_file: Option<PathBuf>,
+    /// Save profiles in this directory as memory nears the cgroup's limit
+    #[arg(long, value_name = "DIR")]
+    watch: Option<PathBuf>,
+    /// The mean bytes between samples: a power of two, such as 64KiB [default: 512KiB]
+    #[arg(long, value_name = "BYTES")]
+    rate: Option<String>,
+    #[command(flatten)]
+    report: crate::table::Report,
+    #[command(flatten)]
+    query: crate::query::QueryFlags<false>,
+    #[command(flatten)]
+    config: crate::config::ConfigFile,
+    #[command(flatten, next_help_heading = "Names")]
+    places: Places,
+    /// The program and its arguments
+    #[arg(value_name = "COMMAND", required = true, trailing_var_arg = true)]
+    command: Vec<OsString>,
+}
+
+impl Run {
+    /// Each flag that was given, with the end of its variable's name and its value.
+    fn settings(&self) -> Result<Vec<(&'static str, &'static str, OsString)>> {
+        if self.output.as_deref().is_some_and(crate::output::is_dash) {
+            return usage("standard output is the command's; give -o a file's name");
+        }
+        let token = self.token_file.as_deref().map(crate::fetch::read_token);
+        let settings = [
+            ("-o", "OUTPUT", self.output.clone().map(Into::into)),
+            (
+                "--view",
+                "VIEW",
+                self.query.view.map(|view| view.name.into()),
+            ),
+            ("--serve", "SERVE", self.serve.clone().map(Into::into)),
+            ("--token-file", "TOKEN", token.transpose()?.map(Into::into)),
+            ("--watch", "WATCH", self.watch.clone().map(Into::into)),
+            ("--rate", "RATE", self.rate.clone().map(Into::into)),
+        ];
+        let given = settings.into_iter();
+        Ok(given
+            .filter_map(|(flag, name, value)| Some((flag, name, value?)))
+            .collect())
+    }
+
+    /// Returns the command's exit code.
+    pub fn run(self) -> Result<u8> {
+        let (settings, namer) = (self.settings()?, Namer::new(&self.places)?);
+        self.config.check()?;
+        let program = preflight::check(&self.command[0])?;
+        let library = library::find()?;
+        let signals = child::Signals::block();
+        let witness = witness::Witness::start().map_err(about("cannot fork".as_ref()))?;
+        let collector = Collector::start(&library, &settings)?;
+        if let Some(address) = &collector.address {
+            warn(format_args!("serving on http://{address}/"));
+        }
+        let code = child::run(
+            &program,
+            &self.command,
+            &library,
+            &collector.ticket,
+            signals,
+            witness,
+        )?;
+        // The command's own code matters more than a failure to report on it.
+        if let Err(failure) = self.report(collector, &namer) {
+            warn(failure.into_parts().0);
+        }
+        Ok(code)
+    }
+
+    fn report(&self, collector: Collector, namer: &Namer) -> Result<()> {
+        let (running, pprof) = collector.report()?;
+        let mut profile = Profile::parse(&pprof)?;
+        // The collector has read all that is on this machine. Flags and servers may have more.
+        let query = self.query.query(false)?;
+        if let Some(names) = query.names {
+            namer.name(&mut profile, names, Some(std::time::SystemTime::now()))?;
+        }
+        if let Some(path) = self.output.as_deref().filter(|_| running == 0) {
+            Output::new(Some(path), false)?.write(&profile.to_pprof())?;
+        }
+        query.select(&mut profile, no_preflight)?;
+        // Workers are summed, unless `--by pid` asks otherwise. A label that all samples share
+        // tells no rows apart.
+        for key in ["pid", "process"] {
+            let mut values = profile.samples().map(|sample| sample.label(key));
+            let first = values.next();
+            if !self.report.by.iter().any(|by| by.trim() == key)
+                && (key == "pid" || values.all(|other| Some(other) == first))
+            {
+                drop(values);
+                profile.set_label(key, "");
+            }
+        }
+        query.shape(&mut profile, no_preflight)?;
+        self.config.apply(&mut profile, &query)?;
+        let text = self.report.text(
+            &profile,
+            &Default::default(),
+            crate::table::width_of(terminal_size::terminal_size_of(io::stderr())),
+        )?;
+        io::stderr()
+            .write_all(&text)
+            .map_err(about("standard error".as_ref()))?;
+        let info = profile.info();
+        let total = profile.total()[info.default_column];
+        if 10.0 * total.standard_error() >= total.value && info.sample_rate > 4096 {
+            warn("there are few samples; --rate 4KiB shows more");
+        }
+        if running > 0 {
+            warn(format_args!(
+                "{running} of the command's processes still run, and are profiled until they end"
+            ));
+        }
+        Ok(())
+    }
+}
