@@ -17,3 +17,10 @@ need() {
     "${sudo[@]}" env DEBIAN_FRONTEND=noninteractive \
         apt-get install -y -qq --no-install-recommends "${missing[@]}"
 }
+
+# dist PREFIX [--no-agent]: `cargo xtask dist`, the same from any step, so that each part is built
+# once. jeheap and the agent are optimised as users get them. The plain library is built for less.
+dist() {
+    env -u CFLAGS -u CXXFLAGS -u CARGO_TARGET_DIR -u CARGO_PROFILE_DEV_DEBUG \
+        cargo xtask dist --prefix "$@" -- 'CFLAGS=-Og -g0' 'CXXFLAGS=-Og -g0'
+}
