@@ -124,7 +124,7 @@ fn build(out: &Path) -> Result<PathBuf> {
     cc.args([
         "-Wl,--version-script=exports.map,--dynamic-list=replaceable.list",
         "-Wl,--entry=jemalloc_prof_entry,--gc-sections,--build-id,--strip-debug",
-        "-Wl,-z,nodelete,-z,now,-z,defs",
+        "-Wl,-z,nodelete,-z,now,-z,defs,-T,order.ld",
         // All that starts the agent, or is exported, is in the objects of these.
         "-Wl,-u,je_prof_serve,-u,jemalloc_prof_constructor,-u,malloc",
         &format!("-Wl,-soname,{LIBRARY}"),

@@ -17,6 +17,8 @@ mod api;
 mod channel;
 mod collector;
 mod host;
+#[cfg(feature = "preload")]
+mod math;
 
 /// Runs when the library is loaded, after the constructors of the program's other libraries.
 #[cfg(feature = "preload")]

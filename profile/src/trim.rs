@@ -46,6 +46,7 @@ impl Profile {
         });
         // Each new leaf, with the location and the depth of the frame that it called.
         let mut callees = hashbrown::HashSet::new();
+        let mut previous = None;
         self.shorten_stacks(|stack, out| {
             let entry = stack.iter().rposition(|&at| has_entry[at as usize]);
             let from =
@@ -61,10 +62,13 @@ impl Profile {
             let Some((depth, leaf, lost)) = leaf else {
                 return out.extend_from_slice(stack);
             };
-            if lost > 0 {
-                callees.insert((leaf, stack[depth], lost - 1));
-            } else if let Some(&callee) = stack[..depth].last() {
-                callees.insert((leaf, callee, roles[callee as usize].len() - 1));
+            let callee = match stack[..depth].last() {
+                _ if lost > 0 => Some((leaf, stack[depth], lost - 1)),
+                last => last.map(|&at| (leaf, at, roles[at as usize].len() - 1)),
+            };
+            if callee != previous {
+                callees.extend(callee);
+                previous = callee;
             }
             out.extend(stack[..from].iter().filter(|&&at| named[at as usize]));
             out.push(leaf);

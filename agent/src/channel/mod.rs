@@ -85,10 +85,17 @@ fn peer_of(socket: BorrowedFd<'_>) -> io::Result<libc::ucred> {
     }
 }
 
+/// Reads a file of `/proc`. Those have no size, so `fs::read` would start with a few bytes and grow.
+pub fn read_proc(path: &str) -> io::Result<Vec<u8>> {
+    let mut text = Vec::with_capacity(2048);
+    io::Read::read_to_end(&mut std::fs::File::open(path)?, &mut text)?;
+    Ok(text)
+}
+
 /// A number that rises with each seccomp filter of this process. It is read from a file, as the
 /// loader has just read files: any other way to ask could be fatal.
 fn confinement() -> u32 {
-    let status = std::fs::read("/proc/self/status").unwrap_or_default();
+    let status = read_proc("/proc/self/status").unwrap_or_default();
     let status = String::from_utf8_lossy(&status);
     let lines = status.lines().filter(|line| line.starts_with("Seccomp"));
     (lines.filter_map(|line| line.split_once(':')?.1.trim().parse::<u32>().ok())).sum()

@@ -129,10 +129,13 @@ fn start(root: Option<u32>) -> Result<(&'static Collector, Output, String), Box<
 /// Keeps the output file fresh until the tree has ended. `jeheap` is the channel to `jeheap run`.
 fn run(collector: &Collector, output: &Output, jeheap: Option<(File, File)>) {
     static REPORT_IS_DUE: AtomicBool = AtomicBool::new(false);
+    let is_awaited = jeheap.is_none() && output.path.is_some();
     let mut report = jeheap.map(|(mut input, report)| {
+        let this = thread::current();
         thread::spawn(move || {
             let _ = input.read(&mut [0]);
             REPORT_IS_DUE.store(true, Ordering::Release);
+            this.unpark();
         });
         report
     });
@@ -140,7 +143,8 @@ fn run(collector: &Collector, output: &Output, jeheap: Option<(File, File)>) {
     let mut written: Option<(u64, bool)> = None;
     let (mut written_at, mut last_alive) = (Instant::now(), Instant::now());
     while report.is_some() || last_alive.elapsed() < LINGER {
-        thread::sleep(POLL / 2);
+        // Only a program that exits waits for this loop, and `jeheap`, whose request ends the wait.
+        thread::park_timeout(if is_awaited { POLL / 2 } else { POLL * 5 });
         let reports = report.is_some() && REPORT_IS_DUE.load(Ordering::Acquire);
         let ((running, unborn), flushes, version) = {
             let mut tree = collector.tree();

@@ -3,7 +3,7 @@
 mod hook;
 mod launch;
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::ffi::CStr;
 use std::hint::black_box;
 use std::io::{self, Write};
@@ -19,7 +19,7 @@ use jemalloc_sys_fork::{je_prof_sample_t, je_prof_stack_t};
 
 use crate::channel::record::Record;
 use crate::channel::ring::Ring;
-use crate::channel::{TICKET_VARIABLE, Ticket};
+use crate::channel::{TICKET_VARIABLE, Ticket, read_proc};
 use hook::Sender;
 
 /// How long an exiting program waits for its output file.
@@ -94,7 +94,7 @@ fn sees_malloc() -> bool {
 
 fn command_line() -> Vec<u8> {
     // `std` has not been told the arguments yet. Without `/proc` there is still the first.
-    std::fs::read("/proc/self/cmdline").unwrap_or_else(|_| {
+    read_proc("/proc/self/cmdline").unwrap_or_else(|_| {
         unsafe extern "C" {
             static program_invocation_name: *const libc::c_char;
         }
@@ -123,7 +123,13 @@ fn join(ticket: &Ticket) -> Result<(), Box<dyn std::error::Error>> {
     ticket.send(file.as_fd())?;
     drop(file);
     sender.connect()?;
-    visit(&mut CatchUp(sender, HashMap::new()))?;
+    // Most programs have no sample yet, and copying an empty table still touches all its pages.
+    let status = ctl::ready()?;
+    if status.totals_max > 0 && status.totals_stacks == 0 {
+        visit(&mut CatchUp::<false>(sender, BTreeMap::new()))?;
+    } else {
+        visit(&mut CatchUp::<true>(sender, BTreeMap::new()))?;
+    }
     if rate != known_rate {
         jemalloc_prof::reset_with_rate(SampleRate::from_bytes(rate)?)?;
     }
@@ -133,11 +139,11 @@ fn join(ticket: &Ticket) -> Result<(), Box<dyn std::error::Error>> {
 
 /// Sends the program's modules, and what other libraries' constructors have allocated already.
 /// It keeps each stack by its id.
-struct CatchUp(&'static Sender, HashMap<u64, Vec<u64>>);
+struct CatchUp<const SAMPLED: bool>(&'static Sender, BTreeMap<u64, Vec<u64>>);
 
-impl Visitor for CatchUp {
-    const STACKS: bool = true;
-    const SAMPLES: bool = true;
+impl<const SAMPLED: bool> Visitor for CatchUp<SAMPLED> {
+    const STACKS: bool = SAMPLED;
+    const SAMPLES: bool = SAMPLED;
 
     fn mapping(&mut self, mapping: Mapping) -> jemalloc_prof::Result<()> {
         let digits = mapping.build_id.as_bytes().chunks(2);
