@@ -14,6 +14,9 @@ SECTIONS {
 		*(.text.*5model7Mapping* .text.*6rustix3net* .text.*___rust_*)
 		*(.text.*raw_vec* .text.*CharSearcher* .text.*9write_str* .text.*10write_char*)
 		*(.text.*3std4sync* .text.*3std6thread5local* .text.*thread_local* .text.*4core3ops*)
+		*(.text.*drop_in_place*BTreeMap* .text.*12trim_matches* .text.*LowerHex*)
+		*(.text.*spec_from_iter*)
+		*popcount*(.text .text.*)
 		*.a:libm-*(.text .text.*)
 		*(.text.exp .text.expm1 .text.log .text.log1p)
 		/* jemalloc. Objects of Rust's, and of other crates' C, have a `-` in their names. */

@@ -142,6 +142,7 @@ fn join(ticket: &Ticket) -> Result<(), Box<dyn std::error::Error>> {
 struct CatchUp<const SAMPLED: bool>(&'static Sender, BTreeMap<u64, Vec<u64>>);
 
 impl<const SAMPLED: bool> Visitor for CatchUp<SAMPLED> {
+    const STATUS: bool = false;
     const STACKS: bool = SAMPLED;
     const SAMPLES: bool = SAMPLED;
 

@@ -16,6 +16,8 @@ use crate::error::Result;
 
 /// Gets a snapshot's parts, in the order of its methods. An error ends the visit.
 pub trait Visitor {
+    /// Whether to work out the status, which takes every lock of the stack table in turn.
+    const STATUS: bool = true;
     /// Whether to copy the stacks, with their counts by thread.
     const STACKS: bool;
     /// Whether to copy what each stack held at the peak.
@@ -149,7 +151,7 @@ fn with_callbacks<V: Visitor>(
     let result = call(&je_prof_visitor_v2_t {
         v1: je_prof_visitor_t {
             opaque: ptr::from_mut(&mut visit).cast(),
-            status: Some(status::<V>),
+            status: V::STATUS.then_some(status::<V>),
             mapping: Some(mapping::<V>),
             thread: Some(thread::<V>),
             stack: V::STACKS.then_some(stack::<V>),

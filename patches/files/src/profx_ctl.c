@@ -129,6 +129,7 @@ snapshot(tsd_t *tsd, const args_t *args) {
 	bool stacks = visitor.v1.stack != NULL || visitor.v1.peak != NULL
 	    || visitor.v1.live != NULL;
 	unsigned flags = (stacks ? PROFX_SNAPSHOT_STACKS : 0)
+	    | (visitor.v1.status == NULL ? PROFX_SNAPSHOT_NO_SUMS : 0)
 	    | (visitor.v1.peak != NULL ? PROFX_SNAPSHOT_PEAK : 0)
 	    | (visitor.v1.sample != NULL ? PROFX_SNAPSHOT_SAMPLES : 0)
 	    | (visitor.v1.mapping != NULL ? PROFX_SNAPSHOT_MAPPINGS : 0)

@@ -499,7 +499,8 @@ profx_snapshot_take(tsd_t *tsd, profx_snapshot_t *snap, unsigned flags) {
 	    || (text && profx_maps_copy_text(&snap->maps))) {
 		return ENOMEM;
 	}
-	if (!text || (flags & PROFX_SNAPSHOT_STACKS)) {
+	if ((!text || (flags & PROFX_SNAPSHOT_STACKS))
+	    && !(flags & PROFX_SNAPSHOT_NO_SUMS)) {
 		profx_status_sum(tsd, &snap->status);
 	}
 	bool needs_maps = text || (flags & PROFX_SNAPSHOT_MAPPINGS)

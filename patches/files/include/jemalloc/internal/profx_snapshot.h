@@ -28,6 +28,8 @@
 #define PROFX_SNAPSHOT_FACTS 32U
 /* A visit leaves the snapshot whole. */
 #define PROFX_SNAPSHOT_KEPT 64U
+/* Nobody will read the status, so its sums are left out. */
+#define PROFX_SNAPSHOT_NO_SUMS 128U
 
 /* On the tape of stacks, each stack's record is followed by its rows. */
 #define PROFX_TAG_ROW 1
