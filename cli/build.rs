@@ -124,7 +124,7 @@ fn build(out: &Path) -> Result<PathBuf> {
     cc.args([
         "-Wl,--version-script=exports.map,--dynamic-list=replaceable.list",
         "-Wl,--entry=jemalloc_prof_entry,--gc-sections,--build-id,--strip-debug",
-        "-Wl,-z,nodelete,-z,now,-z,defs,-T,order.ld",
+        "-Wl,-z,nodelete,-z,now,-z,defs",
         // All that starts the agent, or is exported, is in the objects of these.
         "-Wl,-u,je_prof_serve,-u,jemalloc_prof_constructor,-u,malloc",
         &format!("-Wl,-soname,{LIBRARY}"),
@@ -132,7 +132,11 @@ fn build(out: &Path) -> Result<PathBuf> {
         "-static-libgcc",
         "-Wl,--as-needed",
     ]);
-    run(cc.args(["-lpthread", "-lm", "-ldl", "-o"]).arg(&linked))?;
+    cc.args(["-lpthread", "-lm", "-ldl", "-o"]).arg(&linked);
+    // The script only saves memory, and gold and mold cannot read it.
+    let mut ordered = Command::new(cc.get_program());
+    ordered.args(cc.get_args()).arg("-Wl,-T,order.ld");
+    run(ordered.current_dir(&link)).or_else(|_| run(&mut cc))?;
     fs::rename(linked, directory.join(LIBRARY))?;
     Ok(directory.join(LIBRARY))
 }

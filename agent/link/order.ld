@@ -15,7 +15,10 @@ SECTIONS {
 		*(.text.*raw_vec* .text.*CharSearcher* .text.*9write_str* .text.*10write_char*)
 		*(.text.*3std4sync* .text.*3std6thread5local* .text.*thread_local* .text.*4core3ops*)
 		*(.text.*drop_in_place*BTreeMap* .text.*12trim_matches* .text.*LowerHex*)
-		*(.text.*spec_from_iter*)
+		*(.text.*spec_from_iter* .text.*11try_process*)
+		/* The first process also reads the settings, and starts the collector. */
+		*(.text.*jemalloc_prof3env* .text.*pipeline..query..Query* .text.*9printable*)
+		*(.text.*3std2io* .text.*drop_in_place*std..io..* .text.*RF$T*Display*)
 		*popcount*(.text .text.*)
 		*.a:libm-*(.text .text.*)
 		*(.text.exp .text.expm1 .text.log .text.log1p)
