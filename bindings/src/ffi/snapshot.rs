@@ -51,7 +51,7 @@ pub trait Visitor {
         Ok(())
     }
 
-    /// One of the allocator's totals. Only a visit of [`Records`] gives those.
+    /// One of the allocator's totals. Only a visit of a dump's records gives those.
     fn total(&mut self, _name: &str, _bytes: u64) -> Result<()> {
         Ok(())
     }
