@@ -14,6 +14,9 @@ use crate::channel::ring::{Life, Ring, SLOTS};
 /// A child that has not run after this long never will: its `fork` failed, or it was killed.
 const BIRTH_WAIT: Duration = Duration::from_secs(5);
 
+/// How long events are held back for a process that is in the middle of writing one.
+const WRITER_WAIT: Duration = Duration::from_millis(500);
+
 /// One process.
 pub struct Member {
     pub id: ProcessId,
@@ -151,6 +154,9 @@ impl Image {
         if self.drain(&ended, &mut lost[0]) {
             self.was_whole = Instant::now();
             self.add_ends(ended);
+        } else if !ended.is_empty() && self.was_whole.elapsed() < WRITER_WAIT {
+            // Their ends cannot be placed yet, and without those they would all seem to overlap.
+            return Vec::new();
         }
         (lost.iter_mut().zip(self.ring.take_lost()))
             .for_each(|(sum, more)| *sum = sum.saturating_add(more));
