@@ -46,9 +46,14 @@ fn every_parameter_works_on_every_view() {
                 ("label=tenant=c&label=tenant=a%20b", 2),
                 ("focus=%5Equeries::hold$&max_samples=1", 2),
                 ("ignore=hold&fold_runtime=1", 0),
-                ("column=alloc%5Fspace", 2),
+                ("column=inuse%5Fobjects", 2),
             ] {
                 assert_eq!(blocks(&answer(query).profile()), expected, "{view}?{query}");
+            }
+            let allocated = answer("column=alloc_space");
+            match view {
+                "peak" | "leaks" => _ = allocated.is(400, "take the allocs view"),
+                _ => assert_eq!(blocks(&allocated.profile()), 2, "{view}"),
             }
             assert!(!answer("names=none").profile().mappings()[0].has_names());
             let lines = answer("names=lines").profile();
