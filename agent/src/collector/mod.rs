@@ -25,8 +25,13 @@ use jemalloc_prof::internal::{Output, Settings, printable, set_source};
 use crate::channel::{Listener, ROOT_VARIABLE};
 use source::Collector;
 
-/// The rings are read this often, or ten times as often while they are busy.
-const POLL: Duration = Duration::from_millis(10);
+/// The rings are read this often. Each time wakes the collector, perhaps on the program's core.
+const POLL: Duration = Duration::from_millis(50);
+/// And this often while they get more than one event in `BUSY_GAP`.
+const BUSY_POLL: Duration = Duration::from_millis(2);
+const BUSY_GAP: Duration = Duration::from_micros(100);
+/// How often to look for a program that waits at its exit.
+const EXIT_POLL: Duration = Duration::from_millis(5);
 /// The output file is brought up to date this often.
 const OUTPUT_PERIOD: Duration = Duration::from_millis(500);
 /// How long to wait once all processes have ended: one from `posix_spawn` may still be loading.
@@ -118,9 +123,17 @@ fn start(root: Option<u32>) -> Result<(&'static Collector, Output, String), Box<
     ready.extend(running.address.map(|address| format!(" {address}")));
     let _ = collector.workers.set(running.workers);
     thread::Builder::new().spawn(move || {
+        // A program is often at its busiest when it starts.
+        let (started, mut pause) = (Instant::now(), BUSY_POLL);
         loop {
-            let is_busy = collector.tree().poll() > 100;
-            thread::sleep(if is_busy { POLL / 10 } else { POLL });
+            let events = collector.tree().poll() as u128;
+            let is_busy = BUSY_GAP.as_micros() * events > pause.as_micros();
+            pause = if is_busy || started.elapsed() < POLL {
+                BUSY_POLL
+            } else {
+                POLL
+            };
+            thread::sleep(pause);
         }
     })?;
     Ok((collector, settings.output, ready))
@@ -144,7 +157,7 @@ fn run(collector: &Collector, output: &Output, jeheap: Option<(File, File)>) {
     let (mut written_at, mut last_alive) = (Instant::now(), Instant::now());
     while report.is_some() || last_alive.elapsed() < LINGER {
         // Only a program that exits waits for this loop, and `jeheap`, whose request ends the wait.
-        thread::park_timeout(if is_awaited { POLL / 2 } else { POLL * 5 });
+        thread::park_timeout(if is_awaited { EXIT_POLL } else { POLL * 2 });
         let reports = report.is_some() && REPORT_IS_DUE.load(Ordering::Acquire);
         let ((running, unborn), flushes, version) = {
             let mut tree = collector.tree();
