@@ -21,6 +21,9 @@ use crate::channel::ring::{Claim, Ring};
 /// The most libraries from `dlopen` that one stack is told with.
 const STACK_LIBRARIES: usize = 32;
 
+/// How far apart the addresses of names are.
+const NAME_SPACING: u64 = 16;
+
 type LibraryVisitor = unsafe extern "C" fn(*mut c_void, u32, *const je_prof_mapping_t);
 
 unsafe extern "C" {
@@ -34,7 +37,7 @@ struct Own {
     /// One more than the process's slot. With 0 it has none, and sends nothing.
     slot: AtomicUsize,
     /// One bit for each name and each library that the collector has been told of.
-    names: [AtomicU64; sys::JE_PROF_NAMES_SIZE as usize / 64],
+    names: [AtomicU64; (names::SIZE / NAME_SPACING / 64) as usize],
     libraries: [AtomicU64; 8192 / 64],
 }
 
@@ -114,7 +117,7 @@ impl Sender {
     /// Sends a sample, after any of its names that are new.
     pub fn send_sample(&self, sample: &je_prof_sample_t, libraries: &[u64], frames: &[u64]) {
         let send_name = |&address: &u64| {
-            let at = (address - sys::JE_PROF_NAMES_START_64) as usize;
+            let at = ((address - sys::JE_PROF_NAMES_START_64) / NAME_SPACING) as usize;
             once(&self.own.names, at, || {
                 names::lookup(address).is_none_or(|name| {
                     self.send(&Record::Name {

@@ -13,7 +13,13 @@ const START: u64 = if cfg!(target_pointer_width = "64") {
 } else {
     sys::JE_PROF_NAMES_START_32 as u64
 };
-const SIZE: u64 = sys::JE_PROF_NAMES_SIZE as u64;
+const PUBLIC_SIZE: u64 = sys::JE_PROF_NAMES_SIZE as u64;
+/// The frames that the agent reads from language runtimes follow the public range.
+pub const SIZE: u64 = if cfg!(target_pointer_width = "64") {
+    16 * PUBLIC_SIZE
+} else {
+    PUBLIC_SIZE
+};
 
 /// A C program may have given bytes that are not UTF-8. Only those are copied.
 pub struct Name {
@@ -35,9 +41,9 @@ pub(crate) fn may_hold_name(frames: &[u64]) -> bool {
     frames.iter().fold(0, |bits, address| bits | address) & START == START
 }
 
-/// Labels have the upper half of the range.
+/// Labels have the upper half of the public range.
 pub fn is_label(address: u64) -> bool {
-    is_name(address) && address - START >= SIZE / 2
+    (PUBLIC_SIZE / 2..PUBLIC_SIZE).contains(&address.wrapping_sub(START))
 }
 
 /// The address that profiles use for a name, whatever the size of a pointer.

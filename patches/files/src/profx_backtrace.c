@@ -5,7 +5,7 @@
 #include "jemalloc/internal/profx_hooks.h"
 #include "jemalloc/internal/profx_libraries.h"
 #include "jemalloc/internal/profx_names.h"
-#include "jemalloc/internal/profx_unwind.h"
+#include "jemalloc/internal/profx_runtime.h"
 
 /*
  * A backtrace is, from its leaf: native frames, with the thread's named frames
@@ -137,8 +137,8 @@ native_take(walk_t *walk, native_t *native, unsigned max) {
 	profx_unwind_end_t end;
 	if (walk->unwind == profx_backtrace_builtin) {
 		native->cfas = (uintptr_t *)walk->tdata->vec + frames_max();
-		native->len = profx_unwind(&walk->tdata->unwind, native->vec,
-		    native->cfas, max, &end);
+		native->len = profx_runtime_unwind(&walk->tdata->unwind,
+		    native->vec, native->cfas, max, &end);
 	} else {
 		walk->unwind(native->vec, &native->len, max);
 		native->len = native->len < max ? native->len : max;
@@ -320,7 +320,7 @@ profx_backtrace(tsd_t *tsd, prof_bt_t *bt, prof_backtrace_hook_t unwind) {
 
 static bool
 is_name(const void *frame) {
-	return (uintptr_t)frame - PROFX_NAMES_START < JE_PROF_NAMES_SIZE;
+	return profx_is_name((uintptr_t)frame);
 }
 
 prof_bt_t

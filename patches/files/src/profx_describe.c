@@ -112,24 +112,34 @@ describe_maps(lines_t *lines, const profx_maps_t *maps) {
 }
 
 static void
+describe_name(lines_t *lines, size_t id) {
+	je_prof_name_t name;
+	if (profx_name_lookup(PROFX_NAME(id), &name) != 0) {
+		return;
+	}
+	if (name.kind == JE_PROF_NAME_LABEL) {
+		begin_line(lines, "label %" FMTxPTR, PROFX_NAME(id));
+	} else {
+		begin_line(lines, "frame %" FMTxPTR " %" FMTu32, PROFX_NAME(id),
+		    name.line);
+	}
+	put_text(lines, name.name, name.name_len);
+	put_text(lines, name.detail, name.detail_len);
+	end_line(lines);
+}
+
+static void
 describe_names(lines_t *lines, const profx_seen_t *seen) {
 	for (size_t id = 0; seen->any && id < 8 * sizeof(seen->bits); id++) {
-		je_prof_name_t name;
 		if (seen->bits[id / 8] == 0) {
 			id |= 7;
-		} else if ((seen->bits[id / 8] >> id % 8 & 1) != 0
-		    && profx_name_lookup(PROFX_NAME(id), &name) == 0) {
-			if (name.kind == JE_PROF_NAME_LABEL) {
-				begin_line(
-				    lines, "label %" FMTxPTR, PROFX_NAME(id));
-			} else {
-				begin_line(lines, "frame %" FMTxPTR " %" FMTu32,
-				    PROFX_NAME(id), name.line);
-			}
-			put_text(lines, name.name, name.name_len);
-			put_text(lines, name.detail, name.detail_len);
-			end_line(lines);
+		} else if ((seen->bits[id / 8] >> id % 8 & 1) != 0) {
+			describe_name(lines, id);
 		}
+	}
+	size_t end = seen->any_runtime ? profx_names_end() : 0;
+	for (size_t id = PROFX_NAMES_RUNTIME; id < end; id++) {
+		describe_name(lines, id);
 	}
 }
 

@@ -139,7 +139,7 @@ is_permanent(const profx_maps_t *maps, uint64_t frame) {
 			}
 		}
 	}
-	return frame - PROFX_NAMES_START < JE_PROF_NAMES_SIZE;
+	return profx_is_name(frame);
 }
 
 uint64_t

@@ -419,8 +419,8 @@ elf_dynamic_address(const profx_link_t *link, long tag) {
 	return 0;
 }
 
-static uintptr_t
-elf_function(const profx_link_t *link, const char *name) {
+uintptr_t
+profx_link_symbol(const profx_link_t *link, const char *name, unsigned type) {
 	const struct {
 		uint32_t  nbuckets, first_symbol, nfilters, filter_shift;
 		uintptr_t filters[];
@@ -442,7 +442,7 @@ elf_function(const profx_link_t *link, const char *name) {
 	const uint32_t *hashes = &buckets[table->nbuckets];
 	for (uint32_t i = buckets[hash % table->nbuckets]; i != 0; i++) {
 		if (symbols[i].st_shndx != SHN_UNDEF
-		    && ELF32_ST_TYPE(symbols[i].st_info) == STT_FUNC
+		    && ELF32_ST_TYPE(symbols[i].st_info) == type
 		    && strcmp(&names[symbols[i].st_name], name) == 0) {
 			return link->bias + symbols[i].st_value;
 		}
@@ -463,7 +463,7 @@ profx_link_function(const char *name) {
 	while (found == 0 && link != NULL && link->next != 0
 	    && profx_link_next_permanent(ns, link)) {
 		link = (const void *)link->next;
-		found = elf_function(link, name);
+		found = profx_link_symbol(link, name, STT_FUNC);
 	}
 	return found;
 }

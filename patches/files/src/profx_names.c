@@ -4,14 +4,16 @@
 #include "jemalloc/internal/prof.h"
 #include "jemalloc/internal/profx_memory.h"
 #include "jemalloc/internal/profx_names.h"
+#include "jemalloc/internal/tsd.h"
 
-#ifdef JEMALLOC_PROF
-#	define NIDS (2 * JE_PROF_NAMES_MAX)
-#else
-#	define NIDS 1
-#endif
-/* At most half full, so a search always ends. */
-#define NCELLS (2 * NIDS)
+/*
+ * Names are found by their text in a hash trie, which grows without moving
+ * anything, and by their id in blocks that are made as they are needed.
+ */
+
+#define LG_ROOTS 12
+#define LG_CHILDREN 2
+#define BLOCK_NAMES 2048
 
 #define MARK(text) {JE_PROF_NAME_FRAME, 0, text, sizeof(text) - 1, "", 0}
 static const je_prof_name_t marks[] = {MARK("[too many distinct frames]"),
@@ -22,10 +24,29 @@ static const je_prof_name_t marks[] = {MARK("[too many distinct frames]"),
 static const je_prof_name_t too_many_labels = {
     JE_PROF_NAME_LABEL, 0, "overflow", 8, "[too many distinct labels]", 26};
 
-/* Ids by the hash of their names.  0, which is a mark's, means empty. */
-static atomic_u32_t cells[NCELLS];
-static atomic_p_t   names[NIDS];
-static atomic_u32_t nused[2];
+/* The ranges of ids.  The first two are numbered as the kinds are. */
+typedef enum { range_frames, range_labels, range_runtime } range_t;
+
+static const struct {
+	uint32_t  first;
+	uint32_t  end;
+	uintptr_t overflow;
+} ranges[] = {{NMARKS, JE_PROF_NAMES_MAX, PROFX_NAME_TOO_MANY},
+    {JE_PROF_NAMES_MAX + 1, PROFX_NAMES_RUNTIME, PROFX_NAME(JE_PROF_NAMES_MAX)},
+    {PROFX_NAMES_RUNTIME, PROFX_NAMES_NIDS, PROFX_NAME_TOO_MANY}};
+
+/* Its texts follow it. */
+typedef struct {
+	uint64_t       hash;
+	uint32_t       id;
+	range_t        range;
+	atomic_p_t     children[1 << LG_CHILDREN];
+	je_prof_name_t name;
+} node_t;
+
+static atomic_p_t   roots[1 << LG_ROOTS];
+static atomic_p_t   blocks[PROFX_NAMES_NIDS / BLOCK_NAMES];
+static atomic_u32_t nused[3];
 
 static bool
 same(const je_prof_name_t *a, const je_prof_name_t *b) {
@@ -35,43 +56,70 @@ same(const je_prof_name_t *a, const je_prof_name_t *b) {
 	    && memcmp(a->detail, b->detail, a->detail_len) == 0;
 }
 
-static size_t
+static uint64_t
 hash_of(const je_prof_name_t *name) {
 	size_t hashes[2];
 	hash(name->name, name->name_len, name->line * 2 + name->kind, hashes);
 	hash(name->detail, name->detail_len, (uint32_t)hashes[0], hashes);
-	return hashes[0];
+	return hashes[0] ^ ((uint64_t)hashes[1] << 32);
 }
 
-/* Copies name and gives it an id.  Returns 0 if there is no id or no memory. */
-static uint32_t
-add(tsd_t *tsd, const je_prof_name_t *name) {
-	uint32_t reserved = name->kind == JE_PROF_NAME_FRAME ? NMARKS : 1;
-	uint32_t used = atomic_load_u32(&nused[name->kind], ATOMIC_RELAXED);
-	do {
-		if (reserved + used == JE_PROF_NAMES_MAX) {
-			return 0;
+/* NULL if there is no memory for its block. */
+static atomic_p_t *
+slot_of(tsd_t *tsd, uint32_t id) {
+	const size_t size = BLOCK_NAMES * sizeof(atomic_p_t);
+	atomic_p_t  *place = &blocks[id / BLOCK_NAMES];
+	void        *block = atomic_load_p(place, ATOMIC_ACQUIRE);
+	if (block == NULL) {
+		void *made = profx_alloc(tsd, size);
+		if (made == NULL) {
+			return NULL;
 		}
-	} while (!atomic_compare_exchange_weak_u32(&nused[name->kind], &used,
-	    used + 1, ATOMIC_RELAXED, ATOMIC_RELAXED));
-
-	je_prof_name_t *copy = (je_prof_name_t *)profx_alloc(
-	    tsd, sizeof(*copy) + name->name_len + name->detail_len);
-	if (copy == NULL) {
-		return 0;
+		memset(made, 0, size);
+		if (atomic_compare_exchange_strong_p(
+		        place, &block, made, ATOMIC_ACQ_REL, ATOMIC_ACQUIRE)) {
+			block = made;
+		} else {
+			profx_dalloc(tsd, made, size);
+		}
 	}
-	char *text = (char *)(copy + 1);
-	*copy = *name;
-	copy->name = (char *)memcpy(text, name->name, name->name_len);
-	copy->detail = (char *)memcpy(
-	    text + name->name_len, name->detail, name->detail_len);
-	uint32_t id = name->kind * JE_PROF_NAMES_MAX + reserved + used;
-	atomic_store_p(&names[id], copy, ATOMIC_RELEASE);
-	return id;
+	return (atomic_p_t *)block + id % BLOCK_NAMES;
 }
 
-int
-profx_name_intern(tsd_t *tsd, const je_prof_name_t *given, uintptr_t *address) {
+/* Copies name and gives it an id.  NULL if there is no id or no memory. */
+static node_t *
+add(tsd_t *tsd, const je_prof_name_t *name, range_t range, uint64_t name_hash) {
+	uint32_t used = atomic_load_u32(&nused[range], ATOMIC_RELAXED);
+	do {
+		if (ranges[range].first + used == ranges[range].end) {
+			return NULL;
+		}
+	} while (!atomic_compare_exchange_weak_u32(
+	    &nused[range], &used, used + 1, ATOMIC_RELAXED, ATOMIC_RELAXED));
+
+	uint32_t    id = ranges[range].first + used;
+	atomic_p_t *slot = slot_of(tsd, id);
+	size_t      size = sizeof(node_t) + name->name_len + name->detail_len;
+	node_t     *node = slot == NULL ? NULL : (node_t *)profx_alloc(tsd, size);
+	if (node == NULL) {
+		return NULL;
+	}
+	memset(node, 0, sizeof(*node));
+	node->hash = name_hash;
+	node->id = id;
+	node->range = range;
+	node->name = *name;
+	char *text = (char *)(node + 1);
+	node->name.name = (char *)memcpy(text, name->name, name->name_len);
+	node->name.detail = (char *)memcpy(
+	    text + name->name_len, name->detail, name->detail_len);
+	atomic_store_p(slot, node, ATOMIC_RELEASE);
+	return node;
+}
+
+static int
+intern(tsd_t *tsd, const je_prof_name_t *given, range_t frames,
+    uintptr_t *address) {
 	je_prof_name_t name = *given;
 	if (name.kind > JE_PROF_NAME_LABEL || name.name == NULL
 	    || (name.detail == NULL && name.detail_len != 0)) {
@@ -85,44 +133,74 @@ profx_name_intern(tsd_t *tsd, const je_prof_name_t *given, uintptr_t *address) {
 		name.detail = "";
 	}
 
+	range_t     range = name.kind == JE_PROF_NAME_LABEL ? range_labels : frames;
+	uint64_t    name_hash = hash_of(&name);
+	atomic_p_t *place = &roots[name_hash % (1 << LG_ROOTS)];
 	/* A thread that loses the race to add the same name wastes an id. */
-	uint32_t added = 0;
-	for (size_t i = hash_of(&name);; i++) {
-		atomic_u32_t *cell = &cells[i % NCELLS];
-		uint32_t      id = atomic_load_u32(cell, ATOMIC_ACQUIRE);
-		if (id == 0) {
-			if (added == 0 && (added = add(tsd, &name)) == 0) {
-				/* The first id of each kind is its overflow. */
-				*address = PROFX_NAME(
-				    name.kind * JE_PROF_NAMES_MAX);
+	node_t *added = NULL;
+	for (uint64_t path = name_hash >> LG_ROOTS;; path >>= LG_CHILDREN) {
+		void *found = atomic_load_p(place, ATOMIC_ACQUIRE);
+		if (found == NULL) {
+			if (added == NULL
+			    && (added = add(tsd, &name, range, name_hash)) == NULL) {
+				*address = ranges[range].overflow;
 				return 0;
 			}
-			if (atomic_compare_exchange_strong_u32(cell, &id, added,
+			if (atomic_compare_exchange_strong_p(place, &found, added,
 			        ATOMIC_ACQ_REL, ATOMIC_ACQUIRE)) {
-				id = added;
+				found = added;
 			}
 		}
-		if (same(&name,
-		        (const je_prof_name_t *)atomic_load_p(
-		            &names[id], ATOMIC_ACQUIRE))) {
-			*address = PROFX_NAME(id);
+		node_t *node = (node_t *)found;
+		if (node->hash == name_hash && node->range == range
+		    && same(&name, &node->name)) {
+			*address = PROFX_NAME(node->id);
 			return 0;
 		}
+		place = &node->children[path % (1 << LG_CHILDREN)];
 	}
 }
 
 int
-profx_name_lookup(uintptr_t address, je_prof_name_t *name) {
-	uintptr_t id = (address - PROFX_NAMES_START) / PROFX_NAME_SPACING;
-	const je_prof_name_t *found = NULL;
+profx_name_intern(tsd_t *tsd, const je_prof_name_t *name, uintptr_t *address) {
+	return intern(tsd, name, range_frames, address);
+}
+
+uintptr_t
+profx_name_intern_runtime(const je_prof_name_t *name) {
+	uintptr_t address = 0;
+	intern(tsd_fetch(), name, range_runtime, &address);
+	return address;
+}
+
+uint32_t
+profx_names_end(void) {
+	return PROFX_NAMES_RUNTIME
+	    + atomic_load_u32(&nused[range_runtime], ATOMIC_RELAXED);
+}
+
+static const je_prof_name_t *
+find(uintptr_t id) {
 	if (id < NMARKS) {
-		found = &marks[id];
-	} else if (id == JE_PROF_NAMES_MAX) {
-		found = &too_many_labels;
-	} else if (id < NIDS) {
-		found = (const je_prof_name_t *)atomic_load_p(
-		    &names[id], ATOMIC_ACQUIRE);
+		return &marks[id];
 	}
+	if (id == JE_PROF_NAMES_MAX) {
+		return &too_many_labels;
+	}
+	void *block = id < PROFX_NAMES_NIDS
+	    ? atomic_load_p(&blocks[id / BLOCK_NAMES], ATOMIC_ACQUIRE)
+	    : NULL;
+	void *node = block == NULL ? NULL
+	                           : atomic_load_p(
+	                                 (atomic_p_t *)block + id % BLOCK_NAMES,
+	                                 ATOMIC_ACQUIRE);
+	return node == NULL ? NULL : &((node_t *)node)->name;
+}
+
+int
+profx_name_lookup(uintptr_t address, je_prof_name_t *name) {
+	const je_prof_name_t *found = find(
+	    (address - PROFX_NAMES_START) / PROFX_NAME_SPACING);
 	if (found == NULL) {
 		return ESRCH;
 	}

@@ -12,7 +12,8 @@
  * saved at constant offsets from it.  Such a rule fits in a word, is cached by
  * return address, and needs only three registers.  Any other frame is unwound
  * from its tables; if it turns out to need a register that was not tracked, the
- * walk starts again and tracks them all.
+ * walk starts again and tracks them all.  Code with no tables is offered to the
+ * thread's foreign step, if any, and otherwise unwound by its frame pointer.
  */
 
 #	define WALK_NIMAGES 3
@@ -29,6 +30,8 @@ typedef struct {
 	unsigned       len;
 	unsigned       max;
 	unsigned       descents;
+	/* The last return address that a frame pointer led to. */
+	uintptr_t after_call;
 	/* Those met in this walk, which stay loaded until it ends. */
 	profx_image_t images[WALK_NIMAGES];
 	unsigned      nimages;
@@ -74,6 +77,7 @@ walk_read_rule(const walk_t *w, const profx_image_t *image) {
 	}
 }
 
+/* 0 for code that is in no image. */
 static rule_t
 walk_rule(walk_t *w) {
 	uintptr_t pc = w->regs.pc;
@@ -83,7 +87,7 @@ walk_rule(walk_t *w) {
 	}
 	const profx_image_t *image = walk_image(w);
 	if (image == NULL) {
-		return profx_is_trampoline(pc) ? RULE_GENERAL : RULE_NO_TABLES;
+		return 0;
 	}
 	if (!image->cacheable) {
 		return walk_read_rule(w, image);
@@ -188,11 +192,63 @@ walk_step_simple(walk_t *w, rule_t rule) {
 	return profx_step_done;
 }
 
+/* The step may put any number of names in the place of the last frame. */
+static profx_foreign_result_t
+walk_step_foreign(walk_t *w) {
+	const profx_unwind_thread_t *thread = w->stack.thread;
+	if (thread->foreign_step == NULL || w->len == 0) {
+		return profx_foreign_unknown;
+	}
+	uintptr_t sp = w->regs.value[PROFX_REG_SP];
+	unsigned  last = w->len - 1;
+	profx_foreign_frame_t frame = {w->regs.pc, sp,
+	    w->regs.value[PROFX_REG_FP], sp < w->stack.low ? 0 : w->stack.high,
+	    (uintptr_t *)w->vec + last, 1, w->max - last};
+	profx_foreign_result_t result = thread->foreign_step(
+	    thread->foreign_opaque, &frame);
+	w->len = last + frame.nnames;
+	for (unsigned i = last; i < w->len && w->cfas != NULL; i++) {
+		w->cfas[i] = sp;
+	}
+	if (result == profx_foreign_stepped) {
+		walk_set_regs(w, profx_strip_pc(frame.pc), frame.sp, frame.fp);
+		w->regs.interrupted = false;
+	}
+	return result;
+}
+
 static profx_step_result_t
-walk_no_tables(walk_t *w) {
-	return profx_window_is_start(&w->stack, w->regs.value[PROFX_REG_SP])
-	    ? profx_step_outermost
-	    : profx_step_failed;
+walk_frame_pointer(walk_t *w, bool in_image) {
+	if (profx_window_is_start(&w->stack, w->regs.value[PROFX_REG_SP])) {
+		return profx_step_outermost;
+	}
+#	ifndef __GLIBC__
+	/* musl has neither tables nor frame pointers, so frames would be missed. */
+	if (in_image) {
+		return profx_step_failed;
+	}
+#	endif
+	(void)in_image;
+	profx_step_result_t result = profx_step_frame_pointer(
+	    &w->regs, &w->stack);
+	w->after_call = w->regs.pc;
+	return result;
+}
+
+static profx_step_result_t
+walk_no_tables(walk_t *w, bool in_image) {
+	profx_foreign_result_t foreign = in_image ? profx_foreign_unknown
+	                                          : walk_step_foreign(w);
+	if (foreign != profx_foreign_unknown) {
+		return foreign == profx_foreign_stepped ? profx_step_done
+		                                        : profx_step_failed;
+	}
+	/* Testing for a trampoline takes a system call; none follows a call. */
+	if (w->regs.pc != w->after_call
+	    && profx_step_trampoline(&w->regs, &w->stack) == profx_step_done) {
+		return profx_step_done;
+	}
+	return walk_frame_pointer(w, in_image);
 }
 
 static JEMALLOC_NOINLINE profx_step_result_t
@@ -204,10 +260,7 @@ walk_step_general(walk_t *w, const profx_image_t *image) {
 	case profx_cfi_found:
 		return profx_step(&w->regs, &row, &w->stack);
 	case profx_cfi_absent:
-		return profx_step_trampoline(&w->regs, &w->stack)
-		        == profx_step_done
-		    ? profx_step_done
-		    : walk_no_tables(w);
+		return walk_no_tables(w, image != NULL);
 	default:
 		return profx_step_failed;
 	}
@@ -219,12 +272,14 @@ walk_step(walk_t *w, bool all_registers) {
 	rule_t rule = all_registers || w->regs.interrupted ? RULE_GENERAL
 	                                                   : walk_rule(w);
 	switch (rule) {
+	case 0:
+		return walk_step_general(w, NULL);
 	case RULE_GENERAL:
 		return walk_step_general(w, walk_image(w));
 	case RULE_OUTERMOST:
 		return profx_step_outermost;
 	case RULE_NO_TABLES:
-		return walk_no_tables(w);
+		return walk_frame_pointer(w, true);
 	default:
 		return walk_step_simple(w, rule);
 	}
@@ -235,6 +290,7 @@ JEMALLOC_ALWAYS_INLINE profx_step_result_t
 walk(walk_t *w, bool all_registers) {
 	w->len = 0;
 	w->descents = 0;
+	w->after_call = 0;
 	for (;;) {
 		if (!all_registers && !w->regs.interrupted) {
 			walk_cached(w);

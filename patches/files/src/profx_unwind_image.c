@@ -247,6 +247,18 @@ profx_image_find(
 	return false;
 }
 
+uintptr_t
+profx_image_variable(
+    profx_unwind_thread_t *thread, uintptr_t pc, const char *name) {
+	profx_elf_t elf;
+	uint64_t    identity;
+	if (image_locate(&elf, thread, pc, &identity)) {
+		return 0;
+	}
+	profx_link_t link = {elf.bias, elf.name, elf.dynamic, 0, 0};
+	return profx_link_symbol(&link, name, STT_OBJECT);
+}
+
 /*
  * Code that is never unloaded, as far as the system's unwinder has met it.  A
  * range's size is 0 until its start is set.

@@ -454,4 +454,55 @@ profx_step_trampoline(profx_regs_t *regs, profx_window_t *stack) {
 	return profx_step_done;
 }
 
+/******************************************************************************/
+
+/* A frame pointer that is further above the stack pointer is something else. */
+#	define STEP_MAX_FRAME ((uintptr_t)1 << 20)
+
+/* Whether the instruction before pc can be read, and may be a call. */
+static bool
+step_follows_call(uintptr_t pc) {
+	uint8_t   code[8];
+	uintptr_t first = pc - sizeof(code);
+	if (!profx_peek_readable(pc - 1)
+	    || (PROFX_BLOCK_BASE(first) != PROFX_BLOCK_BASE(pc - 1)
+	        && !profx_peek_readable(first))) {
+		return false;
+	}
+	memcpy(code, (const void *)first, sizeof(code));
+#	ifdef __x86_64__
+	/* E8 and an offset; or FF /2, with an operand of up to six bytes. */
+	bool is_call = code[3] == 0xe8;
+	for (unsigned at = 1; at < 7; at++) {
+		is_call |= code[at] == 0xff && (code[at + 1] & 0x38) == 0x10;
+	}
+	return is_call;
+#	else
+	/* BL; or BLR, with or without pointer authentication. */
+	uint32_t word;
+	memcpy(&word, code + 4, sizeof(word));
+	return (word & 0xfc000000) == 0x94000000
+	    || (word & 0xfefff000) == 0xd63f0000;
+#	endif
+}
+
+profx_step_result_t
+profx_step_frame_pointer(profx_regs_t *regs, profx_window_t *stack) {
+	const size_t word = sizeof(uintptr_t);
+	uintptr_t    fp = regs->value[PROFX_REG_FP], saved_fp, pc;
+	if ((regs->known & PROFX_REG_BIT(PROFX_REG_FP)) == 0 || fp % word != 0
+	    || fp - regs->value[PROFX_REG_SP] > STEP_MAX_FRAME
+	    || profx_window_read(stack, fp, word, &saved_fp)
+	    || profx_window_read(stack, fp + word, word, &pc)
+	    || !step_follows_call(profx_strip_pc(pc))) {
+		return profx_step_failed;
+	}
+	regs->pc = profx_strip_pc(pc);
+	regs->value[PROFX_REG_SP] = fp + 2 * word;
+	regs->value[PROFX_REG_FP] = saved_fp;
+	regs->known = PROFX_REG_BIT(PROFX_REG_SP) | PROFX_REG_BIT(PROFX_REG_FP);
+	regs->interrupted = false;
+	return profx_step_done;
+}
+
 #endif /* PROFX_UNWIND */

@@ -10,7 +10,7 @@ use crate::{Builder, Info, LabelsId, Mapping, NAMED_FRAMES};
 /// Other readers take such a line for an empty mapping.
 pub const PREFIX: &[u8] = b"0-0 ---p 0 00:00 0 jemalloc:";
 
-/// The size of the range of addresses that stand for names. A 32-bit process has it elsewhere.
+/// The size of the range of addresses that stand for names in a 32-bit process.
 const NAMES_SIZE: u64 = 1 << 20;
 
 /// The most text that all sets of labels may hold between them. A few labels can make many sets.
@@ -60,6 +60,9 @@ fn text(line: &mut Cursor) -> Option<String> {
 }
 
 fn portable(address: u64) -> u64 {
+    if NAMED_FRAMES.contains(&address) {
+        return address;
+    }
     NAMED_FRAMES.start + address % NAMES_SIZE
 }
 

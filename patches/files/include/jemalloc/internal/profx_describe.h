@@ -33,7 +33,9 @@ void profx_facts_read(
 /* The names that a dump's stacks hold.  All zeros when empty. */
 typedef struct profx_seen_s {
 	bool    any;
-	uint8_t bits[2 * JE_PROF_NAMES_MAX / 8];
+	uint8_t bits[PROFX_NAMES_RUNTIME / 8];
+	/* Those of runtimes exist only because stacks had them: all are listed. */
+	bool any_runtime;
 } profx_seen_t;
 
 static inline void
@@ -43,6 +45,8 @@ profx_seen_add(profx_seen_t *seen, uint64_t frame) {
 		size_t id = (size_t)offset / PROFX_NAME_SPACING;
 		seen->bits[id / 8] |= (uint8_t)(1U << id % 8);
 		seen->any = true;
+	} else if (profx_is_name(frame)) {
+		seen->any_runtime = true;
 	}
 }
 

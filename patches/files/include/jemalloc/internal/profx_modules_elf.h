@@ -101,6 +101,9 @@ bool profx_link_permanent(uintptr_t bias);
 bool profx_link_next_permanent(
     const profx_namespace_t *ns, const profx_link_t *before);
 
+/* The address of what one image exports with this name and STT_ type, or 0. */
+uintptr_t profx_link_symbol(
+    const profx_link_t *link, const char *name, unsigned type);
 /* The function of this name in an image of start-up, or 0. */
 uintptr_t profx_link_function(const char *name);
 

@@ -10,7 +10,9 @@
  * another thread, so it is safe in hooks and across fork().
  *
  * Their addresses are spaced out and point into the middle of the gap, because
- * tools subtract 1 from return addresses.  Labels follow the frames.
+ * tools subtract 1 from return addresses.  Labels follow the frames, and
+ * are followed by the frames that the agent reads from language runtimes.  Those
+ * lie beyond the public range, so prof.name_intern never gives one.
  */
 
 #if LG_SIZEOF_PTR == 3
@@ -30,13 +32,31 @@
 #define PROFX_NAME_MORE_FRAMES PROFX_NAME(4)
 #define PROFX_NAME_OTHER_STACKS PROFX_NAME(5)
 
+#define PROFX_NAMES_RUNTIME (2 * JE_PROF_NAMES_MAX)
+#if LG_SIZEOF_PTR == 3
+#	define PROFX_NAMES_NIDS (1 << 20)
+#else
+#	define PROFX_NAMES_NIDS PROFX_NAMES_RUNTIME
+#endif
+
+static inline bool
+profx_is_name(uint64_t address) {
+	return address - PROFX_NAMES_START
+	    < (uint64_t)PROFX_NAMES_NIDS * PROFX_NAME_SPACING;
+}
+
 static inline bool
 profx_name_is_label(uintptr_t address) {
-	return address >= PROFX_NAME(JE_PROF_NAMES_MAX);
+	return address - PROFX_NAME(JE_PROF_NAMES_MAX) < JE_PROF_NAMES_SIZE / 2;
 }
 
 /* Both return 0 or an error number. */
 int profx_name_intern(tsd_t *tsd, const je_prof_name_t *name, uintptr_t *address);
 int profx_name_lookup(uintptr_t address, je_prof_name_t *name);
+
+/* Interns a language runtime's frame, or a label.  Returns 0 if it is invalid. */
+uintptr_t profx_name_intern_runtime(const je_prof_name_t *name);
+/* No name has this id, or a higher one. */
+uint32_t profx_names_end(void);
 
 #endif /* JEMALLOC_INTERNAL_PROFX_NAMES_H */

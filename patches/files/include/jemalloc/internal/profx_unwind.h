@@ -19,6 +19,29 @@ typedef enum {
 	profx_unwind_short
 } profx_unwind_end_t;
 
+/* A frame whose code has no tables, for whoever made that code to unwind. */
+typedef struct {
+	/* Its registers, which a step turns into its caller's. */
+	uintptr_t pc;
+	uintptr_t sp;
+	uintptr_t fp;
+	/* [sp, readable_end) can be read. */
+	uintptr_t readable_end;
+	/* What stands for it in the stack: its pc, unless the step changes that. */
+	uintptr_t *names;
+	unsigned   nnames;
+	unsigned   max_names;
+} profx_foreign_frame_t;
+
+typedef enum {
+	profx_foreign_unknown,
+	profx_foreign_stepped,
+	profx_foreign_stuck
+} profx_foreign_result_t;
+
+typedef profx_foreign_result_t(profx_foreign_step_t)(
+    void *opaque, profx_foreign_frame_t *frame);
+
 #define PROFX_UNWIND_NHINTS 4
 #define PROFX_UNWIND_NRECENT 64
 
@@ -37,6 +60,9 @@ typedef struct {
 	bool      is_main;
 	/* Each walk adds to this set; see profx_libraries.h. */
 	uint32_t libraries;
+	/* NULL, unless profx_runtime_walk() is running. */
+	profx_foreign_step_t *foreign_step;
+	void                 *foreign_opaque;
 	/* Where in the cache the last walk's rules were. */
 	unsigned nrecent;
 	uint16_t recent[PROFX_UNWIND_NRECENT];

@@ -154,6 +154,10 @@ typedef struct {
 bool profx_image_find(
     profx_image_t *image, profx_unwind_thread_t *thread, uintptr_t pc);
 
+/* The variable that the image with this code exports by that name, or 0. */
+uintptr_t profx_image_variable(
+    profx_unwind_thread_t *thread, uintptr_t pc, const char *name);
+
 /* Tests clear this, to take the path of a glibc before 2.35. */
 extern JET_MUTABLE bool profx_image_may_ask_loader;
 
@@ -240,6 +244,10 @@ profx_step_result_t profx_step(
 profx_step_result_t profx_step_trampoline(
     profx_regs_t *regs, profx_window_t *stack);
 bool profx_is_trampoline(uintptr_t pc);
+
+/* The same by the frame pointer.  Fails unless that leads to a call. */
+profx_step_result_t profx_step_frame_pointer(
+    profx_regs_t *regs, profx_window_t *stack);
 
 #endif /* PROFX_UNWIND */
 #endif /* JEMALLOC_INTERNAL_PROFX_UNWIND_PARTS_H */
