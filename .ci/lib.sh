@@ -1,6 +1,7 @@
 # shellcheck shell=bash
 # Sourced by every step, from the repository's root.
 set -euo pipefail
+repository=$PWD
 # jeheap and other tools would fetch debug files from the servers that this names.
 unset DEBUGINFOD_URLS
 
@@ -16,6 +17,13 @@ need() {
     "${sudo[@]}" apt-get update -qq
     "${sudo[@]}" env DEBIAN_FRONTEND=noninteractive \
         apt-get install -y -qq --no-install-recommends "${missing[@]}"
+}
+
+# conda NAME PACKAGE...: installs conda-forge's packages in a folder of that name, and prints it.
+conda() {
+    local folder=$repository/target/ci/conda/$1
+    [ -d "$folder/bin" ] || micromamba create -q -y -p "$folder" -c conda-forge "${@:2}" >&2 || return
+    echo "$folder"
 }
 
 # dist PREFIX [--no-agent]: `cargo xtask dist`, the same from any step, so that each part is built

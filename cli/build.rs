@@ -10,6 +10,7 @@ use std::{env, fs};
 type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 
 const LIBRARY: &str = "libjemalloc_prof.so";
+const MALLOC_CONF: &str = "JEMALLOC_SYS_WITH_MALLOC_CONF";
 /// The workspace's folders and files that go into the agent.
 const SOURCES: &[&str] = &[
     "Cargo.lock",
@@ -91,6 +92,9 @@ fn build(out: &Path) -> Result<PathBuf> {
         &target,
     ]);
     cargo.arg("--target-dir").arg(&directory).current_dir(&root);
+    // An interpreter takes several native frames for each of its own, and Java's stacks are deep.
+    let given = env::var(MALLOC_CONF).map_or(String::new(), |given| format!(",{given}"));
+    cargo.env(MALLOC_CONF, format!("prof_bt_max:768{given}"));
     for (name, _) in env::vars_os() {
         let of_this_build = [
             "CARGO_FEATURE_",
@@ -127,6 +131,7 @@ fn build(out: &Path) -> Result<PathBuf> {
         "-Wl,-z,nodelete,-z,now,-z,defs",
         // All that starts the agent, or is exported, is in the objects of these.
         "-Wl,-u,je_prof_serve,-u,jemalloc_prof_constructor,-u,malloc",
+        "-Wl,-u,Java_jemallocprof_HeapProfile_push",
         &format!("-Wl,-soname,{LIBRARY}"),
         // Each further library would slow the start of every process.
         "-static-libgcc",

@@ -10,6 +10,7 @@ SECTIONS {
 		*.a:alloc-*(.text .text.*)
 		*(.text.*jemalloc_prof_agent4host* .text.*jemalloc_prof_agent7channel*)
 		*(.text.*jemalloc_prof_agent..host* .text.*jemalloc_prof_agent..channel*)
+		*(.text.*jemalloc_prof_agent8runtimes* .text.*jemalloc_prof_agent..runtimes*)
 		*(.text.*jemalloc_prof3ffi* .text.*jemalloc_prof..ffi* .text.*reaches_jemalloc*)
 		*(.text.*5model7Mapping* .text.*6rustix3net* .text.*___rust_*)
 		*(.text.*raw_vec* .text.*CharSearcher* .text.*9write_str* .text.*10write_char*)

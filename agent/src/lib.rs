@@ -1,8 +1,8 @@
 //! `libjemalloc_prof.so`: our jemalloc as `malloc`, for programs that we did not build.
 //!
 //! ```text
-//! each process:  malloc ─▶ host::hook ─▶ channel::ring, in shared memory
-//!                                             │
+//! each process:  malloc ─▶ runtimes ─▶ host::hook ─▶ channel::ring, in shared memory
+//!                                             ┌─────────┘
 //! one collector for the whole tree:           ▼
 //!                    collector::tree ─▶ ledger ─▶ Profile ─▶ routes, file, push, watcher
 //! ```
@@ -19,6 +19,7 @@ mod collector;
 mod host;
 #[cfg(feature = "preload")]
 mod math;
+mod runtimes;
 
 /// Runs when the library is loaded, after the constructors of the program's other libraries.
 #[cfg(feature = "preload")]

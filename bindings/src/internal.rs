@@ -23,5 +23,5 @@ pub mod ctl {
 }
 
 pub mod names {
-    pub use crate::ffi::names::{SIZE, intern, is_label, is_name, lookup};
+    pub use crate::ffi::names::{Name, SIZE, intern, is_label, is_name, lookup};
 }

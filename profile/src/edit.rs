@@ -132,23 +132,30 @@ impl Profile {
         }
     }
 
-    /// A named frame of our own. Alloy tells stacks apart by their addresses alone, so the address
-    /// is a hash of the name (FNV-1a), the same in every profile.
+    /// A named frame of our own.
     pub(crate) fn marker(&mut self, name: &str) -> u32 {
-        let hash = name.bytes().fold(0xcbf2_9ce4_8422_2325, |hash: u64, byte| {
+        self.named_location(name, "", 0)
+    }
+
+    /// A named frame that the process has no address for. Alloy tells stacks apart by their
+    /// addresses alone, so the address is a hash of the name (FNV-1a), the same in every profile.
+    pub(crate) fn named_location(&mut self, name: &str, file: &str, line: u32) -> u32 {
+        let text = name.bytes().chain(file.bytes());
+        let hash = text.fold(0xcbf2_9ce4_8422_2325, |hash: u64, byte| {
             (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3)
         });
         let half = (NAMED_FRAMES.end - NAMED_FRAMES.start) / 2;
-        let address = NAMED_FRAMES.start + half + (hash << 4) % half + 8;
+        let address = NAMED_FRAMES.start + half + ((hash ^ u64::from(line)) << 4) % half + 8;
         let function = self.functions.intern(Function {
             name: name.to_owned(),
+            file: file.to_owned(),
             ..Function::default()
         });
         let mapping = Some(self.named_frames_mapping());
         self.locations.intern(Location {
             mapping,
             address,
-            lines: vec![Line { function, line: 0 }],
+            lines: vec![Line { function, line }],
         })
     }
 }

@@ -62,6 +62,13 @@ struct Values<'a> {
 }
 
 impl Values<'_> {
+    /// An owner's text ends in a NUL and its scope, which are not shown.
+    fn text(&self, at: u32) -> String {
+        let text = &self.texts[at as usize];
+        let owner = text.rsplit_once('\0').filter(|_| *self.key == Key::Owner);
+        owner.map_or(text.as_str(), |parts| parts.0).to_owned()
+    }
+
     fn of(&mut self, record: &Record, out: &mut Vec<Option<u32>>) {
         let site = &record.site;
         let stack = self.profile.stacks.get(site.stack);
@@ -78,7 +85,10 @@ impl Values<'_> {
         for &source in sources {
             let texts = || {
                 match owners {
-                    Some(owners) => vec![owners.frame(source).name().into_owned()],
+                    Some(owners) => {
+                        let name = owners.frame(source).name();
+                        vec![format!("{name}\0{}", owners.scope(source))]
+                    }
                     None => texts(self.profile, self.key, source as usize),
                 }
                 .into_iter()
@@ -194,7 +204,7 @@ impl Profile {
                         keys: group
                             .iter()
                             .zip(&values)
-                            .map(|(at, values)| at.map(|at| values.texts[at as usize].clone()))
+                            .map(|(at, values)| at.map(|at| values.text(at)))
                             .collect(),
                         counts,
                         short_lived: has_lifetimes.then(|| short / counts[column].value),

@@ -154,7 +154,7 @@ impl Profile {
         self.locations.intern(Location { lines, ..*location })
     }
 
-    fn shorten_stacks(&mut self, shorten: impl FnMut(&[u32], &mut Vec<u32>)) {
+    pub(crate) fn shorten_stacks(&mut self, shorten: impl FnMut(&[u32], &mut Vec<u32>)) {
         let ids = self.stacks.shorten(shorten);
         for record in self.records.edit() {
             record.site.stack = ids[record.site.stack as usize];

@@ -11,6 +11,12 @@ use crate::{Result, repo};
 
 const LIBRARY: &str = "libjemalloc_prof.so";
 const HEADERS: [&str; 2] = ["jemalloc_prof_agent.h", "jemalloc_prof_agent.hpp"];
+/// Labels for other languages, as they are in `agent/` and under the prefix's `share/jemalloc-prof/`.
+const SOURCES: [&str; 3] = [
+    "java/jemallocprof/HeapProfile.java",
+    "python/jemalloc_prof.py",
+    "python/pyproject.toml",
+];
 /// Each template in `agent/package`, and its folder under the prefix.
 const PACKAGE: [(&str, &str); 3] = [
     ("jemalloc_prof.pc.in", "lib/pkgconfig"),
@@ -44,6 +50,12 @@ pub fn install_in(prefix: &Path) -> Result {
     for header in HEADERS {
         let header = Path::new("include/jemalloc").join(header);
         install(&agent.join(&header), &prefix.join(&header))?;
+    }
+    for source in SOURCES {
+        install(
+            &agent.join(source),
+            &prefix.join("share/jemalloc-prof").join(source),
+        )?;
     }
     for (template, folder) in PACKAGE {
         let text = fs::read_to_string(agent.join("package").join(template))?

@@ -6,8 +6,10 @@ use super::ring::{LONGEST, Ring};
 
 /// A text is cut to this many bytes, so that every record fits.
 const LONGEST_TEXT: usize = 3072;
-/// Likewise for the two lists of a sample. A stack keeps its leaf end.
-const LONGEST_LIST: usize = LONGEST / 2 - 8;
+/// The most libraries from `dlopen` that one stack is told with.
+pub const STACK_LIBRARIES: usize = 32;
+/// A stack keeps this many frames, at its leaf end.
+const LONGEST_STACK: usize = LONGEST - STACK_LIBRARIES - 8;
 
 /// One event. It borrows where it is written, inside the allocator, and owns where it is read.
 #[derive(Clone, Debug, PartialEq)]
@@ -51,6 +53,16 @@ pub enum Record<'a> {
     Fork {
         slot: u64,
     },
+    /// What is missing from the process's profile, as a sentence that follows its name.
+    Note {
+        text: Cow<'a, [u8]>,
+    },
+    /// The process's perf map has this many bytes now, and 0 if there is none.
+    PerfMap {
+        len: u64,
+    },
+    /// The agent has made the process's [`perf_files`](super::perf_files), for the collector to remove.
+    OwnPerfMap,
 }
 
 /// Nanoseconds on the clock that all processes of a machine share.
@@ -70,8 +82,8 @@ fn text_words(text: &[u8]) -> impl Iterator<Item = u64> + Clone {
         .chain(text.chunks(8).map(word))
 }
 
-fn list_words(list: &[u64]) -> impl Iterator<Item = u64> + Clone {
-    let list = &list[..list.len().min(LONGEST_LIST)];
+fn list_words(list: &[u64], most: usize) -> impl Iterator<Item = u64> + Clone {
+    let list = &list[..list.len().min(most)];
     [list.len() as u64].into_iter().chain(list.iter().copied())
 }
 
@@ -131,11 +143,15 @@ impl Record<'_> {
                 libraries,
                 frames,
             } => {
-                let lists = list_words(libraries).chain(list_words(frames));
+                let lists =
+                    list_words(libraries, STACK_LIBRARIES).chain(list_words(frames, LONGEST_STACK));
                 push(to, &[3, *id, *size, weight.to_bits()], lists)
             }
             Self::Free { id } => push(to, &[4, *id], std::iter::empty()),
             Self::Fork { slot } => push(to, &[5, *slot], std::iter::empty()),
+            Self::Note { text } => push(to, &[6], text_words(text)),
+            Self::PerfMap { len } => push(to, &[7, *len], std::iter::empty()),
+            Self::OwnPerfMap => push(to, &[8], std::iter::empty()),
         }
     }
 }
@@ -199,6 +215,11 @@ impl Record<'static> {
             5 => Self::Fork {
                 slot: words.next()?,
             },
+            6 => Self::Note {
+                text: words.text()?,
+            },
+            7 => Self::PerfMap { len: words.next()? },
+            8 => Self::OwnPerfMap,
             _ => return None,
         };
         Some((time, record))
@@ -218,8 +239,8 @@ mod tests {
             let mut text =
                 || Cow::from_iter((0..random.usize(..=LONGEST_TEXT)).map(|_| random.u8(..)));
             let (text, detail) = (text(), text());
-            let list = |len| Cow::from_iter((0..len % (LONGEST_LIST as u64 + 1)).map(|at| at ^ c));
-            let sent = match a % 6 {
+            let list = |len, most| Cow::from_iter((0..len % (most as u64 + 1)).map(|at| at ^ c));
+            let sent = match a % 9 {
                 0 => Record::Start {
                     command_line: text,
                     rate: b,
@@ -241,11 +262,14 @@ mod tests {
                     id: b,
                     size: c,
                     weight: a as f64,
-                    libraries: list(b),
-                    frames: list(c),
+                    libraries: list(b, STACK_LIBRARIES),
+                    frames: list(c, LONGEST_STACK),
                 },
                 4 => Record::Free { id: b },
-                _ => Record::Fork { slot: b },
+                5 => Record::Fork { slot: b },
+                6 => Record::Note { text },
+                7 => Record::PerfMap { len: b },
+                _ => Record::OwnPerfMap,
             };
             assert!(sent.send(&ring, 0));
             let mut read = Vec::new();

@@ -3,9 +3,10 @@
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use super::ledger::{Identity, ProcessId};
+use super::perf_map::{PerfMap, Place};
 use super::procfs::Stat;
 use super::symbols::Loaded;
 use crate::channel::record::{Record, now};
@@ -25,6 +26,7 @@ pub struct Member {
     pub libraries: HashMap<u64, Loaded>,
     /// For each address of a name in the process, that in the common address space.
     pub names: HashMap<u64, u64>,
+    pub perf_map: PerfMap,
 }
 
 pub enum Event {
@@ -53,6 +55,8 @@ pub struct Image {
     time: u64,
     /// When the ring could last be read to its end.
     was_whole: Instant,
+    /// When the program started.
+    pub started: SystemTime,
 }
 
 fn forked(event: &Event) -> Option<usize> {
@@ -76,6 +80,7 @@ impl Image {
             ending: BTreeSet::new(),
             time: 0,
             was_whole: Instant::now(),
+            started: SystemTime::now(),
         }
     }
 
@@ -100,6 +105,14 @@ impl Image {
                 && Stat::of(pid).is_some_and(|stat| !stat.is_older_than_the_collector())
         };
         Some(self.pid(slot)).filter(|pid| slot == 0 || is_ours(pid))
+    }
+
+    pub fn perf_map_place(&self, slot: usize) -> Place {
+        Place {
+            pid: self.local_pid(slot),
+            own_pid: self.ring.pid(slot),
+            started: self.started,
+        }
     }
 
     fn has_ended(&self, slot: usize) -> bool {

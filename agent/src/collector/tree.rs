@@ -3,13 +3,15 @@
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use jemalloc_prof::internal::names;
 use jemalloc_prof::jemalloc_profile::Mapping;
+use jemalloc_prof::jemalloc_profile::pipeline::perf_map;
 
 use super::image::{Event, Image, Member};
 use super::ledger::{Identity, Ledger, ProcessId};
+use super::perf_map::{PerfMap, Scratch};
 use super::procfs;
 use super::symbols::{Loaded, Name, Symbols};
 use crate::channel::Listener;
@@ -28,6 +30,8 @@ pub struct Tree {
     images: Vec<Image>,
     /// Processes that have left their slots, and may be running a program without the agent.
     departed: HashMap<u32, (Instant, String)>,
+    /// The files of programs that have ended.
+    leftovers: Vec<Scratch>,
     pub ledger: Ledger,
     pub symbols: Symbols,
     pub started: u64,
@@ -52,6 +56,7 @@ impl Tree {
             rate: listener.ticket.rate,
             listener,
             images: Vec::new(),
+            leftovers: Vec::new(),
             departed: root.map(awaited).into_iter().collect(),
             symbols,
             started: now(),
@@ -89,6 +94,7 @@ impl Tree {
         self.images
             .retain(|image| image.name.is_some() || !image.members.is_empty());
         self.follow_pids();
+        self.leftovers.retain(|leftover| !leftover.remove());
         count
     }
 
@@ -110,6 +116,8 @@ impl Tree {
             for (child, name) in children.collect::<Vec<_>>() {
                 self.departed.entry(child).or_insert((Instant::now(), name));
             }
+            let members = self.images.iter().flat_map(|image| image.members.values());
+            members.for_each(|member| member.perf_map.release_space());
             self.scanned = Instant::now();
         }
         for image in &self.images {
@@ -136,6 +144,7 @@ impl Tree {
         let image = &mut self.images[image];
         let pid = image.local_pid(slot);
         if let Some(member) = image.remove(slot) {
+            self.leftovers.extend(member.perf_map.scratch);
             self.ledger.end(member.id, time);
             let departed = (Instant::now(), member.identity.name.clone());
             self.departed.extend(pid.map(|pid| (pid, departed)));
@@ -150,9 +159,26 @@ impl Tree {
             since: Instant::now(),
             libraries: HashMap::new(),
             names: HashMap::new(),
+            perf_map: PerfMap::default(),
         };
         if let Some(replaced) = self.images[image].members.insert(slot, member) {
             self.ledger.end(replaced.id, now());
+        }
+    }
+
+    fn read_perf_map(&mut self, image: usize, slot: usize, len: u64) {
+        let image = &mut self.images[image];
+        let place = (image.members.get(&slot))
+            .is_some_and(|member| member.perf_map.must_open())
+            .then(|| image.perf_map_place(slot));
+        if let Some(member) = image.members.get_mut(&slot)
+            && !member.perf_map.read_to(len, place)
+        {
+            let name = member.identity.name.clone();
+            self.note(format!(
+                "{name} has run generated code that has no names; have it write \
+                 /tmp/perf-PID.map, as node does with --perf-basic-prof"
+            ));
         }
     }
 
@@ -181,6 +207,8 @@ impl Tree {
                         .unwrap_or_default(),
                 );
                 image.name = image.name.as_ref().map(|_| name.clone());
+                image.started =
+                    SystemTime::now() - Duration::from_nanos(now().saturating_sub(time));
                 if self.command_line.is_none() {
                     (self.command_line, self.rate) = (Some(command_line.into_owned()), rate);
                 }
@@ -204,7 +232,15 @@ impl Tree {
                 }
                 let mut module = Loaded::new(Mapping::new(start, limit, offset, &path, &build_id));
                 if let Some(member) = member.filter(|_| library != 0) {
+                    let file = module.mapping.file_name().into_owned();
+                    let name = member.identity.name.clone();
                     member.libraries.insert(library, module);
+                    if file.starts_with("libpython") {
+                        self.note(format!(
+                            "{name} has no Python frames, because it loaded {file} after its \
+                             start; add that library to LD_PRELOAD"
+                        ));
+                    }
                 } else if let Some(name) = image.name.take() {
                     let executable = self.symbols.place(&mut module, pid);
                     image.modules.push(module);
@@ -255,7 +291,7 @@ impl Tree {
                         .then(|| member.names.get(&address))
                         .flatten()
                     {
-                        return name;
+                        return Some(name);
                     }
                     let has_it = |library: &&u64| {
                         member
@@ -270,15 +306,35 @@ impl Tree {
                             .iter_mut()
                             .find(|module| module.holds(address)),
                     };
-                    module.map_or(Symbols::outside_modules(address), |module| {
-                        self.symbols.translate(module, pid, address)
-                    })
+                    if let Some(module) = module {
+                        return Some(self.symbols.translate(module, pid, address));
+                    }
+                    let Some(symbol) = member.perf_map.symbol(address) else {
+                        // V8 lists all its code but a copy that it makes of its built-in functions.
+                        let is_v8 = member.perf_map.scratch.is_some();
+                        return (!is_v8).then(|| Symbols::outside_modules(address));
+                    };
+                    let (function, file, line) = perf_map::frame(symbol)?;
+                    Some(self.symbols.intern(Name {
+                        detail: file.to_owned(),
+                        line,
+                        ..Name::frame(function)
+                    }))
                 };
-                let frames = frames.iter().map(translate).collect();
+                let frames = frames.iter().filter_map(translate).collect();
                 self.ledger
                     .alloc(member.id, id, (size, weight), frames, time);
             }
             (Record::Free { id }, Some(member)) => self.ledger.free(member.id, id, time),
+            (Record::Note { text: rest }, Some(member)) => {
+                let note = format!("{} {}", member.identity.name, text(&rest));
+                self.note(note);
+            }
+            (Record::PerfMap { len }, Some(_)) => self.read_perf_map(at, slot, len),
+            (Record::OwnPerfMap, Some(_)) => {
+                let place = image.perf_map_place(slot);
+                (image.members.entry(slot)).and_modify(|member| member.perf_map.adopt(place));
+            }
             (Record::Fork { slot }, Some(member)) if (1..SLOTS as u64).contains(&slot) => {
                 let Identity {
                     name, executable, ..

@@ -15,11 +15,9 @@ use jemalloc_sys_fork::{
     self as sys, je_prof_event_hook_t, je_prof_event_t, je_prof_mapping_t, je_prof_sample_t,
 };
 
-use crate::channel::record::Record;
+use crate::channel::record::{Record, STACK_LIBRARIES};
 use crate::channel::ring::{Claim, Ring};
-
-/// The most libraries from `dlopen` that one stack is told with.
-const STACK_LIBRARIES: usize = 32;
+use crate::runtimes::picked_object;
 
 /// How far apart the addresses of names are.
 const NAME_SPACING: u64 = 16;
@@ -193,7 +191,11 @@ unsafe extern "C" fn on_event(_: *mut c_void, raw: *const je_prof_event_t) {
     };
     // SAFETY: the event is jemalloc's own, and the visitor is given what it expects.
     unsafe { visit_libraries(raw, on_library, ptr::from_mut(&mut libraries).cast()) };
-    sender.send_sample(&event.sample, &libraries.ids[..libraries.len], frames);
+    let mut sample = event.sample;
+    if let Some(picked) = picked_object(event.size) {
+        (sample.usize_, sample.weight) = picked;
+    }
+    sender.send_sample(&sample, &libraries.ids[..libraries.len], frames);
 }
 
 thread_local! {

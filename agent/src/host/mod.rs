@@ -13,13 +13,16 @@ use std::time::{Duration, Instant};
 use std::{env, panic, process};
 
 use jemalloc_prof::SampleRate;
-use jemalloc_prof::internal::{Settings, Visitor, ctl, printable, reaches_jemalloc, visit};
+use jemalloc_prof::internal::{
+    Settings, Unsampled, Visitor, ctl, printable, reaches_jemalloc, visit,
+};
 use jemalloc_prof::jemalloc_profile::Mapping;
 use jemalloc_sys_fork::{je_prof_sample_t, je_prof_stack_t};
 
 use crate::channel::record::Record;
 use crate::channel::ring::Ring;
 use crate::channel::{TICKET_VARIABLE, Ticket, read_proc};
+use crate::runtimes;
 use hook::Sender;
 
 /// How long an exiting program waits for its output file.
@@ -28,6 +31,7 @@ const EXIT_WAIT: Duration = Duration::from_secs(5);
 /// Or until the collector has shown no sign of life for this long.
 const SILENCE: Duration = Duration::from_secs(1);
 
+static HAS_JOINED: AtomicBool = AtomicBool::new(false);
 static WAITS_AT_EXIT: AtomicBool = AtomicBool::new(false);
 
 fn complain(message: &str) {
@@ -62,6 +66,12 @@ pub extern "C" fn start() {
                 launch::hand_down("off");
                 complain(&format!("{message}. The program runs on, unprofiled"));
             }
+        }
+    });
+    let _ = panic::catch_unwind(|| {
+        let sink: runtimes::Sink = |record| Sender::get().is_some_and(|sender| sender.send(record));
+        if let Ok(_own) = Unsampled::enter() {
+            runtimes::start(HAS_JOINED.load(Ordering::Relaxed).then_some(sink));
         }
     });
     // SAFETY: as above.
@@ -106,7 +116,7 @@ fn command_line() -> Vec<u8> {
 }
 
 fn join(ticket: &Ticket) -> Result<(), Box<dyn std::error::Error>> {
-    let _own = jemalloc_prof::internal::Unsampled::enter()?;
+    let _own = Unsampled::enter()?;
     let known_rate = ctl::ready()?.sample_interval;
     let rate = if ticket.rate == 0 {
         known_rate
@@ -133,6 +143,7 @@ fn join(ticket: &Ticket) -> Result<(), Box<dyn std::error::Error>> {
     if rate != known_rate {
         jemalloc_prof::reset_with_rate(SampleRate::from_bytes(rate)?)?;
     }
+    HAS_JOINED.store(true, Ordering::Relaxed);
     WAITS_AT_EXIT.store(ticket.waiter == process::id(), Ordering::Relaxed);
     Ok(())
 }

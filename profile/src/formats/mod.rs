@@ -8,6 +8,7 @@ mod heap_text;
 pub(crate) mod input;
 pub(crate) mod jeprof;
 mod legacy;
+pub mod perf_map;
 pub(crate) mod pprof;
 pub(crate) mod text;
 

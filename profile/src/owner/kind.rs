@@ -5,6 +5,7 @@ use hashbrown::HashMap;
 use super::crates::{self, Crates};
 use super::name::Name;
 use super::origin::{self, Origin};
+use super::scripts::Scripts;
 use super::words::{Reading, Vocabulary};
 use crate::model::{Function, Location};
 use crate::role::{Role, is_allocator_library, role};
@@ -31,6 +32,10 @@ pub(super) enum Kind {
     Helper,
     /// Someone else's code.
     Dependency,
+    /// The standard library of an interpreted or managed language, and any other library in one.
+    /// Each comes before native code, where no script of the program's does.
+    ScriptStd,
+    ScriptDependency,
     /// The program's, with no name.
     Unnamed,
     /// The program's, with a name that gives no purpose.
@@ -45,6 +50,13 @@ pub(super) enum Kind {
 impl Kind {
     pub fn is_plumbing(self) -> bool {
         self < Self::Unnamed
+    }
+
+    pub fn is_script(self) -> bool {
+        matches!(
+            self,
+            Self::ScriptStd | Self::ScriptDependency | Self::Script
+        )
     }
 }
 
@@ -83,6 +95,7 @@ pub(super) struct Classifier<'a> {
     profile: &'a Profile,
     names: Vec<Name<'a>>,
     crates: Crates<'a>,
+    scripts: Scripts<'a>,
     vocabulary: Vocabulary,
     main_file: &'a str,
     programs: Vec<String>,
@@ -98,6 +111,7 @@ impl<'a> Classifier<'a> {
         let is_main = |(function, name): &(&Function, &Name)| {
             matches!(name.path[..], ["main"] | [_, "main"])
                 && !function.file.is_empty()
+                && !origin::is_script(&function.file)
                 // An installed crate's neighbours in the registry are not its own.
                 && !function.file.contains("/registry/src/")
         };
@@ -114,6 +128,7 @@ impl<'a> Classifier<'a> {
             profile,
             crates: Crates::new(profile, &names, main_file),
             names,
+            scripts: Scripts::new(profile),
             vocabulary: Vocabulary::new(),
             main_file,
             places: places.map(|it| Place::new(it, &programs)).collect(),
@@ -149,10 +164,7 @@ impl<'a> Classifier<'a> {
         let file = Some(function.file.as_str()).filter(|file| !file.is_empty());
         let by_file = file.map(|file| origin::of_file(file, self.main_file));
         if place.holds_named_frames && origin::is_script(&function.file) {
-            return match by_file {
-                Some(Origin::Program) => Kind::Script,
-                _ => Kind::Dependency,
-            };
+            return self.scripts.kind(function, self.main_file);
         }
         let is_rust = self.crates.is_rust(function);
         let in_rust_program = place.is_executable && self.crates.has_program();

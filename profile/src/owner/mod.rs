@@ -12,6 +12,7 @@ mod name;
 mod origin;
 pub(crate) mod overrule;
 mod paths;
+mod scripts;
 mod shorten;
 pub(crate) mod table;
 mod words;
@@ -64,6 +65,8 @@ pub(crate) struct Owners<'a> {
     kinds: Vec<Kind>,
     /// The kinds that come before a native owner further in, of those that the profile has.
     preferred: Vec<Kind>,
+    /// By mapping: whether it is an interpreter or a virtual machine.
+    runtimes: Vec<bool>,
 }
 
 /// A stack's owner, and what it called.
@@ -92,7 +95,12 @@ impl<'a> Owners<'a> {
             }
             starts.push(id(kinds.len()));
         }
-        let mut preferred = vec![Kind::Mine, Kind::Script];
+        let mut preferred = vec![
+            Kind::Mine,
+            Kind::Script,
+            Kind::ScriptDependency,
+            Kind::ScriptStd,
+        ];
         preferred.retain(|kind| kinds.contains(kind));
         let mut owners = Self {
             profile,
@@ -100,6 +108,11 @@ impl<'a> Owners<'a> {
             locations,
             kinds,
             preferred,
+            runtimes: profile
+                .mappings
+                .iter()
+                .map(origin::is_language_runtime)
+                .collect(),
         };
         owners.find_unnamed_wrappers();
         owners
@@ -152,12 +165,37 @@ impl<'a> Owners<'a> {
             .or_else(|| self.innermost_own(stack))
             .or_else(|| self.best_plumbing(stack))?;
         let mut frames = self.frames(stack);
-        let callee = depth.checked_sub(1).and_then(|before| frames.nth(before));
+        let mut callee = depth.checked_sub(1).and_then(|before| frames.nth(before));
+        let frame = frames.next()?;
+        if self.kind(frame).is_script() {
+            // A script calls a library, and the runtime only takes it there.
+            let rank = |&callee: &FrameId| {
+                let function = self.frame(callee).function;
+                let is_trampoline = function.is_some_and(|name| name.starts_with("Builtins_"));
+                let is_telling = self.kind(callee) > Kind::Unmapped && !is_trampoline;
+                (is_telling, !self.is_runtime(callee))
+            };
+            // Of equals, the last is the greatest. Most often that is the callee itself.
+            if callee.is_some_and(|callee| rank(&callee) != (true, true)) {
+                callee = self.frames(stack).take(depth).max_by_key(rank);
+            }
+        }
         Some(Owner {
-            frame: frames.next()?,
+            frame,
             depth,
             callee,
         })
+    }
+
+    fn is_runtime(&self, frame: FrameId) -> bool {
+        self.mapping(frame)
+            .is_some_and(|at| self.runtimes[at as usize])
+    }
+
+    /// What tells an owner from others of its name. Scripts' functions are named within their files.
+    pub fn scope(&self, frame: FrameId) -> &'a str {
+        let file = self.kind(frame).is_script().then(|| self.frame(frame).file);
+        file.flatten().unwrap_or_default()
     }
 
     fn innermost_own(&self, stack: u32) -> Option<usize> {
@@ -237,7 +275,13 @@ impl<'a> Owners<'a> {
                     .into(),
             );
         };
-        (self.kind(callee) > Kind::Malloc).then(|| self.frame(callee).name())
+        match self.kind(callee) {
+            Kind::Entry | Kind::Malloc => None,
+            Kind::ScriptStd | Kind::ScriptDependency => {
+                Some(scripts::qualified(&self.frame(callee)))
+            }
+            _ => Some(self.frame(callee).name()),
+        }
     }
 
     /// The owner and then its callers, without the plumbing between them. A stack that is all
@@ -247,7 +291,9 @@ impl<'a> Owners<'a> {
         let callers = callers.take_while(|&frame| self.kind(frame) != Kind::Start);
         let least = self.kind(owner.frame).clamp(Kind::Std, Kind::Unnamed);
         let mut path: Vec<_> = callers.filter(|&frame| self.kind(frame) >= least).collect();
-        if least.is_plumbing() {
+        if self.kind(owner.frame).is_script() {
+            path.retain(|&frame| !self.is_runtime(frame));
+        } else if least.is_plumbing() {
             let mut entered = hashbrown::HashSet::new();
             path.reverse();
             path.retain(|&frame| {

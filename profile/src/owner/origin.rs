@@ -62,6 +62,9 @@ const NAMESPACES: &str = "absl arma asio boost Eigen flatbuffers fmt folly googl
 /// The C and C++ runtimes, wherever they are installed.
 const RUNTIME_LIBRARIES: &str = "c c++ c++abi dl gcc_s gomp ld m pthread rt std stdc++ unwind";
 
+/// The files of interpreters and virtual machines, and of their ways to call C, by their [`stem`].
+const LANGUAGE_RUNTIMES: &str = "ffi java jli jvm node nodejs python";
+
 /// `main_file` is the source of the program's `main`, or empty. A directory that holds that too is
 /// only where the project was checked out.
 pub(super) fn of_file(file: &str, main_file: &str) -> Origin {
@@ -83,6 +86,11 @@ pub(super) fn of_file(file: &str, main_file: &str) -> Origin {
 pub(super) fn is_script(file: &str) -> bool {
     let extension = file.rsplit_once('.').map_or("", |parts| parts.1);
     !file.is_empty() && !listed("c cc cpp cxx h hh hpp rs", extension)
+}
+
+pub(super) fn is_language_runtime(mapping: &Mapping) -> bool {
+    let is_module = String::from_utf8_lossy(&mapping.path).contains("/lib-dynload/");
+    is_module || listed(LANGUAGE_RUNTIMES, &stem(mapping))
 }
 
 pub(super) fn is_library_namespace(root: &str) -> bool {

@@ -15,6 +15,7 @@ pub use parameters::{PARAMETERS, Parameter, Stage, positive_time};
 pub use query::{Format, Query};
 pub use render::{Preflight, append};
 
+pub use crate::formats::perf_map;
 pub use crate::formats::text::{largest_owners, largest_stacks, printable};
 #[cfg(feature = "dwarf")]
 pub use crate::owner::lines::add_program_lines;

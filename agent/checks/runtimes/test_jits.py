@@ -1,0 +1,55 @@
+"""Node, and any other JIT that writes a perf map."""
+
+import os
+from pathlib import Path
+
+from support import Case, Profile, given
+
+
+class Node(Case):
+    def test_a_known_heap(self) -> None:
+        for node in given("NODES"):
+            with self.subTest(node):
+                before = set(os.listdir()) | {"out.pb.gz"}
+                profile = self.profile(node, "known.js", code=137)
+                self.assertEqual(profile.notes, "")
+                self.assert_whole(profile, node)
+                self.assert_marked_lines_hold(profile, "known.js")
+                self.assertEqual(profile.row("interpreted")["via"], "buffer.alloc")
+                self.assertEqual(profile.row("withAddon")["via"], "addon_hold")
+                self.assertAlmostEqual(profile.size("<module>", "main", "interpreted"), 16, delta=1)
+                # It has printed its pid and nothing else, and no file is left.
+                self.assertEqual(list(Path("/tmp").glob(f"perf-{int(self.output)}.*")), [])
+                self.assertEqual(set(os.listdir()), before)
+
+    def test_npm(self) -> None:
+        node = given("NODES")[-1]
+        npm = str(Path(node).with_name("npm"))
+        profile = self.profile(node, npm, "ls", "--all", "--global", "--offline", view="allocs")
+        self.assert_whole(profile, "npm")
+        self.assertGreater(profile.size("Module._load"), 5)
+
+    def test_the_users_own_options_stand(self) -> None:
+        node, script = given("NODES")[0], "Buffer.alloc(1 << 24); console.log(process.pid)"
+        own = "--perf-basic-prof-only-functions"
+        profile = self.profile(node, "-e", script, view="peak", NODE_OPTIONS=own)
+        Path(f"/tmp/perf-{int(self.output)}.map").unlink()
+        self.assertAlmostEqual(profile.size("<module>", "alloc"), 16, delta=1)
+        self.assertIn("--jitless", self.profile(node, "--jitless", "-e", script).notes)
+
+
+class AnyJit(Case):
+    def test_replaced_code_keeps_its_own_name(self) -> None:
+        profile = self.profile("./jit")
+        Path(self.output.strip()).unlink()
+        sizes = [profile.size("main", name) for name in ("first", "second", "third")]
+        self.assertEqual(sizes, [16, 32, 64])
+        # The process itself cannot tell the first two apart, and so names neither.
+        own = Profile("own.pb.gz")
+        sizes = [own.size("main", name) for name in ("first", "second", "third")]
+        self.assertEqual(sizes, [0, 0, 64])
+
+    def test_without_a_map_the_stack_is_whole_and_the_fix_is_named(self) -> None:
+        profile = self.profile("./jit", "no map")
+        self.assertGreaterEqual(profile.size("main"), 112)
+        self.assertIn("/tmp/perf-PID.map", profile.notes)

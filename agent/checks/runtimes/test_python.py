@@ -1,0 +1,108 @@
+"""CPython, in each version and way of linking."""
+
+import os
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+from urllib.request import urlopen
+
+from support import JEHEAP, Case, Profile, given, jeheap
+
+
+class Python(Case):
+    def test_a_known_heap(self) -> None:
+        for python in given("PYTHONS"):
+            with self.subTest(python):
+                profile = self.profile(python, "known.py")
+                self.assertEqual(profile.notes, "")
+                self.assert_whole(profile, python)
+                self.assert_marked_lines_hold(profile, "known.py")
+                self.assertEqual(profile.row("parse")["via"], "json.loads")
+                self.assertEqual(profile.row("without_gil")["via"], "native_hold")
+                # The program's own `pprof()` has the same frames.
+                for source in (profile, Profile("own.pb.gz")):
+                    for path in (
+                        ["<module>", "main", "call_through_c", "native_call_back", "without_gil"],
+                        ["without_gil", "native_hold"],
+                        ["main", "consume", "produce"],
+                        ["main", *["deep"] * 101],
+                    ):
+                        self.assertAlmostEqual(source.size(*path), 16, delta=1, msg=path)
+                    for tenant in ("acme", "glöbex"):
+                        size = source.size("fetch", tenant=tenant, route="/cart")
+                        self.assertAlmostEqual(size, 16, delta=1)
+                    self.assertAlmostEqual(source.size("fetch"), 64, delta=1)
+                self.assertEqual(profile.size("_PyEval_EvalFrameDefault", "main"), 0)
+
+    def test_small_objects_are_counted_exactly_when_all_are_sampled(self) -> None:
+        script = "import os\ndef keep(): return [bytes(167) for _ in 5000 * 'x']\nk = keep(); os._exit(0)"
+        self.profile(sys.executable, "-S", "-c", script, rate="1B")
+        for column, each in (("inuse_objects", 1), ("alloc_objects", 1), ("inuse_space", 208)):
+            top = jeheap("top", "--json", "-c", column, "--focus", "^keep$", "out.pb.gz")
+            # The list itself takes 8 bytes for each, and grows a few times.
+            self.assertTrue(5000 * each <= top["total"]["value"] < 5250 * each, top["total"])
+
+    def test_a_program_that_embeds_python_keeps_its_own_frames(self) -> None:
+        profile = self.profile("./embedded", "known.py")
+        self.assert_marked_lines_hold(profile, "known.py")
+        self.assertAlmostEqual(profile.size("main", "<module>", "main", "parse"), 16, delta=1)
+
+    def test_more_functions_than_named_frames(self) -> None:
+        profile = self.profile(sys.executable, "many.py", rate="2KiB")
+        self.assertGreater(sum(row["owner"].startswith("view_") for row in profile.rows), 39_900)
+
+    def test_what_is_missing_is_said_with_its_fix(self) -> None:
+        script = ["-c", "kept = bytes(16 << 20)"]
+        for command, fix in (
+            ([os.environ["PYTHON_WITHOUT_GIL"]], "another version or build"),
+            ([sys.executable, "-X", "dev"], "PYTHONMALLOC=malloc"),
+            (["./late"], "add that library to LD_PRELOAD"),
+        ):
+            profile = self.profile(*command, *script, view="peak")
+            self.assertIn(fix, profile.notes)
+            self.assertGreater(profile.size(), 16)
+
+    def test_the_fixes_work(self) -> None:
+        library = os.environ["LIBPYTHON"]
+        for profile in (
+            self.profile(sys.executable, "-X", "dev", "known.py", PYTHONMALLOC="malloc"),
+            self.profile("./late", "known.py", LD_PRELOAD=library),
+        ):
+            self.assertEqual(profile.notes, "")
+            self.assertAlmostEqual(profile.size("small_objects"), 17, delta=6)
+
+    def test_the_module_does_nothing_without_the_agent(self) -> None:
+        script = "from jemalloc_prof import *\nwith label('a', 'b'): print(pprof())"
+        self.assertEqual(subprocess.check_output([sys.executable, "-c", script]), b"b''\n")
+
+    def test_part_of_pythons_own_suite(self) -> None:
+        tests = "contextlib_async context coroutines exceptions frame generators sys_settrace weakref"
+        names = [f"test_{name}" for name in tests.split()]
+        profile = self.profile(sys.executable, "-m", "test", *names, view="allocs", rate="4KiB")
+        self.assert_whole(profile, "Python's suite")
+        self.assertGreater(profile.size("TestCase.run"), 10)
+
+    def test_pandas_under_gunicorn(self) -> None:
+        command = [sys.executable, "-m", "gunicorn", "-w", "2", "-b", "127.0.0.1:0", "prices"]
+        with (
+            Path("gunicorn.log").open("w", encoding="utf-8") as log,
+            subprocess.Popen([JEHEAP, "run", "-o", "out.pb.gz", *command], stderr=log) as run,
+        ):
+            try:
+                while "Booting" not in (text := Path(log.name).read_text(encoding="utf-8")):
+                    self.assertIsNone(run.poll(), text)
+                    time.sleep(0.1)
+                for _ in range(24):
+                    with urlopen(text.split("Listening at: ")[1].split()[0], timeout=120) as answer:
+                        self.assertEqual(answer.read(), b"loaded")
+            finally:
+                run.send_signal(signal.SIGTERM)
+        profile = Profile("out.pb.gz")
+        self.assert_whole(profile, "gunicorn")
+        first = profile.rows[0]
+        self.assertEqual(first["owner"], "load_prices")
+        self.assertRegex(first["via"], r"^pandas\.")
+        # Each table has two columns of 500,000 numbers, and the last was being parsed.
+        self.assertAlmostEqual(first["value"] / 8e6, 24 + 5, delta=6)

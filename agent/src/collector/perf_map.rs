@@ -1,0 +1,153 @@
+//! The names of one process's generated code, as they were at the time of each sample.
+
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::io::{BufReader, Read, Seek, SeekFrom};
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::MetadataExt;
+use std::time::SystemTime;
+
+use jemalloc_prof::jemalloc_profile::pipeline::perf_map;
+use rustix::fs::{FallocateFlags, fallocate};
+
+use super::procfs::Stat;
+use crate::channel::perf_files;
+
+/// Beyond this many pieces of code, new ones get no names.
+const ENTRIES: usize = 1 << 20;
+
+/// Where a process's map is, and what it takes to trust it.
+pub struct Place {
+    /// As the collector sees it, if it does, and as the process does.
+    pub pid: Option<u32>,
+    pub own_pid: u32,
+    pub started: SystemTime,
+}
+
+impl Place {
+    fn open(&self, path: &str) -> Option<File> {
+        let process = self.pid.map(|pid| format!("/proc/{pid}"));
+        let mut users = vec![rustix::process::geteuid().as_raw()];
+        users.extend(
+            process
+                .iter()
+                .filter_map(|process| Some(fs::metadata(process).ok()?.uid())),
+        );
+        // A process that still runs may have a `/tmp` of its own.
+        let inside = process.map(|process| format!("{process}/root{path}"));
+        let inside = inside.filter(|inside| fs::symlink_metadata(inside).is_ok());
+        perf_map::open(
+            inside.as_deref().unwrap_or(path).as_ref(),
+            &users,
+            self.started,
+        )
+    }
+}
+
+#[derive(Default)]
+pub struct PerfMap {
+    file: Option<File>,
+    /// How much of the file has been read.
+    position: u64,
+    /// The end and the symbol of each piece of code, by its start.
+    entries: BTreeMap<u64, (u64, Box<str>)>,
+    pub scratch: Option<Scratch>,
+}
+
+impl PerfMap {
+    /// Whether there is no file yet, or the JIT has begun another.
+    pub fn must_open(&self) -> bool {
+        let facts = self.file.as_ref().and_then(|file| file.metadata().ok());
+        let is_replaced = |facts: fs::Metadata| facts.len() < self.position || facts.nlink() == 0;
+        facts.is_none_or(|facts| self.scratch.is_none() && is_replaced(facts))
+    }
+
+    /// Reads on to where the file ended at the time of a sample. Returns whether there is a map.
+    pub fn read_to(&mut self, len: u64, to_open: Option<Place>) -> bool {
+        if let Some(place) = to_open {
+            let [map, _] = perf_files(place.own_pid);
+            (self.file, self.position, self.entries) = (place.open(&map), 0, BTreeMap::new());
+        }
+        let Some(mut file) = self.file.as_ref() else {
+            return false;
+        };
+        // Two threads can send their lengths in the wrong order.
+        let (entries, unread) = (&mut self.entries, len.saturating_sub(self.position));
+        let add = |code: std::ops::Range<u64>, symbol: &str| {
+            // Whatever was at any of these addresses is gone.
+            while let Some((&start, _)) =
+                (entries.range(..code.end).next_back()).filter(|(_, entry)| entry.0 > code.start)
+            {
+                entries.remove(&start);
+            }
+            if entries.len() < ENTRIES {
+                entries.insert(code.start, (code.end, symbol.into()));
+            }
+        };
+        let read = (file.seek(SeekFrom::Start(self.position)))
+            .and_then(|_| perf_map::read(BufReader::new(file.take(unread)), add));
+        self.position += read.unwrap_or(0);
+        true
+    }
+
+    /// Takes charge of the files that the agent has made for the process.
+    pub fn adopt(&mut self, place: Place) {
+        let writable = |path: String| {
+            let file = place.open(&path)?;
+            let again = format!("/proc/self/fd/{}", file.as_raw_fd());
+            Some((
+                File::options().read(true).write(true).open(again).ok()?,
+                path,
+            ))
+        };
+        let files = perf_files(place.own_pid).map(writable);
+        self.file = files[0].as_ref().and_then(|map| map.0.try_clone().ok());
+        self.scratch = Some(Scratch {
+            files,
+            pid: place.pid,
+        });
+    }
+
+    /// V8 adds to its files for as long as it runs. Neither the log nor what has been read of the
+    /// map need take up the disk.
+    pub fn release_space(&self) {
+        if let Some(Scratch {
+            files: [Some(map), Some(log)],
+            ..
+        }) = &self.scratch
+        {
+            let mode = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
+            let _ = (fallocate(&map.0, mode, 0, self.position), log.0.set_len(0));
+        }
+    }
+
+    /// The symbol of the code that makes the call which returns to `address`.
+    pub fn symbol(&self, address: u64) -> Option<&str> {
+        let (_, (end, symbol)) = self.entries.range(..address).next_back()?;
+        (address <= *end).then_some(symbol)
+    }
+}
+
+/// A perf map and a log that nobody wants but us, each with its path.
+pub struct Scratch {
+    files: [Option<(File, String)>; 2],
+    pid: Option<u32>,
+}
+
+impl Scratch {
+    /// Removes the files unless their process still runs, and returns whether it did.
+    pub fn remove(&self) -> bool {
+        if (self.pid.and_then(Stat::of)).is_some_and(|stat| !stat.is_exiting) {
+            return false;
+        }
+        let identity = |facts: fs::Metadata| (facts.dev(), facts.ino());
+        for (file, path) in self.files.iter().flatten() {
+            // After an `exec`, the name may be that of the next program's file.
+            let ours = file.metadata().map(identity).ok();
+            if fs::symlink_metadata(path).map(identity).ok() == ours {
+                let _ = fs::remove_file(path);
+            }
+        }
+        true
+    }
+}

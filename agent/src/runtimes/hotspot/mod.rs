@@ -1,0 +1,119 @@
+//! HotSpot. Its frames are unwound and named from the tables that it exports for debuggers, so it
+//! needs no flag and no JVMTI agent, and is never called.
+
+mod code;
+mod jni;
+mod methods;
+mod structs;
+
+use std::ops::Range;
+use std::sync::OnceLock;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize};
+
+use jemalloc_prof::internal::names;
+
+use super::memory::{self, pointer, read};
+use super::stack::Name;
+use super::{ForeignFrame, Runtime, Stack, Step, image_of, note_once, symbol};
+use structs::Vm;
+
+pub struct HotSpot;
+
+/// The start and the end of `libjvm.so`, which is never unloaded. The end is 0 until it is met.
+static LIBRARY: [AtomicUsize; 2] = [const { AtomicUsize::new(0) }; 2];
+
+/// An address of some code in it.
+static CODE: AtomicUsize = AtomicUsize::new(0);
+
+/// `None` inside if this JVM cannot be read.
+static VM: OnceLock<Option<Vm>> = OnceLock::new();
+
+fn library() -> Option<Range<usize>> {
+    let end = Some(LIBRARY[1].load(Acquire)).filter(|&end| end != 0)?;
+    Some(LIBRARY[0].load(Relaxed)..end)
+}
+
+fn set_library(addresses: &Range<usize>, code: usize) {
+    CODE.store(code, Relaxed);
+    LIBRARY[0].store(addresses.start, Relaxed);
+    LIBRARY[1].store(addresses.end, Release);
+}
+
+/// Reads the JVM's tables, which are whole once it runs generated code. Only the first thread to
+/// finish stores them, so that none waits for another.
+#[cold]
+fn first_step(frame: &mut ForeignFrame) -> Step {
+    static IS_STORED: AtomicBool = AtomicBool::new(false);
+    static IS_NOTED: AtomicBool = AtomicBool::new(false);
+    let vm = Vm::read(|name| frame.variable(CODE.load(Relaxed), name));
+    let step = vm.as_ref().map_or(Step::Unknown, |vm| vm.step(frame));
+    if vm.is_none() {
+        let text = "has no Java frames: they can be read in HotSpot 17 to 22 and 25, and this is \
+                    another JVM";
+        note_once(&IS_NOTED, text);
+    }
+    if !IS_STORED.swap(true, Relaxed) {
+        let _ = VM.set(vm);
+    }
+    step
+}
+
+/// Classes are unloaded by the garbage collector, and their memory may then be unmapped.
+fn follow_collections(vm: &Vm) {
+    static SEEN: AtomicU32 = AtomicU32::new(0);
+    let count = pointer(vm.heap, 0).and_then(|heap| read(heap, vm.heap_collections));
+    if let Some(count) = count.filter(|&count| count != SEEN.load(Relaxed)) {
+        memory::forget_all();
+        SEEN.store(count, Relaxed);
+    }
+}
+
+/// Whether the JVM allocates this for its own needs: classes, compiled code, threads, collecting.
+fn is_for_jvm(stack: &Stack, library: &Range<usize>) -> bool {
+    let frames = stack.frames();
+    let Some(java) = frames.iter().position(|&at| names::is_name(at as u64)) else {
+        return frames.iter().any(|at| library.contains(at));
+    };
+    // What counts is the native code that Java called. `libjava.so` is the JVM's front door.
+    let called = frames[..java].last().copied().unwrap_or(0);
+    let is_unsafe = |name: names::Name| name.text.starts_with("jdk.internal.misc.Unsafe.");
+    if library.contains(&called) {
+        return !names::lookup(frames[java] as u64).is_some_and(is_unsafe);
+    }
+    (stack.library(c"/libjava.so")).is_some_and(|front| front.contains(&called))
+}
+
+impl Runtime for HotSpot {
+    fn start(&self) {
+        // Most programs load it later, with `dlopen`.
+        if let Some(code) = symbol(c"JVM_GetInterfaceVersion")
+            && let Some(image) = image_of(code)
+        {
+            set_library(&image.addresses, code);
+        }
+    }
+
+    fn step(&self, frame: &mut ForeignFrame) -> Step {
+        match (VM.get(), library()) {
+            (Some(Some(vm)), _) => {
+                follow_collections(vm);
+                vm.step(frame)
+            }
+            (None, Some(_)) => first_step(frame),
+            _ => Step::Unknown,
+        }
+    }
+
+    fn edit(&self, stack: &mut Stack) {
+        let keep = |code: &Range<usize>| set_library(code, code.start.midpoint(code.end));
+        let found = || stack.library(c"/libjvm.so").inspect(keep);
+        if let Some(library) = library().or_else(found) {
+            let whose = match is_for_jvm(stack, &library) {
+                true => "jvm",
+                false => "application",
+            };
+            stack.add_labels(Name::label(b"memory", whose.as_bytes()).as_slice());
+        }
+    }
+}

@@ -1,0 +1,39 @@
+//! Any JIT that writes `/tmp/perf-PID.map`. The unwinder follows its frame pointers, and the
+//! collector reads the names.
+//!
+//! A JIT adds a line for each piece of code before it runs that code. So the file's length at the
+//! time of a sample says which of several lines for one address is the right one.
+
+use std::io::Write;
+use std::mem::MaybeUninit;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use super::{Runtime, SINK, Stack, send};
+use crate::channel::record::Record;
+
+pub struct Jit;
+
+/// The length that the collector was last told, and in the upper bits the process that told it.
+static SENT: AtomicU64 = AtomicU64::new(0);
+
+impl Runtime for Jit {
+    fn edit(&self, stack: &mut Stack) {
+        if !stack.has_unknown_code || SINK.get().is_none() {
+            return;
+        }
+        let (pid, mut path) = (std::process::id(), [0; 32]);
+        let _ = write!(&mut path[..], "/tmp/perf-{pid}.map");
+        let mut facts = MaybeUninit::<libc::stat>::uninit();
+        // SAFETY: the path ends in NUL, and the structure is filled if the call succeeds.
+        let len = unsafe {
+            match libc::stat(path.as_ptr().cast(), facts.as_mut_ptr()) {
+                0 => facts.assume_init().st_size as u64,
+                _ => 0,
+            }
+        };
+        let state = u64::from(pid) << 40 ^ len;
+        if SENT.load(Ordering::Acquire) != state && send(&Record::PerfMap { len }) {
+            SENT.store(state, Ordering::Release);
+        }
+    }
+}

@@ -1,0 +1,126 @@
+//! CPython: its frames take the place of the interpreter's, and its small objects are sampled.
+
+mod frames;
+mod labels;
+mod layout;
+mod lines;
+mod methods;
+mod objects;
+mod small;
+
+use std::ffi::{CStr, c_char, c_int};
+use std::mem::transmute;
+use std::ops::Range;
+use std::sync::OnceLock;
+
+use super::{Runtime, Stack, image_of, memory, note, program_is, symbol};
+use frames::Frames;
+use layout::Layout;
+use objects::Types;
+pub use small::picked_object;
+
+pub struct Python;
+
+/// The interpreter of this process.
+struct Interpreter {
+    layout: &'static Layout,
+    types: Types,
+    /// The file that it is in.
+    addresses: Range<usize>,
+    /// Whether that file also holds a program that embeds it, whose frames must stay.
+    is_embedded: bool,
+    /// These two only read a variable, and need no GIL.
+    this_thread: extern "C" fn() -> usize,
+    is_finalizing: extern "C" fn() -> c_int,
+}
+
+static INTERPRETER: OnceLock<Interpreter> = OnceLock::new();
+
+impl Interpreter {
+    /// `None` for a version or a build whose structures are not known.
+    fn find(version: &str) -> Option<Self> {
+        let layout = Layout::of(version)?;
+        let types = Types::find()?;
+        // Any build with another object header, as without the GIL, has another value here.
+        (memory::read(types.code, layout::TYPE_SIZE) == Some(layout.code.size)).then_some(())?;
+        let image = image_of(symbol(c"_PyEval_EvalFrameDefault")?)?;
+        let is_finalizing = symbol(c"Py_IsFinalizing").or_else(|| symbol(c"_Py_IsFinalizing"))?;
+        let this_thread = symbol(c"PyGILState_GetThisThreadState")?;
+        // SAFETY: these are the functions' types in each of the known versions.
+        unsafe {
+            Some(Self {
+                layout,
+                types,
+                addresses: image.addresses,
+                is_embedded: image.is_program && !program_is("python"),
+                this_thread: transmute::<usize, extern "C" fn() -> usize>(this_thread),
+                is_finalizing: transmute::<usize, extern "C" fn() -> c_int>(is_finalizing),
+            })
+        }
+    }
+
+    /// Puts each run of Python frames in the place of the C frame that runs them.
+    fn interleave(&self, mut frames: Frames, stack: &mut Stack) {
+        let (mut out, mut sp) = (stack.rewrite(), 0);
+        while let Some(native) = out.next_native() {
+            sp = native.variables.start;
+            let is_interpreter = self.addresses.contains(&native.address);
+            let mut is_replaced = is_interpreter && !self.is_embedded;
+            while is_interpreter && let Some(name) = frames.next_below(native.variables.end) {
+                is_replaced = true;
+                if !out.push(name.address(), sp) {
+                    return;
+                }
+            }
+            if !is_replaced {
+                out.push(native.address, sp);
+            }
+        }
+        // The native stack has ended early.
+        while frames
+            .next_below(usize::MAX)
+            .is_some_and(|name| out.push(name.address(), sp))
+        {}
+    }
+}
+
+impl Runtime for Python {
+    fn start(&self) {
+        let Some(get_version) = symbol(c"Py_GetVersion") else {
+            return;
+        };
+        // SAFETY: the function returns a static C string, and may be called before Python starts.
+        let version = unsafe {
+            CStr::from_ptr(transmute::<usize, extern "C" fn() -> *const c_char>(
+                get_version,
+            )())
+        };
+        let version = version.to_string_lossy();
+        let version = version.split(' ').next().unwrap_or_default();
+        match Interpreter::find(version) {
+            Some(interpreter) => {
+                small::watch_arenas();
+                small::start();
+                let _ = INTERPRETER.set(interpreter);
+            }
+            None => note(&format!(
+                "has no Python frames: they can be read in final releases of CPython 3.10 to 3.14 \
+                 with the GIL, and this is another version or build ({version}); \
+                 PYTHONMALLOC=malloc at least shows its small objects"
+            )),
+        }
+    }
+
+    fn edit(&self, stack: &mut Stack) {
+        // At its end, Python frees the states of threads that still run.
+        let Some(python) = INTERPRETER.get().filter(|it| (it.is_finalizing)() == 0) else {
+            return;
+        };
+        let thread = (python.this_thread)();
+        if let Some(frames) = Frames::of(python, thread) {
+            python.interleave(frames, stack);
+            small::check();
+        }
+        labels::add(python, thread, stack);
+    }
+}

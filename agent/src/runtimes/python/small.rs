@@ -1,0 +1,262 @@
+//! Samples Python's small objects, which its own allocator cuts out of arenas from `mmap`.
+//!
+//! We stand in front of that allocator and count bytes, as jemalloc does. Only an object that the
+//! count picks goes to `malloc`, which is told to sample it. `free` is left alone: Python passes any
+//! address outside its arenas on.
+
+use std::env;
+use std::ffi::{c_int, c_void};
+use std::mem::{MaybeUninit, transmute};
+use std::sync::OnceLock;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicIsize, AtomicU64, AtomicUsize};
+
+use crate::channel::record::now;
+use crate::runtimes::{ffi, memory, note_once, symbol};
+
+type Object = *mut c_void;
+
+/// Python passes larger objects to `malloc` itself.
+const LARGEST: usize = 512;
+/// What jemalloc counts for an empty object.
+const EMPTY: usize = 8;
+/// The count is drawn anew after at most this many bytes, so that it follows a new rate.
+const LONGEST_COUNT: f64 = (64 << 20) as f64;
+
+/// `PyMemAllocatorEx`.
+#[repr(C)]
+#[derive(Clone, Copy)]
+struct Allocator {
+    context: usize,
+    malloc: unsafe extern "C" fn(usize, usize) -> Object,
+    calloc: unsafe extern "C" fn(usize, usize, usize) -> Object,
+    realloc: unsafe extern "C" fn(usize, Object, usize) -> Object,
+    free: unsafe extern "C" fn(usize, Object),
+}
+
+/// `PyObjectArenaAllocator`.
+#[repr(C)]
+#[derive(Clone, Copy)]
+struct Arenas {
+    context: usize,
+    map: usize,
+    unmap: unsafe extern "C" fn(usize, Object, usize),
+}
+
+static PYMALLOC: OnceLock<Allocator> = OnceLock::new();
+static ARENAS: OnceLock<Arenas> = OnceLock::new();
+
+// The GIL guards these. Interpreters with a GIL each can lose a few bytes of each other's counts.
+/// The bytes until the count ends, and whether the object that ends it is then picked.
+static LEFT: AtomicIsize = AtomicIsize::new(0);
+static PICKS: AtomicBool = AtomicBool::new(false);
+/// 0 until the first object.
+static RANDOM: AtomicU64 = AtomicU64::new(0);
+/// The thread that is allocating a picked object, or 0.
+static PICKER: AtomicUsize = AtomicUsize::new(0);
+
+/// Whether the user has Python send all objects to `malloc`.
+static USES_MALLOC: AtomicBool = AtomicBool::new(false);
+
+fn this_thread() -> usize {
+    // SAFETY: it only reads a register.
+    unsafe { libc::pthread_self() as usize }
+}
+
+/// If the sample of `size` bytes that this thread is taking is a picked object, its size and weight.
+/// jemalloc's own go by its size classes, which are coarser than Python's.
+pub fn picked_object(size: usize) -> Option<(u64, f64)> {
+    (PICKER.load(Relaxed) == this_thread() && PICKER.swap(0, Relaxed) != 0).then(|| {
+        let chance = -(-(size as f64) / ffi::sample_interval() as f64).exp_m1();
+        (size as u64, 1.0 / chance)
+    })
+}
+
+/// What an object takes in an arena.
+fn rounded(size: usize) -> usize {
+    (size + 15) & !15
+}
+
+/// Counts an object, and returns whether that ends the count.
+#[inline(always)]
+fn count(size: usize) -> bool {
+    if size.wrapping_sub(1) >= LARGEST {
+        return false;
+    }
+    let left = LEFT.load(Relaxed).wrapping_sub(rounded(size) as isize);
+    LEFT.store(left, Relaxed);
+    left < 0
+}
+
+/// Starts the next count, and returns whether the one that has ended picks its object.
+fn restart() -> bool {
+    // SplitMix64. The clock keeps forked workers from all picking the same objects.
+    let state = (RANDOM.load(Relaxed) ^ now()).wrapping_add(0x9e37_79b9_7f4a_7c15);
+    let bits = (state ^ state >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+    let bits = (bits ^ bits >> 27).wrapping_mul(0x94d0_49bb_1331_11eb);
+    let bits = bits ^ bits >> 31;
+    RANDOM.store(bits | 1, Relaxed);
+    let uniform = ((bits >> 11) + 1) as f64 / (1u64 << 53) as f64;
+    let distance = -uniform.ln() * ffi::sample_interval() as f64;
+    LEFT.store(distance.min(LONGEST_COUNT) as isize, Relaxed);
+    PICKS.swap(distance <= LONGEST_COUNT, Relaxed)
+}
+
+impl Allocator {
+    /// An object from `malloc` that is a sample, or null.
+    ///
+    /// Python counts the blocks that it has from `malloc`, and asks it for an empty object. So
+    /// growing one of those keeps `sys.getallocatedblocks` right.
+    ///
+    /// # Safety
+    ///
+    /// The thread must be one that may call Python's allocator.
+    unsafe fn sampled(&self, size: usize) -> Object {
+        // SAFETY: the caller's promise. Each block goes back to the allocator that it came from.
+        unsafe {
+            ffi::sample_after(EMPTY);
+            let empty = (self.malloc)(0, 0);
+            if empty.is_null() {
+                return empty;
+            }
+            PICKER.store(this_thread(), Relaxed);
+            let object = (self.realloc)(0, empty, rounded(size));
+            PICKER.store(0, Relaxed);
+            if object.is_null() {
+                (self.free)(0, empty);
+            }
+            object
+        }
+    }
+
+    /// Ends a count at `object`, which has just been allocated, and returns it or its replacement.
+    ///
+    /// # Safety
+    ///
+    /// The same, and `object` must be null, or this allocator's with `size` bytes.
+    #[cold]
+    #[inline(never)]
+    unsafe fn pick(&self, object: Object, size: usize) -> Object {
+        // `realloc` leaves an object with `malloc` if it was there, and jemalloc has counted that.
+        if !restart() || object.is_null() || ffi::owns(object) {
+            return object;
+        }
+        // SAFETY: the caller's promise, and the two objects both have `size` bytes.
+        unsafe {
+            let sampled = self.sampled(size);
+            if sampled.is_null() {
+                return object;
+            }
+            sampled.copy_from_nonoverlapping(object, size);
+            (self.free)(0, object);
+            sampled
+        }
+    }
+}
+
+/// Has `allocate` get an object of `size` bytes from Python's allocator, and counts it.
+///
+/// # Safety
+///
+/// Python must have called us as its allocator.
+#[inline(always)]
+unsafe fn counted(size: usize, allocate: impl FnOnce(&Allocator) -> Object) -> Object {
+    // SAFETY: it is set before Python is given our functions, and the rest is the caller's promise.
+    unsafe {
+        let pymalloc = PYMALLOC.get().unwrap_unchecked();
+        match count(size) {
+            false => allocate(pymalloc),
+            true => pymalloc.pick(allocate(pymalloc), size),
+        }
+    }
+}
+
+unsafe extern "C" fn malloc(_: usize, size: usize) -> Object {
+    // SAFETY: Python's call is passed on as it is.
+    unsafe { counted(size, |it| (it.malloc)(0, size)) }
+}
+
+unsafe extern "C" fn calloc(_: usize, items: usize, size: usize) -> Object {
+    // SAFETY: likewise.
+    unsafe { counted(items.saturating_mul(size), |it| (it.calloc)(0, items, size)) }
+}
+
+unsafe extern "C" fn realloc(_: usize, object: Object, size: usize) -> Object {
+    // SAFETY: likewise.
+    unsafe { counted(size, |it| (it.realloc)(0, object, size)) }
+}
+
+/// Puts our functions in front of Python's allocator. Python may later set others in their place.
+pub fn start() -> Option<()> {
+    const RAW: c_int = 0;
+    const MEMORY: c_int = 1;
+    const OBJECTS: c_int = 2;
+    type Access = unsafe extern "C" fn(c_int, *mut Allocator);
+    let setting = env::var_os("PYTHONMALLOC").unwrap_or_default();
+    USES_MALLOC.store(setting.as_encoded_bytes().starts_with(b"malloc"), Relaxed);
+    // SAFETY: these are the functions' types, and both may be called before Python starts. The
+    // first fills the structure, and the second copies it.
+    unsafe {
+        let get = transmute::<usize, Access>(symbol(c"PyMem_GetAllocator")?);
+        let set = transmute::<usize, Access>(symbol(c"PyMem_SetAllocator")?);
+        let [raw, memory, objects] = [RAW, MEMORY, OBJECTS].map(|domain| {
+            let mut allocator = MaybeUninit::uninit();
+            get(domain, allocator.as_mut_ptr());
+            allocator.assume_init()
+        });
+        let is_same = |other: Allocator| objects.malloc as usize == other.malloc as usize;
+        // A debug build has a context, and checks that leave no object empty.
+        if objects.context != 0 || !is_same(memory) {
+            return None;
+        }
+        if is_same(raw) {
+            USES_MALLOC.store(true, Relaxed);
+            return None;
+        }
+        PYMALLOC.set(objects).ok()?;
+        let mut ours = Allocator {
+            malloc,
+            calloc,
+            realloc,
+            ..objects
+        };
+        set(MEMORY, &mut ours);
+        set(OBJECTS, &mut ours);
+    }
+    Some(())
+}
+
+/// Says so if Python code is running, and yet no object has come by.
+pub fn check() {
+    static IS_SENT: AtomicBool = AtomicBool::new(false);
+    if RANDOM.load(Relaxed) == 0 && !USES_MALLOC.load(Relaxed) {
+        let text = "has its Python objects of up to 512 bytes unseen, because PYTHONMALLOC, -X dev \
+                    or a debug build chose their allocator; set PYTHONMALLOC=malloc or malloc_debug";
+        note_once(&IS_SENT, text);
+    }
+}
+
+unsafe extern "C" fn unmap(context: usize, start: Object, len: usize) {
+    // A thread that tests a page meanwhile would put it back on record, hence the second time.
+    let forget = || memory::forget(start.addr()..start.addr() + len);
+    forget();
+    // SAFETY: it is set before Python is given this function, and Python's call is passed on.
+    unsafe { (ARENAS.get().unwrap_unchecked().unmap)(context, start, len) };
+    forget();
+}
+
+/// Follows the unmapping of arenas and of blocks of frames, so that no stale pointer is read.
+pub fn watch_arenas() -> Option<()> {
+    type Access = unsafe extern "C" fn(*mut Arenas);
+    // SAFETY: as in `start`.
+    unsafe {
+        let get = transmute::<usize, Access>(symbol(c"PyObject_GetArenaAllocator")?);
+        let set = transmute::<usize, Access>(symbol(c"PyObject_SetArenaAllocator")?);
+        let mut arenas = MaybeUninit::uninit();
+        get(arenas.as_mut_ptr());
+        let arenas = arenas.assume_init();
+        ARENAS.set(arenas).ok()?;
+        set(&mut Arenas { unmap, ..arenas });
+    }
+    Some(())
+}
