@@ -50,12 +50,12 @@ def pprof(view: str = "heap") -> bytes:
         return b""
     pieces: list[bytes] = []
 
-    @ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_size_t)
     def write(_opaque: int | None, data: int, length: int) -> int:
         pieces.append(ctypes.string_at(data, length))
         return 0
 
-    code = agent.je_prof_write(view.encode(), write, None)
+    writer = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_size_t)
+    code = agent.je_prof_write(view.encode(), writer(write), None)
     if code != 0:
         agent.je_prof_error.restype = ctypes.c_char_p
         raise OSError(code, agent.je_prof_error().decode())

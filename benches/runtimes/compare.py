@@ -28,7 +28,7 @@ def cpu_seconds(pid: int) -> float:
     _, status, usage = os.wait4(pid, 0)
     if status != 0:
         sys.exit(f"a command has failed with status {status}; run it by hand to see why")
-    return usage.ru_utime + usage.ru_stime
+    return float(usage.ru_utime + usage.ru_stime)
 
 
 def ratio(command: list[str], plain: list[str]) -> float:

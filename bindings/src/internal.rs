@@ -14,6 +14,8 @@ pub use crate::http::answer;
 pub use crate::views::assemble::{add_label, bucket};
 pub use crate::views::churn::{LIFETIMES, SIZES};
 pub use crate::views::leaks::AGES;
+#[cfg(target_os = "linux")]
+pub use crate::views::perf_map::open_perf_map;
 pub use crate::views::source::{Source, set_source};
 pub use crate::views::status::reaches_jemalloc;
 pub use crate::views::{Pending, render};

@@ -11,7 +11,7 @@ class Node(Case):
         for node in given("NODES"):
             with self.subTest(node):
                 before = set(os.listdir()) | {"out.pb.gz"}
-                profile = self.profile(node, "known.js", code=137)
+                profile = self.profile(node, "known.js", "--log-level=info", code=137)
                 self.assertEqual(profile.notes, "")
                 self.assert_whole(profile, node)
                 self.assert_marked_lines_hold(profile, "known.js")

@@ -44,6 +44,23 @@ class Python(Case):
             # The list itself takes 8 bytes for each, and grows a few times.
             self.assertTrue(5000 * each <= top["total"]["value"] < 5250 * each, top["total"])
 
+    def test_forked_workers_pick_different_objects(self) -> None:
+        script = """import os
+for _ in range(200):
+    if os.fork() == 0:
+        def keep(): return [bytes(367) for _ in range(250)]
+        kept = keep()
+        os._exit(0)
+    os.wait()"""
+        row = self.profile(sys.executable, "-S", "-c", script, rate="512KiB").row("keep.<locals>.<listcomp>")
+        # A child has a chance of one in five to pick any, so they would all have one, or none.
+        self.assertAlmostEqual(row["value"], 200 * 250 * 400, delta=15e6)
+
+    def test_a_subinterpreter(self) -> None:
+        inner = "import os\\ndef inner(): return bytes(16 << 20)\\nkept = inner(); os._exit(0)"
+        script = f"import _xxsubinterpreters as s; s.run_string(s.create(), '{inner}')"
+        self.assertAlmostEqual(self.profile(sys.executable, "-c", script).size("inner"), 16, delta=5)
+
     def test_a_program_that_embeds_python_keeps_its_own_frames(self) -> None:
         profile = self.profile("./embedded", "known.py")
         self.assert_marked_lines_hold(profile, "known.py")
@@ -62,7 +79,7 @@ class Python(Case):
         ):
             profile = self.profile(*command, *script, view="peak")
             self.assertIn(fix, profile.notes)
-            self.assertGreater(profile.size(), 16)
+            self.assertGreater(profile.size("Py_BytesMain"), 0)
 
     def test_the_fixes_work(self) -> None:
         library = os.environ["LIBPYTHON"]

@@ -85,11 +85,6 @@ fn peer_of(socket: BorrowedFd<'_>) -> io::Result<libc::ucred> {
     }
 }
 
-/// A process's perf map, and the log that V8 is told to write beside it.
-pub fn perf_files(pid: u32) -> [String; 2] {
-    ["map", "v8.log"].map(|ending| format!("/tmp/perf-{pid}.{ending}"))
-}
-
 /// Reads a file of `/proc`. Those have no size, so `fs::read` would start with a few bytes and grow.
 pub fn read_proc(path: &str) -> io::Result<Vec<u8>> {
     let mut text = Vec::with_capacity(2048);

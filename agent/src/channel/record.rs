@@ -61,7 +61,7 @@ pub enum Record<'a> {
     PerfMap {
         len: u64,
     },
-    /// The agent has made the process's [`perf_files`](super::perf_files), for the collector to remove.
+    /// The agent has made the process's perf map, for the collector to remove.
     OwnPerfMap,
 }
 

@@ -7,11 +7,11 @@ use std::os::fd::AsRawFd;
 use std::os::unix::fs::MetadataExt;
 use std::time::SystemTime;
 
+use jemalloc_prof::internal::open_perf_map;
 use jemalloc_prof::jemalloc_profile::pipeline::perf_map;
 use rustix::fs::{FallocateFlags, fallocate};
 
 use super::procfs::Stat;
-use crate::channel::perf_files;
 
 /// Beyond this many pieces of code, new ones get no names.
 const ENTRIES: usize = 1 << 20;
@@ -25,7 +25,8 @@ pub struct Place {
 }
 
 impl Place {
-    fn open(&self, path: &str) -> Option<File> {
+    fn open(&self) -> Option<File> {
+        let path = perf_map::path(self.own_pid);
         let process = self.pid.map(|pid| format!("/proc/{pid}"));
         let mut users = vec![rustix::process::geteuid().as_raw()];
         users.extend(
@@ -36,11 +37,7 @@ impl Place {
         // A process that still runs may have a `/tmp` of its own.
         let inside = process.map(|process| format!("{process}/root{path}"));
         let inside = inside.filter(|inside| fs::symlink_metadata(inside).is_ok());
-        perf_map::open(
-            inside.as_deref().unwrap_or(path).as_ref(),
-            &users,
-            self.started,
-        )
+        open_perf_map(&inside.unwrap_or(path), &users, self.started)
     }
 }
 
@@ -65,8 +62,7 @@ impl PerfMap {
     /// Reads on to where the file ended at the time of a sample. Returns whether there is a map.
     pub fn read_to(&mut self, len: u64, to_open: Option<Place>) -> bool {
         if let Some(place) = to_open {
-            let [map, _] = perf_files(place.own_pid);
-            (self.file, self.position, self.entries) = (place.open(&map), 0, BTreeMap::new());
+            (self.file, self.position, self.entries) = (place.open(), 0, BTreeMap::new());
         }
         let Some(mut file) = self.file.as_ref() else {
             return false;
@@ -90,34 +86,22 @@ impl PerfMap {
         true
     }
 
-    /// Takes charge of the files that the agent has made for the process.
+    /// Takes charge of the map that the agent has made for the process.
     pub fn adopt(&mut self, place: Place) {
-        let writable = |path: String| {
-            let file = place.open(&path)?;
-            let again = format!("/proc/self/fd/{}", file.as_raw_fd());
-            Some((
-                File::options().read(true).write(true).open(again).ok()?,
-                path,
-            ))
+        self.file = place.open();
+        let again = |file: &File| {
+            let path = format!("/proc/self/fd/{}", file.as_raw_fd());
+            File::options().write(true).open(path).ok()
         };
-        let files = perf_files(place.own_pid).map(writable);
-        self.file = files[0].as_ref().and_then(|map| map.0.try_clone().ok());
-        self.scratch = Some(Scratch {
-            files,
-            pid: place.pid,
-        });
+        let file = self.file.as_ref().and_then(again);
+        self.scratch = file.map(|file| Scratch { file, place });
     }
 
-    /// V8 adds to its files for as long as it runs. Neither the log nor what has been read of the
-    /// map need take up the disk.
+    /// V8 adds to its map for as long as it runs. What has been read need not take up the disk.
     pub fn release_space(&self) {
-        if let Some(Scratch {
-            files: [Some(map), Some(log)],
-            ..
-        }) = &self.scratch
-        {
+        if let Some(scratch) = &self.scratch {
             let mode = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
-            let _ = (fallocate(&map.0, mode, 0, self.position), log.0.set_len(0));
+            let _ = fallocate(&scratch.file, mode, 0, self.position);
         }
     }
 
@@ -128,25 +112,24 @@ impl PerfMap {
     }
 }
 
-/// A perf map and a log that nobody wants but us, each with its path.
+/// A perf map that nobody wants but us.
 pub struct Scratch {
-    files: [Option<(File, String)>; 2],
-    pid: Option<u32>,
+    file: File,
+    place: Place,
 }
 
 impl Scratch {
-    /// Removes the files unless their process still runs, and returns whether it did.
+    /// Removes the file unless its process still runs, and returns whether it did.
     pub fn remove(&self) -> bool {
-        if (self.pid.and_then(Stat::of)).is_some_and(|stat| !stat.is_exiting) {
+        if (self.place.pid.and_then(Stat::of)).is_some_and(|stat| !stat.is_exiting) {
             return false;
         }
+        // After an `exec`, the name may be that of the next program's file.
         let identity = |facts: fs::Metadata| (facts.dev(), facts.ino());
-        for (file, path) in self.files.iter().flatten() {
-            // After an `exec`, the name may be that of the next program's file.
-            let ours = file.metadata().map(identity).ok();
-            if fs::symlink_metadata(path).map(identity).ok() == ours {
-                let _ = fs::remove_file(path);
-            }
+        let path = perf_map::path(self.place.own_pid);
+        if fs::symlink_metadata(&path).map(identity).ok() == self.file.metadata().map(identity).ok()
+        {
+            let _ = fs::remove_file(path);
         }
         true
     }

@@ -1,7 +1,7 @@
 //! Node. V8 is asked for a perf map, and from there on it is [any JIT](super::jit).
 //!
-//! The flags go straight to V8. `NODE_OPTIONS` cannot hold the two that keep its log
-//! out of the working directory, and would reach programs that the agent is not in.
+//! The flags go straight to V8. `NODE_OPTIONS` cannot hold the two that keep its log out of the
+//! working directory, and would reach programs that the agent is not in.
 
 use std::ffi::{CStr, CString, c_char};
 use std::fs::{self, File};
@@ -9,9 +9,11 @@ use std::mem::transmute;
 use std::os::unix::fs::OpenOptionsExt;
 use std::{env, io, process};
 
+use jemalloc_prof::jemalloc_profile::pipeline::perf_map;
+
 use super::{Runtime, SINK, note, program_is, send, symbol};
+use crate::channel::read_proc;
 use crate::channel::record::Record;
-use crate::channel::{perf_files, read_proc};
 
 /// `v8::V8::SetFlagsFromString(const char *)`.
 const SET_FLAGS: &CStr = c"_ZN2v82V818SetFlagsFromStringEPKc";
@@ -25,17 +27,44 @@ const CONFLICTS: [&str; 5] = [
     "--experimental-sea-config",
 ];
 
+/// With a map, V8 also writes a log for as long as it runs. It prints that on standard output if
+/// it cannot open a regular file, which `/dev/null` is not, and each worker opens the file anew.
+/// This one is regular, is there for any user, and refuses all but a number.
+const NO_LOG: &str = "/proc/self/timerslack_ns";
+
 pub struct Node;
 
-/// Makes an empty file that is this user's alone. V8 aborts if it cannot open its map.
-fn create(path: &str) -> io::Result<()> {
+/// The arguments before the script's name. The value of an option may be an argument of its own.
+fn own_options<'a>(arguments: &'a [&'a str]) -> impl Iterator<Item = &'a str> {
+    let takes_value = |option: &str| {
+        let loaders = [
+            "-r",
+            "--require",
+            "--import",
+            "--env-file",
+            "-C",
+            "-e",
+            "-p",
+        ];
+        loaders.contains(&option) || option.ends_with("-loader")
+    };
+    let is_own = move |pair: &&[&str]| pair[1].starts_with('-') || takes_value(pair[0]);
+    arguments.windows(2).take_while(is_own).map(|pair| pair[1])
+}
+
+/// Makes an empty map that is this user's alone. V8 aborts if it cannot open its map.
+fn create_map(path: &str) -> io::Result<()> {
     let _ = fs::remove_file(path);
-    let created = File::options()
+    File::options()
         .write(true)
         .create_new(true)
         .mode(0o600)
-        .open(path);
-    created.map(drop)
+        .open(path)?;
+    if !send(&Record::OwnPerfMap) {
+        fs::remove_file(path)?;
+        return Err(io::ErrorKind::WouldBlock.into());
+    }
+    Ok(())
 }
 
 impl Runtime for Node {
@@ -44,22 +73,29 @@ impl Runtime for Node {
         let Some(set_flags) = SINK.get().and_then(|_| symbol(SET_FLAGS)) else {
             return;
         };
-        let mut options = read_proc("/proc/self/cmdline").unwrap_or_default();
-        options.extend(
-            env::var_os("NODE_OPTIONS")
-                .unwrap_or_default()
-                .as_encoded_bytes(),
-        );
-        let options = String::from_utf8_lossy(&options).replace('_', "-");
-        let has =
-            |start: &str| (options.split(['\0', ' ', '"'])).any(|option| option.starts_with(start));
-        // Programs with Node built in may hold bytecode, which is only valid with their own flags.
+        let line = read_proc("/proc/self/cmdline").unwrap_or_default();
+        let line = String::from_utf8_lossy(&line);
+        let arguments: Vec<_> = line.split('\0').collect();
+        let given = env::var("NODE_OPTIONS").unwrap_or_default();
+        let options = own_options(&arguments).chain(given.split([' ', '"']));
+        let options: Vec<_> = options.map(|option| option.replace('_', "-")).collect();
+        let has = |start: &str| options.iter().any(|option| option.starts_with(start));
+        // Bytecode is only valid with the flags that it was made with. Programs that have Node
+        // built in often hold some.
         if !program_is("node") || has("--no-perf-basic-prof") {
             return;
         }
-        if let Some(option) = CONFLICTS.iter().find(|option| has(option)) {
+        let conflicts = |argument: &&str| {
+            argument.ends_with(".jsc") || CONFLICTS.iter().any(|it| argument.starts_with(it))
+        };
+        // An option of ours that V8 refuses ends the program, so these count wherever they stand.
+        let mut all = arguments
+            .iter()
+            .copied()
+            .chain(options.iter().map(String::as_str));
+        if let Some(conflict) = all.find(conflicts) {
             return note(&format!(
-                "has no JavaScript frames because of {option}; run it without"
+                "has no JavaScript frames because of {conflict}; run it without"
             ));
         }
         // SAFETY: the symbol's name gives its type. The function only parses a C string into V8's
@@ -68,21 +104,20 @@ impl Runtime for Node {
             let flags = CString::new(flags).unwrap_or_default();
             transmute::<usize, unsafe extern "C" fn(*const c_char)>(set_flags)(flags.as_ptr());
         };
-        // A map that the user asked for is theirs to keep.
+        // A map that the user asked for is theirs to keep, and so is a log.
         if !has("--perf-basic-prof") {
-            let [map, log] = perf_files(process::id());
-            let created = create(&map).and_then(|()| create(&log));
-            if created.is_err() || !send(&Record::OwnPerfMap) {
-                let _ = [&map, &log].map(fs::remove_file);
-                let cause = created.err().unwrap_or(io::ErrorKind::WouldBlock.into());
+            let path = perf_map::path(process::id());
+            if let Err(cause) = create_map(&path) {
                 return note(&format!(
-                    "has no JavaScript frames, because it cannot create {map}: {cause}; give it a \
+                    "has no JavaScript frames, because it cannot create {path}: {cause}; give it a \
                      /tmp that it can write to"
                 ));
             }
             set("--perf-basic-prof");
-            // The map comes with a log, which V8 sends to standard output unless it has a plain file.
             if !["--log", "--prof", "--perf"].into_iter().any(has) {
+                // `+` is a temporary file with no name.
+                let is_there = File::options().write(true).open(NO_LOG).is_ok();
+                let log = if is_there { NO_LOG } else { "+" };
                 set(&format!("--no-logfile-per-isolate --logfile={log}"));
             }
         }

@@ -187,6 +187,12 @@ impl<'a> Stack<'a> {
         &self.frames[..self.raw.len as usize]
     }
 
+    /// Whether an address is in the part of the thread's stack that was walked.
+    pub fn holds(&self, address: usize) -> bool {
+        let sps = &self.sps[..self.raw.len as usize];
+        (sps.first().zip(sps.last())).is_some_and(|(&low, &high)| (low..high).contains(&address))
+    }
+
     /// The code of the library from `dlopen` whose path ends so, if the stack goes through it.
     pub fn library(&self, ending: &CStr) -> Option<Range<usize>> {
         let mut range = [0; 2];

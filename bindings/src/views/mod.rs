@@ -7,6 +7,8 @@ mod heap;
 mod largest;
 pub(crate) mod leaks;
 mod peak;
+#[cfg(target_os = "linux")]
+pub(crate) mod perf_map;
 pub(crate) mod select;
 pub(crate) mod source;
 pub(crate) mod status;

@@ -40,28 +40,6 @@ pub fn symbolize(profile: &mut Profile, names: Names) -> Result<()> {
     with_stack(|| select(&query, profile))
 }
 
-/// Names the code of a JIT in this process, if it has written a perf map.
-#[cfg(target_os = "linux")]
-fn name_generated_code(profile: &mut Profile) -> Result<()> {
-    use jemalloc_profile::pipeline::perf_map;
-    use std::os::unix::fs::MetadataExt;
-    use std::time::{Duration, SystemTime};
-
-    if !perf_map::is_wanted(profile) {
-        return Ok(());
-    }
-    let path = format!("/tmp/perf-{}.map", std::process::id());
-    let user = std::fs::metadata("/proc/self").map(|process| process.uid());
-    let started = SystemTime::now() - Duration::from_nanos(crate::ffi::ctl::ready()?.now);
-    if let Some(map) = perf_map::open(path.as_ref(), user.ok().as_slice(), started) {
-        preflight(profile.working_memory())?;
-        if let Err(error) = perf_map::name(profile, io::BufReader::new(map)) {
-            (profile.info_mut().notes).push(format!("no names from {path}: {error}"));
-        }
-    }
-    Ok(())
-}
-
 pub(super) fn select(query: &Query, profile: &mut Profile) -> Result<()> {
     for (key, value) in PROCESS_LABELS.get().into_iter().flatten() {
         preflight(profile.working_memory())?;
@@ -69,7 +47,7 @@ pub(super) fn select(query: &Query, profile: &mut Profile) -> Result<()> {
     }
     if let Some(names) = query.names {
         #[cfg(target_os = "linux")]
-        name_generated_code(profile)?;
+        super::perf_map::name_generated_code(profile)?;
         preflight(profile.working_memory())?;
         let main = main_path(profile.mappings());
         for (mapping, error) in

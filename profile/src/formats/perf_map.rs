@@ -22,19 +22,9 @@ const MACHINERY: [&str; 5] = ["Builtin", "BytecodeHandler", "Stub", "Handler", "
 /// A function, its file and its line.
 pub type Symbol<'a> = (&'a str, &'a str, u32);
 
-/// Opens a map, unless it is another user's, or was left by an earlier process with that pid.
-#[cfg(unix)]
-pub fn open(
-    path: &std::path::Path,
-    users: &[u32],
-    started: std::time::SystemTime,
-) -> Option<std::fs::File> {
-    use std::os::unix::fs::MetadataExt;
-    let facts = path.symlink_metadata().ok()?;
-    // The times of files come from a coarser clock.
-    let written = facts.modified().ok()? + std::time::Duration::from_secs(1);
-    (facts.is_file() && users.contains(&facts.uid()) && written >= started)
-        .then(|| std::fs::File::open(path).ok())?
+/// Where a process has its map.
+pub fn path(pid: u32) -> String {
+    format!("/tmp/perf-{pid}.map")
 }
 
 /// Gives `each` the entry on each whole line, and returns how many bytes those lines had.

@@ -3,7 +3,7 @@
 use super::methods::Position;
 use super::structs::{Scopes, Vm};
 use crate::runtimes::memory::{is_text, pointer, read, stream};
-use crate::runtimes::stack::{ForeignFrame, Registers, Step};
+use crate::runtimes::stack::{ForeignFrame, Name, Registers, Step};
 
 /// The words of an interpreted frame, from its frame pointer.
 const CALLER_SP: isize = -1;
@@ -92,6 +92,11 @@ impl Vm {
                 );
             }
             return by_size.filter(is_plausible);
+        }
+        // A virtual thread's outer frames stay on the Java heap until it returns into them.
+        let continuation = b"StubRoutines (cont";
+        if stream(kind).take(continuation.len()).eq(*continuation) {
+            frame.push(Name::frame(b"[parked frames]", b"", 0)?);
         }
         if is_text(kind, "UpcallStub") || is_text(kind, "upcall_stub") {
             return by_pointer;

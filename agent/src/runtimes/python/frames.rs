@@ -9,6 +9,10 @@ use crate::runtimes::stack::{Name, Text};
 /// A damaged list could go round in a circle.
 const MOST_STEPS: usize = 8192;
 
+/// A line is found by reading a table from its start. After this many bytes for one stack, its
+/// remaining frames get no lines.
+const MOST_TABLE_BYTES: usize = 128 << 10;
+
 /// Values of a frame's `owner`. From `ENTRY` on, the frame is the interpreter's own.
 const GENERATOR: u8 = 1;
 const ENTRY: u8 = 3;
@@ -20,6 +24,7 @@ pub struct Frames<'a> {
     /// An address on the C stack, inside the call that runs `frame`.
     anchor: usize,
     steps: usize,
+    table_bytes: usize,
     name: Text,
     file: Text,
 }
@@ -29,9 +34,8 @@ impl<'a> Frames<'a> {
     pub fn of(python: &'a Interpreter, thread: usize) -> Option<Self> {
         let first = pointer(thread, python.layout.thread.frame)?;
         let (frame, anchor) = match python.layout.chain {
-            // The thread's `cframe`.
-            Chain::Objects => (first, read(thread, 48)?),
-            // Its `current_frame`.
+            Chain::Objects => (first, read(thread, python.layout.thread.call)?),
+            // The `_PyCFrame`'s `current_frame`.
             Chain::Flagged => (pointer(first, 8)?, first),
             Chain::Entries { is_indirect: true } => (pointer(first, 0)?, 0),
             Chain::Entries { is_indirect: false } => (first, 0),
@@ -41,6 +45,7 @@ impl<'a> Frames<'a> {
             frame,
             anchor,
             steps: 0,
+            table_bytes: 0,
             name: Text::new(),
             file: Text::new(),
         };
@@ -108,7 +113,10 @@ impl<'a> Frames<'a> {
             python.types.code,
         )?;
         let first_line = read(code, layout.code.first_line)?;
+        let is_entry = !matches!(layout.chain, Chain::Objects) && self.is_entry(frame);
         let table = python.bytes(pointer(code, layout.code.lines)?)?;
+        let table = table.take(MOST_TABLE_BYTES - self.table_bytes);
+        let table = table.inspect(|_| self.table_bytes += 1);
         let mut name = pointer(code, layout.code.name)?;
         let line = if let Chain::Objects = layout.chain {
             name = methods::qualified_name(python, frame, code, name).unwrap_or(name);
@@ -121,7 +129,7 @@ impl<'a> Frames<'a> {
             let at = instruction.checked_sub(code + layout.code.size)? / 2;
             let is_whole = at >= read::<u32>(code, layout.code.first_traceable)? as usize
                 || read(frame, layout.frame.owner) == Some(GENERATOR);
-            if !is_whole || self.is_entry(frame) {
+            if !is_whole || is_entry {
                 return None;
             }
             lines::by_locations(table, first_line, at)

@@ -29,6 +29,8 @@ pub enum Chain {
 pub struct Thread {
     /// The running frame, or the `_PyCFrame` that has it.
     pub frame: usize,
+    /// Before 3.13, the `CFrame` of the innermost call of the interpreter's loop.
+    pub call: usize,
     pub context: usize,
 }
 
@@ -65,6 +67,7 @@ const V3_10: Layout = Layout {
     chain: Chain::Objects,
     thread: Thread {
         frame: 24,
+        call: 48,
         context: 240,
     },
     frame: Frame {
@@ -89,6 +92,7 @@ const V3_11: Layout = Layout {
     chain: Chain::Flagged,
     thread: Thread {
         frame: 56,
+        call: 56,
         context: 224,
     },
     frame: Frame {
@@ -111,8 +115,8 @@ const V3_11: Layout = Layout {
 const V3_12: Layout = Layout {
     chain: Chain::Entries { is_indirect: true },
     thread: Thread {
-        frame: 56,
         context: 208,
+        ..V3_11.thread
     },
     frame: Frame {
         previous: 8,

@@ -15,7 +15,7 @@ use std::sync::OnceLock;
 
 use super::{Runtime, Stack, image_of, memory, note, program_is, symbol};
 use frames::Frames;
-use layout::Layout;
+use layout::{Chain, Layout};
 use objects::Types;
 pub use small::picked_object;
 
@@ -32,6 +32,8 @@ struct Interpreter {
     /// These two only read a variable, and need no GIL.
     this_thread: extern "C" fn() -> usize,
     is_finalizing: extern "C" fn() -> c_int,
+    /// Likewise, before 3.12: the state of whichever thread has the GIL.
+    running_thread: Option<extern "C" fn() -> usize>,
 }
 
 static INTERPRETER: OnceLock<Interpreter> = OnceLock::new();
@@ -46,6 +48,8 @@ impl Interpreter {
         let image = image_of(symbol(c"_PyEval_EvalFrameDefault")?)?;
         let is_finalizing = symbol(c"Py_IsFinalizing").or_else(|| symbol(c"_Py_IsFinalizing"))?;
         let this_thread = symbol(c"PyGILState_GetThisThreadState")?;
+        let is_old = matches!(layout.chain, Chain::Objects | Chain::Flagged);
+        let running_thread = symbol(c"_PyThreadState_UncheckedGet").filter(|_| is_old);
         // SAFETY: these are the functions' types in each of the known versions.
         unsafe {
             Some(Self {
@@ -55,8 +59,20 @@ impl Interpreter {
                 is_embedded: image.is_program && !program_is("python"),
                 this_thread: transmute::<usize, extern "C" fn() -> usize>(this_thread),
                 is_finalizing: transmute::<usize, extern "C" fn() -> c_int>(is_finalizing),
+                running_thread: running_thread
+                    .map(|at| transmute::<usize, extern "C" fn() -> usize>(at)),
             })
         }
+    }
+
+    /// This thread's state. Before 3.12, `this_thread` never gives a subinterpreter's; but the
+    /// running thread is this one if its innermost call is on this stack.
+    fn thread(&self, stack: &Stack) -> usize {
+        let is_here = |&thread: &usize| {
+            memory::read(thread, self.layout.thread.call).is_some_and(|call| stack.holds(call))
+        };
+        let running = self.running_thread.map(|get| get()).filter(is_here);
+        running.unwrap_or_else(|| (self.this_thread)())
     }
 
     /// Puts each run of Python frames in the place of the C frame that runs them.
@@ -105,8 +121,7 @@ impl Runtime for Python {
             }
             None => note(&format!(
                 "has no Python frames: they can be read in final releases of CPython 3.10 to 3.14 \
-                 with the GIL, and this is another version or build ({version}); \
-                 PYTHONMALLOC=malloc at least shows its small objects"
+                 with the GIL, and this is another version or build ({version})"
             )),
         }
     }
@@ -116,7 +131,7 @@ impl Runtime for Python {
         let Some(python) = INTERPRETER.get().filter(|it| (it.is_finalizing)() == 0) else {
             return;
         };
-        let thread = (python.this_thread)();
+        let thread = python.thread(stack);
         if let Some(frames) = Frames::of(python, thread) {
             python.interleave(frames, stack);
             small::check();

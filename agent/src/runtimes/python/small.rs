@@ -46,10 +46,21 @@ struct Arenas {
 static PYMALLOC: OnceLock<Allocator> = OnceLock::new();
 static ARENAS: OnceLock<Arenas> = OnceLock::new();
 
-// The GIL guards these. Interpreters with a GIL each can lose a few bytes of each other's counts.
-/// The bytes until the count ends, and whether the object that ends it is then picked.
-static LEFT: AtomicIsize = AtomicIsize::new(0);
-static PICKS: AtomicBool = AtomicBool::new(false);
+/// The bytes until a count ends, and whether the object that ends it is then picked.
+#[repr(align(64))]
+struct Count {
+    left: AtomicIsize,
+    picks: AtomicBool,
+}
+
+/// The GIL guards a count. Interpreters with a GIL each must not share one, so the address of the
+/// thread's stack chooses among many. Counts have no memory, so any way to choose is fair.
+static COUNTS: [Count; 64] = [const {
+    Count {
+        left: AtomicIsize::new(0),
+        picks: AtomicBool::new(false),
+    }
+}; 64];
 /// 0 until the first object.
 static RANDOM: AtomicU64 = AtomicU64::new(0);
 /// The thread that is allocating a picked object, or 0.
@@ -77,29 +88,46 @@ fn rounded(size: usize) -> usize {
     (size + 15) & !15
 }
 
-/// Counts an object, and returns whether that ends the count.
-#[inline(always)]
-fn count(size: usize) -> bool {
-    if size.wrapping_sub(1) >= LARGEST {
-        return false;
+impl Count {
+    #[inline(always)]
+    fn of_thread() -> &'static Self {
+        let local = MaybeUninit::<u8>::uninit();
+        &COUNTS[(local.as_ptr().addr() >> 23) % COUNTS.len()]
     }
-    let left = LEFT.load(Relaxed).wrapping_sub(rounded(size) as isize);
-    LEFT.store(left, Relaxed);
-    left < 0
+
+    /// Counts an object, and returns whether that ends the count.
+    #[inline(always)]
+    fn add(&self, size: usize) -> bool {
+        if size.wrapping_sub(1) >= LARGEST {
+            return false;
+        }
+        let left = self.left.load(Relaxed).wrapping_sub(rounded(size) as isize);
+        self.left.store(left, Relaxed);
+        left < 0
+    }
+
+    /// Starts the next count, and returns whether the one that has ended picks its object.
+    fn restart(&self) -> bool {
+        // SplitMix64. The clock keeps forked workers from all drawing the same numbers.
+        let state = (RANDOM.load(Relaxed) ^ now()).wrapping_add(0x9e37_79b9_7f4a_7c15);
+        let bits = (state ^ state >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+        let bits = (bits ^ bits >> 27).wrapping_mul(0x94d0_49bb_1331_11eb);
+        let bits = bits ^ bits >> 31;
+        RANDOM.store(bits | 1, Relaxed);
+        let uniform = ((bits >> 11) + 1) as f64 / (1u64 << 53) as f64;
+        let distance = -uniform.ln() * ffi::sample_interval() as f64;
+        self.left
+            .store(distance.min(LONGEST_COUNT) as isize, Relaxed);
+        self.picks.swap(distance <= LONGEST_COUNT, Relaxed)
+    }
 }
 
-/// Starts the next count, and returns whether the one that has ended picks its object.
-fn restart() -> bool {
-    // SplitMix64. The clock keeps forked workers from all picking the same objects.
-    let state = (RANDOM.load(Relaxed) ^ now()).wrapping_add(0x9e37_79b9_7f4a_7c15);
-    let bits = (state ^ state >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);
-    let bits = (bits ^ bits >> 27).wrapping_mul(0x94d0_49bb_1331_11eb);
-    let bits = bits ^ bits >> 31;
-    RANDOM.store(bits | 1, Relaxed);
-    let uniform = ((bits >> 11) + 1) as f64 / (1u64 << 53) as f64;
-    let distance = -uniform.ln() * ffi::sample_interval() as f64;
-    LEFT.store(distance.min(LONGEST_COUNT) as isize, Relaxed);
-    PICKS.swap(distance <= LONGEST_COUNT, Relaxed)
+/// A child must not pick the objects that its siblings do.
+extern "C" fn after_fork() {
+    for count in &COUNTS {
+        count.left.store(0, Relaxed);
+        count.picks.store(false, Relaxed);
+    }
 }
 
 impl Allocator {
@@ -136,9 +164,11 @@ impl Allocator {
     /// The same, and `object` must be null, or this allocator's with `size` bytes.
     #[cold]
     #[inline(never)]
-    unsafe fn pick(&self, object: Object, size: usize) -> Object {
+    unsafe fn pick(&self, count: &Count, object: Object, size: usize) -> Object {
+        // An object that ends a count without being picked is the first of the next.
+        let is_picked = count.restart() || count.add(size) && count.restart();
         // `realloc` leaves an object with `malloc` if it was there, and jemalloc has counted that.
-        if !restart() || object.is_null() || ffi::owns(object) {
+        if !is_picked || object.is_null() || ffi::owns(object) {
             return object;
         }
         // SAFETY: the caller's promise, and the two objects both have `size` bytes.
@@ -164,9 +194,10 @@ unsafe fn counted(size: usize, allocate: impl FnOnce(&Allocator) -> Object) -> O
     // SAFETY: it is set before Python is given our functions, and the rest is the caller's promise.
     unsafe {
         let pymalloc = PYMALLOC.get().unwrap_unchecked();
-        match count(size) {
+        let count = Count::of_thread();
+        match count.add(size) {
             false => allocate(pymalloc),
-            true => pymalloc.pick(allocate(pymalloc), size),
+            true => pymalloc.pick(count, allocate(pymalloc), size),
         }
     }
 }
@@ -195,7 +226,7 @@ pub fn start() -> Option<()> {
     let setting = env::var_os("PYTHONMALLOC").unwrap_or_default();
     USES_MALLOC.store(setting.as_encoded_bytes().starts_with(b"malloc"), Relaxed);
     // SAFETY: these are the functions' types, and both may be called before Python starts. The
-    // first fills the structure, and the second copies it.
+    // first fills the structure, and the second copies it. The fork handler is a safe function.
     unsafe {
         let get = transmute::<usize, Access>(symbol(c"PyMem_GetAllocator")?);
         let set = transmute::<usize, Access>(symbol(c"PyMem_SetAllocator")?);
@@ -214,6 +245,7 @@ pub fn start() -> Option<()> {
             return None;
         }
         PYMALLOC.set(objects).ok()?;
+        libc::pthread_atfork(None, None, Some(after_fork));
         let mut ours = Allocator {
             malloc,
             calloc,
