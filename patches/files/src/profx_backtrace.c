@@ -271,23 +271,34 @@ walk_stack(je_prof_trace_t *trace) {
 	walk->walked = true;
 }
 
-JEMALLOC_NOINLINE void
-profx_backtrace(tsd_t *tsd, prof_bt_t *bt, prof_backtrace_hook_t unwind) {
+PROFX_HOT JEMALLOC_NOINLINE void
+profx_backtrace(tsd_t *tsd, prof_bt_t *bt, void *first) {
+	prof_backtrace_hook_t    unwind = prof_backtrace_hook_get();
 	const je_prof_context_t *context = tsd_profxp_get(tsd)->context;
 	size_t nlabels = context == NULL ? 0 : context_count(context, true);
 	size_t capacity = frames_max() - nlabels;
 	walk_t walk = {{(uintptr_t *)bt->vec, 0, capacity, walk_stack},
-	    prof_tdata_get(tsd, false), unwind, context, NULL, false};
+	    prof_tdata_get(tsd, false), unwind, context, first, false};
 #ifdef JEMALLOC_PROF
-	walk.first = __builtin_return_address(0);
+	if (first == NULL) {
+		walk.first = __builtin_return_address(0);
+	}
 #endif
 
 	walk.tdata->unwind.libraries = PROFX_SET_EMPTY;
 	const je_prof_backtrace_hook_t *hook = profx_backtrace_hook();
+	/* Any code but ours may allocate. */
+	bool foreign = hook != NULL || unwind != profx_backtrace_builtin;
+	if (foreign) {
+		pre_reentrancy(tsd, NULL);
+	}
 	if (hook == NULL) {
 		walk_stack(&walk.trace);
 	} else {
 		hook->backtrace(hook->opaque, &walk.trace);
+	}
+	if (foreign) {
+		post_reentrancy(tsd);
 	}
 	size_t len = walk.trace.len < capacity ? walk.trace.len : capacity;
 

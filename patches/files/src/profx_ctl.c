@@ -3,6 +3,7 @@
 #include "jemalloc/internal/prof_inlines.h"
 #include "jemalloc/internal/profx_backtrace.h"
 #include "jemalloc/internal/profx_ctl.h"
+#include "jemalloc/internal/profx_heavy.h"
 #include "jemalloc/internal/profx_hooks.h"
 #include "jemalloc/internal/profx_names.h"
 #include "jemalloc/internal/profx_peak.h"
@@ -162,7 +163,7 @@ status(tsd_t *tsd, const args_t *args) {
 	}
 	if (!value.in_hook
 	    && *args->oldlenp > offsetof(je_prof_status_t, stacks)) {
-		profx_status_sum(tsd, &value);
+		profx_status_sum(&value);
 	}
 	give(args, &value, *args->oldlenp);
 	return 0;
@@ -311,6 +312,8 @@ profx_ctl(tsd_t *tsd, profx_ctl_id_t id, const profx_ctl_args_t *args) {
 		return read_only(args, &profx_opt_totals_max, sizeof(size_t));
 	case PROFX_CTL_opt_prof_peak:
 		return read_only(args, &profx_opt_peak, sizeof(bool));
+	case PROFX_CTL_opt_prof_compact:
+		return read_only(args, &profx_opt_compact, sizeof(bool));
 	case PROFX_CTL_opt_prof_unwinder:
 		return read_only(args, &profx_opt_unwinder, sizeof(char *));
 	case PROFX_CTL_prof_dump_buffer:

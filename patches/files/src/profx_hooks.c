@@ -7,10 +7,10 @@
 #include "jemalloc/internal/profx_memory.h"
 #include "jemalloc/internal/profx_snapshot.h"
 
-profx_hook_slot_t profx_hook_dump;
-profx_hook_slot_t profx_hook_event;
-profx_hook_slot_t profx_hook_backtrace;
-atomic_zu_t       profx_dump_interval;
+profx_hook_slot_t                profx_hook_dump;
+PROFX_HOT_DATA profx_hook_slot_t profx_hook_event;
+PROFX_HOT_DATA profx_hook_slot_t profx_hook_backtrace;
+PROFX_HOT_DATA atomic_zu_t       profx_dump_interval;
 
 static atomic_zu_t interval_bytes;
 
@@ -53,20 +53,14 @@ profx_event_libraries(const je_prof_event_t *event,
 	}
 }
 
-void
-profx_event(tsd_t *tsd, int kind, const profx_sample_t *sample, const void *ptr,
-    size_t size) {
-	const je_prof_event_hook_t *hook = (const je_prof_event_hook_t *)
-	    profx_hook_get(&profx_hook_event).hook;
+PROFX_HOT void
+profx_event(tsd_t *tsd, const je_prof_event_t *given, uint32_t libraries) {
+	const je_prof_event_hook_t *hook = profx_event_hook();
 	if (hook == NULL) {
 		return;
 	}
-	const prof_bt_t *bt = &sample->tctx->gctx->bt;
-	event_t          event = {{kind, profx_sample_export(sample),
-	    kind == JE_PROF_EVENT_ALLOC ? sample->time : profx_now(),
-	    (uintptr_t)ptr, size, (const uintptr_t *)bt->vec, bt->len},
-	    bt->libraries};
-	int              saved_errno = get_errno();
+	event_t event = {*given, libraries};
+	int     saved_errno = get_errno();
 	pre_reentrancy(tsd, NULL);
 	hook->event(hook->opaque, &event.event);
 	post_reentrancy(tsd);
@@ -130,8 +124,8 @@ take_dump(tsd_t *tsd, size_t *len, je_prof_records_t **records) {
 	}
 	kept->records.visit = kept_visit;
 	kept->records.release = kept_release;
-	kept->records.size = PAGE + snap.stacks.size + snap.threads.size
-	    + snap.maps.tape.size;
+	kept->records.size = PAGE + snap.stacks.size + snap.rows.size
+	    + snap.threads.size + snap.maps.tape.size;
 	kept->snap = snap;
 	if (text == NULL) {
 		kept_release(&kept->records);

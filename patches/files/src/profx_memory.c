@@ -12,14 +12,14 @@ profx_alloc(tsd_t *tsd, size_t size) {
 	void *ptr = iallocztm(tsd_tsdn(tsd), size, sz_size2index(size), false,
 	    NULL, true, arena_get(TSDN_NULL, 0, true), true);
 	if (ptr != NULL) {
-		atomic_fetch_add_zu(&allocated, size, ATOMIC_RELAXED);
+		atomic_fetch_add_zu(&allocated, sz_s2u(size), ATOMIC_RELAXED);
 	}
 	return ptr;
 }
 
 void
 profx_dalloc(tsd_t *tsd, void *ptr, size_t size) {
-	atomic_fetch_sub_zu(&allocated, size, ATOMIC_RELAXED);
+	atomic_fetch_sub_zu(&allocated, sz_s2u(size), ATOMIC_RELAXED);
 	/*
 	 * With custom extent hooks even a free can set off a high-water dump,
 	 * and the caller may hold a lock that it needs.  The next sample makes it.

@@ -1,126 +1,161 @@
 #include "jemalloc/internal/jemalloc_preamble.h"
 
-#include "jemalloc/internal/prof.h"
-#include "jemalloc/internal/prof_data.h"
 #include "jemalloc/internal/profx_peak.h"
+#include "jemalloc/internal/profx_records.h"
+
+/*
+ * One count of the live bytes would be written by every sample of every thread.
+ * So `granted` is the live bytes plus the credit that the shards hold.  A free
+ * adds to its shard's credit, and a sample draws on that.  Since granted stays
+ * below the height at which the mark would move, such a sample cannot be a new
+ * peak.  Any other takes the lock, and if granted then goes over that height, it
+ * calls in all credit to learn the true count.
+ *
+ * Credit is indexed by the epoch's parity, because a thread can still be adding
+ * to the old epoch's after a reset.  By the next reset, the sweep has taken
+ * every stripe's lock, so that thread is done.
+ */
 
 /*
  * The mark moves once the heap is 1/64 above it.  At every new byte, it would
  * move all through any snapshot of a growing heap.
  */
 #define LG_STEP 6
+/* A shard is given this many samples' worth ahead, and may hold twice that. */
+#define CREDIT_SAMPLES 8
+#define CREDIT_BYTES_MIN (ZU(64) << 10)
 
-bool profx_opt_peak = false;
+PROFX_HOT_DATA bool profx_opt_peak = false;
 
-/*
- * The estimates are indexed by the epoch's parity, because a thread can still
- * be adding to the old epoch's after a reset.  By the next reset, the sweep has
- * taken every lock, so that thread is done.
- */
-static atomic_zu_t live_bytes[2];
-static atomic_zu_t peak_bytes[2];
-static atomic_zu_t generation;
-static atomic_zu_t peak_time;
+/* These two change under the lock. */
+PROFX_HOT_DATA static atomic_zu_t generation;
+static atomic_zu_t                peak_time;
+
+PROFX_HOT_DATA static struct {
+	JEMALLOC_ALIGNED(CACHELINE) profx_lock_t lock;
+	uint32_t epoch;
+	size_t   granted;
+	size_t   mark;
+} heap;
 
 static void
 move_mark(uint64_t now) {
+	heap.mark = heap.granted;
 	atomic_store_zu(
 	    &peak_time, (size_t)(now / PROFX_NS_PER_TICK), ATOMIC_RELAXED);
 	atomic_fetch_add_zu(&generation, 1, ATOMIC_RELAXED);
 }
 
+static void
+call_in_credit(void) {
+	for (unsigned i = 0, n = profx_shards_used(); i < n; i++) {
+		atomic_zu_t *credit = &profx_shards[i].credit[heap.epoch & 1];
+		if (atomic_load_zu(credit, ATOMIC_RELAXED) != 0) {
+			heap.granted -= atomic_exchange_zu(
+			    credit, 0, ATOMIC_RELAXED);
+		}
+	}
+}
+
+PROFX_HOT static JEMALLOC_NOINLINE void
+grant(uint32_t epoch, atomic_zu_t *credit, size_t bytes, uint64_t now) {
+	profx_lock(&heap.lock);
+	if (epoch == heap.epoch) {
+		size_t height = heap.mark + (heap.mark >> LG_STEP);
+		heap.granted += bytes;
+		if (heap.granted > height) {
+			call_in_credit();
+		}
+		if (heap.granted > height) {
+			move_mark(now);
+		} else {
+			size_t ahead = (height - heap.granted)
+			    / (2 * profx_shards_used());
+			if (ahead / CREDIT_SAMPLES > bytes) {
+				ahead = CREDIT_SAMPLES * bytes;
+			}
+			heap.granted += ahead;
+			atomic_fetch_add_zu(credit, ahead, ATOMIC_RELAXED);
+		}
+	}
+	profx_unlock(&heap.lock);
+}
+
+/* Takes back all of a shard's credit but keep. */
+PROFX_HOT static JEMALLOC_NOINLINE void
+take_back(uint32_t epoch, atomic_zu_t *credit, size_t keep) {
+	profx_lock(&heap.lock);
+	if (epoch == heap.epoch) {
+		size_t held = atomic_exchange_zu(credit, 0, ATOMIC_RELAXED);
+		keep = keep < held ? keep : held;
+		heap.granted -= held - keep;
+		atomic_fetch_add_zu(credit, keep, ATOMIC_RELAXED);
+	}
+	profx_unlock(&heap.lock);
+}
+
+JEMALLOC_ALWAYS_INLINE uint32_t
+current_generation(void) {
+	return (uint32_t)atomic_load_zu(&generation, ATOMIC_RELAXED);
+}
+
 const profx_counts_t *
 profx_peak_counts(const profx_stack_t *stack) {
-	return stack->peak_generation
-	        == atomic_load_zu(&generation, ATOMIC_RELAXED)
-	    ? &stack->peak
-	    : &stack->live;
+	return stack->peak_generation == current_generation() ? &stack->u.peak
+	                                                      : &stack->live;
 }
 
 /* Comes before every change to the stack's live counts. */
-static void
+JEMALLOC_ALWAYS_INLINE void
 save(profx_stack_t *stack) {
-	size_t current = atomic_load_zu(&generation, ATOMIC_RELAXED);
+	uint32_t current = current_generation();
 	if (stack->peak_generation != current) {
 		stack->peak_generation = current;
-		stack->peak = stack->live;
+		stack->u.peak = stack->live;
 	}
 }
 
-void
-profx_peak_add(
-    profx_stack_t *stack, const profx_counts_t *counts, uint64_t now) {
+PROFX_HOT void
+profx_peak_add(profx_stack_t *stack, profx_shard_t *shard,
+    const profx_counts_t *counts, uint64_t now) {
 	save(stack);
 	profx_counts_add(&stack->live, counts);
 
-	size_t parity = stack->epoch & 1, bytes = (size_t)counts->bytes;
-	size_t live = bytes
-	    + atomic_fetch_add_zu(&live_bytes[parity], bytes, ATOMIC_RELAXED);
-	size_t peak = atomic_load_zu(&peak_bytes[parity], ATOMIC_RELAXED);
-	while (live > peak && live - peak > (peak >> LG_STEP)) {
-		if (atomic_compare_exchange_weak_zu(&peak_bytes[parity], &peak,
-		        live, ATOMIC_RELAXED, ATOMIC_RELAXED)) {
-			move_mark(now);
+	atomic_zu_t *credit = &shard->credit[stack->epoch & 1];
+	size_t       bytes = (size_t)counts->bytes;
+	size_t       held = atomic_load_zu(credit, ATOMIC_RELAXED);
+	do {
+		if (held < bytes) {
+			grant(stack->epoch, credit, bytes, now);
 			return;
 		}
-	}
+	} while (!atomic_compare_exchange_weak_zu(
+	    credit, &held, held - bytes, ATOMIC_RELAXED, ATOMIC_RELAXED));
 }
 
-static void
-enqueue(profx_stripe_t *stripe, prof_gctx_t *gctx) {
-	gctx->stack.next_kept_for_peak = NULL;
-	if (stripe->peak_head == NULL) {
-		stripe->peak_head = gctx;
-	} else {
-		stripe->peak_tail->stack.next_kept_for_peak = gctx;
-	}
-	stripe->peak_tail = gctx;
-}
-
-unsigned
-profx_peak_sub(profx_stripe_t *stripe, prof_gctx_t *gctx,
-    const profx_counts_t *counts, prof_gctx_t *releases[PROFX_PEAK_RELEASES]) {
-	profx_stack_t *stack = &gctx->stack;
+PROFX_HOT void
+profx_peak_sub(profx_stack_t *stack, profx_shard_t *shard,
+    const profx_counts_t *counts, unsigned lg_sample) {
 	save(stack);
 	profx_counts_sub(&stack->live, counts);
-	atomic_fetch_sub_zu(&live_bytes[stack->epoch & 1],
-	    (size_t)counts->bytes, ATOMIC_RELAXED);
-	if (stack->live.samples != 0 || stack->peak.samples == 0
-	    || stack->kept_for_peak || stack->kept_for_total) {
-		return 0;
-	}
 
-	/*
-	 * The stack is part of the peak, and has to outlive its last object.
-	 * Others that no longer are go in exchange, so that the queue follows
-	 * the size of the peak.
-	 */
-	unsigned nreleases = 0;
-	for (unsigned i = 0;
-	     i < PROFX_PEAK_RELEASES && stripe->peak_head != NULL; i++) {
-		prof_gctx_t *oldest = stripe->peak_head;
-		stripe->peak_head = oldest->stack.next_kept_for_peak;
-		if (oldest->stack.live.samples == 0
-		    && profx_peak_counts(&oldest->stack)->samples != 0) {
-			enqueue(stripe, oldest);
-		} else {
-			oldest->stack.kept_for_peak = false;
-			releases[nreleases++] = oldest;
-		}
+	atomic_zu_t *credit = &shard->credit[stack->epoch & 1];
+	size_t       bytes = (size_t)counts->bytes;
+	size_t held = atomic_fetch_add_zu(credit, bytes, ATOMIC_RELAXED) + bytes;
+	size_t usual = (ZU(CREDIT_SAMPLES) << (lg_sample < 26 ? lg_sample : 26))
+	    + CREDIT_BYTES_MIN;
+	if (unlikely(held > 2 * usual)) {
+		take_back(stack->epoch, credit, usual);
 	}
-	stack->kept_for_peak = true;
-	gctx->nlimbo++;
-	enqueue(stripe, gctx);
-	return nreleases;
 }
 
 void
 profx_peak_reset(void) {
-	size_t parity = profx_epoch() & 1;
-	atomic_store_zu(&peak_bytes[parity],
-	    atomic_load_zu(&live_bytes[parity], ATOMIC_RELAXED),
-	    ATOMIC_RELAXED);
-	move_mark(profx_now());
+	uint64_t now = profx_now();
+	profx_lock(&heap.lock);
+	call_in_credit();
+	move_mark(now);
+	profx_unlock(&heap.lock);
 }
 
 void
@@ -132,28 +167,20 @@ profx_peak_status(je_prof_status_t *status) {
 
 void
 profx_peak_begin(size_t epoch, uint64_t now) {
-	atomic_store_zu(&live_bytes[epoch & 1], 0, ATOMIC_RELAXED);
-	atomic_store_zu(&peak_bytes[epoch & 1], 0, ATOMIC_RELAXED);
+	profx_lock(&heap.lock);
+	heap.epoch = (uint32_t)epoch;
+	call_in_credit();
+	heap.granted = 0;
 	move_mark(now);
+	profx_unlock(&heap.lock);
 }
 
-/* A stack that the new epoch has used stops this; the exchange gets the rest. */
 void
-profx_peak_sweep(tsd_t *tsd, unsigned stripe_index, size_t epoch) {
-	profx_stripe_t *stripe = &profx_stripes[stripe_index];
-	malloc_mutex_t *lock = &gctx_locks[stripe_index];
-	while (true) {
-		malloc_mutex_lock(tsd_tsdn(tsd), lock);
-		prof_gctx_t *gctx = stripe->peak_head;
-		bool         stale = gctx != NULL && gctx->stack.epoch != epoch;
-		if (stale) {
-			stripe->peak_head = gctx->stack.next_kept_for_peak;
-			gctx->stack.kept_for_peak = false;
-		}
-		malloc_mutex_unlock(tsd_tsdn(tsd), lock);
-		if (!stale) {
-			return;
-		}
-		profx_gctx_release(tsd, gctx);
-	}
+profx_peak_prefork(void) {
+	profx_lock(&heap.lock);
+}
+
+void
+profx_peak_postfork(void) {
+	profx_unlock(&heap.lock);
 }

@@ -25,6 +25,8 @@ typedef struct out_s {
 	char         *end;
 	/* BUFSIZE bytes, for all but the first piece. */
 	char         *scratch;
+	/* Room for any stack's. */
+	uint64_t     *frames;
 	profx_seen_t *seen;
 	bool          failed;
 	/* The last counts that were converted; the next line often repeats. */
@@ -235,6 +237,15 @@ find_thread(thread_sums_t *threads, size_t nthreads, uint64_t uid) {
 	                                                        : NULL;
 }
 
+static sums_t
+sums_of(const profx_row_t *row) {
+	sums_t sums = {row->counts[0], {0, 0, 0, 0, 0.0, 0.0}};
+	if (opt_prof_accum) {
+		sums.total = row->counts[1];
+	}
+	return sums;
+}
+
 static void
 write_header(out_t *out, thread_sums_t *threads) {
 	const profx_snapshot_t *snap = out->snap;
@@ -246,25 +257,25 @@ write_header(out_t *out, thread_sums_t *threads) {
 
 	sums_t all;
 	memset(&all, 0, sizeof(all));
+	profx_stack_record_t stack;
 	reader = profx_reader(&snap->stacks);
+	while (opt_prof_accum && profx_snapshot_next(&reader, &stack)) {
+		profx_counts_add(&all.total, &stack.total);
+	}
+	reader = profx_reader(&snap->rows);
 	while (profx_read(&reader)) {
-		if (reader.tag & PROFX_TAG_TOTAL) {
-			profx_stack_record_t stack;
-			profx_snapshot_stack(snap, &reader, &stack);
-			profx_counts_add(&all.total, &stack.total);
-		}
-		if (reader.tag != PROFX_TAG_ROW) {
+		const profx_row_t *row = (const profx_row_t *)reader.words;
+		if (row->key != 0) {
 			continue;
 		}
-		profx_row_record_t row;
-		profx_snapshot_row(snap, &reader, &row);
-		profx_counts_add(&all.live, &row.live);
+		sums_t sums = sums_of(row);
+		profx_counts_add(&all.live, &sums.live);
 		/* A thread that has exited goes with its last object. */
 		thread_sums_t *thread = find_thread(
-		    threads, snap->nthreads, row.thread);
+		    threads, snap->nthreads, row->thread);
 		if (thread != NULL) {
-			profx_counts_add(&thread->sums.live, &row.live);
-			profx_counts_add(&thread->sums.total, &row.total);
+			profx_counts_add(&thread->sums.live, &sums.live);
+			profx_counts_add(&thread->sums.total, &sums.total);
 		}
 	}
 
@@ -280,27 +291,22 @@ write_header(out_t *out, thread_sums_t *threads) {
 
 static void
 write_stacks(out_t *out) {
-	profx_reader_t     reader = profx_reader(&out->snap->stacks);
-	profx_row_record_t row;
-	while (!out->failed && profx_read(&reader)) {
-		if (reader.tag == PROFX_TAG_ROW) {
-			profx_snapshot_row(out->snap, &reader, &row);
-			sums_t sums = {row.live, row.total};
-			write_counts(out, &row.thread, &sums, NULL);
-			continue;
+	profx_reader_t       reader = profx_reader(&out->snap->stacks);
+	profx_stack_record_t stack;
+	while (!out->failed && profx_snapshot_next(&reader, &stack)) {
+		profx_snapshot_frames(out->snap, &stack, out->frames);
+		write_frames(out, out->frames, stack.nframes);
+
+		sums_t             sums = {{0, 0, 0, 0, 0.0, 0.0}, stack.total};
+		const profx_row_t *row;
+		for (row = stack.rows; row != NULL; row = row->sibling) {
+			profx_counts_add(&sums.live, &row->counts[0]);
 		}
-		profx_stack_record_t stack;
-		profx_snapshot_stack(out->snap, &reader, &stack);
-		sums_t sums;
-		memset(&sums, 0, sizeof(sums));
-		sums.total = stack.total;
-		profx_reader_t rows = reader;
-		while (profx_read(&rows) && rows.tag == PROFX_TAG_ROW) {
-			profx_snapshot_row(out->snap, &rows, &row);
-			profx_counts_add(&sums.live, &row.live);
-		}
-		write_frames(out, stack.frames, stack.nframes);
 		write_counts(out, NULL, &sums, NULL);
+		for (row = stack.rows; row != NULL; row = row->sibling) {
+			sums = sums_of(row);
+			write_counts(out, &row->thread, &sums, NULL);
+		}
 	}
 }
 
@@ -324,7 +330,8 @@ static int
 write_all(const profx_snapshot_t *snap, const je_prof_writer_t *writer,
     char *first, size_t first_size) {
 	size_t threads_size = snap->nthreads * sizeof(thread_sums_t);
-	size_t size = BUFSIZE + threads_size + sizeof(profx_seen_t);
+	size_t frames_size = snap->max_frames * sizeof(uint64_t);
+	size_t size = BUFSIZE + threads_size + frames_size + sizeof(profx_seen_t);
 	char  *buf = (char *)profx_map(size);
 	if (buf == NULL) {
 		return ENOMEM;
@@ -338,12 +345,16 @@ write_all(const profx_snapshot_t *snap, const je_prof_writer_t *writer,
 		}
 	}
 	out_t out = {snap, writer, first, first, first + first_size, buf,
-	    (profx_seen_t *)(buf + BUFSIZE + threads_size), false, {0, 0},
-	    {0, 0}};
+	    (uint64_t *)(buf + BUFSIZE + threads_size),
+	    (profx_seen_t *)(buf + BUFSIZE + threads_size + frames_size), false,
+	    {0, 0}, {0, 0}};
 	write_header(&out, (thread_sums_t *)(buf + BUFSIZE));
 	write_stacks(&out);
-	write_maps(&out);
-	profx_describe(&snap->facts, &snap->maps, out.seen, write_text, &out);
+	if (!(snap->flags & PROFX_SNAPSHOT_NO_MAPS_TEXT)) {
+		write_maps(&out);
+		profx_describe(
+		    &snap->facts, &snap->maps, out.seen, write_text, &out);
+	}
 	flush(&out);
 	profx_unmap(buf, size);
 	return out.failed ? ECANCELED : 0;

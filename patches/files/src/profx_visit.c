@@ -1,9 +1,13 @@
 #include "jemalloc/internal/jemalloc_preamble.h"
 
+#include "jemalloc/internal/profx_memory.h"
 #include "jemalloc/internal/profx_records.h"
 #include "jemalloc/internal/profx_snapshot.h"
 
 /* A snapshot as calls to a je_prof_visitor_t.  Non-zero stops everything. */
+
+/* Stacks of up to this many frames are unpacked without mapping memory. */
+#define LOCAL_FRAMES 256
 
 static je_prof_counts_t
 export_counts(const profx_counts_t *counts) {
@@ -41,39 +45,40 @@ visit_threads(const profx_snapshot_t *snap, const je_prof_visitor_t *visitor) {
 }
 
 static int
-visit_stack(const profx_snapshot_t *snap, const profx_reader_t *reader,
-    const je_prof_visitor_t *visitor) {
-	profx_stack_record_t record;
-	profx_snapshot_stack(snap, reader, &record);
-	je_prof_stack_t stack = {record.id, record.frames, record.nframes,
-	    export_counts(&record.total)};
-	int stop = visitor->stack == NULL
-	    ? 0
-	    : visitor->stack(visitor->opaque, &stack);
-	if (stop != 0 || visitor->peak == NULL || record.peak.samples == 0) {
-		return stop;
+visit_stack(const profx_snapshot_t *snap, const profx_stack_record_t *record,
+    uint64_t *frames, const je_prof_visitor_t *visitor) {
+	int stop = 0;
+	if (visitor->stack != NULL) {
+		profx_snapshot_frames(snap, record, frames);
+		je_prof_stack_t stack = {record->id, frames, record->nframes,
+		    export_counts(&record->total)};
+		stop = visitor->stack(visitor->opaque, &stack);
 	}
-	je_prof_counts_t peak = export_counts(&record.peak);
-	return visitor->peak(visitor->opaque, &peak);
+	if (stop == 0 && visitor->peak != NULL && record->peak.samples != 0) {
+		je_prof_counts_t peak = export_counts(&record->peak);
+		stop = visitor->peak(visitor->opaque, &peak);
+	}
+	for (const profx_row_t *row = record->rows;
+	     stop == 0 && visitor->live != NULL && row != NULL;
+	     row = row->sibling) {
+		je_prof_counts_t live = export_counts(&row->counts[0]);
+		stop = visitor->live(visitor->opaque, row->thread, &live);
+	}
+	return stop;
 }
 
 static int
-visit_stacks(profx_snapshot_t *snap, const je_prof_visitor_t *visitor) {
-	int            stop = 0;
-	profx_reader_t reader = profx_reader(&snap->stacks);
-	while (stop == 0 && profx_read(&reader)) {
+visit_stacks(
+    profx_snapshot_t *snap, uint64_t *frames, const je_prof_visitor_t *visitor) {
+	int                  stop = 0;
+	profx_stack_record_t record;
+	profx_reader_t       reader = profx_reader(&snap->stacks);
+	while (stop == 0 && profx_snapshot_next(&reader, &record)) {
 		/* The visitor's own copy can then have the same memory. */
 		if ((snap->flags & PROFX_SNAPSHOT_KEPT) == 0) {
 			profx_tape_free_before(&snap->stacks, reader.chunk);
 		}
-		if (reader.tag != PROFX_TAG_ROW) {
-			stop = visit_stack(snap, &reader, visitor);
-		} else if (visitor->live != NULL) {
-			profx_row_record_t row;
-			profx_snapshot_row(snap, &reader, &row);
-			je_prof_counts_t live = export_counts(&row.live);
-			stop = visitor->live(visitor->opaque, row.thread, &live);
-		}
+		stop = visit_stack(snap, &record, frames, visitor);
 	}
 	return stop;
 }
@@ -85,7 +90,9 @@ visit_samples(const profx_snapshot_t *snap, const je_prof_visitor_t *visitor) {
 	while (stop == 0 && profx_read(&reader)) {
 		je_prof_sample_t sample;
 		memcpy(&sample, reader.words, sizeof(sample));
-		stop = visitor->sample(visitor->opaque, &sample);
+		if (sample.stack_id != 0) {
+			stop = visitor->sample(visitor->opaque, &sample);
+		}
 	}
 	return stop;
 }
@@ -103,14 +110,23 @@ visit_totals(const profx_totals_t *totals, const je_prof_visitor_v2_t *visitor) 
 int
 profx_visit(profx_snapshot_t *snap, const je_prof_visitor_v2_t *latest) {
 	const je_prof_visitor_t *visitor = &latest->v1;
+	uint64_t                 local[LOCAL_FRAMES], *frames = local;
+	size_t                   size = snap->max_frames * sizeof(uint64_t);
+	if (snap->max_frames > LOCAL_FRAMES
+	    && (frames = (uint64_t *)profx_map(size)) == NULL) {
+		return ENOMEM;
+	}
 
 	bool stopped = (visitor->status != NULL
 	                   && visitor->status(visitor->opaque, &snap->status))
 	    || (visitor->mapping != NULL && visit_mappings(snap, visitor))
 	    || (visitor->thread != NULL && visit_threads(snap, visitor))
-	    || visit_stacks(snap, visitor)
+	    || visit_stacks(snap, frames, visitor)
 	    || (visitor->sample != NULL && visit_samples(snap, visitor))
 	    || (latest->total != NULL
 	        && visit_totals(&snap->facts.totals, latest));
+	if (frames != local) {
+		profx_unmap(frames, size);
+	}
 	return stopped ? ECANCELED : 0;
 }

@@ -21,11 +21,11 @@ void profx_backtrace_builtin(void **vec, unsigned *len, unsigned max_len);
 size_t profx_backtrace_words(void);
 
 /*
- * Fills bt, whose vec is the thread's tdata's, from unwind.  Adds the thread's
- * named frames and labels, and marks what is missing.  The result is never
- * empty.
+ * Fills bt, whose vec is the thread's tdata's, from the return address `first`
+ * on, or from the caller if that is NULL.  Adds the thread's named frames and
+ * labels, and marks what is missing.  The result is never empty.
  */
-void profx_backtrace(tsd_t *tsd, prof_bt_t *bt, prof_backtrace_hook_t unwind);
+void profx_backtrace(tsd_t *tsd, prof_bt_t *bt, void *first);
 
 /*
  * bt without its names and marks, for upstream's sample hook, whose users take

@@ -10,6 +10,7 @@
 	NODE(opt_, ignored_malloc_conf)                                        \
 	NODE(opt_, prof_totals_max)                                            \
 	NODE(opt_, prof_peak)                                                  \
+	NODE(opt_, prof_compact)                                               \
 	NODE(opt_, prof_unwinder)
 
 #define PROFX_CTL_PROF(NODE)                                                   \

@@ -53,18 +53,4 @@ profx_seen_add(profx_seen_t *seen, uint64_t frame) {
 void profx_describe(const profx_facts_t *facts, const profx_maps_t *maps,
     const profx_seen_t *seen, write_cb_t *emit, void *opaque);
 
-/* The same for upstream's dumps to files. */
-typedef struct profx_file_s {
-	profx_facts_t facts;
-	profx_maps_t  maps;
-} profx_file_t;
-
-/* This runs before prof_dump_mtx is taken, and the rest under it. */
-void     profx_file_init(tsd_t *tsd, profx_file_t *file);
-void     profx_file_begin(profx_file_t *file);
-void     profx_file_stacks_gathered(void);
-uint64_t profx_file_frame(const prof_bt_t *bt, unsigned index);
-void     profx_file_describe(buf_writer_t *writer);
-void     profx_file_end(void);
-
 #endif /* JEMALLOC_INTERNAL_PROFX_DESCRIBE_H */

@@ -18,9 +18,9 @@ typedef struct profx_hook_slot_s {
 /* Each kind's first version is a function and its argument. */
 #define PROFX_HOOK_SIZE_MIN sizeof(je_prof_event_hook_t)
 
-extern profx_hook_slot_t profx_hook_dump;
-extern profx_hook_slot_t profx_hook_event;
-extern profx_hook_slot_t profx_hook_backtrace;
+extern profx_hook_slot_t              profx_hook_dump;
+extern PROFX_HIDDEN profx_hook_slot_t profx_hook_event;
+extern PROFX_HIDDEN profx_hook_slot_t profx_hook_backtrace;
 
 static inline je_prof_sized_hook_t
 profx_hook_unpack(const void *word) {
@@ -40,7 +40,7 @@ je_prof_sized_hook_t profx_hook_swap(
     profx_hook_slot_t *slot, je_prof_sized_hook_t sized);
 
 /* prof.dump_interval, in bytes. */
-extern atomic_zu_t profx_dump_interval;
+extern PROFX_HIDDEN atomic_zu_t profx_dump_interval;
 
 static inline const je_prof_backtrace_hook_t *
 profx_backtrace_hook(void) {
@@ -48,8 +48,14 @@ profx_backtrace_hook(void) {
 	    &profx_hook_backtrace).hook;
 }
 
-void profx_event(tsd_t *tsd, int kind, const profx_sample_t *sample,
-    const void *ptr, size_t size);
+static inline const je_prof_event_hook_t *
+profx_event_hook(void) {
+	return (const je_prof_event_hook_t *)profx_hook_get(&profx_hook_event)
+	    .hook;
+}
+
+/* Gives the event to that hook, if any.  libraries is its stack's set. */
+void profx_event(tsd_t *tsd, const je_prof_event_t *event, uint32_t libraries);
 
 /*
  * For the agent's event hook, which is linked into the same library: visits the

@@ -3,8 +3,8 @@
 
 #include "jemalloc/internal/jemalloc_preamble.h"
 #include "jemalloc/internal/profx_describe.h"
+#include "jemalloc/internal/profx_rows.h"
 #include "jemalloc/internal/profx_tape.h"
-#include "jemalloc/internal/profx_types.h"
 #include "jemalloc/internal/tsd_types.h"
 #include "jemalloc/jemalloc_prof.h"
 
@@ -30,23 +30,22 @@
 #define PROFX_SNAPSHOT_KEPT 64U
 /* Nobody will read the status, so its sums are left out. */
 #define PROFX_SNAPSHOT_NO_SUMS 128U
-
-/* On the tape of stacks, each stack's record is followed by its rows. */
-#define PROFX_TAG_ROW 1
-/* A stack's tag is 0, or says which parts it has. */
-#define PROFX_TAG_TOTAL 2
-#define PROFX_TAG_PEAK 4
-#define PROFX_TAG_LIBRARIES 8
+/* The text ends after its stacks. */
+#define PROFX_SNAPSHOT_NO_MAPS_TEXT 256U
 
 typedef struct profx_snapshot_s {
 	unsigned         flags;
 	je_prof_status_t status;
 	size_t           lg_sample;
 	size_t           nthreads;
-	profx_tape_t     stacks;
+	/* No stack has more frames. */
+	size_t       max_frames;
+	profx_tape_t stacks;
+	/* profx_row_t.  Those that no stack has claimed are not part of it. */
+	profx_tape_t rows;
 	/* profx_thread_record_t, by rising uid. */
 	profx_tape_t threads;
-	/* je_prof_sample_t. */
+	/* je_prof_sample_t.  Likewise for those with a stack_id of 0. */
 	profx_tape_t  samples;
 	profx_maps_t  maps;
 	profx_facts_t facts;
@@ -57,30 +56,26 @@ typedef struct profx_thread_record_s {
 	char     name[16];
 } profx_thread_record_t;
 
+/* What was not copied is zero. */
 typedef struct profx_stack_record_s {
-	uint64_t        id;
-	uint32_t        libraries;
-	profx_counts_t  total;
-	profx_counts_t  peak;
-	const uint64_t *frames;
-	size_t          nframes;
+	uint64_t           id;
+	uint32_t           libraries;
+	profx_counts_t     total;
+	profx_counts_t     peak;
+	const profx_row_t *rows;
+	const uint32_t    *packed;
+	size_t             nframes;
 } profx_stack_record_t;
-
-typedef struct profx_row_record_s {
-	uint64_t       thread;
-	profx_counts_t live;
-	profx_counts_t total;
-} profx_row_record_t;
 
 /* Returns 0 or ENOMEM.  Free the snapshot either way. */
 int  profx_snapshot_take(tsd_t *tsd, profx_snapshot_t *snap, unsigned flags);
 void profx_snapshot_free(profx_snapshot_t *snap);
 
-/* These two decode the reader's record.  What was not copied is zero. */
-void profx_snapshot_stack(const profx_snapshot_t *snap,
-    const profx_reader_t *reader, profx_stack_record_t *stack);
-void profx_snapshot_row(const profx_snapshot_t *snap,
-    const profx_reader_t *reader, profx_row_record_t *row);
+/* Moves a reader of snap->stacks to the next stack, if there is one. */
+bool profx_snapshot_next(profx_reader_t *reader, profx_stack_record_t *stack);
+/* Unpacks its frames, with those of unloaded libraries moved. */
+void profx_snapshot_frames(const profx_snapshot_t *snap,
+    const profx_stack_record_t *stack, uint64_t *frames);
 
 /* Makes a caller's writer or visitor, of any version, into the one we know. */
 static inline int
@@ -116,5 +111,9 @@ int profx_visit(profx_snapshot_t *snap, const je_prof_visitor_v2_t *visitor);
 
 /* Writes what fits into buf, and sets *len to the size of the whole text. */
 int profx_text_copy(const profx_snapshot_t *snap, char *buf, size_t *len);
+
+/* Defined in prof_data.c: the pair from which jeprof gets these estimates. */
+void profx_unbias(size_t lg_sample, uint64_t objs_shifted, uint64_t bytes,
+    uint64_t *r_objs, uint64_t *r_bytes);
 
 #endif /* JEMALLOC_INTERNAL_PROFX_SNAPSHOT_H */

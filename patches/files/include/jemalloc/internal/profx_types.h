@@ -2,61 +2,26 @@
 #define JEMALLOC_INTERNAL_PROFX_TYPES_H
 
 #include "jemalloc/internal/jemalloc_preamble.h"
+#include "jemalloc/internal/atomic.h"
 
 /* What jemalloc-prof keeps inside upstream's structures. */
 
-/* The first four members are those of a prof_cnt_t, and exactly reversible. */
-typedef struct profx_counts_s {
-	uint64_t samples;
-	uint64_t objs_shifted;
-	uint64_t sampled_bytes;
-	uint64_t bytes;
-	double   objs_variance;
-	double   bytes_variance;
-} profx_counts_t;
-
-/* In each prof_gctx_t, and protected by its lock. */
-typedef struct profx_stack_s {
-	uint64_t              id;
-	struct profx_block_s *block;
-	void                 *slot;
-	/* The counts hold the samples of this epoch only. */
+/* In each prof_tdata_t.  Its samples point to it, also from other threads. */
+typedef struct profx_sampler_s {
+	/* One for each live sample, and one until its thread has left it. */
+	atomic_zu_t refs;
+	/* The number of resets before it was made, and its size in bytes. */
 	size_t epoch;
-	/* If this is not the current one, the count at the peak is `live`. */
-	size_t peak_generation;
-	/* Each of these two holds a reference in nlimbo. */
-	bool                kept_for_total;
-	bool                kept_for_peak;
-	struct prof_gctx_s *next_kept_for_peak;
-	profx_counts_t      live;
-	profx_counts_t      total;
-	profx_counts_t      peak;
-} profx_stack_t;
-
-/*
- * In each prof_tctx_t.  Unlike its cnts, this is protected by the lock of its
- * gctx, so that a snapshot needs only one lock at a time.
- */
-typedef struct profx_row_s {
-	size_t         epoch;
-	profx_counts_t live;
-	/* Only with opt_prof_accum. */
-	profx_counts_t total;
-} profx_row_t;
-
-typedef enum {
-	profx_spare_tctx,
-	profx_spare_gctx,
-	profx_spare_nkinds
-} profx_spare_kind_t;
-
-/* In each prof_tdata_t, and touched only by its thread. */
-typedef struct profx_spares_s {
-	void           *records[profx_spare_nkinds];
-	unsigned        szinds[profx_spare_nkinds];
-	struct edata_s *extent;
-	bool            closed;
-} profx_spares_t;
+	size_t size;
+	/* Only its thread touches the rest. */
+	/* The shard that it takes records from, and how busy that has been. */
+	unsigned shard;
+	unsigned contention;
+	/* The time of its last sample. */
+	uint64_t last_time;
+	/* A list; see profx_accum.h. */
+	struct profx_stack_s *tallies;
+} profx_sampler_t;
 
 /* In each tsd_t. */
 typedef struct profx_thread_s {

@@ -1,0 +1,364 @@
+#include "jemalloc/internal/jemalloc_preamble.h"
+
+#include "jemalloc/internal/ehooks.h"
+#include "jemalloc/internal/prof_inlines.h"
+#include "jemalloc/internal/prof_sys.h"
+#include "jemalloc/internal/profx_accum.h"
+#include "jemalloc/internal/profx_backtrace.h"
+#include "jemalloc/internal/profx_heavy.h"
+#include "jemalloc/internal/profx_hooks.h"
+#include "jemalloc/internal/profx_memory.h"
+#include "jemalloc/internal/profx_names.h"
+#include "jemalloc/internal/profx_packed.h"
+#include "jemalloc/internal/profx_peak.h"
+#include "jemalloc/internal/profx_sample.h"
+#include "jemalloc/internal/profx_upstream.h"
+
+#ifdef __GNUC__
+#	define CALLER() __builtin_return_address(0)
+#else
+#	define CALLER() NULL
+#endif
+
+/* Hooks get a stack of up to this many frames without an allocation. */
+#define LOCAL_FRAMES (VARIABLE_ARRAY_SIZE_MAX / sizeof(void *))
+
+/* An object that is being sampled or freed. */
+typedef struct object_s {
+	const void *ptr;
+	/* The size that was asked for. */
+	size_t size;
+	size_t usize;
+	/* NULL for a slot, and in a free. */
+	edata_t *edata;
+} object_t;
+
+JEMALLOC_ALWAYS_INLINE profx_stack_t *
+stack_of(const profx_sample_t *sample) {
+	return (profx_stack_t *)atomic_load_p(&sample->stack, ATOMIC_RELAXED);
+}
+
+/******************************************************************************/
+/* Hooks. */
+
+JEMALLOC_ALWAYS_INLINE bool
+anyone_listens(void) {
+	return profx_event_hook() != NULL || profx_upstream_wanted();
+}
+
+/* They get frames of their own, since a hook can set off another backtrace. */
+PROFX_HOT static JEMALLOC_NOINLINE void
+announce(tsd_t *tsd, int kind, const profx_sample_t *sample,
+    const object_t *object, const profx_counts_t *counts) {
+	const profx_stack_t *stack = stack_of(sample);
+	size_t               nlocal = stack->len < LOCAL_FRAMES ? stack->len
+	                                                        : LOCAL_FRAMES;
+	VARIABLE_ARRAY(void *, local, nlocal);
+	prof_bt_t bt = {local, stack->len, stack->libraries};
+	if (bt.len > nlocal) {
+		bt.vec = (void **)profx_alloc(tsd, bt.len * sizeof(void *));
+	}
+	if (bt.vec != NULL) {
+		PROFX_UNPACK(void *, bt.vec, stack->words, bt.len);
+	} else {
+		/* An event with no stack is better than one that is missing. */
+		local[0] = (void *)PROFX_NAME_NO_STACK;
+		bt.vec = local;
+		bt.len = 1;
+	}
+
+	bool            freed = kind == JE_PROF_EVENT_FREE;
+	je_prof_event_t event = {kind,
+	    {sample->id, stack->id, sample->tdata->thr_uid, sample->time,
+	        object->usize, profx_objects(counts->objs_shifted)},
+	    freed ? profx_now() : sample->time, (uintptr_t)object->ptr,
+	    object->size, (const uintptr_t *)bt.vec, bt.len};
+	if (freed && profx_upstream_wanted()) {
+		profx_upstream_free(tsd, object->ptr, object->size, object->usize,
+		    sample->tdata, &bt, event.time - sample->time);
+	}
+	profx_event(tsd, &event, bt.libraries);
+	if (!freed && profx_upstream_wanted()) {
+		profx_upstream_alloc(tsd, object->ptr, object->size,
+		    object->usize, object->edata, &bt);
+	}
+	if (bt.vec != local) {
+		profx_dalloc(tsd, bt.vec, bt.len * sizeof(void *));
+	}
+}
+
+/******************************************************************************/
+/* The distance to the next sample. */
+
+PROFX_HOT void
+profx_sample_after(tsd_t *tsd, uint64_t distance) {
+	te_ctx_t ctx;
+	te_ctx_get(tsd, &ctx, true);
+	uint64_t  last_event = te_ctx_last_event_get(&ctx);
+	uint64_t *waits = tsd_te_datap_get_unsafe(tsd)->alloc_wait;
+#ifdef JEMALLOC_PROF
+	waits[te_alloc_prof_sample] = te_ctx_current_bytes_get(&ctx)
+	    - last_event + distance;
+#endif
+	/* An event that is off has a wait of 0, which wraps around here. */
+	uint64_t least = TE_MAX_INTERVAL;
+	for (unsigned i = 0; i < te_alloc_count; i++) {
+		least = waits[i] - 1 < least ? waits[i] : least;
+	}
+	/* te_ctx_next_event_set(), without its call. */
+	uint64_t next = last_event + least;
+	*ctx.next_event = next;
+	te_ctx_next_event_fast_set(
+	    &ctx, tsd_fast(tsd) && next <= TE_NEXT_EVENT_FAST_MAX ? next : 0);
+}
+
+/*
+ * Draws it here, so that thread_alloc_event() need not go through the table of
+ * events.  Dumps by interval hang on that, though.
+ */
+JEMALLOC_ALWAYS_INLINE void
+restart_countdown(tsd_t *tsd, size_t usize, unsigned lg_sample) {
+	if (prof_interval == 0
+	    && atomic_load_zu(&profx_dump_interval, ATOMIC_RELAXED) == 0) {
+		tsd_profxp_get(tsd)->interval_counted =
+		    tsd_thread_allocated_get(tsd) + usize;
+		profx_sample_after(tsd,
+		    usize
+		        + profx_draw_distance(
+		            tsd_prng_statep_get(tsd), lg_sample));
+	}
+}
+
+/******************************************************************************/
+/* Sampling. */
+
+/* Runs under the stack's lock, for a sample of the current epoch. */
+JEMALLOC_ALWAYS_INLINE void
+count_sample(profx_stack_t *stack, uint32_t epoch, profx_place_t place,
+    const profx_counts_t *counts) {
+	if (unlikely(stack->epoch != epoch)) {
+		stack->epoch = epoch;
+		memset(&stack->live, 0, sizeof(stack->live));
+		stack->total = stack->u.peak = stack->live;
+	}
+	if (likely(stack->total.samples != 0)) {
+		profx_counts_add(&stack->total, counts);
+	} else if (profx_opt_totals_max != 0 || opt_prof_accum) {
+		profx_heavy_add(stack, counts);
+	}
+	if (profx_opt_peak) {
+		profx_peak_add(stack, &profx_shards[place.run->shard], counts,
+		    place.sample->time);
+	}
+}
+
+/*
+ * Puts a sample on record: of the object in object->edata, or else in a new slot
+ * for the proxy at object->ptr, which it then replaces.  Returns false if it
+ * cannot.
+ */
+PROFX_HOT static JEMALLOC_NOINLINE bool
+take_sample(tsd_t *tsd, object_t *object, bool copy, void *caller) {
+	if (profx_upstream_wanted() && opt_prof_sys_thread_name) {
+		prof_sys_thread_name_fetch(tsd);
+	}
+	prof_tdata_t *tdata = tsd_prof_tdata_get(tsd);
+	if (unlikely(tdata == NULL)) {
+		return false;
+	}
+	unsigned  lg_sample = (unsigned)tsd_prof_lg_sample_get(tsd);
+	uint64_t  now = profx_now();
+	prof_bt_t bt = {tdata->vec, 0, 0};
+	profx_prefetch_write(&profx_shards[tdata->sampler.shard]);
+	profx_backtrace(tsd, &bt, caller);
+
+	/* The stack's cache lines arrive while the rest is done. */
+	uint32_t hash = profx_stack_hash(&bt);
+	profx_prefetch_write(profx_stripe_of(hash));
+	profx_stack_prefetch(hash);
+	profx_counts_t counts;
+	profx_counts_of(&counts, object->usize, lg_sample);
+
+	/* Making a record can set off a high-water dump, which has to wait. */
+	prof_busy_enter(tsd);
+	profx_place_t place = profx_place_take(
+	    tsd, &tdata->sampler, object->usize, object->edata == NULL);
+	profx_stack_t *stack = place.sample == NULL
+	    ? NULL
+	    : profx_stack_hold(tsd, &bt, hash);
+	if (unlikely(stack == NULL)) {
+		if (place.sample != NULL) {
+			profx_place_give(tsd, place);
+		}
+		prof_busy_leave(tsd);
+		return false;
+	}
+	profx_sample_t *sample = place.sample;
+	sample->time = now;
+	bool current = tdata->sampler.epoch == profx_epoch();
+	if (likely(current)) {
+		count_sample(
+		    stack, (uint32_t)tdata->sampler.epoch, place, &counts);
+	}
+	profx_unlock(&profx_stripe_of(hash)->lock);
+
+	profx_tdata_hold(tdata);
+	sample->tdata = tdata;
+	sample->hash = hash;
+	sample->lg_sample = (uint8_t)lg_sample;
+	sample->tallied = unlikely(opt_prof_accum) && current
+	    && profx_tally_add(tsd, tdata, stack, &counts);
+	if (object->edata != NULL) {
+		prof_info_set(
+		    tsd, object->edata, (prof_tctx_t *)sample, object->size);
+	} else {
+		sample->u.proxy = (void *)object->ptr;
+		sample->size_or_index = (uint16_t)object->size;
+		object->ptr = profx_place_slot(place);
+		if (copy) {
+			memcpy((void *)object->ptr, sample->u.proxy,
+			    object->usize);
+		}
+	}
+	atomic_store_p(&sample->stack, stack, ATOMIC_RELEASE);
+	prof_busy_leave(tsd);
+
+	if (anyone_listens()) {
+		announce(tsd, JE_PROF_EVENT_ALLOC, sample, object, &counts);
+	}
+	restart_countdown(tsd, object->usize, lg_sample);
+	return true;
+}
+
+static void
+sample_extent(
+    tsd_t *tsd, const void *ptr, size_t size, size_t usize, void *caller) {
+	object_t object = {ptr, size, usize,
+	    emap_edata_lookup(tsd_tsdn(tsd), &arena_emap_global, ptr)};
+	if (!take_sample(tsd, &object, false, caller)) {
+		large_prof_tctx_reset(object.edata);
+	}
+}
+
+JEMALLOC_NOINLINE void
+profx_sample_extent(tsd_t *tsd, const void *ptr, size_t size, size_t usize) {
+	sample_extent(tsd, ptr, size, usize, CALLER());
+}
+
+/* Whether it is all the same to the program where the arena's memory is. */
+static bool
+is_ordinary(const arena_t *arena) {
+	return arena != NULL && arena_is_auto(arena)
+	    && ehooks_are_default(arena_get_ehooks(arena));
+}
+
+JEMALLOC_ALWAYS_INLINE bool
+has_custom_arenas(void) {
+	return unlikely(
+	    atomic_load_b(&profx_region.custom_arenas, ATOMIC_RELAXED));
+}
+
+PROFX_HOT bool
+profx_slot_suits(tsd_t *tsd, size_t usize, unsigned arena_ind) {
+	if (usize >= PROFX_SLOT_LIMIT || !sz_can_use_slab(usize)
+	    || !atomic_load_b(&profx_region.open, ATOMIC_RELAXED)
+	    || (profx_upstream_wanted() && profx_upstream_needs_extent())) {
+		return false;
+	}
+	return !has_custom_arenas()
+	    || is_ordinary(arena_ind == ARENA_IND_AUTOMATIC
+	            ? arena_choose(tsd, NULL)
+	            : arena_get(tsd_tsdn(tsd), arena_ind, false));
+}
+
+/* For an object that gets no slot after all: moves it to pages of its own. */
+static JEMALLOC_NOINLINE void *
+promote(tsd_t *tsd, void *ptr, size_t size, size_t usize, void *caller) {
+	tsdn_t *tsdn = tsd_tsdn(tsd);
+	size_t  bumped = sz_sa2u(usize, PROF_SAMPLE_ALIGNMENT);
+	void   *moved = ipalloct_explicit_slab(tsdn, bumped,
+	      PROF_SAMPLE_ALIGNMENT, /* zero */ false, /* slab */ false, NULL,
+	      iaalloc(tsdn, ptr));
+	if (moved == NULL) {
+		return ptr;
+	}
+	memcpy(moved, ptr, usize);
+	idalloctm(tsdn, ptr, NULL, NULL, false, true);
+	arena_prof_promote(tsdn, moved, usize, bumped);
+	sample_extent(tsd, moved, size, usize, caller);
+	return moved;
+}
+
+PROFX_HOT JEMALLOC_NOINLINE void *
+profx_sample_small(tsd_t *tsd, void *ptr, size_t size, size_t usize, bool copy) {
+	object_t object = {ptr, size, usize, NULL};
+	/* A thread cache can hold blocks of any arena, which may then be reset. */
+	if ((has_custom_arenas() && !is_ordinary(iaalloc(tsd_tsdn(tsd), ptr)))
+	    || unlikely(!take_sample(tsd, &object, copy, CALLER()))) {
+		return promote(tsd, ptr, size, usize, CALLER());
+	}
+	return (void *)object.ptr;
+}
+
+/******************************************************************************/
+/* Freeing. */
+
+/* Only this call may change the record, so it is read without the lock. */
+PROFX_HOT static JEMALLOC_NOINLINE void
+free_sample(tsd_t *tsd, profx_place_t place, const void *ptr, size_t size) {
+	const profx_sample_t *sample = place.sample;
+	profx_stack_t        *stack = stack_of(sample);
+	prof_tdata_t         *tdata = sample->tdata;
+	profx_stripe_t       *stripe = profx_stripe_of(sample->hash);
+	profx_shard_t        *shard = &profx_shards[place.run->shard];
+	unsigned              lg_sample = sample->lg_sample;
+	bool                  tallied = sample->tallied;
+	profx_prefetch_write(stripe);
+	profx_prefetch_write(stack);
+	profx_prefetch(&stack->total);
+	profx_prefetch(&stack->hash);
+	profx_prefetch_write(&tdata->sampler);
+
+	object_t       object = {ptr, size, profx_place_usize(place), NULL};
+	profx_counts_t counts;
+	profx_counts_of(&counts, object.usize, lg_sample);
+	if (anyone_listens()) {
+		announce(tsd, JE_PROF_EVENT_FREE, sample, &object, &counts);
+	}
+
+	/* The record goes first: while a scan can see it, it holds the rest. */
+	profx_place_give(tsd, place);
+	if (unlikely(tallied)) {
+		profx_tally_release(tsd, tdata, stack);
+	}
+	profx_lock(&stripe->lock);
+	if (profx_opt_peak && tdata->sampler.epoch == profx_epoch()) {
+		profx_peak_sub(stack, shard, &counts, lg_sample);
+	}
+	profx_stack_release(tsd, stack);
+	profx_tdata_release(tsd, tdata);
+}
+
+PROFX_HOT void *
+profx_free_slot(tsd_t *tsd, void *slot) {
+	profx_place_t place = profx_place_of_slot(slot);
+	if (unlikely(place.sample == NULL)) {
+		safety_check_fail(
+		    "Invalid deallocation detected: %p is not a live object, "
+		    "possibly because it has been freed already.\n",
+		    slot);
+		return NULL;
+	}
+	void *proxy = place.sample->u.proxy;
+	if (config_fill && !tsd_fast(tsd) && opt_junk_free) {
+		junk_free_callback(slot, place.run->usize);
+	}
+	free_sample(tsd, place, slot, place.sample->size_or_index);
+	return proxy;
+}
+
+void
+profx_free_extent(tsd_t *tsd, const void *ptr, const prof_info_t *info) {
+	free_sample(tsd, profx_place_of_record((profx_sample_t *)info->alloc_tctx),
+	    ptr, info->alloc_size);
+}
