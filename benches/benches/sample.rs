@@ -1,51 +1,102 @@
-//! The cost of one sampled allocation and its free, over 256 stacks about 36 frames deep.
+//! What sampling adds to an allocation and its free, over 256 stacks about 36 frames deep.
+//!
+//! A sample's cost is a small difference between two processes, on a machine whose speed drifts.
+//! So all workers take short turns, and each figure is the median over the rounds.
 
-use benches::{EVERY, OFF, Program, Table, Timer, UPSTREAM_DEFAULTS, Worker, duration, times};
+use benches::{Peer, Rate, Table, bytes, duration, times};
 
-fn main() {
-    let (ours, stock) = (Program::ours(), Program::stock());
-    let libunwind = Program::stock_with_libunwind();
-    let plain = format!("{EVERY},{UPSTREAM_DEFAULTS}");
-    let mut workers = [
-        ("libgcc", &stock, EVERY),
-        ("libunwind", &libunwind, EVERY),
-        ("ours", &ours, EVERY),
-        ("ours with upstream's defaults", &ours, &plain),
-        ("not sampled", &ours, OFF),
-    ]
-    .map(|(name, program, conf)| (name, Worker::start(program, conf)));
+const ROUNDS: usize = 41;
 
-    let mut timer = Timer::new(1.0);
-    let mut table = Table::new(
-        "A sampled allocation and its free, the 27 calls down to it included. \
-         Targets: 5× libgcc, and ahead of libunwind.",
-        &[
-            "Caches",
-            "Threads",
-            "Allocator",
-            "Time",
-            "Beside libgcc",
-            "Beside libunwind",
-        ],
-    );
-    for (cold, caches) in ["warm", "cold"].into_iter().enumerate() {
-        for threads in [1, 2] {
-            let group = format!("sample/{caches}/{threads}");
-            let command = format!("sample {threads} {cold}");
-            let results = workers
-                .each_mut()
-                .map(|(name, worker)| (*name, timer.median(&group, name, worker, &command)));
-            for (name, time) in results {
-                table.row([
-                    caches.to_owned(),
-                    threads.to_string(),
-                    name.to_owned(),
-                    duration(time),
-                    times(results[0].1 / time),
-                    times(results[1].1 / time),
-                ]);
+struct Case {
+    name: &'static str,
+    rate: Rate,
+    command: &'static str,
+    /// The samples in one turn.
+    count: u64,
+}
+
+const fn case(name: &'static str, rate: Rate, command: &'static str, count: u64) -> Case {
+    Case {
+        name,
+        rate,
+        command,
+        count,
+    }
+}
+
+const CASES: [Case; 5] = [
+    case("warm", Rate::Every, "sample 1 0", 4_000),
+    case("warm, 2 threads", Rate::Every, "sample 2 0", 4_000),
+    case("cold", Rate::Every, "sample 1 1", 8),
+    case("cold, 2 threads", Rate::Every, "sample 2 1", 8),
+    case("default rate", Rate::Default, "steady", 140),
+];
+
+fn median(mut values: Vec<f64>) -> f64 {
+    values.sort_by(f64::total_cmp);
+    values[values.len() / 2]
+}
+
+/// For each peer, the nanoseconds that one sample adds.
+fn added_time(peers: &[Peer], case: &Case) -> Vec<f64> {
+    let command = format!("{} {}", case.command, case.count);
+    let start = |peer: &Peer| {
+        (
+            [case.rate, Rate::Off].map(|rate| peer.start(rate)),
+            Vec::new(),
+        )
+    };
+    let mut runs: Vec<_> = peers.iter().map(start).collect();
+    for round in 0..=ROUNDS {
+        for (workers, added) in &mut runs {
+            let [on, off] = workers.each_mut().map(|worker| worker.ask(&command)[0]);
+            // The first round fills the heap and the tables.
+            if round > 0 {
+                added.push((on - off) / case.count as f64);
             }
         }
+    }
+    runs.into_iter().map(|(_, added)| median(added)).collect()
+}
+
+/// The resident bytes that sampling adds for each object that `command` keeps.
+fn added_memory(peer: &Peer, command: &str) -> f64 {
+    const COUNT: f64 = 100_000.0;
+    let [on, off] = [Rate::Every, Rate::Off].map(|rate| {
+        let mut worker = peer.start(rate);
+        worker.ask(&format!("{command} 10000"));
+        let before = worker.ask("rss")[0];
+        worker.ask(&format!("{command} {COUNT}"));
+        worker.ask("rss")[0] - before
+    });
+    (on - off) / COUNT
+}
+
+fn main() {
+    let peers = Peer::all();
+    let mut table = Table::new(
+        "What a sample adds. Targets beside stock: 14× warm, 6× cold, 4× at the default rate; \
+         two threads at most 1.2× one.",
+        &["Case", "Allocator", "Time", "Beside stock"],
+    );
+    for case in &CASES {
+        let added = added_time(&peers, case);
+        for (peer, time) in peers.iter().zip(&added) {
+            let (time, ratio) = (duration(*time), times(added[0] / time));
+            table.row([case.name.to_owned(), peer.name.to_owned(), time, ratio]);
+        }
+    }
+    table.print();
+
+    let mut table = Table::new(
+        "Resident memory, with objects of 64 bytes. Targets: 64 bytes and the proxy for a \
+         sample, and 400 bytes for a stack.",
+        &["Allocator", "A live sample", "A stack"],
+    );
+    for peer in &peers {
+        let sample = added_memory(peer, "keep");
+        let stack = added_memory(peer, "fill") - sample;
+        table.row([peer.name.to_owned(), bytes(sample), bytes(stack)]);
     }
     table.print();
 }

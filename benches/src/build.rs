@@ -30,6 +30,15 @@ impl Program {
         build("system", "", &[])
     }
 
+    /// The same workloads in Go, on its own allocator.
+    pub fn go() -> Self {
+        let program = scratch().join("go");
+        let mut go = Command::new("go");
+        go.current_dir(root().join("workers/go"));
+        run(go.args(["build", "-o"]).arg(&program));
+        Self(program)
+    }
+
     pub fn dhat() -> Self {
         build("system", "dhat", &[])
     }

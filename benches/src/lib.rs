@@ -1,11 +1,13 @@
 //! The driver's side of the benchmarks. `README.md` lists them.
 
 mod build;
+mod peers;
 mod report;
 mod timer;
 mod worker;
 
 pub use build::Program;
+pub use peers::{Peer, Rate};
 pub use report::{Table, bytes, duration, percent, times};
 pub use timer::Timer;
 pub use worker::{Worker, instructions};

@@ -17,6 +17,13 @@ impl Worker {
         Self::spawn(Command::new(&program.0), conf)
     }
 
+    /// Runs `program` with these variables, in place of a jemalloc's configuration.
+    pub fn with_env(program: &Program, variables: &[(&str, &str)]) -> Self {
+        let mut command = Command::new(&program.0);
+        command.envs(variables.iter().copied());
+        Self::spawn(command, "")
+    }
+
     pub fn under_heaptrack(program: &Program) -> Self {
         let mut command = Command::new("heaptrack");
         // With a display, some versions end by opening their viewer.
@@ -57,6 +64,11 @@ impl Worker {
             }
         }
         panic!("the worker ended at `{command}`");
+    }
+
+    pub(crate) fn has_loaded(&self, library: &str) -> bool {
+        let maps = std::fs::read_to_string(format!("/proc/{}/maps", self.child.id()));
+        maps.is_ok_and(|maps| maps.contains(library))
     }
 
     /// Adds `count` live stacks, of one object each.

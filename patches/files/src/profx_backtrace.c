@@ -36,6 +36,9 @@ const char *profx_opt_unwinder = SYSTEM_UNWINDER;
 
 prof_backtrace_hook_t profx_backtrace_system;
 
+/* Until this is set, the built-in unwinder is known to be all there is. */
+PROFX_HOT_DATA static atomic_b_t hooked;
+
 static atomic_zu_t ntruncated;
 static atomic_zu_t nshort;
 
@@ -65,6 +68,11 @@ profx_unwinder_is_builtin(void) {
 }
 
 void
+profx_backtrace_note_hook(void) {
+	atomic_store_b(&hooked, true, ATOMIC_RELAXED);
+}
+
+void
 profx_backtrace_status(je_prof_status_t *status) {
 	status->truncated_backtraces = atomic_load_zu(
 	    &ntruncated, ATOMIC_RELAXED);
@@ -83,7 +91,7 @@ profx_context(tsd_t *tsd) {
 	return tsd_profxp_get(tsd)->context;
 }
 
-static size_t
+JEMALLOC_ALWAYS_INLINE size_t
 frames_max(void) {
 	return (size_t)opt_prof_bt_max + CONTEXT_ROOM + HOOK_ROOM;
 }
@@ -115,11 +123,14 @@ typedef struct walk_s {
 	/* First, so that the trace leads back to this. */
 	je_prof_trace_t          trace;
 	prof_tdata_t            *tdata;
+	/* NULL for the built-in unwinder alone. */
 	prof_backtrace_hook_t    unwind;
 	const je_prof_context_t *context;
 	/* The return address from which on frames are kept. */
 	void *first;
 	bool  walked;
+	/* Whether the trace may start later, since no hook knows where it is. */
+	bool movable;
 } walk_t;
 
 typedef struct native_s {
@@ -132,10 +143,14 @@ typedef struct native_s {
 } native_t;
 
 /* Takes at most max frames, the mark included. */
-static void
+JEMALLOC_ALWAYS_INLINE void
 native_take(walk_t *walk, native_t *native, unsigned max) {
 	profx_unwind_end_t end;
-	if (walk->unwind == profx_backtrace_builtin) {
+	if (walk->unwind == NULL) {
+		native->cfas = (uintptr_t *)walk->tdata->vec + frames_max();
+		native->len = profx_unwind(&walk->tdata->unwind, native->vec,
+		    native->cfas, max, &end);
+	} else if (walk->unwind == profx_backtrace_builtin) {
 		native->cfas = (uintptr_t *)walk->tdata->vec + frames_max();
 		native->len = profx_runtime_unwind(&walk->tdata->unwind,
 		    native->vec, native->cfas, max, &end);
@@ -154,8 +169,13 @@ native_take(walk_t *walk, native_t *native, unsigned max) {
 	for (unsigned i = 1; i < native->len; i++) {
 		if (native->vec[i] == walk->first) {
 			native->len -= i;
-			memmove(native->vec, native->vec + i,
-			    native->len * sizeof(void *));
+			if (walk->movable) {
+				native->vec += i;
+				walk->trace.frames += i;
+			} else {
+				memmove(native->vec, native->vec + i,
+				    native->len * sizeof(void *));
+			}
 			if (native->cfas != NULL) {
 				native->cfas += i;
 			}
@@ -196,7 +216,7 @@ context_overflows(const je_prof_context_t *context) {
 }
 
 /* An entry whose name is 0 is a gap: neither a frame nor a label. */
-static size_t
+PROFX_HOT static size_t
 context_count(const je_prof_context_t *context, bool labels) {
 	size_t count = !labels && context_overflows(context);
 	for (uint32_t i = context->base; i < context_end(context); i++) {
@@ -210,7 +230,7 @@ context_count(const je_prof_context_t *context, bool labels) {
  * Merges the context's nnamed frames into native, in place and from the root
  * down, and adds the mark.  Returns the new length.
  */
-static size_t
+PROFX_HOT static size_t
 merge(native_t *native, const je_prof_context_t *context, size_t nnamed) {
 	size_t   len = native->len + (native->mark != 0) + nnamed;
 	void   **out = native->vec + len;
@@ -253,7 +273,7 @@ merge(native_t *native, const je_prof_context_t *context, size_t nnamed) {
 	return len;
 }
 
-static void
+PROFX_HOT static void
 walk_stack(je_prof_trace_t *trace) {
 	walk_t *walk = (walk_t *)trace;
 	size_t  nnamed = walk->context == NULL
@@ -273,12 +293,16 @@ walk_stack(je_prof_trace_t *trace) {
 
 PROFX_HOT JEMALLOC_NOINLINE void
 profx_backtrace(tsd_t *tsd, prof_bt_t *bt, void *first) {
-	prof_backtrace_hook_t    unwind = prof_backtrace_hook_get();
+	const je_prof_backtrace_hook_t *hook = profx_backtrace_hook();
+	prof_backtrace_hook_t unwind = atomic_load_b(&hooked, ATOMIC_RELAXED)
+	    ? prof_backtrace_hook_get()
+	    : NULL;
 	const je_prof_context_t *context = tsd_profxp_get(tsd)->context;
 	size_t nlabels = context == NULL ? 0 : context_count(context, true);
 	size_t capacity = frames_max() - nlabels;
 	walk_t walk = {{(uintptr_t *)bt->vec, 0, capacity, walk_stack},
-	    prof_tdata_get(tsd, false), unwind, context, first, false};
+	    prof_tdata_get(tsd, false), unwind, context, first, false,
+	    hook == NULL};
 #ifdef JEMALLOC_PROF
 	if (first == NULL) {
 		walk.first = __builtin_return_address(0);
@@ -286,14 +310,14 @@ profx_backtrace(tsd_t *tsd, prof_bt_t *bt, void *first) {
 #endif
 
 	walk.tdata->unwind.libraries = PROFX_SET_EMPTY;
-	const je_prof_backtrace_hook_t *hook = profx_backtrace_hook();
 	/* Any code but ours may allocate. */
-	bool foreign = hook != NULL || unwind != profx_backtrace_builtin;
+	bool foreign = hook != NULL || unwind != NULL;
 	if (foreign) {
 		pre_reentrancy(tsd, NULL);
 	}
 	if (hook == NULL) {
 		walk_stack(&walk.trace);
+		bt->vec = (void **)walk.trace.frames;
 	} else {
 		hook->backtrace(hook->opaque, &walk.trace);
 	}

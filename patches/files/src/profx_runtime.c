@@ -2,16 +2,16 @@
 
 #include "jemalloc/internal/emap.h"
 #include "jemalloc/internal/prof_inlines.h"
+#include "jemalloc/internal/profx_backtrace.h"
 #include "jemalloc/internal/profx_libraries.h"
 #include "jemalloc/internal/profx_runtime.h"
 #include "jemalloc/internal/profx_unwind_parts.h"
-#include "jemalloc/internal/thread_event.h"
-#include "jemalloc/internal/thread_event_registry.h"
 
 static atomic_p_t runtime_hook;
 
 void
 profx_runtime_set_hook(profx_runtime_hook_t *hook) {
+	profx_backtrace_note_hook();
 	atomic_store_p(&runtime_hook, (void *)hook, ATOMIC_RELEASE);
 }
 
@@ -82,19 +82,7 @@ profx_runtime_sample_after(size_t skipped) {
 	}
 	prof_sample_rate_follow(tsd);
 	/* Distances are memoryless, so dropping the one that was drawn is fair. */
-	te_ctx_t ctx;
-	te_ctx_get(tsd, &ctx, true);
-	uint64_t *waits = tsd_te_datap_get_unsafe(tsd)->alloc_wait;
-	waits[te_alloc_prof_sample] = te_ctx_current_bytes_get(&ctx)
-	    - te_ctx_last_event_get(&ctx) + skipped + 1;
-	uint64_t least = TE_MAX_START_WAIT;
-	for (unsigned i = 0; i < te_alloc_count; i++) {
-		if (te_alloc_handlers[i]->enabled() == te_enabled_yes
-		    && waits[i] != 0 && waits[i] < least) {
-			least = waits[i];
-		}
-	}
-	te_adjust_thresholds_helper(tsd, &ctx, least);
+	profx_sample_after(tsd, (uint64_t)skipped + 1);
 }
 
 uint64_t
@@ -105,7 +93,8 @@ profx_runtime_sample_interval(void) {
 bool
 profx_runtime_owns(const void *ptr) {
 	emap_full_alloc_ctx_t found;
-	return !emap_full_alloc_ctx_try_lookup(
-	           tsdn_fetch(), &arena_emap_global, ptr, &found)
-	    && found.edata != NULL && found.szind != SC_NSIZES;
+	return profx_is_slot(ptr)
+	    || (!emap_full_alloc_ctx_try_lookup(
+	            tsdn_fetch(), &arena_emap_global, ptr, &found)
+	        && found.edata != NULL && found.szind != SC_NSIZES);
 }

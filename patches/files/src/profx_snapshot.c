@@ -488,8 +488,8 @@ walk_thread(prof_tdata_tree_t *tree, prof_tdata_t *tdata, void *arg) {
 		/* Its thread renames it without a lock, so it may be torn. */
 		memcpy(record.name, tdata->thread_name, sizeof(record.name));
 		record.name[sizeof(record.name) - 1] = '\0';
-		put(profx_tape_append(&snap->threads, 0, THREAD_WORDS), &record,
-		    THREAD_WORDS);
+		memcpy(profx_tape_append(&snap->threads, 0, THREAD_WORDS),
+		    &record, sizeof(record));
 		snap->nthreads++;
 	}
 	return NULL;

@@ -1,5 +1,6 @@
 #include "jemalloc/internal/jemalloc_preamble.h"
 
+#include "jemalloc/internal/profx_hot.h"
 #include "jemalloc/internal/profx_unwind_cache.h"
 
 #ifdef PROFX_UNWIND
@@ -78,7 +79,7 @@ walk_read_rule(const walk_t *w, const profx_image_t *image) {
 }
 
 /* 0 for code that is in no image. */
-static rule_t
+PROFX_HOT static rule_t
 walk_rule(walk_t *w) {
 	uintptr_t pc = w->regs.pc;
 	rule_t    rule = cache_get(pc, pc);
@@ -119,7 +120,7 @@ walk_set_regs(walk_t *w, uintptr_t pc, uintptr_t sp, uintptr_t fp) {
  * Where a warm walk spends its time.  Records callers for as long as there is
  * nothing to think about, and leaves all else to walk().
  */
-static JEMALLOC_NOINLINE void
+PROFX_HOT static JEMALLOC_NOINLINE void
 walk_cached(walk_t *w) {
 	uintptr_t       pc = w->regs.pc;
 	uintptr_t       sp = w->regs.value[PROFX_REG_SP];
@@ -266,7 +267,7 @@ walk_step_general(walk_t *w, const profx_image_t *image) {
 	}
 }
 
-static profx_step_result_t
+PROFX_HOT static profx_step_result_t
 walk_step(walk_t *w, bool all_registers) {
 	/* Signals strike anywhere; those addresses would crowd the cache. */
 	rule_t rule = all_registers || w->regs.interrupted ? RULE_GENERAL
@@ -368,7 +369,7 @@ walk_prefetch(const profx_unwind_thread_t *thread) {
 }
 
 /* The walk starts in this function's frame, so it has to have one. */
-JEMALLOC_NOINLINE unsigned
+PROFX_HOT JEMALLOC_NOINLINE unsigned
 profx_unwind(profx_unwind_thread_t *thread, void **vec, uintptr_t *cfas,
     unsigned max, profx_unwind_end_t *end) {
 	walk_prefetch(thread);

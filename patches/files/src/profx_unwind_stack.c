@@ -1,6 +1,7 @@
 #include "jemalloc/internal/jemalloc_preamble.h"
 
 #include "jemalloc/internal/atomic.h"
+#include "jemalloc/internal/profx_hot.h"
 #include "jemalloc/internal/profx_unwind_parts.h"
 
 #ifdef PROFX_UNWIND
@@ -95,7 +96,7 @@ stack_learn(profx_unwind_thread_t *thread, uintptr_t sp) {
 	thread->stack_low = low;
 }
 
-static bool
+JEMALLOC_ALWAYS_INLINE bool
 stack_enter_own(profx_window_t *stack, uintptr_t addr, size_t size) {
 	const profx_unwind_thread_t *thread = stack->thread;
 	if (addr < thread->stack_low || addr + size > thread->stack_top) {
@@ -106,7 +107,7 @@ stack_enter_own(profx_window_t *stack, uintptr_t addr, size_t size) {
 	return true;
 }
 
-void
+PROFX_HOT void
 profx_window_init(
     profx_window_t *stack, profx_unwind_thread_t *thread, uintptr_t sp) {
 	stack->thread = thread;

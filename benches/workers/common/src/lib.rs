@@ -32,6 +32,9 @@ fn shared(command: &str, args: &[u64]) -> Option<Vec<u64>> {
         ("fill", &[count]) => vec![time(|| stacks::fill(count))],
         ("sample", &[threads, 0, count]) => vec![stacks::cycle_warm(threads, count)],
         ("sample", &[threads, 1, count]) => vec![stacks::cycle_cold(threads, count)],
+        ("steady", &[intervals]) => vec![stacks::steady(intervals)],
+        ("keep", &[count]) => vec![time(|| stacks::keep(count))],
+        ("rss", []) => vec![measure::rss()],
         ("malloc", &[count]) => vec![time(|| measured(&mut || malloc_and_free(count)))],
         ("json-warm-up", &[requests]) => vec![json::serve(requests)],
         ("json", &[requests]) => vec![time(|| {

@@ -17,13 +17,17 @@ extern prof_backtrace_hook_t profx_backtrace_system;
 /* The built-in unwinder, as a prof_backtrace_hook_t. */
 void profx_backtrace_builtin(void **vec, unsigned *len, unsigned max_len);
 
+/* Comes before upstream's hook is replaced, or a runtime's hook is set. */
+void profx_backtrace_note_hook(void);
+
 /* The words that a tdata's vec must have: frames, then scratch space. */
 size_t profx_backtrace_words(void);
 
 /*
  * Fills bt, whose vec is the thread's tdata's, from the return address `first`
  * on, or from the caller if that is NULL.  Adds the thread's named frames and
- * labels, and marks what is missing.  The result is never empty.
+ * labels, and marks what is missing.  The result is never empty, and may
+ * start further into vec.
  */
 void profx_backtrace(tsd_t *tsd, prof_bt_t *bt, void *first);
 
