@@ -4,20 +4,10 @@
 #include "jemalloc/internal/prof_sys.h"
 #include "jemalloc/internal/profx_file.h"
 
-/* A test that replaces this function decides what the maps are. */
-static bool
-maps_are_mocked(void) {
-#ifdef __linux__
-	return prof_dump_open_maps != os_prof_open_maps;
-#else
-	return false;
-#endif
-}
-
 bool
 profx_file_take(tsd_t *tsd, profx_snapshot_t *snap) {
 	unsigned flags = PROFX_SNAPSHOT_TEXT
-	    | (maps_are_mocked() ? PROFX_SNAPSHOT_NO_MAPS_TEXT : 0);
+	    | (profx_maps_are_mocked() ? PROFX_SNAPSHOT_NO_MAPS_TEXT : 0);
 	if (profx_snapshot_take(tsd, snap, flags) != 0) {
 		profx_snapshot_free(snap);
 		return true;

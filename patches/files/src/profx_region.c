@@ -64,7 +64,7 @@ reserve(void) {
 	munmap(start, (size_t)(base - start));
 	profx_region.base = (uintptr_t)base;
 	nchunks_max = size / CHUNK;
-	atomic_store_b(&profx_region.open, true, ATOMIC_RELAXED);
+	atomic_store_b(&profx_region.has_room, true, ATOMIC_RELAXED);
 }
 
 /* By mmap(), as jemalloc commits memory: a filter may forbid mprotect(). */
@@ -144,7 +144,7 @@ profx_region_take(unsigned nunits) {
 		if (chunk == nchunks_max || commit(chunk)) {
 			/* A failure may have left those addresses to others. */
 			nchunks_max = nchunks;
-			atomic_store_b(&profx_region.open, false, ATOMIC_RELAXED);
+			atomic_store_b(&profx_region.has_room, false, ATOMIC_RELAXED);
 			profx_unlock(&lock);
 			return NULL;
 		}
@@ -183,8 +183,8 @@ profx_region_give(char *start, unsigned nunits) {
 		pages_purge_forced((void *)from, to - from);
 		set_errno(saved_errno);
 	}
-	if (!atomic_load_b(&profx_region.open, ATOMIC_RELAXED)) {
-		atomic_store_b(&profx_region.open, true, ATOMIC_RELAXED);
+	if (!atomic_load_b(&profx_region.has_room, ATOMIC_RELAXED)) {
+		atomic_store_b(&profx_region.has_room, true, ATOMIC_RELAXED);
 	}
 	profx_unlock(&lock);
 }

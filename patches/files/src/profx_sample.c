@@ -261,7 +261,7 @@ has_custom_arenas(void) {
 PROFX_HOT bool
 profx_slot_suits(tsd_t *tsd, size_t usize, unsigned arena_ind) {
 	if (usize >= PROFX_SLOT_LIMIT || !sz_can_use_slab(usize)
-	    || !atomic_load_b(&profx_region.open, ATOMIC_RELAXED)
+	    || !atomic_load_b(&profx_region.has_room, ATOMIC_RELAXED)
 	    || (profx_upstream_wanted() && profx_upstream_needs_extent())) {
 		return false;
 	}

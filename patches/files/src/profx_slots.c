@@ -133,8 +133,8 @@ padding_of(unsigned cls, size_t usize) {
 	                : PAGE_CEILING(usize) + sz_large_pad - usize;
 }
 
-static JEMALLOC_NOINLINE void
-note_contention(profx_sampler_t *sampler) {
+JEMALLOC_NOINLINE void
+profx_shard_contended(profx_sampler_t *sampler) {
 	sampler->contention += CONTENDED;
 	if (sampler->contention <= CONTENTION_MAX) {
 		return;
@@ -157,7 +157,7 @@ profx_place_take(
 	assert(cls < PROFX_NCLASSES);
 
 	if (unlikely(profx_lock(&shard->lock))) {
-		note_contention(sampler);
+		profx_shard_contended(sampler);
 	} else {
 		sampler->contention -= sampler->contention != 0;
 	}

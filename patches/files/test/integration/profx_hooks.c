@@ -199,18 +199,20 @@ number_the_stack(void *opaque, je_prof_trace_t *trace) {
 	trace->frames[trace->len++] = ++*(uintptr_t *)opaque;
 }
 
-/* The profiler's tables grow under its locks, which sets off dumps. */
+/* The profiler's records grow in the middle of samples, which sets off dumps. */
 TEST_BEGIN(test_high_water) {
 	test_skip_if(!profiling_is_on());
 	static uintptr_t                      count;
 	static const je_prof_backtrace_hook_t hook = {number_the_stack, &count};
 	static void                          *held[1000];
 	bool                                  on = true;
+	size_t                                page, len = sizeof(page);
+	expect_d_eq(mallctl("arenas.page", &page, &len, NULL, 0), 0, "");
 	dumps_start(NULL);
 	swap_hook("prof.backtrace_hook", &hook);
 	expect_d_eq(mallctl("prof.gdump", NULL, NULL, &on, sizeof(on)), 0, "");
 	for (int i = 0; i < 1000; i++) {
-		held[i] = mallocx(1, 0);
+		held[i] = mallocx(page, MALLOCX_TCACHE_NONE);
 	}
 	on = false;
 	expect_d_eq(mallctl("prof.gdump", NULL, NULL, &on, sizeof(on)), 0, "");

@@ -137,6 +137,69 @@ TEST_BEGIN(test_totals_overflow) {
 }
 TEST_END
 
+static uint64_t
+all_totals(void) {
+	uint64_t bytes = 0;
+	for (size_t site = 0; site <= NSITES + 1; site++) {
+		bytes += seen.stacks[site].total.sampled_bytes;
+	}
+	return bytes;
+}
+
+/* Sites past NSITES have no entry in `seen`, and must get no total. */
+static void
+allocate_from_a_crowd(size_t first, size_t n) {
+	for (size_t site = first; site < first + n; site++) {
+		dallocx(alloc_at(site, KIB), 0);
+	}
+}
+
+TEST_BEGIN(test_heavy_site_that_begins_late) {
+	test_skip_if(!HAVE_PROF);
+	const size_t heavy = NSITES, crowd = 20000;
+	start(0);
+	allocate_from_a_crowd(1, TOTALS_MAX);
+	allocate_from_a_crowd(1000, crowd);
+	SNAPSHOT();
+	for (size_t round = 0; round < 8; round++) {
+		static seen_t before;
+		uint64_t      all_before = all_totals();
+		before = seen;
+		for (size_t i = 0; i < 500; i++) {
+			dallocx(alloc_at(heavy, 8 * KIB), 0);
+			allocate_from_a_crowd(1000 + round * 500 + i, 1);
+		}
+		SNAPSHOT();
+		expect_u64_eq(all_totals() - all_before, 500 * 9 * KIB,
+		    "The sum of the totals has moved by what was allocated");
+		for (size_t site = 1; site <= NSITES + 1; site++) {
+			expect_u64_ge(seen.stacks[site].total.sampled_bytes,
+			    before.stacks[site].total.sampled_bytes, "A total fell");
+		}
+	}
+	expect_u64_ge(seen.stacks[heavy].total.sampled_bytes,
+	    8 * 500 * 8 * KIB - MIB - 100 * KIB, "The heavy site's total");
+	expect_u64_eq(seen.status.totals_stacks, TOTALS_MAX + 1, "Totals kept");
+}
+TEST_END
+
+TEST_BEGIN(test_heavy_sites_are_bounded) {
+	test_skip_if(!HAVE_PROF);
+	start(0);
+	allocate_from_a_crowd(1, TOTALS_MAX);
+	for (size_t site = 1000; site < 4000; site++) {
+		dallocx(alloc_at(site, 2 * MIB), 0);
+	}
+	/* So many have used up places, but not those for a site that stands out. */
+	for (size_t i = 0; i < 100; i++) {
+		dallocx(alloc_at(NSITES, 2 * MIB), 0);
+	}
+	SNAPSHOT();
+	expect_u64_le(seen.status.totals_stacks, TOTALS_MAX + 64, "Totals kept");
+	expect_u64_ge(seen.stacks[NSITES].total.samples, 95, "The last site");
+}
+TEST_END
+
 static void
 spike(size_t first, size_t n, size_t size) {
 	static void *blocks[NSITES];
@@ -238,6 +301,8 @@ main(void) {
 	return test_no_reentrancy(
 	    test_records,
 	    test_totals_overflow,
+	    test_heavy_site_that_begins_late,
+	    test_heavy_sites_are_bounded,
 	    test_peak,
 	    test_old_peaks_are_released,
 	    test_spikes_leave_no_records,

@@ -20,6 +20,8 @@ typedef void (*dump_hook_t)(const char *);
 TEST_BEGIN(test_gdump_while_tables_grow) {
 	test_skip_if(!HAVE_PROF);
 	static void *blocks[NSTACKS];
+	size_t       page;
+	GET("arenas.page", page);
 	start(0);
 	/* No file can have the prefix, but the dumps are made all the same. */
 	void (*messages)(void *, const char *) = malloc_message;
@@ -27,7 +29,7 @@ TEST_BEGIN(test_gdump_while_tables_grow) {
 	SET("experimental.hooks.prof_dump", dump_hook_t, count_dump);
 	SET("prof.gdump", bool, true);
 	for (size_t i = 0; i < NSTACKS; i++) {
-		blocks[i] = alloc_at(i + 1, 64);
+		blocks[i] = alloc_at(i + 1, 4 * page);
 	}
 	SET("prof.gdump", bool, false);
 	malloc_message = messages;

@@ -38,7 +38,7 @@ decline(extent_hooks_t *hooks, void *addr, size_t size, bool committed,
 	return true;
 }
 
-TEST_BEGIN(test_free_under_a_stack_lock) {
+TEST_BEGIN(test_free_under_a_lock) {
 	test_skip_if(!HAVE_PROF);
 	static const je_prof_dump_hook_t hook = {count_dump, NULL};
 	static extent_hooks_t            hooks;
@@ -56,10 +56,10 @@ TEST_BEGIN(test_free_under_a_stack_lock) {
 	void  *record = profx_alloc(tsd, MIB);
 	SET("prof.gdump", bool, true);
 	armed = true;
-	/* As profx_slots_give() does.  A dump would wait for this lock. */
-	malloc_mutex_lock(tsd_tsdn(tsd), &gctx_locks[0]);
+	/* As the sweep of a reset does.  A dump would wait for this lock. */
+	malloc_mutex_lock(tsd_tsdn(tsd), &prof_dump_mtx);
 	profx_dalloc(tsd, record, MIB);
-	malloc_mutex_unlock(tsd_tsdn(tsd), &gctx_locks[0]);
+	malloc_mutex_unlock(tsd_tsdn(tsd), &prof_dump_mtx);
 	assert_ptr_not_null(grown, "The free did not reach the extent hook");
 	expect_u_eq(ndumps, 0, "The dump was not put off");
 
@@ -73,5 +73,5 @@ TEST_END
 
 int
 main(void) {
-	return test_no_reentrancy(test_free_under_a_stack_lock);
+	return test_no_reentrancy(test_free_under_a_lock);
 }

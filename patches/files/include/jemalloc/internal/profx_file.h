@@ -16,6 +16,8 @@ void profx_file_finish(profx_snapshot_t *snap, bool leakcheck);
 /* Sums the live counts, and returns how many stacks have any. */
 size_t profx_file_sum(const profx_snapshot_t *snap, prof_cnt_t *all);
 
+/* Defined in prof_sys.c: whether a test decides what the maps are. */
+bool profx_maps_are_mocked(void);
 /* Defined in prof_data.c. */
 void profx_leakcheck(const prof_cnt_t *cnt_all, size_t leak_ngctx);
 

@@ -23,7 +23,7 @@ typedef struct profx_region_s {
 	/* The bytes from base on that have been made usable.  It only grows. */
 	atomic_zu_t size;
 	/* Whether it is worth asking for units. */
-	atomic_b_t open;
+	atomic_b_t has_room;
 	/* Whether the program has made an arena, or given one extent hooks. */
 	atomic_b_t custom_arenas;
 } profx_region_t;

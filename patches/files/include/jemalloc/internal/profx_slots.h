@@ -89,6 +89,8 @@ typedef struct profx_shard_s {
 extern PROFX_HIDDEN profx_shard_t profx_shards[PROFX_NSHARDS];
 /* No thread has used a later shard. */
 unsigned profx_shards_used(void);
+/* The thread has had to wait for its shard, and may move to the next. */
+void profx_shard_contended(profx_sampler_t *sampler);
 
 /* Where a record is. */
 typedef struct profx_place_s {
