@@ -166,6 +166,7 @@ native_take(walk_t *walk, native_t *native, unsigned max) {
 	}
 
 	/* Leave out this file's frames, and those of any hooks. */
+	PROFX_NO_UNROLL
 	for (unsigned i = 1; i < native->len; i++) {
 		if (native->vec[i] == walk->first) {
 			native->len -= i;
@@ -216,9 +217,10 @@ context_overflows(const je_prof_context_t *context) {
 }
 
 /* An entry whose name is 0 is a gap: neither a frame nor a label. */
-PROFX_HOT static size_t
+PROFX_HOT static JEMALLOC_NOINLINE size_t
 context_count(const je_prof_context_t *context, bool labels) {
 	size_t count = !labels && context_overflows(context);
+	PROFX_NO_UNROLL
 	for (uint32_t i = context->base; i < context_end(context); i++) {
 		uintptr_t name = context->entries[i].name;
 		count += name != 0 && profx_name_is_label(name) == labels;
@@ -230,7 +232,7 @@ context_count(const je_prof_context_t *context, bool labels) {
  * Merges the context's nnamed frames into native, in place and from the root
  * down, and adds the mark.  Returns the new length.
  */
-PROFX_HOT static size_t
+PROFX_HOT static JEMALLOC_NOINLINE size_t
 merge(native_t *native, const je_prof_context_t *context, size_t nnamed) {
 	size_t   len = native->len + (native->mark != 0) + nnamed;
 	void   **out = native->vec + len;
@@ -287,7 +289,9 @@ walk_stack(je_prof_trace_t *trace) {
 	native_t native = {(void **)trace->frames + trace->len, NULL, 0, 0};
 	native_take(walk, &native,
 	    room < opt_prof_bt_max ? (unsigned)room : opt_prof_bt_max);
-	trace->len += merge(&native, walk->context, nnamed);
+	trace->len += nnamed == 0 && native.mark == 0
+	    ? native.len
+	    : merge(&native, walk->context, nnamed);
 	walk->walked = true;
 }
 
@@ -341,6 +345,7 @@ profx_backtrace(tsd_t *tsd, prof_bt_t *bt, void *first) {
 	}
 
 	/* Innermost first, as frames are. */
+	PROFX_NO_UNROLL
 	for (uint32_t i = nlabels == 0 ? 0 : context_end(context);
 	     nlabels != 0 && i > context->base; i--) {
 		uintptr_t name = context->entries[i - 1].name;

@@ -46,7 +46,7 @@ move_mark(uint64_t now) {
 	atomic_fetch_add_zu(&generation, 1, ATOMIC_RELAXED);
 }
 
-static void
+static JEMALLOC_NOINLINE void
 call_in_credit(void) {
 	for (unsigned i = 0, n = profx_shards_used(); i < n; i++) {
 		atomic_zu_t *credit = &profx_shards[i].credit[heap.epoch & 1];
@@ -82,7 +82,7 @@ grant(uint32_t epoch, atomic_zu_t *credit, size_t bytes, uint64_t now) {
 }
 
 /* Takes back all of a shard's credit but keep. */
-PROFX_HOT static JEMALLOC_NOINLINE void
+static JEMALLOC_NOINLINE void
 take_back(uint32_t epoch, atomic_zu_t *credit, size_t keep) {
 	profx_lock(&heap.lock);
 	if (epoch == heap.epoch) {

@@ -20,6 +20,8 @@
 #	define CALLER() NULL
 #endif
 
+/* After so long without a sample, its code and data may have left the caches. */
+#define COLD_NS 20000
 /* Hooks get a stack of up to this many frames without an allocation. */
 #define LOCAL_FRAMES (VARIABLE_ARRAY_SIZE_MAX / sizeof(void *))
 
@@ -152,6 +154,19 @@ count_sample(profx_stack_t *stack, uint32_t epoch, profx_place_t place,
 	}
 }
 
+/* What is known in advance is asked for at once, so that the misses overlap. */
+JEMALLOC_ALWAYS_INLINE void
+prefetch_all(const prof_tdata_t *tdata, const object_t *object) {
+	const profx_shard_t *shard = &profx_shards[tdata->sampler.shard];
+	profx_prefetch_write(shard);
+	if (object->edata == NULL) {
+		profx_prefetch(&shard->open_runs[sz_size2index(object->usize) + 1]);
+	}
+	profx_prefetch_write(tdata->sampler.last_run);
+	profx_prefetch_code();
+	profx_unwind_prefetch(&tdata->unwind);
+}
+
 /*
  * Puts a sample on record: of the object in object->edata, or else in a new slot
  * for the proxy at object->ptr, which it then replaces.  Returns false if it
@@ -166,16 +181,25 @@ take_sample(tsd_t *tsd, object_t *object, bool copy, void *caller) {
 	if (unlikely(tdata == NULL)) {
 		return false;
 	}
-	unsigned  lg_sample = (unsigned)tsd_prof_lg_sample_get(tsd);
-	uint64_t  now = profx_now();
+	unsigned lg_sample = (unsigned)tsd_prof_lg_sample_get(tsd);
+	uint64_t now = profx_now();
+	bool     cold = now - tdata->sampler.last_time > COLD_NS;
+	tdata->sampler.last_time = now;
+	if (cold) {
+		prefetch_all(tdata, object);
+	}
 	prof_bt_t bt = {tdata->vec, 0, 0};
-	profx_prefetch_write(&profx_shards[tdata->sampler.shard]);
 	profx_backtrace(tsd, &bt, caller);
 
 	/* The stack's cache lines arrive while the rest is done. */
 	uint32_t hash = profx_stack_hash(&bt);
 	profx_prefetch_write(profx_stripe_of(hash));
-	profx_stack_prefetch(hash);
+	profx_prefetch(profx_stripe_of(hash)->first_buckets);
+	if (cold) {
+		profx_unwind_learn(&tdata->unwind, bt.vec, bt.len);
+	} else {
+		profx_stack_prefetch(hash);
+	}
 	profx_counts_t counts;
 	profx_counts_of(&counts, object->usize, lg_sample);
 
@@ -183,6 +207,9 @@ take_sample(tsd_t *tsd, object_t *object, bool copy, void *caller) {
 	prof_busy_enter(tsd);
 	profx_place_t place = profx_place_take(
 	    tsd, &tdata->sampler, object->usize, object->edata == NULL);
+	if (cold) {
+		profx_stack_prefetch(hash);
+	}
 	profx_stack_t *stack = place.sample == NULL
 	    ? NULL
 	    : profx_stack_hold(tsd, &bt, hash);
@@ -195,6 +222,7 @@ take_sample(tsd_t *tsd, object_t *object, bool copy, void *caller) {
 	}
 	profx_sample_t *sample = place.sample;
 	sample->time = now;
+	tdata->sampler.last_run = place.run;
 	bool current = tdata->sampler.epoch == profx_epoch();
 	if (likely(current)) {
 		count_sample(
@@ -258,6 +286,18 @@ has_custom_arenas(void) {
 	    atomic_load_b(&profx_region.custom_arenas, ATOMIC_RELAXED));
 }
 
+static JEMALLOC_NOINLINE bool
+will_be_ordinary(tsd_t *tsd, unsigned arena_ind) {
+	return is_ordinary(arena_ind == ARENA_IND_AUTOMATIC
+	        ? arena_choose(tsd, NULL)
+	        : arena_get(tsd_tsdn(tsd), arena_ind, false));
+}
+
+static JEMALLOC_NOINLINE bool
+is_in_ordinary(tsd_t *tsd, const void *ptr) {
+	return is_ordinary(iaalloc(tsd_tsdn(tsd), ptr));
+}
+
 PROFX_HOT bool
 profx_slot_suits(tsd_t *tsd, size_t usize, unsigned arena_ind) {
 	if (usize >= PROFX_SLOT_LIMIT || !sz_can_use_slab(usize)
@@ -265,10 +305,7 @@ profx_slot_suits(tsd_t *tsd, size_t usize, unsigned arena_ind) {
 	    || (profx_upstream_wanted() && profx_upstream_needs_extent())) {
 		return false;
 	}
-	return !has_custom_arenas()
-	    || is_ordinary(arena_ind == ARENA_IND_AUTOMATIC
-	            ? arena_choose(tsd, NULL)
-	            : arena_get(tsd_tsdn(tsd), arena_ind, false));
+	return !has_custom_arenas() || will_be_ordinary(tsd, arena_ind);
 }
 
 /* For an object that gets no slot after all: moves it to pages of its own. */
@@ -293,7 +330,7 @@ PROFX_HOT JEMALLOC_NOINLINE void *
 profx_sample_small(tsd_t *tsd, void *ptr, size_t size, size_t usize, bool copy) {
 	object_t object = {ptr, size, usize, NULL};
 	/* A thread cache can hold blocks of any arena, which may then be reset. */
-	if ((has_custom_arenas() && !is_ordinary(iaalloc(tsd_tsdn(tsd), ptr)))
+	if ((has_custom_arenas() && !is_in_ordinary(tsd, ptr))
 	    || unlikely(!take_sample(tsd, &object, copy, CALLER()))) {
 		return promote(tsd, ptr, size, usize, CALLER());
 	}

@@ -152,12 +152,14 @@ profx_stack_hash(const prof_bt_t *bt) {
 	/* Four chains, so that their multiplications overlap. */
 	uint64_t     a = bt->len, b = bt->libraries, c = 2, d = 3;
 	void *const *vec = bt->vec, *const *end = vec + bt->len;
+	PROFX_NO_UNROLL
 	for (; end - vec >= 4; vec += 4) {
 		a = mix(a, (uintptr_t)vec[0]);
 		b = mix(b, (uintptr_t)vec[1]);
 		c = mix(c, (uintptr_t)vec[2]);
 		d = mix(d, (uintptr_t)vec[3]);
 	}
+	PROFX_NO_UNROLL
 	for (; vec != end; vec++) {
 		a = mix(a, (uintptr_t)*vec);
 	}

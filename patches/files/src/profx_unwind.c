@@ -22,6 +22,9 @@
 #	define WALK_MAX_DESCENTS 8
 /* No code is mapped this low. */
 #	define WALK_MIN_PC 4096
+/* How much of a stack is searched for code, and how full the filter may get. */
+#	define PREFETCH_BYTES_MAX 8192
+#	define FILTER_BITS_MAX 16
 
 typedef struct {
 	profx_regs_t   regs;
@@ -128,17 +131,15 @@ walk_cached(walk_t *w) {
 	const uintptr_t high = w->stack.high;
 	void          **vec = w->vec;
 	uintptr_t      *cfas = w->cfas;
-	uint16_t       *recent = w->stack.thread->recent;
 	size_t          len = w->len;
 
 	/* From here on, [sp, high) is readable, and sp only rises. */
 	if (sp < w->stack.low || sp > high) {
 		return;
 	}
+	PROFX_NO_UNROLL
 	for (const size_t max = w->max; len < max; len++) {
-		size_t place = cache_place(pc);
-		recent[len % PROFX_UNWIND_NRECENT] = (uint16_t)place;
-		rule_t rule = cache_get_one(cache_set(place), pc);
+		rule_t rule = cache_get_one(cache_set(cache_place(pc)), pc);
 		if (unlikely((rule & RULE_SIMPLE) == 0)) {
 			bool mixed = pc - 1 - w->mixed_start < w->mixed_size;
 			rule = cache_get(pc, mixed ? pc ^ w->mix : pc);
@@ -356,24 +357,55 @@ walk_capture(profx_regs_t *regs) {
 	regs->interrupted = false;
 }
 
+/* One bit of 64, by the 16 MiB that the address is in. */
+JEMALLOC_ALWAYS_INLINE unsigned
+filter_bit(uintptr_t address) {
+	return (unsigned)(((address >> 24) * KQU(0x9e3779b97f4a7c15)) >> 58);
+}
+
 /*
- * Samples are rare, so the cache has usually left the processor's, and a walk
- * learns each address only from the entry before.  A thread's stacks have much
- * in common, though: ask for the last one's entries all at once.
+ * Most of these words are no return addresses, and some are undefined or belong
+ * to other threads.  Nothing but the address of a prefetch depends on them.
  */
-static void
-walk_prefetch(const profx_unwind_thread_t *thread) {
-	for (unsigned i = 0; i < thread->nrecent; i++) {
-		__builtin_prefetch(cache_set(thread->recent[i]));
+PROFX_HOT __attribute__((no_sanitize("address", "thread"))) void
+profx_unwind_prefetch(const profx_unwind_thread_t *thread) {
+	uintptr_t at = (uintptr_t)__builtin_frame_address(0);
+	uintptr_t end = PROFX_BLOCK_BASE(at) + PROFX_BLOCK;
+	if (at >= thread->stack_low && at < thread->last_sp
+	    && thread->last_sp <= thread->stack_top) {
+		end = min_zu(thread->last_sp, at + PREFETCH_BYTES_MAX);
 	}
+	uint64_t filter = thread->code_filter;
+	PROFX_NO_UNROLL
+	for (; at + WORD <= end; at += WORD) {
+		uintptr_t word = *(const volatile uintptr_t *)at;
+		uintptr_t is_code = (filter >> filter_bit(word)) & 1;
+		profx_prefetch(cache_set(cache_place(word & -is_code)));
+	}
+}
+
+PROFX_HOT void
+profx_unwind_learn(
+    profx_unwind_thread_t *thread, void *const *vec, unsigned len) {
+	uint64_t filter = thread->code_filter;
+	/* A full filter lets everything through, as after much generated code. */
+	uint64_t rest = filter;
+	PROFX_NO_UNROLL
+	for (unsigned i = 0; i < FILTER_BITS_MAX && rest != 0; i++) {
+		rest &= rest - 1;
+	}
+	filter = rest == 0 ? filter : 0;
+	PROFX_NO_UNROLL
+	for (unsigned i = 0; i < len; i++) {
+		filter |= KQU(1) << filter_bit((uintptr_t)vec[i]);
+	}
+	thread->code_filter = filter;
 }
 
 /* The walk starts in this function's frame, so it has to have one. */
 PROFX_HOT JEMALLOC_NOINLINE unsigned
 profx_unwind(profx_unwind_thread_t *thread, void **vec, uintptr_t *cfas,
     unsigned max, profx_unwind_end_t *end) {
-	walk_prefetch(thread);
-
 	walk_t w;
 	w.vec = vec;
 	w.cfas = cfas;
@@ -391,8 +423,7 @@ profx_unwind(profx_unwind_thread_t *thread, void **vec, uintptr_t *cfas,
 	*end = result == profx_step_outermost ? profx_unwind_complete
 	    : result == profx_step_done       ? profx_unwind_truncated
 	                                      : profx_unwind_short;
-	thread->nrecent = w.len < PROFX_UNWIND_NRECENT ? w.len + 1
-	                                               : PROFX_UNWIND_NRECENT;
+	thread->last_sp = w.regs.value[PROFX_REG_SP];
 	return w.len;
 }
 
@@ -412,6 +443,19 @@ profx_unwind(profx_unwind_thread_t *thread, void **vec, uintptr_t *cfas,
 	(void)max;
 	*end = profx_unwind_short;
 	return 0;
+}
+
+void
+profx_unwind_prefetch(const profx_unwind_thread_t *thread) {
+	(void)thread;
+}
+
+void
+profx_unwind_learn(
+    profx_unwind_thread_t *thread, void *const *vec, unsigned len) {
+	(void)thread;
+	(void)vec;
+	(void)len;
 }
 
 void

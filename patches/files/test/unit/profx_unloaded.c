@@ -3,6 +3,7 @@
 #include "jemalloc/internal/prof_sys.h"
 #include "jemalloc/internal/profx_backtrace.h"
 #include "jemalloc/internal/profx_libraries.h"
+#include "jemalloc/internal/profx_memory.h"
 #include "jemalloc/internal/profx_unwind_parts.h"
 
 #ifdef PROFX_UNWIND
@@ -230,22 +231,25 @@ load_and_leak(void *arg) {
 	return NULL;
 }
 
-static int
-open_after_a_load(const char *path, int mode) {
+static profx_map_t *usual_map;
+
+/* A snapshot maps memory before it copies any sample. */
+static void *
+map_after_a_load(size_t size) {
 	thd_t thread;
+	profx_map = usual_map;
 	thd_create(&thread, load_and_leak, NULL);
 	thd_join(thread, NULL);
-	return creat(path, mode);
+	return usual_map(size);
 }
 
-TEST_BEGIN(test_loading_while_a_file_is_opened) {
+TEST_BEGIN(test_loading_while_a_dump_begins) {
 	test_skip_if(!LIBRARY_CAN_UNLOAD);
-	prof_dump_open_file_t *open_file = prof_dump_open_file;
-	prof_dump_open_file = open_after_a_load;
+	usual_map = profx_map;
+	profx_map = map_after_a_load;
 	turn = 0;
 	memset(&found, 0, sizeof(found));
 	read_file();
-	prof_dump_open_file = open_file;
 	expect_u64_eq(found.bytes[0], MIB, "The dump lacks the leak");
 	expect_ptr_null(strstr(text, "jemalloc:unloaded"), "It is loaded");
 	dallocx(leaked[0], 0);
@@ -290,7 +294,7 @@ int
 main(void) {
 	return test_no_reentrancy(test_each_library_keeps_its_leak,
 	    test_with_an_old_loader, test_with_the_system_unwinder,
-	    test_loading_while_a_file_is_opened,
+	    test_loading_while_a_dump_begins,
 	    test_reloading_takes_no_more_room, test_no_room_on_record);
 }
 #else

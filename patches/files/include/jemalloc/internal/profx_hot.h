@@ -2,6 +2,7 @@
 #define JEMALLOC_INTERNAL_PROFX_HOT_H
 
 #include "jemalloc/internal/jemalloc_preamble.h"
+#include "jemalloc/internal/jemalloc_internal_types.h"
 
 /*
  * Samples are rare, so each finds its code and data gone from the caches and
@@ -18,6 +19,13 @@
 #	define PROFX_HOT
 #	define PROFX_HOT_DATA
 #	define PROFX_HIDDEN
+#endif
+
+/* jemalloc is built with -funroll-loops, and each line of code is a miss too. */
+#if defined(__clang__) || (defined(__GNUC__) && __GNUC__ >= 8)
+#	define PROFX_NO_UNROLL _Pragma("GCC unroll 1")
+#else
+#	define PROFX_NO_UNROLL
 #endif
 
 /* Unlike upstream's, these two take any address, also one that is stale. */
@@ -39,6 +47,22 @@ profx_prefetch_write(const void *address) {
 	__builtin_prefetch(address, 1);
 #else
 	(void)address;
+#endif
+}
+
+/* Asks for all of the PROFX_HOT code at once. */
+static inline void
+profx_prefetch_code(void) {
+#if defined(__ELF__) && defined(__GNUC__)
+	/* The linker defines these. */
+	extern PROFX_HIDDEN const char __start_jemalloc_sample_text[];
+	extern PROFX_HIDDEN const char __stop_jemalloc_sample_text[];
+	PROFX_NO_UNROLL
+	for (uintptr_t at = (uintptr_t)__start_jemalloc_sample_text;
+	     at < (uintptr_t)__stop_jemalloc_sample_text; at += CACHELINE) {
+		/* For the second level: the first has another cache for code. */
+		__builtin_prefetch((const void *)at, 0, 2);
+	}
 #endif
 }
 

@@ -2,6 +2,7 @@
 #define JEMALLOC_INTERNAL_PROFX_PACKED_H
 
 #include "jemalloc/internal/jemalloc_preamble.h"
+#include "jemalloc/internal/profx_hot.h"
 
 /*
  * Frames in little more than half their size.  Neighbours nearly always share
@@ -51,6 +52,7 @@ profx_packed_equal(const uint32_t *words, void *const *vec, unsigned len) {
 		size_t   n = words[0];
 		uint64_t upper = (uint64_t)words[1] << 32;
 		words += PROFX_PACKED_HEAD;
+		PROFX_NO_UNROLL
 		for (size_t i = 0; i < n; i++) {
 			difference |= (upper | words[i]) ^ (uintptr_t)vec[i];
 		}
@@ -70,6 +72,7 @@ profx_packed_equal(const uint32_t *words, void *const *vec, unsigned len) {
 			size_t   n_ = in_[0];                                  \
 			uint64_t upper_ = (uint64_t)in_[1] << 32;              \
 			in_ += PROFX_PACKED_HEAD;                              \
+			PROFX_NO_UNROLL                                        \
 			for (size_t i_ = 0; i_ < n_; i_++) {                   \
 				out_[i_] = (type)(uintptr_t)(upper_ | in_[i_]); \
 			}                                                      \

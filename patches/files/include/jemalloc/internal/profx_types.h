@@ -17,8 +17,9 @@ typedef struct profx_sampler_s {
 	/* The shard that it takes records from, and how busy that has been. */
 	unsigned shard;
 	unsigned contention;
-	/* The time of its last sample. */
-	uint64_t last_time;
+	/* Its last sample's time, and run.  That may be gone; it is a hint. */
+	uint64_t    last_time;
+	const void *last_run;
 	/* A list; see profx_accum.h. */
 	struct profx_stack_s *tallies;
 } profx_sampler_t;

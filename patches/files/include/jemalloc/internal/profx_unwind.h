@@ -43,7 +43,6 @@ typedef profx_foreign_result_t(profx_foreign_step_t)(
     void *opaque, profx_foreign_frame_t *frame);
 
 #define PROFX_UNWIND_NHINTS 4
-#define PROFX_UNWIND_NRECENT 64
 
 /*
  * What the unwinder has learnt about one thread.  It starts as all zeros, may
@@ -63,9 +62,10 @@ typedef struct {
 	/* NULL, unless profx_runtime_walk() is running. */
 	profx_foreign_step_t *foreign_step;
 	void                 *foreign_opaque;
-	/* Where in the cache the last walk's rules were. */
-	unsigned nrecent;
-	uint16_t recent[PROFX_UNWIND_NRECENT];
+	/* A filter of the addresses that have held code; see the prefetch. */
+	uint64_t code_filter;
+	/* The stack pointer of the last walk's outermost frame. */
+	uintptr_t last_sp;
 } profx_unwind_thread_t;
 
 /*
@@ -79,6 +79,15 @@ typedef struct {
  */
 unsigned profx_unwind(profx_unwind_thread_t *thread, void **vec,
     uintptr_t *cfas, unsigned max, profx_unwind_end_t *end);
+
+/*
+ * A walk learns each address only from the rule before it, so with cold caches
+ * it waits for one miss after another.  The first of these asks for the rules of
+ * all words on the stack that look like code.  The second teaches it what does.
+ */
+void profx_unwind_prefetch(const profx_unwind_thread_t *thread);
+void profx_unwind_learn(
+    profx_unwind_thread_t *thread, void *const *vec, unsigned len);
 
 /* Adds to thread->libraries for another unwinder's walk of the same thread. */
 void profx_unwind_note_libraries(
