@@ -295,6 +295,21 @@ walk_stack(je_prof_trace_t *trace) {
 	walk->walked = true;
 }
 
+/* Innermost first, as frames are.  Returns the new length. */
+PROFX_HOT static JEMALLOC_NOINLINE size_t
+add_labels(
+    void **vec, size_t len, const je_prof_context_t *context, size_t nlabels) {
+	size_t limit = len + nlabels;
+	PROFX_NO_UNROLL
+	for (uint32_t i = context_end(context); i > context->base; i--) {
+		uintptr_t name = context->entries[i - 1].name;
+		if (profx_name_is_label(name) && len < limit) {
+			vec[len++] = (void *)name;
+		}
+	}
+	return len;
+}
+
 PROFX_HOT JEMALLOC_NOINLINE void
 profx_backtrace(tsd_t *tsd, prof_bt_t *bt, void *first) {
 	const je_prof_backtrace_hook_t *hook = profx_backtrace_hook();
@@ -344,15 +359,8 @@ profx_backtrace(tsd_t *tsd, prof_bt_t *bt, void *first) {
 		len = merge(&rest, context, nnamed);
 	}
 
-	/* Innermost first, as frames are. */
-	PROFX_NO_UNROLL
-	for (uint32_t i = nlabels == 0 ? 0 : context_end(context);
-	     nlabels != 0 && i > context->base; i--) {
-		uintptr_t name = context->entries[i - 1].name;
-		if (profx_name_is_label(name)) {
-			bt->vec[len++] = (void *)name;
-			nlabels--;
-		}
+	if (nlabels != 0) {
+		len = add_labels(bt->vec, len, context, nlabels);
 	}
 	bt->len = (unsigned)len;
 	bt->libraries = walk.tdata->unwind.libraries;

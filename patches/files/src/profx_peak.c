@@ -13,7 +13,7 @@
  *
  * Credit is indexed by the epoch's parity, because a thread can still be adding
  * to the old epoch's after a reset.  By the next reset, the sweep has taken
- * every stripe's lock, so that thread is done.
+ * every shard's and stripe's lock, so that thread is done.
  */
 
 /*
@@ -28,8 +28,8 @@
 PROFX_HOT_DATA bool profx_opt_peak = false;
 
 /* These two change under the lock. */
-PROFX_HOT_DATA static atomic_zu_t generation;
-static atomic_zu_t                peak_time;
+PROFX_HOT_DATA atomic_zu_t profx_peak_generations;
+static atomic_zu_t         peak_time;
 
 PROFX_HOT_DATA static struct {
 	JEMALLOC_ALIGNED(CACHELINE) profx_lock_t lock;
@@ -43,7 +43,7 @@ move_mark(uint64_t now) {
 	heap.mark = heap.granted;
 	atomic_store_zu(
 	    &peak_time, (size_t)(now / PROFX_NS_PER_TICK), ATOMIC_RELAXED);
-	atomic_fetch_add_zu(&generation, 1, ATOMIC_RELAXED);
+	atomic_fetch_add_zu(&profx_peak_generations, 1, ATOMIC_RELAXED);
 }
 
 static JEMALLOC_NOINLINE void
@@ -57,7 +57,7 @@ call_in_credit(void) {
 	}
 }
 
-PROFX_HOT static JEMALLOC_NOINLINE void
+static JEMALLOC_NOINLINE void
 grant(uint32_t epoch, atomic_zu_t *credit, size_t bytes, uint64_t now) {
 	profx_lock(&heap.lock);
 	if (epoch == heap.epoch) {
@@ -94,39 +94,15 @@ take_back(uint32_t epoch, atomic_zu_t *credit, size_t keep) {
 	profx_unlock(&heap.lock);
 }
 
-JEMALLOC_ALWAYS_INLINE uint32_t
-current_generation(void) {
-	return (uint32_t)atomic_load_zu(&generation, ATOMIC_RELAXED);
-}
-
-const profx_counts_t *
-profx_peak_counts(const profx_stack_t *stack) {
-	return stack->peak_generation == current_generation() ? &stack->u.peak
-	                                                      : &stack->live;
-}
-
-/* Comes before every change to the stack's live counts. */
-JEMALLOC_ALWAYS_INLINE void
-save(profx_stack_t *stack) {
-	uint32_t current = current_generation();
-	if (stack->peak_generation != current) {
-		stack->peak_generation = current;
-		stack->u.peak = stack->live;
-	}
-}
-
 PROFX_HOT void
-profx_peak_add(profx_stack_t *stack, profx_shard_t *shard,
+profx_peak_rise(profx_shard_t *shard, uint32_t epoch,
     const profx_counts_t *counts, uint64_t now) {
-	save(stack);
-	profx_counts_add(&stack->live, counts);
-
-	atomic_zu_t *credit = &shard->credit[stack->epoch & 1];
+	atomic_zu_t *credit = &shard->credit[epoch & 1];
 	size_t       bytes = (size_t)counts->bytes;
 	size_t       held = atomic_load_zu(credit, ATOMIC_RELAXED);
 	do {
 		if (held < bytes) {
-			grant(stack->epoch, credit, bytes, now);
+			grant(epoch, credit, bytes, now);
 			return;
 		}
 	} while (!atomic_compare_exchange_weak_zu(
@@ -134,18 +110,15 @@ profx_peak_add(profx_stack_t *stack, profx_shard_t *shard,
 }
 
 PROFX_HOT void
-profx_peak_sub(profx_stack_t *stack, profx_shard_t *shard,
+profx_peak_fall(profx_shard_t *shard, uint32_t epoch,
     const profx_counts_t *counts, unsigned lg_sample) {
-	save(stack);
-	profx_counts_sub(&stack->live, counts);
-
-	atomic_zu_t *credit = &shard->credit[stack->epoch & 1];
+	atomic_zu_t *credit = &shard->credit[epoch & 1];
 	size_t       bytes = (size_t)counts->bytes;
 	size_t held = atomic_fetch_add_zu(credit, bytes, ATOMIC_RELAXED) + bytes;
 	size_t usual = (ZU(CREDIT_SAMPLES) << (lg_sample < 26 ? lg_sample : 26))
 	    + CREDIT_BYTES_MIN;
 	if (unlikely(held > 2 * usual)) {
-		take_back(stack->epoch, credit, usual);
+		take_back(epoch, credit, usual);
 	}
 }
 
@@ -160,7 +133,8 @@ profx_peak_reset(void) {
 
 void
 profx_peak_status(je_prof_status_t *status) {
-	status->peak_generation = atomic_load_zu(&generation, ATOMIC_RELAXED);
+	status->peak_generation = atomic_load_zu(
+	    &profx_peak_generations, ATOMIC_RELAXED);
 	status->peak_time = (uint64_t)atomic_load_zu(&peak_time, ATOMIC_RELAXED)
 	    * PROFX_NS_PER_TICK;
 }

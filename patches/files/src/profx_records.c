@@ -6,6 +6,7 @@
 #include "jemalloc/internal/profx_accum.h"
 #include "jemalloc/internal/profx_backtrace.h"
 #include "jemalloc/internal/profx_heavy.h"
+#include "jemalloc/internal/profx_leases.h"
 #include "jemalloc/internal/profx_memory.h"
 #include "jemalloc/internal/profx_peak.h"
 #include "jemalloc/internal/profx_records.h"
@@ -91,6 +92,7 @@ profx_epoch_begin(void) {
 
 void
 profx_epoch_sweep(tsd_t *tsd) {
+	profx_leases_free(tsd);
 	profx_stacks_sweep(tsd);
 	profx_slots_trim(tsd);
 }

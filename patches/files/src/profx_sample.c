@@ -7,6 +7,7 @@
 #include "jemalloc/internal/profx_backtrace.h"
 #include "jemalloc/internal/profx_heavy.h"
 #include "jemalloc/internal/profx_hooks.h"
+#include "jemalloc/internal/profx_leases.h"
 #include "jemalloc/internal/profx_memory.h"
 #include "jemalloc/internal/profx_names.h"
 #include "jemalloc/internal/profx_packed.h"
@@ -134,37 +135,49 @@ restart_countdown(tsd_t *tsd, size_t usize, unsigned lg_sample) {
 /******************************************************************************/
 /* Sampling. */
 
-/* Runs under the stack's lock, for a sample of the current epoch. */
-JEMALLOC_ALWAYS_INLINE void
-count_sample(profx_stack_t *stack, uint32_t epoch, profx_place_t place,
-    const profx_counts_t *counts) {
-	if (unlikely(stack->epoch != epoch)) {
-		stack->epoch = epoch;
+/* Counts a new sample in its stack, which it returns; NULL if that cannot be. */
+JEMALLOC_ALWAYS_INLINE profx_stack_t *
+count_in_stack(tsd_t *tsd, profx_place_t place, const prof_bt_t *bt,
+    uint32_t hash, size_t epoch, const profx_counts_t *counts, bool may_lease) {
+	profx_shard_t *shard = &profx_shards[place.run->shard];
+	profx_stack_t *stack = profx_stack_hold(tsd, bt, hash);
+	if (unlikely(stack == NULL)) {
+		return NULL;
+	}
+	bool current = epoch == profx_epoch();
+	if (unlikely(current && stack->epoch != (uint32_t)epoch)) {
+		stack->epoch = (uint32_t)epoch;
 		memset(&stack->live, 0, sizeof(stack->live));
 		stack->total = stack->u.peak = stack->live;
 	}
-	if (likely(stack->total.samples != 0)) {
+	bool has_total = current && stack->total.samples != 0;
+	if (likely(has_total)) {
 		profx_counts_add(&stack->total, counts);
-	} else if (profx_opt_totals_max != 0 || opt_prof_accum) {
+	} else if (current && (profx_opt_totals_max != 0 || opt_prof_accum)) {
 		profx_heavy_add(stack, counts);
 	}
-	if (profx_opt_peak) {
-		profx_peak_add(stack, &profx_shards[place.run->shard], counts,
-		    place.sample->time);
+	if (current && profx_opt_peak) {
+		profx_peak_save(profx_peak_generation(), &stack->peak_generation,
+		    &stack->u.peak, &stack->live);
+		profx_counts_add(&stack->live, counts);
+		profx_peak_rise(shard, stack->epoch, counts, place.sample->time);
 	}
+	profx_unlock(&profx_stripe_of(hash)->lock);
+	if (may_lease && has_total) {
+		profx_lease_offer(tsd, shard, stack);
+	}
+	return stack;
 }
 
-/* What is known in advance is asked for at once, so that the misses overlap. */
-JEMALLOC_ALWAYS_INLINE void
-prefetch_all(const prof_tdata_t *tdata, const object_t *object) {
-	const profx_shard_t *shard = &profx_shards[tdata->sampler.shard];
-	profx_prefetch_write(shard);
-	if (object->edata == NULL) {
-		profx_prefetch(&shard->open_runs[sz_size2index(object->usize) + 1]);
-	}
-	profx_prefetch_write(tdata->sampler.last_run);
-	profx_prefetch_code();
-	profx_unwind_prefetch(&tdata->unwind);
+/* Each of these pages costs a walk of the page tables, and walks can overlap. */
+PROFX_HOT void
+profx_sample_begin(tsd_t *tsd) {
+	const prof_tdata_t *tdata = tsd_prof_tdata_get(tsd);
+	profx_prefetch_code(PROFX_PAGE_MIN);
+	profx_prefetch(&profx_current_epoch);
+	profx_unwind_prefetch_pages();
+	profx_prefetch(&profx_shards[tdata->sampler.shard]);
+	profx_prefetch(tdata->sampler.last_run);
 }
 
 /*
@@ -186,19 +199,20 @@ take_sample(tsd_t *tsd, object_t *object, bool copy, void *caller) {
 	bool     cold = now - tdata->sampler.last_time > COLD_NS;
 	tdata->sampler.last_time = now;
 	if (cold) {
-		prefetch_all(tdata, object);
+		profx_prefetch_code(CACHELINE);
+		profx_unwind_prefetch(&tdata->unwind);
 	}
 	prof_bt_t bt = {tdata->vec, 0, 0};
 	profx_backtrace(tsd, &bt, caller);
 
-	/* The stack's cache lines arrive while the rest is done. */
+	/* Threads compete once they have had to spread over the shards. */
+	bool     may_lease = !cold && profx_shards_used() > 1;
 	uint32_t hash = profx_stack_hash(&bt);
-	profx_prefetch_write(profx_stripe_of(hash));
-	profx_prefetch(profx_stripe_of(hash)->first_buckets);
 	if (cold) {
+		/* The stripe arrives while a record is found, and then the stack. */
+		profx_prefetch_write(profx_stripe_of(hash));
+		profx_prefetch(profx_stripe_of(hash)->first_buckets);
 		profx_unwind_learn(&tdata->unwind, bt.vec, bt.len);
-	} else {
-		profx_stack_prefetch(hash);
 	}
 	profx_counts_t counts;
 	profx_counts_of(&counts, object->usize, lg_sample);
@@ -207,34 +221,35 @@ take_sample(tsd_t *tsd, object_t *object, bool copy, void *caller) {
 	prof_busy_enter(tsd);
 	profx_place_t place = profx_place_take(
 	    tsd, &tdata->sampler, object->usize, object->edata == NULL);
-	if (cold) {
-		profx_stack_prefetch(hash);
-	}
-	profx_stack_t *stack = place.sample == NULL
-	    ? NULL
-	    : profx_stack_hold(tsd, &bt, hash);
-	if (unlikely(stack == NULL)) {
-		if (place.sample != NULL) {
-			profx_place_give(tsd, place);
-		}
+	profx_sample_t *sample = place.sample;
+	if (unlikely(sample == NULL)) {
 		prof_busy_leave(tsd);
 		return false;
 	}
-	profx_sample_t *sample = place.sample;
+	if (cold) {
+		profx_stack_prefetch(hash);
+	}
 	sample->time = now;
 	tdata->sampler.last_run = place.run;
-	bool current = tdata->sampler.epoch == profx_epoch();
-	if (likely(current)) {
-		count_sample(
-		    stack, (uint32_t)tdata->sampler.epoch, place, &counts);
+	size_t         epoch = tdata->sampler.epoch;
+	profx_stack_t *stack = may_lease
+	    ? profx_lease_add(place, &bt, hash, epoch, &counts)
+	    : NULL;
+	sample->leased = stack != NULL;
+	if (stack == NULL
+	    && unlikely((stack = count_in_stack(
+	                     tsd, place, &bt, hash, epoch, &counts, may_lease))
+	        == NULL)) {
+		profx_place_give(tsd, place);
+		prof_busy_leave(tsd);
+		return false;
 	}
-	profx_unlock(&profx_stripe_of(hash)->lock);
 
 	profx_tdata_hold(tdata);
 	sample->tdata = tdata;
 	sample->hash = hash;
 	sample->lg_sample = (uint8_t)lg_sample;
-	sample->tallied = unlikely(opt_prof_accum) && current
+	sample->tallied = unlikely(opt_prof_accum) && epoch == profx_epoch()
 	    && profx_tally_add(tsd, tdata, stack, &counts);
 	if (object->edata != NULL) {
 		prof_info_set(
@@ -343,37 +358,42 @@ profx_sample_small(tsd_t *tsd, void *ptr, size_t size, size_t usize, bool copy) 
 /* Only this call may change the record, so it is read without the lock. */
 PROFX_HOT static JEMALLOC_NOINLINE void
 free_sample(tsd_t *tsd, profx_place_t place, const void *ptr, size_t size) {
-	const profx_sample_t *sample = place.sample;
-	profx_stack_t        *stack = stack_of(sample);
-	prof_tdata_t         *tdata = sample->tdata;
-	profx_stripe_t       *stripe = profx_stripe_of(sample->hash);
-	profx_shard_t        *shard = &profx_shards[place.run->shard];
-	unsigned              lg_sample = sample->lg_sample;
-	bool                  tallied = sample->tallied;
-	profx_prefetch_write(stripe);
-	profx_prefetch_write(stack);
-	profx_prefetch(&stack->total);
-	profx_prefetch(&stack->hash);
-	profx_prefetch_write(&tdata->sampler);
+	const profx_sample_t sample = *place.sample;
+	profx_stack_t       *stack = stack_of(&sample);
+	profx_stripe_t      *stripe = profx_stripe_of(sample.hash);
+	profx_shard_t       *shard = &profx_shards[place.run->shard];
+	if (!sample.leased) {
+		profx_prefetch_write(stripe);
+		profx_prefetch_write(stack);
+		profx_prefetch(&stack->total);
+		profx_prefetch(&stack->hash);
+	}
+	profx_prefetch_write(&sample.tdata->sampler);
 
 	object_t       object = {ptr, size, profx_place_usize(place), NULL};
 	profx_counts_t counts;
-	profx_counts_of(&counts, object.usize, lg_sample);
+	profx_counts_of(&counts, object.usize, sample.lg_sample);
 	if (anyone_listens()) {
-		announce(tsd, JE_PROF_EVENT_FREE, sample, &object, &counts);
+		announce(tsd, JE_PROF_EVENT_FREE, &sample, &object, &counts);
 	}
 
 	/* The record goes first: while a scan can see it, it holds the rest. */
 	profx_place_give(tsd, place);
-	if (unlikely(tallied)) {
-		profx_tally_release(tsd, tdata, stack);
+	if (unlikely(sample.tallied)) {
+		profx_tally_release(tsd, sample.tdata, stack);
 	}
-	profx_lock(&stripe->lock);
-	if (profx_opt_peak && tdata->sampler.epoch == profx_epoch()) {
-		profx_peak_sub(stack, shard, &counts, lg_sample);
+	if (!sample.leased || !profx_lease_sub(shard, &sample, &counts)) {
+		profx_lock(&stripe->lock);
+		if (profx_opt_peak && sample.tdata->sampler.epoch == profx_epoch()) {
+			profx_peak_save(profx_peak_generation(),
+			    &stack->peak_generation, &stack->u.peak, &stack->live);
+			profx_counts_sub(&stack->live, &counts);
+			profx_peak_fall(
+			    shard, stack->epoch, &counts, sample.lg_sample);
+		}
+		profx_stack_release(tsd, stack);
 	}
-	profx_stack_release(tsd, stack);
-	profx_tdata_release(tsd, tdata);
+	profx_tdata_release(tsd, sample.tdata);
 }
 
 PROFX_HOT void *

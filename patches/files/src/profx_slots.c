@@ -20,11 +20,11 @@
 profx_shard_t profx_shards[PROFX_NSHARDS];
 
 /* One less than the number of shards that have been used. */
-static atomic_u_t last_shard;
+PROFX_HOT_DATA static atomic_u_t last_shard;
 /* For each unit of the region, its profx_run_t or NULL. */
 static atomic_p_t unit_runs[PROFX_REGION_UNITS];
 
-unsigned
+PROFX_HOT unsigned
 profx_shards_used(void) {
 	return atomic_load_u(&last_shard, ATOMIC_ACQUIRE) + 1;
 }
@@ -63,11 +63,15 @@ run_units(size_t usize) {
 	return best;
 }
 
+JEMALLOC_ALWAYS_INLINE atomic_p_t *
+unit_entry(const void *slot) {
+	return &unit_runs[((uintptr_t)slot - profx_region.base) / PROFX_UNIT];
+}
+
 static void
 run_register(const profx_run_t *run, profx_run_t *value) {
-	size_t first = ((uintptr_t)run->slots - profx_region.base) / PROFX_UNIT;
 	for (unsigned i = 0; i < run->nunits; i++) {
-		atomic_store_p(&unit_runs[first + i], value, ATOMIC_RELEASE);
+		atomic_store_p(unit_entry(run->slots) + i, value, ATOMIC_RELEASE);
 	}
 }
 
@@ -196,6 +200,10 @@ profx_place_take(
 	shard->nsamples++;
 	shard->padding_bytes += padding_of(cls, usize);
 	profx_unlock(&shard->lock);
+	if (with_slot) {
+		/* Most objects are soon freed, and that starts here. */
+		profx_prefetch(unit_entry(run->slots));
+	}
 	profx_place_t place = {run, sample};
 	return place;
 }
@@ -233,9 +241,8 @@ profx_place_give(tsd_t *tsd, profx_place_t place) {
  */
 PROFX_HOT profx_place_t
 profx_place_of_slot(const void *slot) {
-	size_t        unit = ((uintptr_t)slot - profx_region.base) / PROFX_UNIT;
 	profx_place_t place = {
-	    (profx_run_t *)atomic_load_p(&unit_runs[unit], ATOMIC_ACQUIRE), NULL};
+	    (profx_run_t *)atomic_load_p(unit_entry(slot), ATOMIC_ACQUIRE), NULL};
 	if (likely(place.run != NULL)) {
 		uint32_t index = (uint32_t)((const char *)slot - place.run->slots)
 		    / profx_stride(place.run->usize);

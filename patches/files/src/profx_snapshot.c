@@ -4,6 +4,7 @@
 #include "jemalloc/internal/prof.h"
 #include "jemalloc/internal/prof_data.h"
 #include "jemalloc/internal/profx_heavy.h"
+#include "jemalloc/internal/profx_leases.h"
 #include "jemalloc/internal/profx_libraries.h"
 #include "jemalloc/internal/profx_maps.h"
 #include "jemalloc/internal/profx_memory.h"
@@ -429,7 +430,10 @@ copy_stacks(tsd_t *tsd, profx_snapshot_t *snap, bool *met_lost) {
 	profx_rows_t rows;
 	bool failed = profx_rows_init(
 	                  &rows, &snap->rows, expected_rows(), tallies ? 2 : 1)
-	    || copy_samples(tsd, snap, &rows)
+	    || copy_samples(tsd, snap, &rows);
+	/* After the samples, so that the totals include each of those. */
+	profx_leases_end();
+	failed = failed
 	    || profx_stacks_scan(&snap->stacks, stack_words, copy_stack, &walk)
 	    || (tallies && add_tallies(snap, &rows));
 	if (!failed) {

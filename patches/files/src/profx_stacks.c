@@ -185,9 +185,7 @@ PROFX_HOT profx_stack_t *
 profx_stack_find(const prof_bt_t *bt, uint32_t hash) {
 	profx_stack_t *stack = head_of(bucket_of(profx_stripe_of(hash), hash));
 	while (stack != NULL
-	    && (stack->hash != hash || stack->len != bt->len
-	        || stack->libraries != bt->libraries
-	        || !profx_packed_equal(stack->words, bt->vec, bt->len))) {
+	    && (stack->hash != hash || !profx_stack_is(stack, bt))) {
 		stack = stack->next;
 	}
 	return stack;

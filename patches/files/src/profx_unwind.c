@@ -82,10 +82,10 @@ walk_read_rule(const walk_t *w, const profx_image_t *image) {
 }
 
 /* 0 for code that is in no image. */
-PROFX_HOT static rule_t
+static rule_t
 walk_rule(walk_t *w) {
 	uintptr_t pc = w->regs.pc;
-	rule_t    rule = cache_get(pc, pc);
+	rule_t    rule = profx_cache_get(w->stack.thread, pc, pc);
 	if (rule != 0) {
 		return rule;
 	}
@@ -101,7 +101,7 @@ walk_rule(walk_t *w) {
 		w->mixed_start = image->start;
 		w->mixed_size = image->size;
 		w->mix = mix;
-		rule = cache_get(pc, pc ^ mix);
+		rule = profx_cache_get(w->stack.thread, pc, pc ^ mix);
 	}
 	if (rule == 0) {
 		rule = walk_read_rule(w, image);
@@ -121,9 +121,10 @@ walk_set_regs(walk_t *w, uintptr_t pc, uintptr_t sp, uintptr_t fp) {
 
 /*
  * Where a warm walk spends its time.  Records callers for as long as there is
- * nothing to think about, and leaves all else to walk().
+ * nothing to think about, and leaves all else to walk().  Returns true if it has
+ * come to the outermost frame.
  */
-PROFX_HOT static JEMALLOC_NOINLINE void
+PROFX_HOT static JEMALLOC_NOINLINE bool
 walk_cached(walk_t *w) {
 	uintptr_t       pc = w->regs.pc;
 	uintptr_t       sp = w->regs.value[PROFX_REG_SP];
@@ -132,42 +133,51 @@ walk_cached(walk_t *w) {
 	void          **vec = w->vec;
 	uintptr_t      *cfas = w->cfas;
 	size_t          len = w->len;
+	bool            outermost = false;
 
 	/* From here on, [sp, high) is readable, and sp only rises. */
 	if (sp < w->stack.low || sp > high) {
-		return;
+		return false;
 	}
 	PROFX_NO_UNROLL
 	for (const size_t max = w->max; len < max; len++) {
-		rule_t rule = cache_get_one(cache_set(cache_place(pc)), pc);
-		if (unlikely((rule & RULE_SIMPLE) == 0)) {
-			bool mixed = pc - 1 - w->mixed_start < w->mixed_size;
-			rule = cache_get(pc, mixed ? pc ^ w->mix : pc);
+		uint64_t  entry, key = pc;
+		offsets_t at;
+		if (likely(front_get(pc, key, &entry))
+		    || (pc - 1 - w->mixed_start < w->mixed_size
+		        && front_get(pc, key ^= w->mix, &entry))) {
+			at = offsets_of_entry(entry);
+			if (unlikely(at.cfa == 0)) {
+				outermost = true;
+				break;
+			}
+		} else {
+			rule_t rule = profx_cache_get(w->stack.thread, pc, key);
 			if ((rule & RULE_SIMPLE) == 0) {
 				break;
 			}
+			at = offsets_of_rule(rule);
 		}
 		uintptr_t base = sp;
-		if ((rule & RULE_FROM_FP) != 0) {
+		if (at.from_fp) {
 			if (unlikely(fp < sp || fp > high)) {
 				break;
 			}
 			base = fp;
 		}
-		frame_t frame = rule_apply(rule, base);
-		if (unlikely(frame.cfa > high)) {
+		if (unlikely(base + at.cfa > high)) {
 			break;
 		}
 		uintptr_t ra, saved_fp;
-		memcpy(&ra, (const void *)frame.ra_slot, WORD);
-		memcpy(&saved_fp, (const void *)frame.fp_slot, WORD);
+		memcpy(&ra, (const void *)(base + at.ra_slot), WORD);
+		memcpy(&saved_fp, (const void *)(base + at.fp_slot), WORD);
 		ra = profx_strip_pc(ra);
 		if (unlikely(ra < WALK_MIN_PC)) {
 			break;
 		}
 		pc = ra;
-		sp = frame.cfa;
-		fp = (rule & RULE_SAVES_FP) != 0 ? saved_fp : fp;
+		sp = base + at.cfa;
+		fp = at.saves_fp ? saved_fp : fp;
 		vec[len] = (void *)pc;
 		if (cfas != NULL) {
 			cfas[len] = sp;
@@ -177,6 +187,7 @@ walk_cached(walk_t *w) {
 		w->len = (unsigned)len;
 		walk_set_regs(w, pc, sp, fp);
 	}
+	return outermost;
 }
 
 static profx_step_result_t
@@ -268,7 +279,7 @@ walk_step_general(walk_t *w, const profx_image_t *image) {
 	}
 }
 
-PROFX_HOT static profx_step_result_t
+static JEMALLOC_NOINLINE profx_step_result_t
 walk_step(walk_t *w, bool all_registers) {
 	/* Signals strike anywhere; those addresses would crowd the cache. */
 	rule_t rule = all_registers || w->regs.interrupted ? RULE_GENERAL
@@ -294,8 +305,8 @@ walk(walk_t *w, bool all_registers) {
 	w->descents = 0;
 	w->after_call = 0;
 	for (;;) {
-		if (!all_registers && !w->regs.interrupted) {
-			walk_cached(w);
+		if (!all_registers && !w->regs.interrupted && walk_cached(w)) {
+			return profx_step_outermost;
 		}
 		uintptr_t           sp = w->regs.value[PROFX_REG_SP];
 		profx_step_result_t result = walk_step(w, all_registers);
@@ -380,7 +391,14 @@ profx_unwind_prefetch(const profx_unwind_thread_t *thread) {
 	for (; at + WORD <= end; at += WORD) {
 		uintptr_t word = *(const volatile uintptr_t *)at;
 		uintptr_t is_code = (filter >> filter_bit(word)) & 1;
-		profx_prefetch(cache_set(cache_place(word & -is_code)));
+		profx_prefetch(front_set(word & -is_code));
+	}
+}
+
+PROFX_HOT void
+profx_unwind_prefetch_pages(void) {
+	for (size_t at = 0; at < sizeof(profx_front); at += PROFX_PAGE_MIN) {
+		profx_prefetch((const char *)profx_front + at);
 	}
 }
 
@@ -429,7 +447,7 @@ profx_unwind(profx_unwind_thread_t *thread, void **vec, uintptr_t *cfas,
 
 size_t
 profx_unwind_memory(void) {
-	return sizeof(profx_cache) + profx_index_memory();
+	return sizeof(profx_cache) + sizeof(profx_front) + profx_index_memory();
 }
 
 #else
@@ -449,6 +467,9 @@ void
 profx_unwind_prefetch(const profx_unwind_thread_t *thread) {
 	(void)thread;
 }
+
+void
+profx_unwind_prefetch_pages(void) {}
 
 void
 profx_unwind_learn(

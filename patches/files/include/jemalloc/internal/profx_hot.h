@@ -50,19 +50,23 @@ profx_prefetch_write(const void *address) {
 #endif
 }
 
-/* Asks for all of the PROFX_HOT code at once. */
-static inline void
-profx_prefetch_code(void) {
+#define PROFX_PAGE_MIN 4096
+
+/* Asks for one cache line of the PROFX_HOT code in each stride bytes. */
+JEMALLOC_ALWAYS_INLINE void
+profx_prefetch_code(size_t stride) {
 #if defined(__ELF__) && defined(__GNUC__)
 	/* The linker defines these. */
 	extern PROFX_HIDDEN const char __start_jemalloc_sample_text[];
 	extern PROFX_HIDDEN const char __stop_jemalloc_sample_text[];
 	PROFX_NO_UNROLL
-	for (uintptr_t at = (uintptr_t)__start_jemalloc_sample_text;
-	     at < (uintptr_t)__stop_jemalloc_sample_text; at += CACHELINE) {
+	for (uintptr_t at = (uintptr_t)__start_jemalloc_sample_text & -stride;
+	     at < (uintptr_t)__stop_jemalloc_sample_text; at += stride) {
 		/* For the second level: the first has another cache for code. */
 		__builtin_prefetch((const void *)at, 0, 2);
 	}
+#else
+	(void)stride;
 #endif
 }
 

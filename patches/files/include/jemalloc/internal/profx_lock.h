@@ -10,7 +10,7 @@
  * contended.  A malloc_mutex_t takes two cache lines and calls into libc.
  *
  * These rank above all of jemalloc's locks: nothing allocates or frees under
- * one.  The only two that nest are a stripe's and then the peak's.
+ * one.  Where they nest, the order is a shard's, a stripe's, the peak's.
  */
 typedef struct profx_lock_s {
 	atomic_u32_t state;

@@ -14,12 +14,38 @@
 
 extern PROFX_HIDDEN bool profx_opt_peak;
 
-/* These three run under the stack's lock.  shard is the sample's. */
-void profx_peak_add(profx_stack_t *stack, profx_shard_t *shard,
+extern PROFX_HIDDEN atomic_zu_t profx_peak_generations;
+
+JEMALLOC_ALWAYS_INLINE uint32_t
+profx_peak_generation(void) {
+	return (uint32_t)atomic_load_zu(&profx_peak_generations, ATOMIC_RELAXED);
+}
+
+/* Comes before every change to the live counts of a stack or a lease. */
+JEMALLOC_ALWAYS_INLINE void
+profx_peak_save(uint32_t generation, uint32_t *saved_in, profx_counts_t *peak,
+    const profx_counts_t *live) {
+	if (*saved_in != generation) {
+		*saved_in = generation;
+		*peak = *live;
+	}
+}
+
+/* Under the stack's lock. */
+static inline const profx_counts_t *
+profx_peak_counts(const profx_stack_t *stack) {
+	return stack->peak_generation == profx_peak_generation() ? &stack->u.peak
+	                                                         : &stack->live;
+}
+
+/*
+ * One of these comes after every such change, under the lock that covers it and
+ * in the current epoch.  shard is the sample's.
+ */
+void profx_peak_rise(profx_shard_t *shard, uint32_t epoch,
     const profx_counts_t *counts, uint64_t now);
-void profx_peak_sub(profx_stack_t *stack, profx_shard_t *shard,
+void profx_peak_fall(profx_shard_t *shard, uint32_t epoch,
     const profx_counts_t *counts, unsigned lg_sample);
-const profx_counts_t *profx_peak_counts(const profx_stack_t *stack);
 
 /* Puts the mark where the heap is now. */
 void profx_peak_reset(void);

@@ -10,6 +10,9 @@
  * no memory for the records, the object is simply not sampled.
  */
 
+/* The thread, which has a tdata, is about to allocate an object to sample. */
+void profx_sample_begin(tsd_t *tsd);
+
 /* Whether such an object, from this arena or any, should go into a slot. */
 bool profx_slot_suits(tsd_t *tsd, size_t usize, unsigned arena_ind);
 

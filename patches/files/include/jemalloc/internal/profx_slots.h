@@ -48,7 +48,9 @@ typedef struct profx_sample_s {
 	uint16_t size_or_index;
 	uint8_t  lg_sample;
 	/* Whether it holds a reference to a tally. */
-	bool tallied;
+	bool tallied : 1;
+	/* Whether it was counted in a lease, which may have ended since. */
+	bool leased : 1;
 } profx_sample_t;
 
 typedef struct profx_run_s profx_run_t;
@@ -81,6 +83,8 @@ typedef struct profx_shard_s {
 	size_t      padding_bytes;
 	/* A bit for each class that has a spare run. */
 	uint64_t spares;
+	/* NULL until it needs some; see profx_leases.h. */
+	struct profx_leases_s *leases;
 	ql_head(profx_run_t) runs;
 	/* By class, those that have room. */
 	ql_head(profx_run_t) open_runs[PROFX_NCLASSES];

@@ -5,6 +5,7 @@
 #include "jemalloc/internal/profx_counts.h"
 #include "jemalloc/internal/profx_hot.h"
 #include "jemalloc/internal/profx_lock.h"
+#include "jemalloc/internal/profx_packed.h"
 #include "jemalloc/internal/profx_tape.h"
 
 /*
@@ -84,6 +85,13 @@ extern PROFX_HIDDEN profx_stripe_t profx_stripes[PROFX_NSTRIPES];
 JEMALLOC_ALWAYS_INLINE profx_stripe_t *
 profx_stripe_of(uint32_t hash) {
 	return &profx_stripes[hash >> (32 - PROFX_LG_NSTRIPES)];
+}
+
+/* What this reads never changes. */
+JEMALLOC_ALWAYS_INLINE bool
+profx_stack_is(const profx_stack_t *stack, const prof_bt_t *bt) {
+	return stack->len == bt->len && stack->libraries == bt->libraries
+	    && profx_packed_equal(stack->words, bt->vec, bt->len);
 }
 
 uint32_t profx_stack_hash(const prof_bt_t *bt);

@@ -66,6 +66,7 @@ typedef struct {
 	uint64_t code_filter;
 	/* The stack pointer of the last walk's outermost frame. */
 	uintptr_t last_sp;
+	uint64_t  prng_state;
 } profx_unwind_thread_t;
 
 /*
@@ -88,6 +89,9 @@ unsigned profx_unwind(profx_unwind_thread_t *thread, void **vec,
 void profx_unwind_prefetch(const profx_unwind_thread_t *thread);
 void profx_unwind_learn(
     profx_unwind_thread_t *thread, void *const *vec, unsigned len);
+
+/* Asks for the pages of the rules in frequent use. */
+void profx_unwind_prefetch_pages(void);
 
 /* Adds to thread->libraries for another unwinder's walk of the same thread. */
 void profx_unwind_note_libraries(

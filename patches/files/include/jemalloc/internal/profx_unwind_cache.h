@@ -4,6 +4,7 @@
 #include "jemalloc/internal/jemalloc_preamble.h"
 
 #include "jemalloc/internal/atomic.h"
+#include "jemalloc/internal/profx_hot.h"
 #include "jemalloc/internal/profx_unwind_parts.h"
 #include "jemalloc/internal/util.h"
 
@@ -76,40 +77,65 @@ extern cache_entry_t profx_cache[1 << CACHE_LG_SETS][CACHE_WAYS];
 void profx_cache_put(uintptr_t pc, uint64_t key, rule_t rule);
 
 /*
- * Where an address's set is, in a form that takes few instructions to make and
- * to use.  Calls near each other share a set, and so a cache line.
+ * A cold walk pays for each page that it touches, so the rules in frequent use
+ * are also in a front cache of four pages.  Its entries are single words:
+ *
+ *   63      25 24    15 14     5 4          1     0
+ *   [  tag   ] [  ra  ] [ CFA  ] [fp below ra] [from fp]
+ *
+ * The tag is the key less its lowest bits, which the set stands for.  A CFA of 0
+ * is RULE_OUTERMOST, and an fp slot that is the ra slot is not saved.
  */
-JEMALLOC_ALWAYS_INLINE uint16_t
-cache_place(uintptr_t pc) {
-	return (pc ^ (pc >> CACHE_LG_SETS)) & (((1 << CACHE_LG_SETS) - 1) << 4);
+#	define FRONT_LG_SETS 10
+#	define FRONT_TAG_SHIFT 25
+#	define FRONT_OFFSET_MASK 1023
+#	define FRONT_GAP_MASK 15
+
+extern PROFX_HIDDEN atomic_u64_t profx_front[1 << FRONT_LG_SETS][2];
+
+JEMALLOC_ALWAYS_INLINE atomic_u64_t *
+front_set(uintptr_t pc) {
+	return profx_front[(pc ^ (pc >> FRONT_LG_SETS))
+	    & ((1 << FRONT_LG_SETS) - 1)];
 }
 
-JEMALLOC_ALWAYS_INLINE cache_entry_t *
-cache_set(size_t place) {
-	return (cache_entry_t *)((char *)profx_cache
-	    + place * (sizeof(profx_cache[0]) >> 4));
+/* Returns whether the key is there. */
+JEMALLOC_ALWAYS_INLINE bool
+front_get(uintptr_t pc, uint64_t key, uint64_t *entry) {
+	const atomic_u64_t *set = front_set(pc);
+	uint64_t            tag = key >> FRONT_LG_SETS;
+	uint64_t            first = atomic_load_u64(&set[0], ATOMIC_RELAXED);
+	uint64_t            second = atomic_load_u64(&set[1], ATOMIC_RELAXED);
+	*entry = first >> FRONT_TAG_SHIFT == tag ? first : second;
+	return *entry >> FRONT_TAG_SHIFT == tag;
 }
 
-JEMALLOC_ALWAYS_INLINE rule_t
-cache_get_one(cache_entry_t *entry, uint64_t key) {
-	uint64_t tag = atomic_load_u64(&entry->tag, ATOMIC_ACQUIRE);
-	rule_t   rule = atomic_load_u64(&entry->rule, ATOMIC_ACQUIRE);
-	if (unlikely(tag >> CACHE_VERSION_BITS != key)
-	    || unlikely(atomic_load_u64(&entry->tag, ATOMIC_RELAXED) != tag)) {
-		return 0;
-	}
-	return rule;
+/* A rule taken apart.  The offsets are in bytes; a CFA of 0 means no step. */
+typedef struct {
+	uintptr_t cfa;
+	uintptr_t ra_slot;
+	uintptr_t fp_slot;
+	bool      from_fp;
+	bool      saves_fp;
+} offsets_t;
+
+JEMALLOC_ALWAYS_INLINE offsets_t
+offsets_of_entry(uint64_t entry) {
+	uintptr_t ra_slot = (entry >> 15 & FRONT_OFFSET_MASK) * WORD;
+	uintptr_t gap = (entry >> 1 & FRONT_GAP_MASK) * WORD;
+	return (offsets_t){(entry >> 5 & FRONT_OFFSET_MASK) * WORD, ra_slot,
+	    ra_slot - gap, (entry & 1) != 0, gap != 0};
 }
 
-JEMALLOC_ALWAYS_INLINE rule_t
-cache_get(uintptr_t pc, uint64_t key) {
-	cache_entry_t *set = cache_set(cache_place(pc));
-	rule_t         rule = 0;
-	for (unsigned way = 0; way < CACHE_WAYS && rule == 0; way++) {
-		rule = cache_get_one(&set[way], key);
-	}
-	return rule;
+JEMALLOC_ALWAYS_INLINE offsets_t
+offsets_of_rule(rule_t rule) {
+	frame_t frame = rule_apply(rule, 0);
+	return (offsets_t){frame.cfa, frame.ra_slot, frame.fp_slot,
+	    (rule & RULE_FROM_FP) != 0, (rule & RULE_SAVES_FP) != 0};
 }
+
+/* Looks in the main cache, and offers what it finds to the front.  0 if none. */
+rule_t profx_cache_get(profx_unwind_thread_t *thread, uintptr_t pc, uint64_t key);
 
 static inline uint64_t
 cache_mix(const profx_image_t *image) {
