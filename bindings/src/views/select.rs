@@ -46,6 +46,8 @@ pub(super) fn select(query: &Query, profile: &mut Profile) -> Result<()> {
         profile.set_label(key, value);
     }
     if let Some(names) = query.names {
+        #[cfg(target_os = "linux")]
+        super::perf_map::name_generated_code(profile)?;
         preflight(profile.working_memory())?;
         let main = main_path(profile.mappings());
         for (mapping, error) in

@@ -1,0 +1,126 @@
+//! Node. V8 is asked for a perf map, and from there on it is [any JIT](super::jit).
+//!
+//! The flags go straight to V8. `NODE_OPTIONS` cannot hold the two that keep its log out of the
+//! working directory, and would reach programs that the agent is not in.
+
+use std::ffi::{CStr, CString, c_char};
+use std::fs::{self, File};
+use std::mem::transmute;
+use std::os::unix::fs::OpenOptionsExt;
+use std::{env, io, process};
+
+use jemalloc_prof::jemalloc_profile::pipeline::perf_map;
+
+use super::{Runtime, SINK, note, program_is, send, symbol};
+use crate::channel::read_proc;
+use crate::channel::record::Record;
+
+/// `v8::V8::SetFlagsFromString(const char *)`.
+const SET_FLAGS: &CStr = c"_ZN2v82V818SetFlagsFromStringEPKc";
+
+/// Options with which V8 refuses our flags, or a snapshot that was made without them.
+const CONFLICTS: [&str; 5] = [
+    "--jitless",
+    "--lite-mode",
+    "--build-snapshot",
+    "--snapshot-blob",
+    "--experimental-sea-config",
+];
+
+/// With a map, V8 also writes a log for as long as it runs. It prints that on standard output if
+/// it cannot open a regular file, which `/dev/null` is not, and each worker opens the file anew.
+/// This one is regular, is there for any user, and refuses all but a number.
+const NO_LOG: &str = "/proc/self/timerslack_ns";
+
+pub struct Node;
+
+/// The arguments before the script's name. The value of an option may be an argument of its own.
+fn own_options<'a>(arguments: &'a [&'a str]) -> impl Iterator<Item = &'a str> {
+    let takes_value = |option: &str| {
+        let loaders = [
+            "-r",
+            "--require",
+            "--import",
+            "--env-file",
+            "-C",
+            "-e",
+            "-p",
+        ];
+        loaders.contains(&option) || option.ends_with("-loader")
+    };
+    let is_own = move |pair: &&[&str]| pair[1].starts_with('-') || takes_value(pair[0]);
+    arguments.windows(2).take_while(is_own).map(|pair| pair[1])
+}
+
+/// Makes an empty map that is this user's alone. V8 aborts if it cannot open its map.
+fn create_map(path: &str) -> io::Result<()> {
+    let _ = fs::remove_file(path);
+    File::options()
+        .write(true)
+        .create_new(true)
+        .mode(0o600)
+        .open(path)?;
+    if !send(&Record::OwnPerfMap) {
+        fs::remove_file(path)?;
+        return Err(io::ErrorKind::WouldBlock.into());
+    }
+    Ok(())
+}
+
+impl Runtime for Node {
+    fn start(&self) {
+        // With no collector, nobody would read the map or remove it.
+        let Some(set_flags) = SINK.get().and_then(|_| symbol(SET_FLAGS)) else {
+            return;
+        };
+        let line = read_proc("/proc/self/cmdline").unwrap_or_default();
+        let line = String::from_utf8_lossy(&line);
+        let arguments: Vec<_> = line.split('\0').collect();
+        let given = env::var("NODE_OPTIONS").unwrap_or_default();
+        let options = own_options(&arguments).chain(given.split([' ', '"']));
+        let options: Vec<_> = options.map(|option| option.replace('_', "-")).collect();
+        let has = |start: &str| options.iter().any(|option| option.starts_with(start));
+        // Bytecode is only valid with the flags that it was made with. Programs that have Node
+        // built in often hold some.
+        if !program_is("node") || has("--no-perf-basic-prof") {
+            return;
+        }
+        let conflicts = |argument: &&str| {
+            argument.ends_with(".jsc") || CONFLICTS.iter().any(|it| argument.starts_with(it))
+        };
+        // An option of ours that V8 refuses ends the program, so these count wherever they stand.
+        let mut all = arguments
+            .iter()
+            .copied()
+            .chain(options.iter().map(String::as_str));
+        if let Some(conflict) = all.find(conflicts) {
+            return note(&format!(
+                "has no JavaScript frames because of {conflict}; run it without"
+            ));
+        }
+        // SAFETY: the symbol's name gives its type. The function only parses a C string into V8's
+        // table of flags, which needs no constructor, and no other thread of V8's exists yet.
+        let set = |flags: &str| unsafe {
+            let flags = CString::new(flags).unwrap_or_default();
+            transmute::<usize, unsafe extern "C" fn(*const c_char)>(set_flags)(flags.as_ptr());
+        };
+        // A map that the user asked for is theirs to keep, and so is a log.
+        if !has("--perf-basic-prof") {
+            let path = perf_map::path(process::id());
+            if let Err(cause) = create_map(&path) {
+                return note(&format!(
+                    "has no JavaScript frames, because it cannot create {path}: {cause}; give it a \
+                     /tmp that it can write to"
+                ));
+            }
+            set("--perf-basic-prof");
+            if !["--log", "--prof", "--perf"].into_iter().any(has) {
+                // `+` is a temporary file with no name.
+                let is_there = File::options().write(true).open(NO_LOG).is_ok();
+                let log = if is_there { NO_LOG } else { "+" };
+                set(&format!("--no-logfile-per-isolate --logfile={log}"));
+            }
+        }
+        set("--interpreted-frames-native-stack");
+    }
+}
