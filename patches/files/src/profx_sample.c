@@ -21,10 +21,10 @@
 #	define CALLER() NULL
 #endif
 
-/* After so long without a sample, its code and data may have left the caches. */
-#define COLD_NS 20000
 /* Hooks get a stack of up to this many frames without an allocation. */
 #define LOCAL_FRAMES (VARIABLE_ARRAY_SIZE_MAX / sizeof(void *))
+
+JET_MUTABLE uint64_t profx_cold_ns = 20000;
 
 /* An object that is being sampled or freed. */
 typedef struct object_s {
@@ -196,7 +196,7 @@ take_sample(tsd_t *tsd, object_t *object, bool copy, void *caller) {
 	}
 	unsigned lg_sample = (unsigned)tsd_prof_lg_sample_get(tsd);
 	uint64_t now = profx_now();
-	bool     cold = now - tdata->sampler.last_time > COLD_NS;
+	bool     cold = now - tdata->sampler.last_time > profx_cold_ns;
 	tdata->sampler.last_time = now;
 	if (cold) {
 		profx_prefetch_code(CACHELINE);

@@ -1,5 +1,7 @@
 #include "test/jemalloc_test.h"
 
+#include "jemalloc/internal/profx_sample.h"
+#include "jemalloc/internal/profx_slots.h"
 #include "jemalloc/jemalloc_prof.h"
 
 /*
@@ -139,6 +141,15 @@ allocate(void *arg) {
 	return NULL;
 }
 
+/* As if the thread had kept finding its shard locked. */
+static void
+change_shard(void) {
+	profx_sampler_t *sampler = &prof_tdata_get(tsd_fetch(), true)->sampler;
+	for (unsigned old = sampler->shard; old < 3 && sampler->shard == old;) {
+		profx_shard_contended(sampler);
+	}
+}
+
 static void
 step(uint64_t *rng) {
 	static const je_prof_backtrace_hook_t hook = {on_backtrace, NULL};
@@ -190,6 +201,10 @@ step(uint64_t *rng) {
 		thd_create(&thd, allocate, rng);
 		thd_join(thd, NULL);
 		break;
+	case 13:
+	case 14:
+		change_shard();
+		break;
 	default:
 		allocate(rng);
 	}
@@ -213,6 +228,9 @@ TEST_BEGIN(test_everything_at_once) {
 	set("prof.dump_hook", &pointers[0], sizeof(void *));
 	set("prof.event_hook", &pointers[1], sizeof(void *));
 	set("prof.dump_interval", &interval, sizeof(interval));
+
+	/* Those judges slow samples down so much that none would get a lease. */
+	profx_cold_ns = 2000000;
 
 	thd_t workers[NWORKERS];
 	for (uintptr_t i = 0; i < NWORKERS; i++) {

@@ -10,6 +10,9 @@
  * no memory for the records, the object is simply not sampled.
  */
 
+/* After so long without a sample, its code and data may have left the caches. */
+extern JET_MUTABLE uint64_t profx_cold_ns;
+
 /* The thread, which has a tdata, is about to allocate an object to sample. */
 void profx_sample_begin(tsd_t *tsd);
 
