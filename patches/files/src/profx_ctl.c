@@ -2,6 +2,7 @@
 
 #include "jemalloc/internal/prof_inlines.h"
 #include "jemalloc/internal/profx_backtrace.h"
+#include "jemalloc/internal/profx_census.h"
 #include "jemalloc/internal/profx_ctl.h"
 #include "jemalloc/internal/profx_heavy.h"
 #include "jemalloc/internal/profx_hooks.h"
@@ -322,6 +323,10 @@ profx_ctl(tsd_t *tsd, profx_ctl_id_t id, const profx_ctl_args_t *args) {
 		return in_hook ? EDEADLK : dump_stream(tsd, args);
 	case PROFX_CTL_prof_snapshot:
 		return in_hook ? EDEADLK : snapshot(tsd, args);
+	case PROFX_CTL_prof_experimental_census: {
+		const profx_census_t *census = &profx_census;
+		return read_only(args, &census, sizeof(census));
+	}
 	case PROFX_CTL_prof_status:
 		return status(tsd, args);
 	case PROFX_CTL_prof_peak_reset:

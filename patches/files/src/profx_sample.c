@@ -8,6 +8,7 @@
 #include "jemalloc/internal/profx_heavy.h"
 #include "jemalloc/internal/profx_hooks.h"
 #include "jemalloc/internal/profx_leases.h"
+#include "jemalloc/internal/profx_lifetimes.h"
 #include "jemalloc/internal/profx_memory.h"
 #include "jemalloc/internal/profx_names.h"
 #include "jemalloc/internal/profx_packed.h"
@@ -376,6 +377,12 @@ free_sample(tsd_t *tsd, profx_place_t place, const void *ptr, size_t size) {
 	if (anyone_listens()) {
 		announce(tsd, JE_PROF_EVENT_FREE, &sample, &object, &counts);
 	}
+
+	/* The time of this thread's last sample is near enough, and at hand. */
+	profx_lifetimes_note(&stack->lifetimes, sample.time,
+	    sample.tdata == tsd_prof_tdata_get(tsd)
+	        ? sample.tdata->sampler.last_time
+	        : profx_now());
 
 	/* The record goes first: while a scan can see it, it holds the rest. */
 	profx_place_give(tsd, place);

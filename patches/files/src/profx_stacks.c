@@ -117,7 +117,7 @@ evict(profx_stripe_t *stripe, profx_stack_t *stack, garbage_t *garbage) {
 
 static size_t
 stack_size(size_t nwords) {
-	return sizeof(profx_stack_t) + nwords * sizeof(uint32_t);
+	return offsetof(profx_stack_t, words) + nwords * sizeof(uint32_t);
 }
 
 static void
@@ -197,7 +197,7 @@ stack_new(tsd_t *tsd, const prof_bt_t *bt, uint32_t hash) {
 	profx_stack_t *stack = (profx_stack_t *)profx_alloc(
 	    tsd, stack_size(nwords));
 	if (stack != NULL) {
-		memset(stack, 0, sizeof(*stack));
+		memset(stack, 0, stack_size(0));
 		stack->libraries = bt->libraries;
 		stack->nwords = (uint32_t)nwords;
 		stack->hash = hash;

@@ -54,6 +54,8 @@ struct profx_stack_s {
 	profx_stack_t *next;
 	uint32_t       hash;
 	uint32_t       len;
+	/* See profx_lifetimes.h.  It needs no lock. */
+	atomic_u32_t lifetimes;
 
 	/* See profx_packed.h. */
 	uint32_t words[];
