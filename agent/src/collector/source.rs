@@ -88,7 +88,10 @@ impl Collector {
             .into_iter()
             .map(|(name, bytes)| (name.into(), bytes))
             .collect();
-        let (tree, now, wall) = (self.fresh(), now(), SystemTime::now());
+        let (mut tree, now, wall) = (self.fresh(), now(), SystemTime::now());
+        if query.spec.view == View::Heap && !unfreed {
+            tree.ledger.name_totals();
+        }
         let ago = |time| Duration::from_nanos(now.saturating_sub(time));
         let nanos = |time: Duration| time.as_nanos() as u64;
         let rows = match (query.spec.view, window) {

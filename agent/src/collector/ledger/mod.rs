@@ -7,6 +7,7 @@ mod rows;
 mod sums;
 #[cfg(test)]
 mod tests;
+mod totals;
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
@@ -17,9 +18,8 @@ use jemalloc_prof::jemalloc_profile::View;
 
 pub use rows::Row;
 use sums::Sums;
+use totals::SITES;
 
-/// At this many sites, the smaller half of those with nothing live or at the peak is summed up.
-const SITES: usize = 200_000;
 /// Inheritance is followed through this many generations.
 const GENERATIONS: usize = 64;
 
@@ -41,6 +41,9 @@ struct Site {
     process: Arc<Identity>,
     frames: Arc<[u64]>,
     total: Sums,
+    /// Whether a scrape has shown its total, and what earlier ones showed as other stacks' instead.
+    is_named: bool,
+    unnamed_bytes: f64,
     live: Sums,
     /// What it held at the peak of this generation. At any later peak, it held `live`.
     saved: (Sums, u64),
@@ -118,7 +121,9 @@ pub struct Ledger {
     site_ids: HashMap<(ProcessId, Arc<[u64]>), SiteId>,
     /// The number of sites at which small ones are next summed up.
     sites_limit: usize,
-    /// The stack of their sum.
+    /// How many sites scrapes have named.
+    named: usize,
+    /// The stack that stands for the others.
     other_stacks: Arc<[u64]>,
     windows: HashMap<u64, Window>,
     /// Numbers events, and gives every other id here.
@@ -205,6 +210,8 @@ impl Ledger {
                 process: identity.unwrap_or_default(),
                 frames: frames.clone(),
                 total: Sums::default(),
+                is_named: false,
+                unnamed_bytes: 0.0,
                 live: Sums::default(),
                 saved: (Sums::default(), self.peak_generation),
                 unfreed: Vec::new(),
@@ -372,36 +379,6 @@ impl Ledger {
         {
             (window.freed.entry((object.site, labels)).or_default()).count(object.amount(), 1.0);
         }
-    }
-
-    fn sum_up_small_sites(&mut self) {
-        let other = self.site(0, self.other_stacks.clone());
-        let is_idle = |&(&id, site): &(&SiteId, &Site)| {
-            id != other && site.live.is_empty() && site.at_peak(self.peak_generation).is_empty()
-        };
-        let idle = self.sites.iter().filter(is_idle);
-        let mut idle: Vec<_> = idle
-            .map(|(&id, site)| (site.total.bytes as u64, id))
-            .collect();
-        idle.sort_unstable();
-        for (_, id) in &idle[..idle.len() / 2] {
-            if let (Some(small), Some(sum)) = (self.sites.remove(id), self.sites.get_mut(&other)) {
-                sum.total.add(&small.total);
-                (small.unfreed.iter()).for_each(|(age, sums)| sum.unfreed_at(age).add(sums));
-            }
-        }
-        self.site_ids.retain(|_, id| self.sites.contains_key(id));
-        for window in self.windows.values_mut() {
-            for ((id, labels), sums) in std::mem::take(&mut window.freed) {
-                let id = if self.sites.contains_key(&id) {
-                    id
-                } else {
-                    other
-                };
-                window.freed.entry((id, labels)).or_default().add(&sums);
-            }
-        }
-        self.sites_limit = SITES.max(self.sites.len() / 4 * 5);
     }
 
     /// Starts to follow what is allocated from `start` on, for [`churn`](Self::churn).

@@ -64,3 +64,38 @@ fn random_trees_agree_with_a_model_that_copies() {
         assert!(ledger.processes.is_empty() && ledger.live.is_empty());
     }
 }
+
+#[test]
+fn a_late_heavy_site_is_named_and_no_total_moves() {
+    const OTHER: u64 = 0;
+    const HEAVY: u64 = 1;
+    const CROWD: u64 = 80_000;
+    let mut ledger = Ledger::new(OTHER);
+    let process = ledger.add_process(running(), None);
+    let mut before = HashMap::new();
+    for round in 1..=4 {
+        let crowd = (round * CROWD..(round + 1) * CROWD).map(|stack| (stack, 100));
+        let heavy = std::iter::repeat_n((HEAVY, 1 << 20), if round == 4 { 4000 } else { 0 });
+        let mut allocated = 0;
+        for (stack, size) in crowd.chain(heavy) {
+            ledger.alloc(process, 0, (size, 1.0), [stack].into(), 0);
+            ledger.free(process, 0, 0);
+            allocated += size;
+        }
+        ledger.name_totals();
+        let total = |row: &Row| (row.frames[0], row.counts[AllocSpace].value as u64);
+        let now: HashMap<_, _> = ledger.heap(false).iter().map(total).collect();
+        // A scraper counts what has risen, and drops what has fallen.
+        let rise =
+            |(stack, &bytes): (_, &u64)| bytes.saturating_sub(*before.get(stack).unwrap_or(&0));
+        assert_eq!(
+            now.iter().map(rise).sum::<u64>(),
+            allocated,
+            "round {round}"
+        );
+        assert!(ledger.sites.len() <= SITES * 5 / 4);
+        before = now;
+    }
+    assert_eq!(before[&HEAVY], 4000 << 20);
+    assert_eq!(before.values().sum::<u64>(), 4 * CROWD * 100 + (4000 << 20));
+}
