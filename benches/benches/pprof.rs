@@ -16,7 +16,7 @@ fn main() {
 
     let mut timer = Timer::new(1.0);
     let mut speed = Table::new(
-        "pprof(), after the first call. Target at 100,000 stacks: 10×.",
+        "pprof(), after the first call. Target at 100,000 stacks: 20×.",
         &["Stacks", "Ours", "jemalloc_pprof", "Speed-up"],
     );
     for stacks in [10_000, 100_000] {

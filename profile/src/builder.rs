@@ -5,6 +5,7 @@ use std::ops::Range;
 use hashbrown::HashMap;
 
 use crate::model::{Function, Line, Location, Record, Site};
+use crate::table::Table;
 use crate::{Counts, Error, Info, Mapping, Profile, Result, Thread};
 
 /// The addresses that stand for [named frames](Builder::named_frame). No code lives there. The
@@ -29,13 +30,30 @@ pub struct Builder {
     profile: Profile,
     /// Locations by the address that stacks give.
     locations: HashMap<u64, u32>,
-    /// The latest of those for each hash. Nearly every frame is found here, at a third of the cost.
-    recent: Box<[(u64, u32); RECENT]>,
+    recent: Recent,
     stack: Vec<u32>,
 }
 
-const RECENT: usize = 1 << 11;
-const NO_LOCATION: u32 = u32::MAX;
+/// The latest locations, two for each hash. Nearly every frame is found here, at a third of the cost.
+#[derive(Debug)]
+struct Recent(Box<[[(u64, u32); 2]; Self::SETS]>);
+
+impl Recent {
+    const SETS: usize = 1 << 11;
+
+    /// A free place holds an address of another set.
+    fn new() -> Self {
+        // An array would be built on the stack first, which a small stack cannot hold.
+        let mut sets = vec![[(0, 0); 2]; Self::SETS];
+        sets[Self::set(0)] = [(1, 0); 2];
+        Self(sets.try_into().expect("it has that length"))
+    }
+
+    #[inline]
+    fn set(address: u64) -> usize {
+        (address.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - Self::SETS.ilog2())) as usize
+    }
+}
 
 impl Builder {
     /// Starts an empty profile.
@@ -48,8 +66,7 @@ impl Builder {
         Self {
             profile,
             locations: HashMap::new(),
-            // An array would be built on the stack first, which a small stack cannot hold.
-            recent: (vec![(0, NO_LOCATION); RECENT].try_into()).expect("it has that length"),
+            recent: Recent::new(),
             stack: Vec::new(),
         }
     }
@@ -97,7 +114,7 @@ impl Builder {
             file,
             ..Function::default()
         });
-        let at = self.location(address);
+        let at = look_up(&mut self.locations, &mut self.profile.locations, address);
         self.profile.locations.edit()[at as usize].lines = vec![Line { function, line }];
     }
 
@@ -115,10 +132,23 @@ impl Builder {
     }
 
     fn locate(&mut self, addresses: impl IntoIterator<Item = u64>) {
-        let mut stack = std::mem::take(&mut self.stack);
-        stack.clear();
-        stack.extend(addresses.into_iter().map(|address| self.location(address)));
-        self.stack = stack;
+        let (sets, known, table) = (
+            &mut *self.recent.0,
+            &mut self.locations,
+            &mut self.profile.locations,
+        );
+        let location = move |address| {
+            let set = &mut sets[Recent::set(address)];
+            match *set {
+                [(found, at), _] | [_, (found, at)] if found == address => at,
+                _ => {
+                    *set = [(address, look_up(known, table, address)), set[0]];
+                    set[0].1
+                }
+            }
+        };
+        self.stack.clear();
+        self.stack.extend(addresses.into_iter().map(location));
     }
 
     /// Adds a set of labels. Of two values for a key the later wins; an empty key or value is left out.
@@ -196,34 +226,18 @@ impl Builder {
         profile.locations = locations.into();
         profile
     }
+}
 
-    #[inline]
-    fn location(&mut self, address: u64) -> u32 {
-        let slot = (address.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - RECENT.ilog2())) as usize;
-        match self.recent[slot] {
-            (known, at) if known == address && at != NO_LOCATION => at,
-            _ => self.look_up(address, slot),
-        }
-    }
-
-    #[inline(never)]
-    fn look_up(&mut self, address: u64, slot: usize) -> u32 {
-        let at = match self.locations.get(&address) {
-            Some(&at) => at,
-            None => self.new_location(address),
-        };
-        self.recent[slot] = (address, at);
-        at
-    }
-
-    #[cold]
-    fn new_location(&mut self, address: u64) -> u32 {
-        let at = self.profile.locations.push(Location {
+#[cold]
+fn look_up(known: &mut HashMap<u64, u32>, table: &mut Table<Location>, address: u64) -> u32 {
+    // `entry` would make room for one more even if the address is there.
+    known.get(&address).copied().unwrap_or_else(|| {
+        let at = table.push(Location {
             mapping: None,
             address,
             lines: Vec::new(),
         });
-        self.locations.insert(address, at);
+        known.insert(address, at);
         at
-    }
+    })
 }

@@ -196,6 +196,7 @@ impl Counts {
         Self::alloc(alloc.0, alloc.1, alloc.2) + Self::inuse(inuse.0, inuse.1, inuse.2)
     }
 
+    #[inline]
     pub(crate) fn is_zero(&self) -> bool {
         self.columns.iter().all(|estimate| estimate.value == 0.0)
     }
@@ -215,6 +216,7 @@ impl IndexMut<Column> for Counts {
 }
 
 impl AddAssign for Counts {
+    #[inline]
     fn add_assign(&mut self, other: Self) {
         for column in Column::ALL {
             self[column] += other[column];

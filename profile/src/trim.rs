@@ -48,7 +48,13 @@ impl Profile {
         let mut callees = hashbrown::HashSet::new();
         let mut previous = None;
         self.shorten_stacks(|stack, out| {
-            let entry = stack.iter().rposition(|&at| has_entry[at as usize]);
+            // Forwards, as the stacks lie in memory, which the processor then reads ahead.
+            let mut entry = None;
+            for (depth, &at) in stack.iter().enumerate() {
+                if has_entry[at as usize] {
+                    entry = Some(depth);
+                }
+            }
             let from =
                 entry.unwrap_or_else(|| stack.iter().take_while(|&&at| named[at as usize]).count());
             let leaf = cuts.iter().find_map(|cuts| {

@@ -16,7 +16,7 @@ index_size(const profx_rows_t *rows) {
 bool
 profx_rows_init(
     profx_rows_t *rows, profx_tape_t *tape, size_t expected, unsigned ncounts) {
-	unsigned lg = lg_floor(expected | 1);
+	unsigned lg = lg_floor(expected | 1) + 1;
 	lg = lg < LG_BUCKETS_MIN ? LG_BUCKETS_MIN : lg;
 	rows->lg_nbuckets = lg > LG_BUCKETS_MAX ? LG_BUCKETS_MAX : lg;
 	rows->tape = tape;

@@ -367,7 +367,7 @@ add_tallies(profx_snapshot_t *snap, profx_rows_t *rows) {
 }
 
 /* Stacks come in the order of their buckets, so it is known whose rows are next. */
-#define CLAIM_AHEAD 16
+#define CLAIM_AHEAD 32
 
 static void
 claim_rows(profx_snapshot_t *snap, profx_rows_t *rows) {
@@ -383,6 +383,13 @@ claim_rows(profx_snapshot_t *snap, profx_rows_t *rows) {
 		     ahead++) {
 			if (*ahead != NULL) {
 				profx_prefetch_write(*ahead);
+			}
+			/* That of half way back has come, and says which is second. */
+			const profx_row_t *first = ahead - rows->first < CLAIM_AHEAD / 2
+			    ? NULL
+			    : ahead[-CLAIM_AHEAD / 2];
+			if (first != NULL && first->u.next != NULL) {
+				profx_prefetch_write(first->u.next);
 			}
 		}
 		head->u.rows = profx_rows_claim(rows, head->u.key, head->hash,

@@ -23,6 +23,9 @@ mod field {
     pub const STRING: u64 = 6;
     pub const COMMENT: u64 = 13;
     pub const EXTENSION: u64 = 1001;
+    /// These two are in a sample, and so is another `EXTENSION`.
+    pub const SAMPLE_LOCATIONS: u64 = 1;
+    pub const SAMPLE_VALUES: u64 = 2;
 }
 
 /// The top-level message without its tables.

@@ -83,19 +83,6 @@ impl Numbering {
     }
 }
 
-/// [`super::Sample`] with its numbers already packed, which spares prost three passes over them.
-#[derive(prost::Message)]
-struct PackedSample {
-    #[prost(bytes = "vec", tag = "1")]
-    location_id: Vec<u8>,
-    #[prost(bytes = "vec", tag = "2")]
-    value: Vec<u8>,
-    #[prost(message, repeated, tag = "3")]
-    label: Vec<super::Label>,
-    #[prost(bytes = "vec", tag = "1001")]
-    errors: Vec<u8>,
-}
-
 struct Encoder<'a> {
     profile: &'a Profile,
     out: &'a mut dyn Write,
@@ -127,30 +114,49 @@ fn round(value: f64) -> i64 {
 
 /// A varint in the first bytes, and its length in the last.
 #[cold]
-fn short_varint(value: u32) -> [u8; 8] {
+fn short_varint(value: u32) -> u64 {
     let mut varint = [0; 8];
-    prost::encode_length_delimiter(value as usize, &mut &mut varint[..])
-        .expect("five bytes suffice");
-    varint[7] = prost::length_delimiter_len(value as usize) as u8;
-    varint
+    varint[7] = put_varint(&mut varint, 0, value.into()) as u8;
+    u64::from_le_bytes(varint)
 }
 
-/// Replaces `packed` by these varints, several times as fast as prost's generic buffers.
-fn pack_values(values: impl IntoIterator<Item = u64>, packed: &mut Vec<u8>) {
-    packed.clear();
-    for mut value in values {
-        while value >= 0x80 {
-            packed.push(value as u8 | 0x80);
-            value >>= 7;
-        }
-        packed.push(value as u8);
+/// Writes a varint at `at`, and returns where it ends.
+#[inline]
+fn put_varint(room: &mut [u8], mut at: usize, mut value: u64) -> usize {
+    while value >= 0x80 {
+        room[at] = value as u8 | 0x80;
+        (at, value) = (at + 1, value >> 7);
     }
+    room[at] = value as u8;
+    at + 1
+}
+
+/// The same for a packed field of at most 12 numbers, whose length therefore takes one byte.
+#[inline]
+fn put_packed(room: &mut [u8], at: usize, field: u64, values: &[u64]) -> usize {
+    let start = put_varint(room, at, field << 3 | 2) + 1;
+    let end = (values.iter()).fold(start, |at, &value| put_varint(room, at, value));
+    room[start - 1] = (end - start) as u8;
+    end
+}
+
+/// Puts a field's key and length before its contents at `start..end`, and returns where they start.
+#[inline]
+fn put_head(room: &mut [u8], field: u64, start: usize, end: usize) -> usize {
+    let head = start - 1 - prost::length_delimiter_len(end - start);
+    room[head] = key(field);
+    put_varint(room, head + 1, (end - start) as u64);
+    head
 }
 
 impl<'a> Encoder<'a> {
     fn message(&mut self, field: u64, message: &impl Message) -> io::Result<()> {
         self.chunk.push(key(field));
         message.encode_length_delimited(&mut self.chunk)?;
+        self.flush_if_full()
+    }
+
+    fn flush_if_full(&mut self) -> io::Result<()> {
         if self.chunk.len() >= CHUNK_BYTES {
             self.out.write_all(&self.chunk)?;
             self.chunk.clear();
@@ -219,11 +225,16 @@ impl<'a> Encoder<'a> {
         Ok(header.encode(&mut self.chunk)?)
     }
 
+    /// Samples are nearly all of a profile, so these [`super::Sample`]s are not left to prost, which
+    /// would go over each number three times.
     fn samples(&mut self) -> io::Result<()> {
+        /// Room for two keys with their lengths, and for the two fields of numbers.
+        const HEADS: usize = 22;
+        const NUMBERS: usize = 128;
         let profile = self.profile;
         let mut labels = vec![None; profile.labels.len()];
-        let mut varints = vec![[0; 8]; profile.locations.len()];
-        let mut sample = PackedSample::default();
+        let mut varints = vec![0; profile.locations.len()];
+        let mut room = Vec::new();
         for record in profile.by_stack_and_labels() {
             let counts = &record.counts;
             let values = Column::ALL.map(|column| round(counts[column].value));
@@ -234,48 +245,69 @@ impl<'a> Encoder<'a> {
             if values == [0; 4] && errors == [0; 4] {
                 continue;
             }
-            pack_values(values.map(|value| value as u64), &mut sample.value);
-            pack_values(
-                errors
-                    .into_iter()
-                    .chain([counts.alloc_samples, counts.inuse_samples]),
-                &mut sample.errors,
-            );
-            self.pack(
-                profile.stacks.get(record.site.stack),
-                &mut varints,
-                &mut sample.location_id,
-            );
             let set = record.site.labels as usize;
-            let label = |(key, value): &'a (String, String)| super::Label {
-                key: self.string(key),
-                str: self.string(value),
-                num: 0,
-            };
-            let set: &Vec<_> =
-                labels[set].get_or_insert_with(|| profile.labels[set].iter().map(label).collect());
-            sample.label.clone_from(set);
-            self.message(field::SAMPLE, &sample)?;
+            let labels: &Vec<u8> =
+                labels[set].get_or_insert_with(|| self.labels(&profile.labels[set]));
+            let stack = profile.stacks.get(record.site.stack);
+            let most = HEADS + 5 * stack.len() + labels.len() + NUMBERS;
+            if room.len() < most {
+                room.resize(most, 0);
+            }
+
+            let room = &mut room[..];
+            let (mut start, mut end) = (HEADS, self.put_stack(room, HEADS, stack, &mut varints));
+            if !stack.is_empty() {
+                start = put_head(room, field::SAMPLE_LOCATIONS, start, end);
+            }
+            end = put_packed(room, end, field::SAMPLE_VALUES, &values.map(|it| it as u64));
+            if !labels.is_empty() {
+                room[end..][..labels.len()].copy_from_slice(labels);
+                end += labels.len();
+            }
+            let [a, b, c, d] = errors;
+            let ours = [a, b, c, d, counts.alloc_samples, counts.inuse_samples];
+            end = put_packed(room, end, field::EXTENSION, &ours);
+            start = put_head(room, field::SAMPLE, start, end);
+            self.chunk.extend_from_slice(&room[start..end]);
+            self.flush_if_full()?;
         }
         Ok(())
+    }
+
+    /// The fields of a sample that has these labels.
+    fn labels(&mut self, labels: &'a [(String, String)]) -> Vec<u8> {
+        let label = |(key, value): &'a (String, String)| super::Label {
+            key: self.string(key),
+            str: self.string(value),
+            num: 0,
+        };
+        let sample = super::Sample {
+            label: labels.iter().map(label).collect(),
+            ..super::Sample::default()
+        };
+        sample.encode_to_vec()
     }
 
     /// Writes a stack's location ids, copying each one's varint from `varints`. Their lengths vary at
     /// random, so this avoids branching on them.
     #[inline(never)]
-    fn pack(&mut self, stack: &[u32], varints: &mut [[u8; 8]], packed: &mut Vec<u8>) {
-        packed.resize(stack.len() * 5 + 8, 0);
-        let (room, mut len) = (&mut packed[..], 0);
+    fn put_stack(
+        &mut self,
+        room: &mut [u8],
+        mut at: usize,
+        stack: &[u32],
+        varints: &mut [u64],
+    ) -> usize {
         for &location in stack {
             let varint = &mut varints[location as usize];
-            if varint[7] == 0 {
+            if *varint == 0 {
                 *varint = short_varint(self.locations.id(location));
             }
             let varint = *varint;
-            room[len..len + 8].copy_from_slice(&varint);
-            len += usize::from(varint[7]);
+            room[at..at + 8].copy_from_slice(&varint.to_le_bytes());
+            at += (varint >> 56) as usize;
         }
-        packed.truncate(len);
+        at
     }
 
     fn mappings(&mut self) -> io::Result<()> {
