@@ -35,6 +35,35 @@ fn assert_whole(profile: &Profile, stacks: usize) {
     assert!(!profile.mappings().is_empty());
 }
 
+/// The range for slots is then far smaller than this heap, so most of its blocks get pages.
+#[test]
+fn a_process_that_starts_under_a_tight_limit_samples_everything() {
+    use std::os::unix::process::CommandExt;
+    const BLOCKS: usize = 20_000;
+    if !common::is_child() {
+        let tight = libc::rlimit {
+            rlim_cur: 512 << 20,
+            rlim_max: 512 << 20,
+        };
+        // SAFETY: the structure is valid.
+        let limit = move || match unsafe { libc::setrlimit(libc::RLIMIT_AS, &tight) } {
+            0 => Ok(()),
+            _ => Err(io::Error::last_os_error()),
+        };
+        // SAFETY: the closure makes one system call, and allocates nothing.
+        common::passes(unsafe { common::rerun(EXACT).pre_exec(limit) });
+        return;
+    }
+    let live = || jemalloc_prof::snapshot().unwrap().total()[Column::InuseSpace].value as usize;
+    let (before, mut blocks) = (live(), Vec::with_capacity(BLOCKS));
+    sampled(|| blocks.extend((0..BLOCKS).map(|at| vec![at as u8; 1024])));
+    assert_eq!(live() - before, BLOCKS * 1024);
+    assert!(jemalloc_prof::status().padding_bytes > 2 * 1024 * BLOCKS as u64);
+    let is_whole = |(at, block): (usize, Vec<u8>)| block == [at as u8; 1024];
+    assert!(blocks.into_iter().enumerate().all(is_whole));
+    assert_eq!(live(), before);
+}
+
 #[test]
 fn dumps_fail_cleanly_at_every_address_space_limit() {
     isolated(EXACT, || {

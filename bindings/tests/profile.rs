@@ -139,6 +139,23 @@ fn totals_past_the_cap_go_to_a_visible_entry() {
 }
 
 #[test]
+fn a_heavy_site_is_named_after_a_hundred_thousand_others() {
+    isolated("lg_prof_sample:0", || {
+        (0..100_000).for_each(|path| drop(common::block_at(path)));
+        let before = profile().unwrap();
+        let late = Frame::new("@late");
+        for _ in 0..40_000 {
+            late.scope(|| drop(black_box(Vec::<u8>::with_capacity(128 << 10))));
+        }
+        let since = profile().unwrap().since(&before).unwrap();
+        let truth = (40_000u64 * (128 << 10)) as f64;
+        assert!(under(&since, "@late", Column::AllocSpace).value > 0.999 * truth);
+        let all = since.total()[Column::AllocSpace].value;
+        assert!((truth..truth + 1e5).contains(&all), "{all}");
+    });
+}
+
+#[test]
 fn the_profilers_own_work_is_in_no_profile() {
     isolated("lg_prof_sample:0", || {
         jemalloc_prof::reset().unwrap();

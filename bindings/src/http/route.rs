@@ -16,7 +16,7 @@ use super::{Routes, symbol};
 use crate::ffi::control::{self, SampleRate};
 use crate::views::reset_peak;
 
-/// A sampled object takes pages of its own, so a denser rate can multiply the heap's size.
+/// A sampled object takes twice its size and a record, so a denser rate can multiply the heap's size.
 const DENSEST_RATE: u64 = 4096;
 
 #[derive(Clone, Copy)]

@@ -48,7 +48,7 @@ pub struct Status {
     pub nested_events: u64,
     /// Bytes in the profiler's records.
     pub record_bytes: u64,
-    /// Bytes of address space lost to giving each sampled object pages of its own.
+    /// Bytes that sampled objects take beyond their size: a small one's proxy, or the rest of its pages.
     pub padding_bytes: u64,
 }
 
@@ -117,8 +117,8 @@ impl fmt::Display for Problem {
             ),
             Self::TotalsFull => write!(
                 f,
-                "the alloc columns of new stacks go to `[other stacks]`; reset, or raise \
-                 `prof_totals_max` in {CONF_VARIABLE}"
+                "the alloc columns of new stacks go to `[other stacks]` until they prove heavy; \
+                 reset, or raise `prof_totals_max` in {CONF_VARIABLE}"
             ),
             Self::NotMalloc => f.write_str(
                 "allocations made by C and C++ code are not in the profile; if they matter, turn \
