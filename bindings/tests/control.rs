@@ -170,7 +170,9 @@ fn status_says_whose_allocator_this_is_and_what_it_costs() {
         let heap: Vec<_> = (0..1000u64).map(Box::new).collect();
         let after = status();
         assert!((1001..1010).contains(&(after.samples - before.samples)));
-        assert!(after.padding_bytes - before.padding_bytes >= 1000 * 4088);
+        // The smallest slot has 16 bytes, and the vector has one too.
+        let padding = after.padding_bytes - before.padding_bytes;
+        assert!((24_000..26_000).contains(&padding), "{padding}");
         assert!(after.record_bytes > before.record_bytes);
         drop(heap);
     });

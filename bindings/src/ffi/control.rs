@@ -15,7 +15,7 @@ pub struct SampleRate {
 impl SampleRate {
     /// One sample per 512 KiB.
     pub const DEFAULT: Self = Self { log2: 19 };
-    /// Every allocation, each of which then takes at least a page.
+    /// Every allocation, each of which then takes twice its size and a record.
     pub const ALL: Self = Self { log2: 0 };
 
     /// One sample per `bytes`, which must be a power of two.

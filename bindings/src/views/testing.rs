@@ -35,8 +35,8 @@ const QUEUE_BYTES: usize = 1 << 30;
 /// used.
 ///
 /// Other threads are neither counted nor disturbed, so tests can run in parallel. That includes
-/// threads that `work` starts, but their frees of its objects do count. Each live object takes a
-/// page or more meanwhile, and about a million allocations can be followed.
+/// threads that `work` starts, but their frees of its objects do count. Each live object takes up to
+/// twice its size and a record meanwhile, and about a million allocations can be followed.
 pub fn track<R>(work: impl FnOnce() -> R) -> Result<(R, Usage)> {
     let own = Unsampled::enter()?;
     if !ctl::flag(c"prof.active") {

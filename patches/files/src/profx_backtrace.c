@@ -6,6 +6,7 @@
 #include "jemalloc/internal/profx_libraries.h"
 #include "jemalloc/internal/profx_names.h"
 #include "jemalloc/internal/profx_runtime.h"
+#include "jemalloc/internal/profx_slots.h"
 
 /*
  * A backtrace is, from its leaf: native frames, with the thread's named frames
@@ -39,9 +40,6 @@ prof_backtrace_hook_t profx_backtrace_system;
 /* Until this is set, the built-in unwinder is known to be all there is. */
 PROFX_HOT_DATA static atomic_b_t hooked;
 
-static atomic_zu_t ntruncated;
-static atomic_zu_t nshort;
-
 static bool
 is(const char *text, size_t len, const char *name) {
 	return len == strlen(name) && memcmp(text, name, len) == 0;
@@ -74,9 +72,12 @@ profx_backtrace_note_hook(void) {
 
 void
 profx_backtrace_status(je_prof_status_t *status) {
-	status->truncated_backtraces = atomic_load_zu(
-	    &ntruncated, ATOMIC_RELAXED);
-	status->short_backtraces = atomic_load_zu(&nshort, ATOMIC_RELAXED);
+	for (unsigned i = 0, n = profx_shards_used(); i < n; i++) {
+		status->truncated_backtraces += atomic_load_zu(
+		    &profx_shards[i].ntruncated, ATOMIC_RELAXED);
+		status->short_backtraces += atomic_load_zu(
+		    &profx_shards[i].nshort, ATOMIC_RELAXED);
+	}
 	status->record_bytes += profx_unwind_memory()
 	    + profx_libraries_memory();
 }
@@ -104,6 +105,15 @@ profx_backtrace_words(void) {
 /******************************************************************************/
 /* Native frames. */
 
+/* By shard, since in some programs every backtrace is incomplete. */
+static void
+count_incomplete(const prof_tdata_t *tdata, bool truncated) {
+	profx_shard_t *shard =
+	    &profx_shards[tdata == NULL ? 0 : tdata->sampler.shard];
+	atomic_fetch_add_zu(
+	    truncated ? &shard->ntruncated : &shard->nshort, 1, ATOMIC_RELAXED);
+}
+
 /* Only the programs that chain upstream's hook come through here. */
 void
 profx_backtrace_builtin(void **vec, unsigned *len, unsigned max_len) {
@@ -114,7 +124,7 @@ profx_backtrace_builtin(void **vec, unsigned *len, unsigned max_len) {
 	*len = profx_unwind(
 	    tdata == NULL ? &fresh : &tdata->unwind, vec, NULL, max_len, &end);
 	if (end == profx_unwind_short && *len > 0 && *len < max_len) {
-		atomic_fetch_add_zu(&nshort, 1, ATOMIC_RELAXED);
+		count_incomplete(tdata, false);
 		vec[(*len)++] = (void *)PROFX_NAME_SHORT;
 	}
 }
@@ -193,9 +203,7 @@ native_take(walk_t *walk, native_t *native, unsigned max) {
 	} else {
 		return;
 	}
-	atomic_fetch_add_zu(
-	    native->mark == PROFX_NAME_TRUNCATED ? &ntruncated : &nshort, 1,
-	    ATOMIC_RELAXED);
+	count_incomplete(walk->tdata, native->mark == PROFX_NAME_TRUNCATED);
 	if (native->len >= max) {
 		native->len = max - 1;
 	}

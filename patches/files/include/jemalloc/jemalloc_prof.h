@@ -87,7 +87,7 @@ typedef struct je_prof_status_s {
 	uint64_t samples;
 	/* Memory in the profiler's records. */
 	uint64_t record_bytes;
-	/* Memory lost to giving each sampled object pages of its own. */
+	/* What sampled objects take beyond their size: a proxy, or whole pages. */
 	uint64_t padding_bytes;
 } je_prof_status_t;
 

@@ -88,6 +88,9 @@ typedef struct profx_shard_s {
 	ql_head(profx_run_t) runs;
 	/* By class, those that have room. */
 	ql_head(profx_run_t) open_runs[PROFX_NCLASSES];
+	/* Its threads' incomplete backtraces.  Not under the lock. */
+	atomic_zu_t ntruncated;
+	atomic_zu_t nshort;
 } profx_shard_t;
 
 extern PROFX_HIDDEN profx_shard_t profx_shards[PROFX_NSHARDS];
