@@ -27,14 +27,15 @@ fn main() {
     let bare: &[&str] = &[&format!("malloc {MALLOCS}")];
     let scoped: &[&str] = &[&format!("malloc-in-scope {MALLOCS}")];
     let never = "prof:true,lg_prof_sample:60";
-    let [stock_off, ours_off, unsampled, in_scope] = count_all([
+    let [stock_off, ours_off, stock_unsampled, unsampled, in_scope] = count_all([
         (&stock, OFF, bare),
         (&ours, OFF, bare),
+        (&stock, never, bare),
         (&ours, never, bare),
         (&ours, never, scoped),
     ]);
     let mut table = Table::new(
-        "Instructions for a malloc and its free. Target: within 1%.",
+        "Instructions for a malloc and its free. Target: at most one more.",
         &["Case", "Count", "Beside", "Count", "Change"],
     );
     for (name, count, base_name, base) in [
@@ -43,6 +44,12 @@ fn main() {
             ours_off,
             "stock, profiling off",
             stock_off,
+        ),
+        (
+            "ours, not sampled",
+            unsampled,
+            "stock, not sampled",
+            stock_unsampled,
         ),
         (
             "not sampled, in a frame and a label",
