@@ -23,6 +23,9 @@ impl Profile {
         if limit == 0 || limit <= samples && self.pprof_size() <= bytes {
             return;
         }
+        if !std::mem::take(&mut self.details).is_empty() {
+            return self.cap(samples, bytes);
+        }
         let tree = Tree::new(self);
         let note = self.info.notes.len();
         self.info.notes.push(String::new());
@@ -44,7 +47,7 @@ impl Profile {
         }
     }
 
-    fn pprof_size(&self) -> usize {
+    pub(crate) fn pprof_size(&self) -> usize {
         struct Counter(usize);
         impl Write for Counter {
             fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {

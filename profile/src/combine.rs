@@ -22,6 +22,7 @@ impl Profile {
             self.info.merge(&other.info);
         }
         self.import(other, |sum, counts| *sum += counts);
+        self.details.extend_from_slice(&other.details);
         Ok(())
     }
 
@@ -254,6 +255,7 @@ impl Info {
         self.sampling_since = self.sampling_since.max(other.sampling_since);
         self.sample_rate = self.sample_rate.max(other.sample_rate);
         self.is_diff |= other.is_diff;
+        self.accounts = None;
         self.inherit_unrecorded(other);
         for (name, bytes) in &other.totals {
             match self.totals.iter_mut().find(|total| total.0 == *name) {

@@ -21,6 +21,7 @@ impl Profile {
     /// Keeps the samples for which `keep` is true.
     pub fn retain(&mut self, keep: impl FnMut(Sample<'_>) -> bool) {
         let mut kept = self.samples().map(keep).collect::<Vec<_>>().into_iter();
+        self.details.clear();
         self.records.edit().retain(|_| kept.next() == Some(true));
     }
 
@@ -40,6 +41,7 @@ impl Profile {
             .iter()
             .map(|location| self.frames_at(location).any(|frame| matches(&frame.name())))
             .collect();
+        self.details.clear();
         self.records.edit().retain(|record| {
             self.stacks
                 .get(record.site.stack)

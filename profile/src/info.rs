@@ -31,6 +31,8 @@ pub struct Info {
     pub notes: Vec<String>,
     /// For each column that was never recorded, the reason.
     pub(crate) unrecorded: [Option<String>; 4],
+    /// The parts of RSS, in a [detailed](crate::why::Details) profile.
+    pub(crate) accounts: Option<crate::why::Accounts>,
 }
 
 impl Info {

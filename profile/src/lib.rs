@@ -43,6 +43,7 @@ mod table;
 mod top;
 mod trim;
 mod view;
+mod why;
 
 pub use builder::{Builder, LabelsId, NAMED_FRAMES, StackId, ThreadId};
 pub use counts::{Column, Counts, Estimate};

@@ -20,6 +20,7 @@ pub struct Profile {
     pub(crate) threads: Table<Thread>,
     pub(crate) records: Table<Record>,
     pub(crate) owner_hints: crate::owner::Hints,
+    pub(crate) details: Vec<crate::why::Details>,
 }
 
 /// A range of a process's addresses that holds code from one file.
@@ -197,6 +198,7 @@ impl Profile {
             + self.labels.iter().map(text).sum::<usize>()
             + 16 * self.stacks.frames()
             + 4 * size_of::<Record>() * self.records.len()
+            + (self.details.iter().map(|it| it.profile.working_memory())).sum::<usize>()
     }
 
     /// Adds to the record for `site`, or starts one.

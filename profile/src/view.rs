@@ -17,6 +17,9 @@ pub enum View {
     Leaks,
     /// Allocations of a time window, by their `lifetime` and `size` labels.
     Churn,
+    /// The holes in slabs, in `inuse_space`, by the stacks whose live objects pin them.
+    /// `inuse_objects` counts those objects.
+    Fragmentation,
 }
 
 /// A name by which a view is asked for, with the defaults that go with that name.
@@ -34,6 +37,8 @@ pub struct ViewSpec {
     pub span: Span,
     /// Labels that the view adds to split each call site further.
     pub breakdown: &'static [&'static str],
+    /// Whether the profile also holds what `jeheap why` needs.
+    pub explains: bool,
 }
 
 /// The span of time that a view covers.
@@ -56,6 +61,16 @@ const HEAP: ViewSpec = ViewSpec {
     column: Column::InuseSpace,
     span: Span::InstantOrWindow,
     breakdown: &[],
+    explains: false,
+};
+
+/// The live heap, with the parts of RSS and the samples' ages inside it.
+pub const WHY: ViewSpec = ViewSpec {
+    name: "why",
+    question: "Where is RSS, and what is growing?",
+    span: Span::Instant,
+    explains: true,
+    ..HEAP
 };
 
 /// What scrapers and uploads send to Pyroscope.
@@ -96,7 +111,16 @@ pub const VIEWS: &[ViewSpec] = &[
         column: Column::AllocSpace,
         span: Span::Window(10),
         breakdown: &["lifetime", "size"],
+        ..HEAP
     },
+    ViewSpec {
+        name: "fragmentation",
+        view: View::Fragmentation,
+        question: "Whose objects pin pages that are mostly free?",
+        span: Span::Instant,
+        ..HEAP
+    },
+    WHY,
 ];
 
 impl ViewSpec {
@@ -121,7 +145,7 @@ impl ViewSpec {
 }
 
 impl View {
-    /// `heap`, `peak`, `leaks` or `churn`.
+    /// `heap`, `peak`, `leaks`, `churn` or `fragmentation`.
     pub const fn name(self) -> &'static str {
         ViewSpec::of(self).name
     }

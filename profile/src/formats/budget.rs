@@ -122,8 +122,13 @@ pub(super) fn over(what: &'static str, limit: usize) -> Error {
 /// A location of many inlined functions, in deep stacks, takes no memory here, but whatever walks
 /// the frames would never end.
 pub(super) fn check_frames(profile: &Profile) -> Result<()> {
+    let details = profile.details.iter().map(|details| &details.profile);
+    let mut all = details.chain([profile]);
+    all.try_fold(MOST_FRAMES, frames_left).map(drop)
+}
+
+fn frames_left(mut left: usize, profile: &Profile) -> Result<usize> {
     let frames = |&at: &u32| profile.locations[at as usize].lines.len().max(1);
-    let mut left = MOST_FRAMES;
     let mut depths = vec![0; profile.stacks.len()];
     for record in profile.records.iter() {
         let depth = &mut depths[record.site.stack as usize];
@@ -134,5 +139,5 @@ pub(super) fn check_frames(profile: &Profile) -> Result<()> {
         let rest = left.checked_sub(*depth);
         left = rest.ok_or_else(|| over("frames in all samples", MOST_FRAMES))?;
     }
-    Ok(())
+    Ok(left)
 }

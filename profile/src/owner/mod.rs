@@ -9,7 +9,7 @@ mod kind;
 #[cfg(feature = "dwarf")]
 pub(crate) mod lines;
 mod name;
-mod origin;
+pub(crate) mod origin;
 pub(crate) mod overrule;
 mod paths;
 mod scripts;

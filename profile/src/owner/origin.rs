@@ -88,7 +88,7 @@ pub(super) fn is_script(file: &str) -> bool {
     !file.is_empty() && !listed("c cc cpp cxx h hh hpp rs", extension)
 }
 
-pub(super) fn is_language_runtime(mapping: &Mapping) -> bool {
+pub(crate) fn is_language_runtime(mapping: &Mapping) -> bool {
     let is_module = String::from_utf8_lossy(&mapping.path).contains("/lib-dynload/");
     is_module || listed(LANGUAGE_RUNTIMES, &stem(mapping))
 }

@@ -22,4 +22,9 @@ pub use crate::owner::lines::add_program_lines;
 pub use crate::owner::overrule::overrule;
 pub use crate::owner::table::{Path, Table, amount, fitted, heading, identifier, place, remark};
 pub use crate::symbolize::DebugSearch;
-pub use crate::view::{DELTA, Span, VIEWS, ViewSpec};
+pub use crate::view::{DELTA, Span, VIEWS, ViewSpec, WHY};
+
+/// Why a process is as big as it is.
+pub mod why {
+    pub use crate::why::*;
+}

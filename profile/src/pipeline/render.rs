@@ -4,6 +4,7 @@ use std::io::{self, Write};
 
 use super::query::{Format, Query};
 use crate::formats::text;
+use crate::why::{self, Explanation};
 use crate::{Column, Error, Profile, Result};
 
 /// Says whether this many more bytes can be allocated.
@@ -31,6 +32,10 @@ fn step(
 impl Query {
     /// Trims and filters a profile that has its names, and sets the column to show.
     pub fn select(&self, profile: &mut Profile, preflight: Preflight) -> Result<()> {
+        let mut details = std::mem::take(&mut profile.details);
+        for details in &mut details {
+            self.select(&mut details.profile, preflight)?;
+        }
         let trims = self.names.is_some() && !self.keep_allocator;
         step(profile, preflight, trims, Profile::trim_allocator)?;
         let filters = self.focus.is_some() || self.ignore.is_some() || !self.labels.is_empty();
@@ -41,6 +46,7 @@ impl Query {
             super::overrule(profile, &self.mine, &self.skip);
         })?;
 
+        profile.details = details;
         let info = profile.info_mut();
         let of_views = [self.spec, super::ViewSpec::of(info.view)].map(|spec| spec.column);
         let of_view = (of_views.into_iter()).find(|&column| column != Column::default());
@@ -82,6 +88,16 @@ impl Query {
 
     /// [Shapes](Self::shape) the profile, and writes it in the query's format.
     pub fn render(&self, mut profile: Profile, preflight: Preflight) -> Result<Vec<u8>> {
+        if profile.info.accounts.is_some() {
+            // Both make copies of the profile.
+            if !preflight(profile.working_memory().saturating_mul(3)) {
+                return Err(Error::OutOfMemory);
+            }
+            if self.format == Format::Text {
+                return Ok(why::screen(&[Explanation::new("", &profile)], None).into());
+            }
+            profile.pack_details();
+        }
         self.shape(&mut profile, preflight)?;
         if !preflight((profile.working_memory()).saturating_add(self.format.extra_memory(&profile)))
         {

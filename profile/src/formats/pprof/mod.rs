@@ -23,6 +23,10 @@ mod field {
     pub const STRING: u64 = 6;
     pub const COMMENT: u64 = 13;
     pub const EXTENSION: u64 = 1001;
+    /// Repeated: a node's name, and its detailed profile as uncompressed pprof.
+    pub const DETAILS: u64 = 1002;
+    pub const DETAILS_NODE: u64 = 1;
+    pub const DETAILS_PROFILE: u64 = 2;
     /// These two are in a sample, and so is another `EXTENSION`.
     pub const SAMPLE_LOCATIONS: u64 = 1;
     pub const SAMPLE_VALUES: u64 = 2;
@@ -69,6 +73,9 @@ struct Extension {
     /// For each column, why it was never recorded, or nothing. Left out if all were.
     #[prost(string, repeated, tag = "8")]
     unrecorded: Vec<String>,
+    /// Only in a profile that lies in another's `DETAILS`.
+    #[prost(message, optional, tag = "9")]
+    accounts: Option<crate::why::Accounts>,
 }
 
 #[derive(prost::Message)]

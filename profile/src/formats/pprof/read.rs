@@ -11,6 +11,7 @@ use crate::formats::assumed_rate;
 use crate::formats::budget::{Budget, ENTRY_BYTES, FRAME_BYTES, LONGEST_ENTRY, over};
 use crate::model::{Detail, Function, Line, Location, Site};
 use crate::table::id;
+use crate::why::Details;
 use crate::{Column, Counts, Error, Estimate, Info, Mapping, Profile, Result, View};
 
 /// A field of the top-level message.
@@ -113,7 +114,7 @@ fn each_field<'a>(input: &'a [u8], mut visit: impl FnMut(Field<'a>) -> Result<()
 struct Decoder<'a> {
     profile: Profile,
     strings: Vec<&'a [u8]>,
-    budget: Budget,
+    budget: &'a mut Budget,
     /// What each of the input's sample types is to us.
     columns: Vec<Meaning>,
     mappings: HashMap<u64, u32>,
@@ -144,7 +145,44 @@ fn spend_on_fields(input: &[u8], budget: &mut Budget) -> Result<()> {
 }
 
 pub(in crate::formats) fn parse(input: &[u8], mut budget: Budget) -> Result<Profile> {
-    spend_on_fields(input, &mut budget)?;
+    let mut profile = parse_one(input, &mut budget)?;
+    if profile.info.accounts.is_some() {
+        return Err(Error::at_byte(0, "this is only the inner part of a profile"));
+    }
+    each_field(input, |field| {
+        if field.number == field::DETAILS {
+            let damaged = |error| field.error(format!("in the details for `why`: {error}"));
+            let details = details(field.body, &mut budget).map_err(|error| match error {
+                Error::OutOfMemory | Error::OverLimit { .. } => error,
+                error => damaged(error),
+            });
+            profile.details.push(details?);
+        }
+        Ok(())
+    })?;
+    Ok(profile)
+}
+
+/// Details within details are not looked for.
+fn details(input: &[u8], budget: &mut Budget) -> Result<Details> {
+    let (mut node, mut profile) = (&[][..], &[][..]);
+    each_field(input, |field| {
+        match field.number {
+            field::DETAILS_NODE => node = field.body,
+            field::DETAILS_PROFILE => profile = field.body,
+            _ => {}
+        }
+        Ok(())
+    })?;
+    budget.spend(size_of::<Details>() + node.len().saturating_mul(3))?;
+    Ok(Details {
+        node: String::from_utf8_lossy(node).into_owned(),
+        profile: parse_one(profile, budget)?,
+    })
+}
+
+fn parse_one(input: &[u8], budget: &mut Budget) -> Result<Profile> {
+    spend_on_fields(input, budget)?;
     let mut decoder = Decoder {
         profile: Profile::default(),
         strings: Vec::new(),
@@ -168,7 +206,7 @@ pub(in crate::formats) fn parse(input: &[u8], mut budget: Budget) -> Result<Prof
             decoder.strings.push(field.body);
             Ok(())
         }
-        ..field::STRING => Ok(()),
+        ..field::STRING | field::DETAILS => Ok(()),
         _ => {
             header_at = field.offset;
             header
@@ -289,6 +327,7 @@ impl<'a> Decoder<'a> {
                 .map(|total| (total.name, total.bytes))
                 .collect();
             info.notes = extension.notes;
+            info.accounts = extension.accounts;
             for (column, reason) in Column::ALL.into_iter().zip(extension.unrecorded) {
                 info.unrecorded[column as usize] = Some(reason).filter(|reason| !reason.is_empty());
             }

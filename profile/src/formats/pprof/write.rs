@@ -10,6 +10,7 @@ use prost::Message;
 
 use super::{ERROR_SCALE, EXTENSION_VERSION, field};
 use crate::model::Detail;
+use crate::why::Details;
 use crate::{Column, Profile};
 
 /// What pprof should trim once it has named the frames itself. It drops the match nearest the root
@@ -56,7 +57,22 @@ pub(crate) fn encode(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
     encoder.mappings()?;
     encoder.locations()?;
     encoder.functions()?;
-    encoder.out.write_all(&encoder.chunk)
+    encoder.out.write_all(&encoder.chunk)?;
+    (profile.details.iter()).try_for_each(|details| encode_details(details, encoder.out))
+}
+
+fn encode_details(details: &Details, out: &mut dyn Write) -> io::Result<()> {
+    let head = |field: u64, len: usize| {
+        let mut room = [0; 20];
+        let at = put_varint(&mut room, 0, field << 3 | 2);
+        let end = put_varint(&mut room, at, len as u64);
+        room[..end].to_vec()
+    };
+    let len = details.profile.pprof_size();
+    let mut start = head(field::DETAILS_NODE, details.node.len());
+    start.extend(details.node.bytes().chain(head(field::DETAILS_PROFILE, len)));
+    out.write_all(&[head(field::DETAILS, start.len() + len), start].concat())?;
+    encode(&details.profile, out)
 }
 
 /// Numbers the entries of a table 1, 2, 3... as they are first used. Parca accepts no other ids.
@@ -216,6 +232,7 @@ impl<'a> Encoder<'a> {
                 is_diff: info.is_diff,
                 totals: totals.collect(),
                 notes: info.notes.clone(),
+                accounts: info.accounts.clone(),
                 unrecorded: match &info.unrecorded {
                     [None, None, None, None] => Vec::new(),
                     reasons => reasons.clone().map(Option::unwrap_or_default).into(),
