@@ -2,7 +2,7 @@
 //!
 //! Its first line on standard output is `ready TICKET [ADDRESS]` or `error MESSAGE`. If `jeheap run`
 //! started it, the end of standard input asks for a report: a line with the number of processes
-//! that still run, and then the profile as pprof.
+//! that still run, and then the profile as pprof. A byte there asks for one without source lines.
 
 mod image;
 mod ledger;
@@ -16,7 +16,7 @@ use std::error::Error;
 use std::fs::File;
 use std::io::{self, Read, Write};
 use std::os::fd::{AsFd, AsRawFd};
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::OnceLock;
 use std::time::{Duration, Instant};
 use std::{env, thread};
 
@@ -142,13 +142,16 @@ fn start(root: Option<u32>) -> Result<(&'static Collector, Output, String), Box<
 
 /// Keeps the output file fresh until the tree has ended. `jeheap` is the channel to `jeheap run`.
 fn run(collector: &Collector, output: &Output, jeheap: Option<(File, File)>) {
-    static REPORT_IS_DUE: AtomicBool = AtomicBool::new(false);
+    /// The names that the report is to have, once it has been asked for.
+    static REPORT: OnceLock<Names> = OnceLock::new();
     let is_awaited = jeheap.is_none() && output.path.is_some();
     let mut report = jeheap.map(|(mut input, report)| {
         let this = thread::current();
         thread::spawn(move || {
-            let _ = input.read(&mut [0]);
-            REPORT_IS_DUE.store(true, Ordering::Release);
+            let _ = REPORT.set(match input.read(&mut [0]) {
+                Ok(1) => Names::Functions,
+                _ => Names::Lines,
+            });
             this.unpark();
         });
         report
@@ -159,7 +162,7 @@ fn run(collector: &Collector, output: &Output, jeheap: Option<(File, File)>) {
     while report.is_some() || last_alive.elapsed() < LINGER {
         // Only a program that exits waits for this loop, and `jeheap`, whose request ends the wait.
         thread::park_timeout(if is_awaited { EXIT_POLL } else { POLL * 2 });
-        let reports = report.is_some() && REPORT_IS_DUE.load(Ordering::Acquire);
+        let reports = report.is_some() && REPORT.get().is_some();
         let ((running, unborn), flushes, version) = {
             let mut tree = collector.tree();
             let flushes = tree.wants_flush();
@@ -175,7 +178,7 @@ fn run(collector: &Collector, output: &Output, jeheap: Option<(File, File)>) {
         let is_final = reports || flushes || running + unborn == 0 && report.is_none();
         // Reading lines can take seconds, which is too long to repeat.
         let names = if is_final {
-            Names::Lines
+            *REPORT.get().unwrap_or(&Names::Lines)
         } else {
             Names::Functions
         };

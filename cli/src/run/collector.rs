@@ -1,7 +1,7 @@
 //! The agent's collector, seen from outside. `agent/src/collector/mod.rs` has the protocol.
 
 use std::ffi::OsString;
-use std::io::{BufRead, BufReader, Read};
+use std::io::{BufRead, BufReader, Read, Write};
 use std::path::Path;
 use std::process::{Child, ChildStdin, ChildStdout, Command, Stdio};
 
@@ -75,8 +75,11 @@ impl Collector {
     }
 
     /// How many processes still run, and the profile so far as pprof.
-    pub fn report(mut self) -> Result<(usize, Vec<u8>)> {
-        drop(self.input.take());
+    pub fn report(mut self, with_lines: bool) -> Result<(usize, Vec<u8>)> {
+        if let Some(mut input) = self.input.take().filter(|_| !with_lines) {
+            // If the collector has gone, its missing answer says so.
+            let _ = input.write_all(b"f");
+        }
         let (mut line, mut profile) = (String::new(), Vec::new());
         let _ = self.output.read_line(&mut line);
         let _ = self.output.read_to_end(&mut profile);

@@ -11,7 +11,8 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 
 use clap::Args;
-use jemalloc_profile::Profile;
+use jemalloc_profile::pipeline::Query;
+use jemalloc_profile::{Names, Profile};
 
 use crate::failure::{Result, about, usage};
 use crate::names::{Namer, Places};
@@ -77,6 +78,7 @@ impl Run {
     /// Returns the command's exit code.
     pub fn run(self) -> Result<u8> {
         let (settings, namer) = (self.settings()?, Namer::new(&self.places)?);
+        let query = self.query.query(false)?;
         self.config.check()?;
         let program = preflight::check(&self.command[0])?;
         let library = library::find()?;
@@ -95,17 +97,17 @@ impl Run {
             witness,
         )?;
         // The command's own code matters more than a failure to report on it.
-        if let Err(failure) = self.report(collector, &namer) {
+        if let Err(failure) = self.report(collector, &query, &namer) {
             warn(failure.into_parts().0);
         }
         Ok(code)
     }
 
-    fn report(&self, collector: Collector, namer: &Namer) -> Result<()> {
-        let (running, pprof) = collector.report()?;
+    fn report(&self, collector: Collector, query: &Query, namer: &Namer) -> Result<()> {
+        let with_lines = !self.query.has("names") || query.names == Some(Names::Lines);
+        let (running, pprof) = collector.report(with_lines)?;
         let mut profile = Profile::parse(&pprof)?;
         // The collector has read all that is on this machine. Flags and servers may have more.
-        let query = self.query.query(false)?;
         if let Some(names) = query.names {
             namer.name(&mut profile, names, Some(std::time::SystemTime::now()))?;
         }
@@ -126,7 +128,7 @@ impl Run {
             }
         }
         query.shape(&mut profile, no_preflight)?;
-        self.config.apply(&mut profile, &query)?;
+        self.config.apply(&mut profile, query)?;
         let text = self.report.text(
             &profile,
             &Default::default(),

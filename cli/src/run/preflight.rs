@@ -7,9 +7,9 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use object::elf::PT_INTERP;
-use object::read::elf::{ElfFile64, ProgramHeader};
-use object::{Endianness, Object, ObjectSymbol, ReadCache};
+use object::elf::{FileHeader64, PT_INTERP};
+use object::read::elf::{ElfFile64, ProgramHeader, SectionHeader, Sym, SymbolTable};
+use object::{Endianness, Object, ReadCache, StringTable};
 
 use crate::failure::{Failure, Result, about};
 use crate::output::warn;
@@ -105,6 +105,24 @@ fn gains_rights(path: &Path) -> bool {
         || capabilities > 0 && user != 0
 }
 
+/// Each symbol's name, and whether the file defines it. The names are read in one piece, since a
+/// large program has hundreds of thousands.
+fn symbols<'a>(
+    elf: &Elf<'a>,
+    table: &SymbolTable<'a, FileHeader64<Endianness>, &'a ReadCache<File>>,
+) -> impl Iterator<Item = (&'a [u8], bool)> + use<'a> {
+    let endian = elf.endian();
+    let section = elf.elf_section_table().section(table.string_section());
+    let text = (section.and_then(|section| section.data(endian, elf.data()))).unwrap_or_default();
+    let strings: StringTable = StringTable::new(text);
+    (table.iter()).filter_map(move |symbol| {
+        Some((
+            symbol.name(endian, strings).ok()?,
+            !symbol.is_undefined(endian),
+        ))
+    })
+}
+
 /// Why the agent cannot work in a program, with the fix.
 fn obstacle(path: &Path) -> Option<&'static str> {
     if gains_rights(path) {
@@ -142,26 +160,23 @@ fn obstacle(path: &Path) -> Option<&'static str> {
         }
         Some(_) => {}
     }
-    if (elf.dynamic_symbols()).any(|symbol| !symbol.is_undefined() && symbol.name() == Ok("malloc"))
-    {
+    let dynamic = || symbols(&elf, elf.elf_dynamic_symbol_table());
+    if dynamic().any(|symbol| symbol == (b"malloc", true)) {
         return Some(
             "it has an allocator of its own built in, which the agent cannot replace; build it \
              with the system's malloc",
         );
     }
-    if elf.dynamic_symbols().any(|symbol| {
-        symbol
-            .name()
-            .is_ok_and(|name| ["__asan_init", "__tsan_init"].contains(&name))
-    }) {
+    if dynamic().any(|(name, _)| matches!(name, b"__asan_init" | b"__tsan_init")) {
         return Some("it has a sanitizer's allocator; build it without the sanitizer");
     }
-    let symbols = elf
-        .symbols()
-        .chain(elf.dynamic_symbols())
-        .filter(ObjectSymbol::is_definition);
-    let mut names = symbols.filter_map(|symbol| symbol.name().ok());
-    let other = names.find_map(|name| OTHER_ALLOCATORS.iter().find(|other| other.0 == name));
+    let other = (symbols(&elf, elf.elf_symbol_table()).chain(dynamic()))
+        .filter(|&(_, is_defined)| is_defined)
+        .find_map(|(name, _)| {
+            OTHER_ALLOCATORS
+                .iter()
+                .find(|other| other.0.as_bytes() == name)
+        });
     if let Some((_, allocator)) = other {
         warn(format_args!(
             "{} has an allocator of its own, {allocator}, and only what it takes from malloc is \

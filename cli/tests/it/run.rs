@@ -206,6 +206,18 @@ fn other_views_cover_the_whole_run() {
 }
 
 #[test]
+fn lines_are_read_unless_only_functions_are_asked_for() {
+    let desk = with_host();
+    for (flags, has_lines) in [("", true), ("--names functions", false)] {
+        desk.run(&format!("run -o out {flags} ./host catalog")).ok();
+        let profile = saved(&desk, "out");
+        assert_eq!(blocks(&profile, "load_catalog", InuseSpace), 1);
+        let mut frames = profile.samples().flat_map(|sample| sample.frames());
+        assert_eq!(frames.any(|frame| frame.line.is_some()), has_lines, "{flags}");
+    }
+}
+
+#[test]
 fn small_objects_are_estimated_at_the_rate_that_is_asked_for() {
     let desk = with_host();
     desk.run("run -o out --view heap --rate 64KiB ./host requests")
