@@ -1,8 +1,8 @@
 //! Puts the agent where the loader can find it.
 
-use std::fs::{self, DirBuilder, Permissions};
+use std::fs::{self, DirBuilder, File, Permissions};
 use std::hash::{DefaultHasher, Hash, Hasher};
-use std::io::{self, Write};
+use std::io::{self, Read, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
 use std::path::{self, Path, PathBuf};
@@ -21,8 +21,17 @@ fn can_be_preloaded(path: &Path) -> bool {
         .any(|byte| b" :$".contains(byte))
 }
 
+/// The library's first page has its build id, so with its length it tells one build from another.
+fn first_page() -> &'static [u8] {
+    &AGENT[..AGENT.len().min(4096)]
+}
+
 fn is_agent(path: &Path) -> bool {
-    can_be_preloaded(path) && fs::read(path).is_ok_and(|bytes| bytes == AGENT)
+    let mut page = vec![0; first_page().len()];
+    can_be_preloaded(path)
+        && (path.metadata()).is_ok_and(|facts| facts.len() == AGENT.len() as u64)
+        && (File::open(path).and_then(|mut file| file.read_exact(&mut page))).is_ok()
+        && page == first_page()
 }
 
 /// The copy that was installed beside this command, or else one in the temporary directory.
@@ -72,7 +81,7 @@ fn unpack(temporary: &Path) -> io::Result<PathBuf> {
         )));
     }
     let mut hash = DefaultHasher::new();
-    AGENT.hash(&mut hash);
+    first_page().hash(&mut hash);
     let path = directory.join(format!("libjemalloc_prof-{:016x}.so", hash.finish()));
     if !is_agent(&path) {
         let mut file = tempfile::NamedTempFile::new_in(&directory)?;

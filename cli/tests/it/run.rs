@@ -213,7 +213,11 @@ fn lines_are_read_unless_only_functions_are_asked_for() {
         let profile = saved(&desk, "out");
         assert_eq!(blocks(&profile, "load_catalog", InuseSpace), 1);
         let mut frames = profile.samples().flat_map(|sample| sample.frames());
-        assert_eq!(frames.any(|frame| frame.line.is_some()), has_lines, "{flags}");
+        assert_eq!(
+            frames.any(|frame| frame.line.is_some()),
+            has_lines,
+            "{flags}"
+        );
     }
 }
 
