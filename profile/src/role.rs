@@ -65,6 +65,7 @@ const ALLOCATOR_PREFIXES: &[&str] = &[
 ];
 const ALLOCATOR_CRATES: &[&str] = &[
     "jemalloc_prof",
+    "jemalloc_prof_agent",
     "jemalloc_sys_fork",
     "jemallocator",
     "tikv_jemallocator",
@@ -242,6 +243,7 @@ mod tests {
                 Role::Plumbing,
             ),
             ("jemalloc_prof::Frame::scope", "", Role::Plumbing),
+            ("jemalloc_prof_agent::runtimes::malloc", "", Role::Plumbing),
             (
                 "<u8 as alloc::vec::spec_from_elem::SpecFromElem>::from_elem",
                 "",

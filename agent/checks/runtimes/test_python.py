@@ -120,6 +120,6 @@ for _ in range(200):
         self.assert_whole(profile, "gunicorn")
         first = profile.rows[0]
         self.assertEqual(first["owner"], "load_prices")
-        self.assertRegex(first["via"], r"^pandas\.")
+        self.assertEqual(first["via"], "pandas.read_csv")
         # Each table has two columns of 500,000 numbers, and the last was being parsed.
         self.assertAlmostEqual(first["value"] / 8e6, 24 + 5, delta=6)

@@ -179,6 +179,13 @@ impl<'a> Owners<'a> {
             if callee.is_some_and(|callee| rank(&callee) != (true, true)) {
                 callee = self.frames(stack).take(depth).max_by_key(rank);
             }
+            // A decorator's wrapper says less than the function that it wraps.
+            let is_wrapper = |&callee: &FrameId| scripts::is_nested(&self.frame(callee));
+            if callee.as_ref().is_some_and(is_wrapper) {
+                let below = self.frames(stack).take(depth);
+                let wrapped = below.filter(|at| self.kind(*at).is_script() && !is_wrapper(at));
+                callee = wrapped.last().or(callee);
+            }
         }
         Some(Owner {
             frame,

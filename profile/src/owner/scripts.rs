@@ -124,6 +124,11 @@ pub(super) fn qualified<'a>(frame: &Frame<'a>) -> Cow<'a, str> {
     }
 }
 
+/// Whether a Python function is defined inside another.
+pub(super) fn is_nested(frame: &Frame) -> bool {
+    (frame.function).is_some_and(|name| name.contains(".<locals>."))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
