@@ -24,6 +24,11 @@ pub mod ctl {
     pub use crate::ffi::ctl::{ready, write};
 }
 
+pub mod why {
+    pub use crate::ffi::census::{Allocator, Census};
+    pub use crate::views::why::{Effort, Sample, Samples, Subject, Survey};
+}
+
 pub mod names {
     pub use crate::ffi::names::{Name, SIZE, intern, is_label, is_name, lookup};
 }

@@ -22,6 +22,7 @@
 //! |---|---|
 //! | See what is live | [`profile`], [`pprof`], [`snapshot`], [`dump`], [`dump_into`], [`dump_to`] |
 //! | See what made the peak, what leaks, what churns | [`peak`], [`Leaks`], [`Churn`] |
+//! | See whose objects pin pages that are mostly free | [`fragmentation`] |
 //! | Tell requests, tenants and scripts apart | [`Frame`], [`Label`], [`Context`], [`script`] |
 //! | Find out why a profile is empty or partial | [`status`] |
 //! | Steer sampling | [`pause`], [`resume`], [`reset`], [`reset_with_rate`], [`set_thread_sampling`] |
@@ -74,4 +75,4 @@ pub use views::leaks::Leaks;
 pub use views::select::symbolize;
 pub use views::status::{Problem, Status, status};
 pub use views::symbolize::resolve;
-pub use views::{peak, pprof, profile, reset_peak, snapshot, testing};
+pub use views::{fragmentation, peak, pprof, profile, reset_peak, snapshot, testing};

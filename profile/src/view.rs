@@ -142,6 +142,11 @@ impl ViewSpec {
     pub fn stateless() -> impl Iterator<Item = &'static Self> {
         VIEWS.iter().filter(|spec| spec.span != Span::SinceLast)
     }
+
+    /// Those of them that a run's output file can hold. The others need the running process.
+    pub fn of_whole_runs() -> impl Iterator<Item = &'static Self> {
+        Self::stateless().filter(|spec| !spec.explains && spec.view != View::Fragmentation)
+    }
 }
 
 impl View {

@@ -53,8 +53,8 @@ fn addresses(text: &str) -> Result<Vec<SocketAddr>> {
 }
 
 fn view(name: &str) -> Result<Query> {
-    let Some(spec) = ViewSpec::stateless().find(|spec| spec.name == name) else {
-        let names: Vec<_> = ViewSpec::stateless().map(|spec| spec.name).collect();
+    let Some(spec) = ViewSpec::of_whole_runs().find(|spec| spec.name == name) else {
+        let names: Vec<_> = ViewSpec::of_whole_runs().map(|spec| spec.name).collect();
         return invalid(format!("{name:?} is not one of {}", names.join(", ")));
     };
     Ok(Query::new(spec))

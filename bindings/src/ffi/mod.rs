@@ -1,5 +1,6 @@
 //! Safe calls into jemalloc. Nothing here starts a thread or builds a profile.
 
+pub(crate) mod census;
 pub(crate) mod control;
 pub(crate) mod ctl;
 pub(crate) mod dump;

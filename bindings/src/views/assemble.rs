@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::collections::{HashMap, HashSet};
 use std::time::{Duration, SystemTime};
 
+use jemalloc_profile::pipeline::why::{MARK, Mark};
 use jemalloc_profile::{
     Builder, Column, Counts, Estimate, Info, LabelsId, Mapping, Profile, StackId, ThreadId, View,
 };
@@ -96,6 +97,7 @@ pub(crate) struct Assembler {
     by_addresses: HashMap<Vec<u64>, LabelsId>,
     texts: HashMap<LabelsId, LabelTexts>,
     with_extras: HashMap<(LabelsId, [&'static str; 2]), LabelsId>,
+    with_marks: HashMap<(LabelsId, Mark), LabelsId>,
 }
 
 /// Go's `inuse` or `alloc` pair of columns.
@@ -138,6 +140,7 @@ impl Assembler {
             by_addresses: HashMap::new(),
             texts: HashMap::new(),
             with_extras: HashMap::new(),
+            with_marks: HashMap::new(),
         })
     }
 
@@ -284,6 +287,18 @@ impl Assembler {
         add_label(&mut texts, key, value, &mut self.info.notes);
         let labels = self.label_set(texts)?;
         self.with_extras.insert(extended, labels);
+        Ok(Site { labels, ..site })
+    }
+
+    /// `site` with the mark of a detailed profile.
+    pub(crate) fn mark(&mut self, site: Site, mark: Mark) -> Result<Site> {
+        if let Some(&labels) = self.with_marks.get(&(site.labels, mark)) {
+            return Ok(Site { labels, ..site });
+        }
+        let mut texts = self.texts.get(&site.labels).cloned().unwrap_or_default();
+        texts.push((MARK.into(), mark.to_string().into()));
+        let labels = self.label_set(texts)?;
+        self.with_marks.insert((site.labels, mark), labels);
         Ok(Site { labels, ..site })
     }
 

@@ -14,14 +14,17 @@ pub(crate) mod source;
 pub(crate) mod status;
 pub(crate) mod symbolize;
 pub mod testing;
+pub(crate) mod why;
 
 use jemalloc_profile::pipeline::Query;
+use jemalloc_profile::pipeline::why::holes;
 use jemalloc_profile::{Profile, View};
 
 pub use heap::snapshot;
 pub use peak::reset_peak;
 
 use self::source::source;
+use self::why::Effort;
 use crate::error::Result;
 use crate::runtime::memory::{compare, has_room, preflight};
 use crate::runtime::stack::with_stack;
@@ -47,6 +50,12 @@ impl<F: FnOnce() -> Result<Profile> + Send> Pending for F {
 /// Begins the profile that `query` asks for.
 pub(crate) fn begin(query: &Query) -> Result<Box<dyn Pending>> {
     preflight(0)?;
+    if query.spec.explains {
+        return Ok(Box::new(|| source().detailed(Effort::Full)));
+    }
+    if query.spec.view == View::Fragmentation {
+        return Ok(Box::new(holes_now));
+    }
     if query.spec.view != View::Heap || query.duration().is_none() {
         return source().begin(query);
     }
@@ -58,6 +67,12 @@ pub(crate) fn begin(query: &Query) -> Result<Box<dyn Pending>> {
 
 fn heap_now() -> Result<Profile> {
     source().begin(&View::Heap.into())?.finish()
+}
+
+fn holes_now() -> Result<Profile> {
+    let detailed = source().detailed(Effort::Full)?;
+    preflight(detailed.working_memory())?;
+    Ok(holes(&detailed))
 }
 
 /// The snapshot that a reader last got, from which its next allocations count.
@@ -114,4 +129,12 @@ pub fn pprof() -> Result<Vec<u8>> {
 /// [`Info::peak_time`](jemalloc_profile::Info::peak_time) says when that was.
 pub fn peak() -> Result<Profile> {
     with_stack(|| named(peak::take()?))
+}
+
+/// The holes in slabs, by the stacks whose live objects pin them, with function names.
+///
+/// `inuse_space` is the holes' resident bytes, and `inuse_objects` counts the objects that pin them.
+/// Holes that no sample accounts for are under the frame `[unattributed]`.
+pub fn fragmentation() -> Result<Profile> {
+    with_stack(|| named(holes_now()?))
 }

@@ -5,9 +5,11 @@ use std::io;
 use std::sync::OnceLock;
 
 use jemalloc_profile::pipeline::Query;
+use jemalloc_profile::pipeline::why::Accounts;
 use jemalloc_profile::{Mapping, Profile, View};
 
 use super::status::{Problem, Status, status};
+use super::why::{self, Effort};
 use super::{Pending, churn, heap, largest, leaks, peak, symbolize};
 use crate::error::{Error, Result};
 use crate::ffi::{dump, stats};
@@ -22,6 +24,12 @@ pub trait Source: Sync {
 
     /// What is live on about `limit` stacks, and the sum of the rest.
     fn largest(&self, limit: usize) -> Result<Profile>;
+
+    /// The live samples with their ages, the holes that they pin, and the parts of RSS.
+    fn detailed(&self, effort: Effort) -> Result<Profile>;
+
+    /// The parts of RSS alone.
+    fn accounts(&self) -> Result<Accounts>;
 
     /// Opens the file of one of a profile's mappings. `main` is the executable's path.
     fn open(&self, mapping: &Mapping, main: &[u8]) -> io::Result<Option<File>>;
@@ -83,6 +91,14 @@ impl Source for ThisProcess {
 
     fn largest(&self, limit: usize) -> Result<Profile> {
         largest::take(limit)
+    }
+
+    fn detailed(&self, effort: Effort) -> Result<Profile> {
+        why::detailed(effort)
+    }
+
+    fn accounts(&self) -> Result<Accounts> {
+        why::accounts()
     }
 
     fn open(&self, mapping: &Mapping, main: &[u8]) -> io::Result<Option<File>> {

@@ -109,5 +109,4 @@ proxy(uintptr_t address) {
 }
 
 const profx_census_t profx_census = {PROFX_CENSUS_VERSION, &profx_extents_root,
-    profx_extents_next, profx_extents_slab, profx_extents_arenas, samples,
-    lifetimes, proxy};
+    profx_extents_next, profx_extents_arenas, samples, lifetimes, proxy};

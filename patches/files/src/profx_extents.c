@@ -211,20 +211,6 @@ profx_extents_next(const profx_process_t *process, uintptr_t *cursor,
 	return len;
 }
 
-bool
-profx_extents_slab(
-    const profx_process_t *process, uintptr_t address, profx_extent_t *extent) {
-	reader_t reader;
-	if (!reader_init(&reader, process)) {
-		return false;
-	}
-	uintptr_t gap, page = address & ~(uintptr_t)PAGE_MASK;
-	lock(&reader, profx_ctl_mutex());
-	bool found = describe(&reader, look_up(&reader, page, &gap), page, extent);
-	unlock(&reader, profx_ctl_mutex());
-	return found && extent->kind == PROFX_EXTENT_SLAB;
-}
-
 /******************************************************************************/
 
 static uint64_t

@@ -90,6 +90,8 @@ pub enum Cause {
     Anonymous = 0x60,
     /// The heap of the C library's own `malloc`.
     OtherMalloc = 0x61,
+    /// Anonymous memory that may be jemalloc's or not.
+    Unsorted = 0x62,
 }
 
 #[derive(Clone, PartialEq, prost::Message)]
@@ -248,7 +250,7 @@ impl Accounts {
     }
 
     /// For a process whose pages were not counted: what follows from a profile's totals, or else
-    /// from the `live` bytes of its samples. All that is not jemalloc's is then [`Part::Other`].
+    /// from the `live` bytes of its samples. All else is then [`Part::Other`].
     pub fn from_totals(info: &Info, live: u64) -> Self {
         let total = |name| info.total(name);
         let allocated = total("allocated").unwrap_or(live);
@@ -261,12 +263,13 @@ impl Accounts {
         };
         // jemalloc also counts pages that were never touched, so the least certain come last.
         let mut left = accounts.rss.unwrap_or(u64::MAX);
+        let rest = total("resident").map_or(Cause::Unsorted, |_| Cause::Anonymous);
         for (cause, bytes) in [
             (Cause::Objects, allocated),
             (Cause::Holes, active - allocated),
             (Cause::Tables, metadata),
             (Cause::Dirty, dirty),
-            (Cause::Anonymous, accounts.rss.unwrap_or(0)),
+            (rest, accounts.rss.unwrap_or(0)),
         ] {
             accounts.add(cause, "", bytes.min(left));
             left -= bytes.min(left);

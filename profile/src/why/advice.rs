@@ -61,6 +61,9 @@ impl Explanation {
             (Part::Metadata, _) => format!("The allocator's own tables take {amount}, {share}."),
             (Part::Stacks, _) => format!("The threads' stacks take {amount}, {share}."),
             (Part::Files, _) => format!("Mapped files take {amount}, {share}{most_in}."),
+            (Part::Other, _) if self.is_unsorted() => {
+                format!("{amount}, {share}, is not in live objects; no more is known of it.")
+            }
             (Part::Other, _) => format!("{amount}, {share}, is not jemalloc's{most_in}."),
         }
     }
@@ -134,11 +137,17 @@ impl Explanation {
         remarks
     }
 
+    fn is_unsorted(&self) -> bool {
+        self.accounts.of(Cause::Unsorted) > self.accounts.part(Part::Other) / 2
+    }
+
     fn about_live(&self) -> String {
         let sampled = self.live.total()[Column::InuseSpace];
         let most = sampled.value + 4.0 * sampled.standard_error();
         let rate = self.live.info.sample_rate as f64;
-        if most + 8.0 * rate < 0.7 * self.accounts.part(Part::Live) as f64 {
+        // An object that forked processes share is sampled once.
+        let live = (self.accounts.part(Part::Live)).saturating_sub(self.accounts.shared);
+        if most + 8.0 * rate < 0.7 * live as f64 {
             return format!(
                 "These samples cover only {}: a filter left out the rest, or sampling began late, \
                  was paused or was reset. The status says which.",
@@ -153,7 +162,9 @@ impl Explanation {
     fn about_other(&self) -> String {
         let accounts = &self.accounts;
         let mut mappings = self.live.mappings.iter();
-        if accounts.of(Cause::OtherMalloc) > accounts.of(Cause::Anonymous) {
+        if self.is_unsorted() {
+            "The note below says why.".into()
+        } else if accounts.of(Cause::OtherMalloc) > accounts.of(Cause::Anonymous) {
             "The C library's malloc is at work beside jemalloc. To see its callers, build with the \
              feature `override_malloc`, or start the program under `jeheap run`."
                 .into()
@@ -164,8 +175,9 @@ impl Explanation {
                 runtime.file_name()
             )
         } else {
-            "The program maps it itself, or through another allocator. `perf trace -e mmap \
-             --call-graph dwarf` shows who does."
+            "The program maps it itself, or through another allocator. If that is the C library's, \
+             the feature `override_malloc` or `jeheap run` shows its callers. If not, `perf trace \
+             -e mmap --call-graph dwarf` does."
                 .into()
         }
     }

@@ -7,8 +7,9 @@
 use std::fmt;
 use std::time::Duration;
 
-use super::Accounts;
-use crate::{Column, Counts, Profile};
+use super::{Accounts, Cause};
+use crate::model::Site;
+use crate::{Column, Counts, Estimate, Profile, Result, View};
 
 /// The key of the label that holds a sample's [`Mark`].
 pub const MARK: &str = "jemalloc_prof.why";
@@ -35,7 +36,7 @@ impl Step {
 }
 
 /// What a sample of a detailed profile stands for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Mark {
     /// Live objects of this age.
     Age(Step),
@@ -69,7 +70,7 @@ impl Mark {
 
     /// The counts of one life with the mark [`Freed`](Self::Freed).
     pub fn one_life() -> Counts {
-        Counts::alloc(crate::Estimate::exact(1.0), crate::Estimate::default(), 1)
+        Counts::alloc(Estimate::exact(1.0), Estimate::default(), 1)
     }
 }
 
@@ -84,7 +85,37 @@ pub struct Details {
 
 /// Makes a profile whose samples have marks a detailed one.
 pub fn set_accounts(profile: &mut Profile, accounts: Accounts) {
+    let mark = Mark::Holes.to_string();
+    let holes = profile.samples().filter(|it| it.label(MARK) == Some(&mark));
+    let blamed: f64 = holes.map(|it| it.counts()[Column::InuseSpace].value).sum();
+    let rest = accounts.of(Cause::Holes) as f64 - blamed;
+    if rest >= 1.0 {
+        let frame = profile.marker("[unattributed]");
+        let site = Site {
+            stack: profile.stacks.intern(&[frame]),
+            labels: profile.intern_labels(vec![(MARK.to_owned(), mark)]),
+            thread: None,
+        };
+        let counts = Counts::inuse(Estimate::default(), Estimate::exact(rest), 0);
+        profile.accumulate(site, counts);
+    }
     profile.info.accounts = Some(accounts);
+}
+
+/// Makes a heap profile a detailed one, which is saved with its present samples on the outside.
+pub fn attach(profile: &mut Profile, detailed: &Profile) -> Result<()> {
+    let mut info = profile.info.clone();
+    profile.merge(detailed)?;
+    (info.accounts, info.notes) = (detailed.info.accounts.clone(), profile.info.notes.clone());
+    profile.info = info;
+    Ok(())
+}
+
+/// The fragmentation view of a detailed profile.
+pub fn holes(detailed: &Profile) -> Profile {
+    let mut holes = detailed.unmarked(|mark| mark == Some(Mark::Holes));
+    holes.info.view = View::Fragmentation;
+    holes
 }
 
 /// The detailed profiles that `profile` holds.
@@ -94,17 +125,22 @@ pub fn details(profile: &mut Profile) -> &mut Vec<Details> {
 
 impl Profile {
     /// The samples of a detailed profile that have a `wanted` mark, without it.
-    pub(super) fn unmarked(&self, wanted: impl Fn(Mark) -> bool) -> Self {
+    pub(super) fn unmarked(&self, wanted: impl Fn(Option<Mark>) -> bool) -> Self {
         let mut plain = self.clone();
         plain.info.accounts = None;
-        plain.retain(|sample| sample.label(MARK).and_then(Mark::parse).is_some_and(&wanted));
+        plain.retain(|sample| wanted(sample.label(MARK).and_then(Mark::parse)));
         plain.set_label(MARK, "");
         plain
     }
 
     /// Turns a detailed profile into the live heap, which holds it.
     pub(crate) fn pack_details(&mut self) {
-        let mut plain = self.unmarked(|mark| matches!(mark, Mark::Age(_)));
+        let has_outside = self.samples().any(|sample| sample.label(MARK).is_none());
+        let mut plain = self.unmarked(|mark| match mark {
+            None => has_outside,
+            Some(mark) => !has_outside && matches!(mark, Mark::Age(_)),
+        });
+        self.retain(|sample| sample.label(MARK).is_some());
         let reason = "this profile has live memory only; take the allocs view";
         (plain.info).mark_unrecorded(&[Column::AllocObjects, Column::AllocSpace], reason);
         let profile = std::mem::replace(self, plain);

@@ -10,7 +10,7 @@ mod units;
 
 pub use accounts::{Accounts, Cause, Member, Part};
 pub use advice::unexplained_change;
-pub use details::{Details, MARK, Mark, Step, details, set_accounts};
+pub use details::{Details, MARK, Mark, Step, attach, details, holes, set_accounts};
 pub use growing::Growing;
 pub use screen::screen;
 
@@ -53,12 +53,12 @@ impl Explanation {
                 notes,
             };
         };
-        let holes = profile.unmarked(|mark| mark == Mark::Holes);
+        let holes = holes(profile);
         Self {
             node,
             accounts,
-            live: profile.unmarked(|mark| matches!(mark, Mark::Age(_))),
-            holes: Some(holes).filter(|holes| holes.samples().len() > 0),
+            live: profile.unmarked(|mark| matches!(mark, Some(Mark::Age(_)))),
+            holes: Some(holes),
             growing: growing::find(profile),
             notes,
         }

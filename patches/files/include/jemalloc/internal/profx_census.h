@@ -26,7 +26,6 @@ typedef struct profx_census_s {
 	const profx_extents_root_t *root;
 	size_t (*next)(const profx_process_t *, uintptr_t *, uintptr_t,
 	    profx_extent_t *, size_t);
-	bool (*slab)(const profx_process_t *, uintptr_t, profx_extent_t *);
 	size_t (*arenas)(
 	    const profx_process_t *, profx_extent_t *, size_t, profx_arena_sums_t *);
 	/* Each live sample of this process. */

@@ -61,10 +61,6 @@ extern const profx_extents_root_t   profx_extents_root;
 size_t profx_extents_next(const profx_process_t *process, uintptr_t *cursor,
     uintptr_t limit, profx_extent_t *extents, size_t max);
 
-/* Returns whether the address is in a slab, and then fills in the extent. */
-bool profx_extents_slab(
-    const profx_process_t *process, uintptr_t address, profx_extent_t *extent);
-
 /*
  * Lists up to max of the ranges that are in no extent: metadata and slots.
  * Returns how many there are, which is 0 if the process cannot be read.

@@ -1,0 +1,167 @@
+//! Goes through an address space once, and gives each resident page its cause.
+
+use std::collections::HashMap;
+use std::ops::Range;
+use std::time::Instant;
+
+use jemalloc_profile::pipeline::why::{Accounts, Cause};
+
+use super::blame::Blame;
+use super::maps::{Area, Sums};
+use super::pages::{Pages, Resident};
+use crate::error::{Error, Result};
+use crate::ffi::census::{Allocator, Extent, Kind};
+
+pub(super) struct Walk<'a> {
+    /// Without this, every page is taken to be resident.
+    pages: Option<Pages>,
+    /// jemalloc's ranges that are in no extent, from the first that has not been passed.
+    tables: &'a [Extent],
+    pub blame: Blame<'a>,
+    deadline: Option<Instant>,
+    /// All before this address has been counted.
+    done: u64,
+    nameless: Vec<(Cause, Resident)>,
+    named: HashMap<(Cause, &'a str), Resident>,
+    /// The size of all objects, resident or not.
+    allocated: f64,
+}
+
+impl<'a> Walk<'a> {
+    pub fn new(
+        pages: Option<Pages>,
+        tables: &'a [Extent],
+        blame: Blame<'a>,
+        deadline: Option<Instant>,
+    ) -> Self {
+        Self {
+            pages,
+            tables,
+            blame,
+            deadline,
+            done: 0,
+            nameless: Vec::new(),
+            named: HashMap::new(),
+            allocated: 0.0,
+        }
+    }
+
+    fn resident(&mut self, range: Range<u64>) -> Result<Resident> {
+        let Some(pages) = &mut self.pages else {
+            let own = range.end.saturating_sub(range.start) as f64;
+            return Ok(Resident { own, ..Resident::default() });
+        };
+        (pages.resident(range)).map_err(|source| Error::io("read the page map", source))
+    }
+
+    fn add(&mut self, cause: Cause, name: &'a str, resident: Resident) {
+        if !name.is_empty() {
+            *self.named.entry((cause, name)).or_default() += resident;
+        } else if let Some(sum) = self.nameless.iter_mut().find(|sum| sum.0 == cause) {
+            sum.1 += resident;
+        } else {
+            self.nameless.push((cause, resident));
+        }
+    }
+
+    fn check_time(&self) -> Result<()> {
+        match self.deadline {
+            Some(deadline) if Instant::now() > deadline => {
+                Err(Error::Invalid("there was no time to count its pages".into()))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Counts the next mapping.
+    pub fn area(&mut self, area: &'a Area, allocator: Option<&mut Allocator<'_>>) -> Result<()> {
+        self.check_time()?;
+        self.done = self.done.max(area.range.start);
+        if !area.is_anonymous {
+            let resident = self.resident(self.done..area.range.end)?;
+            // A private mapping's pages are no longer the file's once they are written.
+            let (file, own, shared) = (resident.file, 0.0, 0.0);
+            self.add(area.cause, &area.name, Resident { own, shared, file });
+            self.add(Cause::Anonymous, &area.name, Resident { file: 0.0, ..resident });
+            return Ok(());
+        }
+        // The kernel joins neighbours into one mapping. Its cause is that of the first of them.
+        let mut rest = (area.cause, area.name.as_str());
+        if let Some(allocator) = allocator {
+            let (mut ahead, mut extents) = (self.done..area.range.end, Vec::new());
+            while !ahead.is_empty() {
+                self.check_time()?;
+                allocator.next(&mut ahead, &mut extents);
+                for extent in &extents {
+                    self.gap(extent.range().start, &mut rest)?;
+                    self.extent(extent)?;
+                    rest = (Cause::Anonymous, "");
+                }
+            }
+        }
+        self.gap(area.range.end, &mut rest)
+    }
+
+    /// Counts up to `end`, where there is no extent. What is not metadata either goes to `rest`.
+    fn gap(&mut self, end: u64, rest: &mut (Cause, &'a str)) -> Result<()> {
+        while self.done < end {
+            let passed = self.tables.iter().take_while(|it| it.range().end <= self.done);
+            self.tables = &self.tables[passed.count()..];
+            let ((cause, name), until) = match self.tables.first() {
+                Some(table) if table.range().start <= self.done => {
+                    *rest = (Cause::Anonymous, "");
+                    let is_slots = table.kind == Kind::Slots;
+                    let cause = if is_slots { Cause::Samples } else { Cause::Tables };
+                    ((cause, ""), table.range().end.min(end))
+                }
+                next => (*rest, next.map_or(end, |it| it.range().start.min(end))),
+            };
+            let resident = self.resident(self.done..until)?.anonymous();
+            self.add(cause, name, resident);
+            self.done = until;
+        }
+        Ok(())
+    }
+
+    fn extent(&mut self, extent: &Extent) -> Result<()> {
+        let resident = self.resident(extent.range())?.anonymous();
+        self.done = extent.range().end;
+        let used = extent.object_size as f64 * f64::from(extent.objects);
+        let live = (used / resident.total().max(1.0)).min(1.0);
+        self.allocated += used;
+        self.add(Cause::Objects, "", resident * live);
+        let unused = resident * (1.0 - live);
+        let cause = match extent.kind {
+            Kind::Slab => {
+                self.blame.slab(extent, unused.total())?;
+                Cause::Holes
+            }
+            Kind::Large => Cause::Padding,
+            Kind::Promoted | Kind::Slots => Cause::Samples,
+            Kind::Dirty => Cause::Dirty,
+            Kind::Muzzy => Cause::Muzzy,
+            Kind::Retained => Cause::Retained,
+            Kind::Metadata => Cause::Tables,
+        };
+        self.add(cause, "", unused);
+        Ok(())
+    }
+
+    pub fn accounts(&self, sums: Sums) -> Accounts {
+        let nameless = (self.nameless.iter()).map(|&(cause, resident)| (cause, "", resident));
+        let named = (self.named.iter()).map(|(&(cause, name), &resident)| (cause, name, resident));
+        let entries = nameless.chain(named);
+        let all = (entries.clone()).fold(Resident::default(), |sum, entry| sum + entry.2);
+        // The kernel's sum tells how many of the pages that seem shared really are.
+        let shared = (sums.anonymous as f64 - all.own).clamp(0.0, all.shared);
+        let real = shared / all.shared.max(1.0);
+        let mut accounts = Accounts::default();
+        for (cause, name, resident) in entries {
+            let bytes = resident.own + resident.file + resident.shared * real;
+            accounts.add(cause, name, bytes.round() as u64);
+        }
+        accounts.shared = shared as u64;
+        accounts.absent = (self.allocated as u64).saturating_sub(accounts.of(Cause::Objects));
+        accounts
+    }
+}
