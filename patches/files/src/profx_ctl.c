@@ -2,11 +2,14 @@
 
 #include "jemalloc/internal/prof_inlines.h"
 #include "jemalloc/internal/profx_backtrace.h"
+#include "jemalloc/internal/profx_context.h"
 #include "jemalloc/internal/profx_ctl.h"
 #include "jemalloc/internal/profx_heavy.h"
 #include "jemalloc/internal/profx_hooks.h"
+#include "jemalloc/internal/profx_libraries.h"
 #include "jemalloc/internal/profx_names.h"
 #include "jemalloc/internal/profx_peak.h"
+#include "jemalloc/internal/profx_quota.h"
 #include "jemalloc/internal/profx_snapshot.h"
 
 typedef profx_ctl_args_t args_t;
@@ -170,6 +173,32 @@ status(tsd_t *tsd, const args_t *args) {
 }
 
 static int
+limit(const args_t *args) {
+	size_t          index;
+	je_prof_limit_t value = {"context_depth", "", 0, profx_context_ncut()};
+	int             err = take(args, &index, sizeof(index), sizeof(value));
+	if (err != 0) {
+		return err;
+	}
+	if (index == 1) {
+		value.name = "libraries";
+		value.count = profx_libraries_nlost();
+	} else if (index > 1) {
+		profx_family_t *family = profx_family_full(index - 2);
+		if (family == NULL) {
+			return ESRCH;
+		}
+		value.name = family->range == profx_range_labels ? "label_values"
+		                                                 : "frame_names";
+		value.cause = family->len == 0 ? "" : family->text;
+		value.cause_len = family->len;
+		value.count = atomic_load_zu(&family->nrefused, ATOMIC_RELAXED);
+	}
+	give(args, &value, sizeof(value));
+	return 0;
+}
+
+static int
 peak_reset(const args_t *args) {
 	if (args->oldp != NULL || args->oldlenp != NULL || args->newp != NULL) {
 		return EPERM;
@@ -251,7 +280,7 @@ dump_to_hook(tsd_t *tsd, const args_t *args) {
 		return EINVAL;
 	}
 	memcpy(&cause, args->newp, sizeof(cause));
-	return profx_dump_to_hook(tsd, cause) ? 0 : ESRCH;
+	return profx_dump_to_hook_now(tsd, cause) ? 0 : ESRCH;
 }
 
 static int
@@ -340,7 +369,12 @@ profx_ctl(tsd_t *tsd, profx_ctl_id_t id, const profx_ctl_args_t *args) {
 		return swap_hook(&profx_hook_event, args);
 	case PROFX_CTL_prof_backtrace_hook:
 		return swap_hook(&profx_hook_backtrace, args);
+	case PROFX_CTL_prof_failure_hook:
+		return swap_hook(&profx_hook_failure, args);
+	case PROFX_CTL_prof_limit:
+		return limit(args);
 	case PROFX_CTL_thread_context:
+	case PROFX_CTL_thread_context_v2:
 		return context(tsd, args);
 	case PROFX_CTL_thread_sample_all:
 		return in_hook ? EDEADLK : sample_all(tsd, args);

@@ -8,6 +8,7 @@
 #include "jemalloc/internal/profx_snapshot.h"
 
 profx_hook_slot_t                profx_hook_dump;
+profx_hook_slot_t                profx_hook_failure;
 PROFX_HOT_DATA profx_hook_slot_t profx_hook_event;
 PROFX_HOT_DATA profx_hook_slot_t profx_hook_backtrace;
 PROFX_HOT_DATA atomic_zu_t       profx_dump_interval;
@@ -148,12 +149,30 @@ thread_is_unsampled(tsd_t *tsd) {
 bool
 profx_dump_to_hook(tsd_t *tsd, int cause) {
 	je_prof_sized_hook_t   sized = profx_hook_get(&profx_hook_dump);
-	je_prof_dump_hook_v2_t hook;
+	je_prof_dump_hook_v3_t hook;
 	if (profx_callbacks_copy(&hook, sizeof(hook), sized.hook, sized.size)) {
 		return false;
 	}
 	if (cause != JE_PROF_DUMP_EXIT && thread_is_unsampled(tsd)) {
 		return true;
+	}
+	if (cause == JE_PROF_DUMP_EXIT || hook.dump_due == NULL) {
+		return profx_dump_to_hook_now(tsd, cause);
+	}
+	int saved_errno = get_errno();
+	pre_reentrancy(tsd, NULL);
+	hook.dump_due(hook.v2.v1.opaque, cause);
+	post_reentrancy(tsd);
+	set_errno(saved_errno);
+	return true;
+}
+
+bool
+profx_dump_to_hook_now(tsd_t *tsd, int cause) {
+	je_prof_sized_hook_t   sized = profx_hook_get(&profx_hook_dump);
+	je_prof_dump_hook_v2_t hook;
+	if (profx_callbacks_copy(&hook, sizeof(hook), sized.hook, sized.size)) {
+		return false;
 	}
 	int                saved_errno = get_errno();
 	size_t             len = 0;
@@ -196,4 +215,20 @@ profx_dump_tick(tsd_t *tsd) {
 	if (before / interval != (before + elapsed) / interval) {
 		profx_dump_to_hook(tsd, JE_PROF_DUMP_INTERVAL);
 	}
+}
+
+void
+profx_allocation_failed(tsd_t *tsd, size_t size) {
+	const je_prof_failure_hook_t *hook = (const je_prof_failure_hook_t *)
+	    profx_hook_get(&profx_hook_failure).hook;
+	profx_thread_t *thread = tsd_profxp_get(tsd);
+	if (hook == NULL || thread->in_failure_hook || prof_in_hook(tsd)
+	    || thread_is_unsampled(tsd)) {
+		return;
+	}
+	int saved_errno = get_errno();
+	thread->in_failure_hook = true;
+	hook->failure(hook->opaque, size);
+	thread->in_failure_hook = false;
+	set_errno(saved_errno);
 }

@@ -32,6 +32,8 @@ static atomic_u32_t library_cells[NLIBRARY_CELLS];
 static atomic_u32_t set_cells[NSET_CELLS];
 static atomic_u32_t nsets;
 
+static atomic_zu_t nlost;
+
 /* Counts up to max.  Returns the new count, or 0 if max had been reached. */
 static uint32_t
 count_up(atomic_u32_t *count, uint32_t max) {
@@ -156,10 +158,21 @@ profx_set_pop(uint32_t *set) {
 	return value >> 16;
 }
 
+static uint32_t
+lose_set(void) {
+	atomic_fetch_add_zu(&nlost, 1, ATOMIC_RELAXED);
+	return PROFX_SET_LOST;
+}
+
+size_t
+profx_libraries_nlost(void) {
+	return atomic_load_zu(&nlost, ATOMIC_RELAXED);
+}
+
 uint32_t
 profx_set_add(uint32_t set, uint32_t library) {
 	if (set == PROFX_SET_LOST || library == 0) {
-		return PROFX_SET_LOST;
+		return set == PROFX_SET_LOST ? set : lose_set();
 	}
 	for (uint32_t rest = set; rest != PROFX_SET_EMPTY;) {
 		if (profx_set_pop(&rest) == library) {
@@ -173,7 +186,7 @@ profx_set_add(uint32_t set, uint32_t library) {
 		uint32_t      value = atomic_load_u32(cell, ATOMIC_ACQUIRE);
 		if (value == 0) {
 			if (!counted && count_up(&nsets, NSET_CELLS / 2) == 0) {
-				return PROFX_SET_LOST;
+				return lose_set();
 			}
 			counted = true;
 			if (atomic_compare_exchange_strong_u32(cell, &value,

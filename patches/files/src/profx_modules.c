@@ -7,6 +7,7 @@
 #	include <sys/syscall.h>
 
 #	include "jemalloc/internal/malloc_io.h"
+#	include "jemalloc/internal/profx_memory.h"
 #	include "jemalloc/internal/profx_modules_elf.h"
 
 #	define MODULES_PATH_MAX 4096
@@ -324,6 +325,11 @@ profx_modules_visit_image(const profx_elf_t *elf, profx_peek_t *peek,
 	bool       err = true;
 	modules_t *m = mmap(NULL, sizeof(*m), PROT_READ | PROT_WRITE,
 	    MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	/* Only a snapshot visits all, and it is not inside an allocation. */
+	void *borrowed = m == MAP_FAILED && elf == NULL
+	    ? profx_borrow(sizeof(*m))
+	    : NULL;
+	m = borrowed != NULL ? (modules_t *)borrowed : m;
 	if (m != MAP_FAILED) {
 		m->visit = visit;
 		m->arg = arg;
@@ -331,7 +337,11 @@ profx_modules_visit_image(const profx_elf_t *elf, profx_peek_t *peek,
 		err = elf == NULL ? modules_visit_all(m)
 		                  : modules_visit_one(m, elf, peek);
 		profx_peek_fini(&m->peek);
-		munmap(m, sizeof(*m));
+		if (borrowed != NULL) {
+			profx_unmap(m, sizeof(*m));
+		} else {
+			munmap(m, sizeof(*m));
+		}
 	}
 	errno = saved_errno;
 	return err;

@@ -4,6 +4,7 @@
 #include "jemalloc/internal/prof.h"
 #include "jemalloc/internal/profx_memory.h"
 #include "jemalloc/internal/profx_names.h"
+#include "jemalloc/internal/profx_quota.h"
 #include "jemalloc/internal/tsd.h"
 
 /*
@@ -24,29 +25,26 @@ static const je_prof_name_t marks[] = {MARK("[too many distinct frames]"),
 static const je_prof_name_t too_many_labels = {
     JE_PROF_NAME_LABEL, 0, "overflow", 8, "[too many distinct labels]", 26};
 
-/* The ranges of ids.  The first two are numbered as the kinds are. */
-typedef enum { range_frames, range_labels, range_runtime } range_t;
-
 static const struct {
 	uint32_t  first;
 	uint32_t  end;
 	uintptr_t overflow;
-} ranges[] = {{NMARKS, JE_PROF_NAMES_MAX, PROFX_NAME_TOO_MANY},
-    {JE_PROF_NAMES_MAX + 1, PROFX_NAMES_RUNTIME, PROFX_NAME(JE_PROF_NAMES_MAX)},
+} ranges[] = {{NMARKS, PROFX_NAMES_LABELS, PROFX_NAME_TOO_MANY},
+    {PROFX_NAMES_LABELS + 1, PROFX_NAMES_RUNTIME, PROFX_NAME(PROFX_NAMES_LABELS)},
     {PROFX_NAMES_RUNTIME, PROFX_NAMES_NIDS, PROFX_NAME_TOO_MANY}};
 
 /* Its texts follow it. */
 typedef struct {
 	uint64_t       hash;
 	uint32_t       id;
-	range_t        range;
+	profx_range_t  range;
 	atomic_p_t     children[1 << LG_CHILDREN];
 	je_prof_name_t name;
 } node_t;
 
 static atomic_p_t   roots[1 << LG_ROOTS];
 static atomic_p_t   blocks[PROFX_NAMES_NIDS / BLOCK_NAMES];
-static atomic_u32_t nused[3];
+static atomic_u32_t nused[PROFX_NRANGES];
 
 static bool
 same(const je_prof_name_t *a, const je_prof_name_t *b) {
@@ -88,7 +86,8 @@ slot_of(tsd_t *tsd, uint32_t id) {
 
 /* Copies name and gives it an id.  NULL if there is no id or no memory. */
 static node_t *
-add(tsd_t *tsd, const je_prof_name_t *name, range_t range, uint64_t name_hash) {
+add(tsd_t *tsd, const je_prof_name_t *name, profx_range_t range,
+    uint64_t name_hash) {
 	uint32_t used = atomic_load_u32(&nused[range], ATOMIC_RELAXED);
 	do {
 		if (ranges[range].first + used == ranges[range].end) {
@@ -117,8 +116,78 @@ add(tsd_t *tsd, const je_prof_name_t *name, range_t range, uint64_t name_hash) {
 	return node;
 }
 
+/* Returns the name's address.  A new one is added only if may_add, or else 0. */
+static uintptr_t
+search(tsd_t *tsd, const je_prof_name_t *name, profx_range_t range,
+    uint64_t name_hash, bool may_add) {
+	atomic_p_t *place = &roots[name_hash % (1 << LG_ROOTS)];
+	/* A thread that loses the race to add the same name wastes an id. */
+	node_t *added = NULL;
+	for (uint64_t path = name_hash >> LG_ROOTS;; path >>= LG_CHILDREN) {
+		void *found = atomic_load_p(place, ATOMIC_ACQUIRE);
+		if (found == NULL) {
+			if (!may_add
+			    || (added == NULL
+			        && (added = add(tsd, name, range, name_hash))
+			            == NULL)) {
+				return 0;
+			}
+			if (atomic_compare_exchange_strong_p(place, &found, added,
+			        ATOMIC_ACQ_REL, ATOMIC_ACQUIRE)) {
+				found = added;
+			}
+		}
+		node_t *node = (node_t *)found;
+		if (node->hash == name_hash && node->range == range
+		    && same(name, &node->name)) {
+			return PROFX_NAME(node->id);
+		}
+		place = &node->children[path % (1 << LG_CHILDREN)];
+	}
+}
+
+/* The name that stands for those which a family was refused.  0 if no room. */
+static JEMALLOC_NOINLINE uintptr_t
+mark_of(tsd_t *tsd, profx_family_t *family) {
+	static const char values[] = "[too many distinct values]";
+	uintptr_t mark = atomic_load_zu(&family->mark, ATOMIC_ACQUIRE);
+	if (mark != 0 || family->len == 0) {
+		return mark;
+	}
+	je_prof_name_t name = {JE_PROF_NAME_LABEL, 0, family->text, family->len,
+	    values, sizeof(values) - 1};
+	char           text[PROFX_STEM_MAX + 32];
+	if (family->range != profx_range_labels) {
+		name = marks[0];
+		memcpy(text, family->text, family->len);
+		memcpy(text + family->len, name.name, name.name_len);
+		name.name = text;
+		name.name_len += family->len;
+	}
+	mark = search(tsd, &name, family->range, hash_of(&name), true);
+	atomic_store_zu(&family->mark, mark, ATOMIC_RELEASE);
+	return mark;
+}
+
+static uintptr_t
+intern_new(tsd_t *tsd, const je_prof_name_t *name, profx_range_t range,
+    uint64_t name_hash) {
+	for (size_t id = 0; id < NMARKS; id++) {
+		if (same(name, &marks[id])) {
+			return PROFX_NAME(id);
+		}
+	}
+	profx_family_t *family = profx_family_of(tsd, range, name);
+	uint32_t        nids = ranges[range].end - ranges[range].first;
+	uint32_t nfree = nids - atomic_load_u32(&nused[range], ATOMIC_RELAXED);
+	uintptr_t address = profx_family_admits(family, name_hash, nfree, nids)
+	    ? search(tsd, name, range, name_hash, true)
+	    : mark_of(tsd, family);
+	return address != 0 ? address : ranges[range].overflow;
+}
+
 static int
-intern(tsd_t *tsd, const je_prof_name_t *given, range_t frames,
+intern(tsd_t *tsd, const je_prof_name_t *given, profx_range_t frames,
     uintptr_t *address) {
 	je_prof_name_t name = *given;
 	if (name.kind > JE_PROF_NAME_LABEL || name.name == NULL
@@ -133,50 +202,33 @@ intern(tsd_t *tsd, const je_prof_name_t *given, range_t frames,
 		name.detail = "";
 	}
 
-	range_t     range = name.kind == JE_PROF_NAME_LABEL ? range_labels : frames;
-	uint64_t    name_hash = hash_of(&name);
-	atomic_p_t *place = &roots[name_hash % (1 << LG_ROOTS)];
-	/* A thread that loses the race to add the same name wastes an id. */
-	node_t *added = NULL;
-	for (uint64_t path = name_hash >> LG_ROOTS;; path >>= LG_CHILDREN) {
-		void *found = atomic_load_p(place, ATOMIC_ACQUIRE);
-		if (found == NULL) {
-			if (added == NULL
-			    && (added = add(tsd, &name, range, name_hash)) == NULL) {
-				*address = ranges[range].overflow;
-				return 0;
-			}
-			if (atomic_compare_exchange_strong_p(place, &found, added,
-			        ATOMIC_ACQ_REL, ATOMIC_ACQUIRE)) {
-				found = added;
-			}
-		}
-		node_t *node = (node_t *)found;
-		if (node->hash == name_hash && node->range == range
-		    && same(&name, &node->name)) {
-			*address = PROFX_NAME(node->id);
-			return 0;
-		}
-		place = &node->children[path % (1 << LG_CHILDREN)];
+	profx_range_t range = name.kind == JE_PROF_NAME_LABEL
+	    ? profx_range_labels
+	    : frames;
+	uint64_t name_hash = hash_of(&name);
+	*address = search(tsd, &name, range, name_hash, false);
+	if (*address == 0) {
+		*address = intern_new(tsd, &name, range, name_hash);
 	}
+	return 0;
 }
 
 int
 profx_name_intern(tsd_t *tsd, const je_prof_name_t *name, uintptr_t *address) {
-	return intern(tsd, name, range_frames, address);
+	return intern(tsd, name, profx_range_frames, address);
 }
 
 uintptr_t
 profx_name_intern_runtime(const je_prof_name_t *name) {
 	uintptr_t address = 0;
-	intern(tsd_fetch(), name, range_runtime, &address);
+	intern(tsd_fetch(), name, profx_range_runtime, &address);
 	return address;
 }
 
 uint32_t
 profx_names_end(void) {
 	return PROFX_NAMES_RUNTIME
-	    + atomic_load_u32(&nused[range_runtime], ATOMIC_RELAXED);
+	    + atomic_load_u32(&nused[profx_range_runtime], ATOMIC_RELAXED);
 }
 
 static const je_prof_name_t *
@@ -184,7 +236,7 @@ find(uintptr_t id) {
 	if (id < NMARKS) {
 		return &marks[id];
 	}
-	if (id == JE_PROF_NAMES_MAX) {
+	if (id == PROFX_NAMES_LABELS) {
 		return &too_many_labels;
 	}
 	void *block = id < PROFX_NAMES_NIDS

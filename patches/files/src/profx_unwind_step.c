@@ -4,6 +4,7 @@
 
 #ifdef PROFX_UNWIND
 #	include <signal.h>
+#	include <sys/auxv.h>
 #	include <ucontext.h>
 
 /* Applies a row of any kind to a full set of registers. */
@@ -68,8 +69,28 @@ typedef struct {
 	uint64_t            values[STEP_MAX_DEPTH];
 } step_machine_t;
 
+#	ifdef __aarch64__
+/* The length of SVE's vectors in words.  Frames that hold some are sized by it. */
+#		define STEP_REG_VG 46
+#		define STEP_HWCAP_SVE (1UL << 22)
+
+static uintptr_t
+step_vector_words(void) {
+	/* CNTD, spelt so that an assembler without SVE takes it. */
+	register uintptr_t words __asm__("x0");
+	__asm__ __volatile__(".inst 0x04e0e3e0" : "=r"(words));
+	return words;
+}
+#	endif
+
 static profx_step_result_t
 step_register(const profx_regs_t *regs, uint64_t reg, uintptr_t *value) {
+#	ifdef __aarch64__
+	if (reg == STEP_REG_VG && (getauxval(AT_HWCAP) & STEP_HWCAP_SVE) != 0) {
+		*value = step_vector_words();
+		return profx_step_done;
+	}
+#	endif
 	if (reg >= PROFX_NREGS) {
 		return profx_step_failed;
 	}

@@ -92,6 +92,19 @@ typedef struct je_prof_status_s {
 } je_prof_status_t;
 
 /******************************************************************************/
+/* The limits that have been reached: prof.limit, by index until ESRCH. */
+
+typedef struct je_prof_limit_s {
+	/* "label_values", "frame_names", "context_depth" or "libraries". */
+	const char *name;
+	/* The label's key or the frames' first words, if any, with no NUL. */
+	const char *cause;
+	size_t      cause_len;
+	/* How often it was reached, which may be 0. */
+	uint64_t count;
+} je_prof_limit_t;
+
+/******************************************************************************/
 /* Dumps as records: prof.snapshot. */
 
 typedef struct je_prof_counts_s {
@@ -176,7 +189,11 @@ typedef struct je_prof_visitor_v2_s {
 /******************************************************************************/
 /* Named frames and labels: prof.name_intern and prof.name_lookup. */
 
-/* How many distinct frames there can be, and how many labels. */
+/*
+ * About how many values one key of labels can have, or how many frames can
+ * differ only from their first number on.  There is as much room again for the
+ * others.  A name that finds no room gets the address of a mark.
+ */
 #define JE_PROF_NAMES_MAX 32768
 /* The longest text in a je_prof_name_t, in bytes. */
 #define JE_PROF_NAME_LEN_MAX 1024
@@ -221,7 +238,10 @@ typedef struct je_prof_entry_s {
 	uintptr_t anchor;
 } je_prof_entry_t;
 
-/* Only its own thread may touch a context. */
+/*
+ * Only its own thread may touch a context.  Code that switches fibers saves and
+ * restores it as it does registers, by copying.
+ */
 typedef struct je_prof_context_s {
 	/* Entries past JE_PROF_CONTEXT_MAX are counted, but not kept. */
 	uint32_t len;
@@ -253,11 +273,48 @@ je_prof_pop(je_prof_context_t *context) {
 	}
 }
 
+/*
+ * The same context, from thread.prof.context_v2, with room for deeper nesting.
+ * A sample then keeps the innermost label of each key and the frames at both
+ * ends, where the first version loses all that is past JE_PROF_CONTEXT_MAX.
+ */
+typedef struct je_prof_context_v2_s {
+	je_prof_context_t v1;
+	/*
+	 * The entries after those of v1, in an array of the program's that has
+	 * room for more_max.  Those that are not in use must be all zeros.
+	 */
+	je_prof_entry_t *more;
+	size_t           more_max;
+} je_prof_context_v2_t;
+
+static inline void
+je_prof_push_v2(
+    je_prof_context_v2_t *context, uintptr_t name, const void *anchor) {
+	size_t index = (size_t)context->v1.len - JE_PROF_CONTEXT_MAX;
+	if (index < context->more_max) {
+		context->more[index].name = name;
+		context->more[index].anchor = (uintptr_t)anchor;
+	}
+	je_prof_push(&context->v1, name, anchor);
+}
+
+static inline void
+je_prof_pop_v2(je_prof_context_v2_t *context) {
+	size_t index;
+	je_prof_pop(&context->v1);
+	index = (size_t)context->v1.len - JE_PROF_CONTEXT_MAX;
+	if (index < context->more_max) {
+		context->more[index].name = context->more[index].anchor = 0;
+	}
+}
+
 /******************************************************************************/
 /*
- * Hooks.  prof.dump_hook, prof.event_hook and prof.backtrace_hook each swap a
- * pointer to one of these structures, NULL for none.  Nothing waits for calls
- * that are under way, so a structure must stay valid and unchanged for good.
+ * Hooks.  prof.dump_hook, prof.event_hook, prof.backtrace_hook and
+ * prof.failure_hook each swap a pointer to one of these structures, NULL for
+ * none.  Nothing waits for calls that are under way, so a structure must stay
+ * valid and unchanged for good.
  *
  * A bare pointer stands for a structure's first version.  For any version, write
  * a je_prof_sized_hook_t instead.  Either form can be read.  Writing back the
@@ -316,6 +373,16 @@ typedef struct je_prof_dump_hook_v2_s {
 	    size_t len, je_prof_records_t *records);
 } je_prof_dump_hook_v2_t;
 
+typedef struct je_prof_dump_hook_v3_s {
+	je_prof_dump_hook_v2_t v2;
+	/*
+	 * Is told that an interval or high-water dump is due, and none is made.
+	 * The program has a thread of its own ask for it with prof.dump_to_hook,
+	 * so that the allocating thread does not wait.
+	 */
+	void (*dump_due)(void *opaque, int cause);
+} je_prof_dump_hook_v3_t;
+
 #define JE_PROF_EVENT_ALLOC 1
 #define JE_PROF_EVENT_FREE 2
 
@@ -353,6 +420,17 @@ typedef struct je_prof_backtrace_hook_s {
 	void (*backtrace)(void *opaque, je_prof_trace_t *trace);
 	void *opaque;
 } je_prof_backtrace_hook_t;
+
+/*
+ * Is told of an allocation that is about to fail for lack of memory, on its
+ * thread and with no lock held.  Unlike the others, it may dump.  It is not told
+ * of its own failures, those of other hooks, or those of a thread with
+ * thread.prof.active off.
+ */
+typedef struct je_prof_failure_hook_s {
+	void (*failure)(void *opaque, size_t size);
+	void *opaque;
+} je_prof_failure_hook_t;
 
 #ifdef __cplusplus
 }

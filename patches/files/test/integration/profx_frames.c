@@ -1,5 +1,9 @@
 #include "test/jemalloc_test.h"
 
+#ifdef __GLIBC__
+#	include <ucontext.h>
+#endif
+
 #include "test/profx_names.h"
 
 #define NOINLINE __attribute__((noinline))
@@ -193,6 +197,109 @@ TEST_BEGIN(test_full_context) {
 }
 TEST_END
 
+static uint64_t
+times_reached(const char *name, const char *cause) {
+	je_prof_limit_t limit;
+	size_t          len = sizeof(limit);
+	for (size_t i = 0; mallctl("prof.limit", &limit, &len, &i, sizeof(i)) == 0;
+	     i++) {
+		if (strcmp(limit.name, name) == 0 && limit.cause_len == strlen(cause)
+		    && memcmp(limit.cause, cause, limit.cause_len) == 0) {
+			return limit.count;
+		}
+	}
+	return 0;
+}
+
+TEST_BEGIN(test_deep_context) {
+	test_skip_if(!profiling_is_on());
+	start();
+	static je_prof_entry_t more[200];
+	je_prof_context_v2_t  *deep;
+	size_t                 len = sizeof(deep);
+	assert_d_eq(mallctl("thread.prof.context_v2", &deep, &len, NULL, 0), 0, "");
+	expect_ptr_eq(&deep->v1, context, "It is the same context");
+	deep->more = more;
+	deep->more_max = 200;
+	uint64_t before = times_reached("context_depth", "");
+
+	uintptr_t inner = intern(JE_PROF_NAME_LABEL, "tenant", "inner");
+	je_prof_push_v2(deep, intern(JE_PROF_NAME_LABEL, "tenant", "outer"), NULL);
+	je_prof_push_v2(deep, frame("first"), NULL);
+	for (int i = 0; i < 200; i++) {
+		je_prof_push_v2(deep, i == 99 ? intern(JE_PROF_NAME_LABEL, "zone", "z")
+		                              : frame("f"), NULL);
+	}
+	je_prof_push_v2(deep, inner, NULL);
+	je_prof_push_v2(deep, frame("last"), NULL);
+	sample();
+	expect_d_eq(strncmp(outline(), "zone;tenant;first;f;", 20), 0, "");
+	expect_ptr_not_null(strstr(outline(), "f;[more named frames];f;"), "");
+	expect_ptr_not_null(strstr(outline(), "f;last;*"), "");
+	index_of(inner);
+	expect_u64_eq(times_reached("context_depth", ""), before + 1, "");
+
+	/* Code that has the first header takes no stale entry for its own. */
+	je_prof_pop_v2(deep);
+	je_prof_push(context, frame("old"), NULL);
+	sample();
+	expect_ptr_not_null(strstr(outline(), "f;[more named frames];*"), "");
+	context->len = 100000;
+	sample();
+	expect_ptr_not_null(strstr(outline(), "[more named frames];*"), "");
+	context->len = 0;
+	deep->more = NULL;
+	deep->more_max = 0;
+}
+TEST_END
+
+#ifdef __GLIBC__
+static ucontext_t        scheduler, fiber;
+static je_prof_context_t fibers_names;
+
+static void
+resume(void) {
+	je_prof_context_t own = *context;
+	*context = fibers_names;
+	swapcontext(&scheduler, &fiber);
+	fibers_names = *context;
+	*context = own;
+}
+
+static void
+run_fiber(void) {
+	je_prof_push(context, frame("fiber"), NULL);
+	swapcontext(&fiber, &scheduler);
+	sample();
+	je_prof_pop(context);
+}
+
+TEST_BEGIN(test_fiber) {
+	test_skip_if(!profiling_is_on());
+	start();
+	static char memory[1 << 18];
+	getcontext(&fiber);
+	fiber.uc_stack.ss_sp = memory;
+	fiber.uc_stack.ss_size = sizeof(memory);
+	fiber.uc_link = &scheduler;
+	makecontext(&fiber, run_fiber, 0);
+	resume();
+	je_prof_push(context, frame("scheduler"), NULL);
+	sample();
+	expect_str_eq(outline(), "scheduler;*", "");
+	resume();
+	expect_d_eq(strncmp(outline(), "fiber;", 6), 0, "%s", outline());
+	expect_ptr_null(strstr(outline(), "scheduler"), "");
+	je_prof_pop(context);
+}
+TEST_END
+#else
+TEST_BEGIN(test_fiber) {
+	test_skip("The C library has no ucontext");
+}
+TEST_END
+#endif
+
 static void
 no_frames(void **vec, unsigned *len, unsigned max_len) {
 	*len = 0;
@@ -259,24 +366,47 @@ TEST_BEGIN(test_backtrace_hook) {
 }
 TEST_END
 
+static bool
+is_mark(uintptr_t address) {
+	je_prof_name_t name;
+	assert_d_eq(lookup(address, &name), 0, "");
+	const char *text = name.kind == JE_PROF_NAME_FRAME ? name.name : name.detail;
+	size_t      len = name.kind == JE_PROF_NAME_FRAME ? name.name_len
+	                                                  : name.detail_len;
+	return len != 0 && text[len - 1] == ']';
+}
+
 TEST_BEGIN(test_too_many_names) {
 	test_skip_if(!profiling_is_on());
 	uintptr_t first = frame("first");
-	for (uint32_t kind = 0; kind <= JE_PROF_NAME_LABEL; kind++) {
-		uintptr_t last = 0;
-		for (int i = 0; i < JE_PROF_NAMES_MAX; i++) {
-			char text[16];
-			snprintf(text, sizeof(text), "%d", i);
-			last = intern(kind, text, "");
+	char      key[32], text[32];
+	/* Each flood gets less, so that many of them still leave room. */
+	for (int flood = 0; flood < 8; flood++) {
+		snprintf(key, sizeof(key), "id_%c", 'a' + flood);
+		for (int i = 0; i < JE_PROF_NAMES_MAX + 10; i++) {
+			snprintf(text, sizeof(text), "%s/%d", key, i);
+			bool marked = is_mark(frame(text));
+			marked &= is_mark(intern(JE_PROF_NAME_LABEL, key, text));
+			assert_true(i < JE_PROF_NAMES_MAX || marked, "No limit");
+			assert_true(flood > 0 || i > 32000 || !marked, "Too early");
 		}
-		je_prof_name_t name;
-		assert_d_eq(lookup(last, &name), 0, "");
-		expect_u_eq(name.kind, kind, "");
-		expect_d_eq(
-		    strncmp(kind == JE_PROF_NAME_FRAME ? name.name : name.detail,
-		        "[too many", 9),
-		    0, "");
+		expect_u64_gt(times_reached("label_values", key), 0, "");
 	}
+	expect_u64_gt(times_reached("frame_names", "id_a/"), 0, "");
+	for (int i = 0; i < 500; i++) {
+		snprintf(text, sizeof(text), "tenant %d", i);
+		assert_false(is_mark(frame(text)), "");
+		assert_false(is_mark(intern(JE_PROF_NAME_LABEL, "tenant", text)), "");
+	}
+	expect_u64_eq(times_reached("label_values", "tenant"), 0, "");
+
+	/* A flood of keys leaves room for those that there are. */
+	for (int i = 0; i < 4 * JE_PROF_NAMES_MAX; i++) {
+		snprintf(key, sizeof(key), "%d", i);
+		intern(JE_PROF_NAME_LABEL, key, "v");
+	}
+	expect_true(is_mark(intern(JE_PROF_NAME_LABEL, "one more", "v")), "");
+	expect_false(is_mark(intern(JE_PROF_NAME_LABEL, "zone", "new")), "");
 	expect_true(frame("first") == first, "Earlier names stay");
 }
 TEST_END
@@ -284,6 +414,6 @@ TEST_END
 int
 main(void) {
 	return test_no_reentrancy(test_names, test_call_order, test_truncated,
-	    test_full_context, test_empty, test_backtrace_hook,
-	    test_too_many_names);
+	    test_full_context, test_deep_context, test_fiber, test_empty,
+	    test_backtrace_hook, test_too_many_names);
 }

@@ -288,10 +288,69 @@ TEST_BEGIN(test_exit) {
 }
 TEST_END
 
+/******************************************************************************/
+/* Dumps that are put off, and allocations that fail. */
+
+static unsigned ndue, nmade;
+
+static void
+count_due(void *opaque, int cause) {
+	ndue += cause == JE_PROF_DUMP_INTERVAL;
+}
+
+static void
+count_made(void *opaque, int cause, const char *text, size_t len) {
+	nmade += len != 0;
+}
+
+TEST_BEGIN(test_dump_due) {
+	test_skip_if(!profiling_is_on());
+	static const je_prof_dump_hook_v3_t hook = {
+	    {{count_made, NULL}, NULL}, count_due};
+	je_prof_sized_hook_t sized = {&hook, sizeof(hook)};
+	size_t               interval = 4 * MIB, off = 0;
+	mallctl("prof.dump_hook", NULL, NULL, &sized, sizeof(sized));
+	mallctl("prof.dump_interval", NULL, NULL, &interval, sizeof(interval));
+	dallocx(mallocx(8 * MIB, 0), 0);
+	mallctl("prof.dump_interval", NULL, NULL, &off, sizeof(off));
+	expect_true(ndue > 0 && nmade == 0, "The allocating thread has dumped");
+	int cause = JE_PROF_DUMP_INTERVAL;
+	mallctl("prof.dump_to_hook", NULL, NULL, &cause, sizeof(cause));
+	expect_u_eq(nmade, 1, "");
+	swap_hook("prof.dump_hook", NULL);
+}
+TEST_END
+
+static volatile size_t too_much = SIZE_MAX / 2 + 1;
+
+static void
+dump_on_failure(void *count, size_t size) {
+	size_t len = 0;
+	expect_zu_eq(size, too_much, "");
+	expect_d_eq(mallctl("prof.dump_buffer", NULL, &len, NULL, 0), 0, "");
+	expect_ptr_null(mallocx(too_much, 0), "");
+	++*(unsigned *)count;
+}
+
+TEST_BEGIN(test_failure_hook) {
+	test_skip_if(!profiling_is_on());
+	static unsigned                     count;
+	static const je_prof_failure_hook_t hook = {dump_on_failure, &count};
+	swap_hook("prof.failure_hook", &hook);
+	void *ptr = mallocx(1, 0);
+	expect_ptr_null(mallocx(too_much, 0), "");
+	expect_ptr_null(rallocx(ptr, too_much, 0), "");
+	dallocx(ptr, 0);
+	swap_hook("prof.failure_hook", NULL);
+	expect_u_eq(count, 2, "One call for each of the program's failures");
+}
+TEST_END
+
 int
 main(void) {
 	return test_no_reentrancy(test_realloc_in_place,
 	    test_hook_frees_a_sample, test_bad_hooks, test_interval,
 	    test_high_water, test_no_lock_is_held,
-	    test_dumps_do_not_feed_themselves, test_exit);
+	    test_dumps_do_not_feed_themselves, test_exit, test_dump_due,
+	    test_failure_hook);
 }

@@ -5,6 +5,7 @@
 #ifdef PROFX_UNWIND
 #	include <alloca.h>
 #	include <signal.h>
+#	include <sys/auxv.h>
 #	include <sys/time.h>
 
 #	include "test/profx_library.h"
@@ -177,6 +178,27 @@ __asm__(
     ".popsection");
 
 #	ifdef __aarch64__
+/* It keeps three SVE vectors, so its CFA is sp + 16 + 24 * VG, register 46. */
+void with_vectors(leaf_t *leaf);
+__asm__(
+    ".pushsection .text\n"
+    ".arch_extension sve\n"
+    ".p2align 2\n"
+    "with_vectors:\n"
+    ".cfi_startproc\n"
+    "stp x29, x30, [sp, #-16]!\n"
+    ".cfi_def_cfa_offset 16\n"
+    ".cfi_offset x29, -16\n"
+    ".cfi_offset x30, -8\n"
+    "addvl sp, sp, #-3\n"
+    ".cfi_escape 0x0f, 10, 0x8f, 0, 0x92, 46, 0, 0x48, 0x1e, 0x23, 16, 0x22\n"
+    "blr x0\n"
+    "addvl sp, sp, #3\n"
+    "ldp x29, x30, [sp], #16\n"
+    "ret\n"
+    ".cfi_endproc\n"
+    ".popsection");
+
 /* PACIASP and AUTIASP, whatever flags this file is compiled with. */
 void with_signed_return(leaf_t *leaf);
 __asm__(
@@ -205,6 +227,10 @@ TEST_BEGIN(test_kinds_of_frame) {
 	expect_whole(with_odd_register, "assembly");
 #	ifdef __aarch64__
 	expect_whole(with_signed_return, "pointer authentication");
+	if ((getauxval(AT_HWCAP) & HWCAP_SVE) != 0) {
+		walk_through(with_vectors, walk_take);
+		expect_true(walk_is_whole(), "The walk ends at SVE vectors");
+	}
 #	endif
 }
 TEST_END

@@ -25,11 +25,14 @@
 	NODE(prof_, dump_interval)                                             \
 	NODE(prof_, event_hook)                                                \
 	NODE(prof_, backtrace_hook)                                            \
-	NODE(prof_, dump_to_hook)
+	NODE(prof_, dump_to_hook)                                              \
+	NODE(prof_, failure_hook)                                              \
+	NODE(prof_, limit)
 
 #define PROFX_CTL_THREAD_PROF(NODE)                                            \
 	NODE(thread_, context)                                                 \
-	NODE(thread_, sample_all)
+	NODE(thread_, sample_all)                                              \
+	NODE(thread_, context_v2)
 
 typedef struct profx_ctl_args_s {
 	void   *oldp;

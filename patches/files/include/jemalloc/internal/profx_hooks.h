@@ -19,6 +19,7 @@ typedef struct profx_hook_slot_s {
 #define PROFX_HOOK_SIZE_MIN sizeof(je_prof_event_hook_t)
 
 extern profx_hook_slot_t              profx_hook_dump;
+extern profx_hook_slot_t              profx_hook_failure;
 extern PROFX_HIDDEN profx_hook_slot_t profx_hook_event;
 extern PROFX_HIDDEN profx_hook_slot_t profx_hook_backtrace;
 
@@ -66,8 +67,16 @@ void profx_event_libraries(const je_prof_event_t *event,
     void (*visit)(void *opaque, uint32_t id, const je_prof_mapping_t *mapping),
     void *opaque);
 
-/* Gives an automatic dump to the dump hook.  Returns false if none is set. */
+/*
+ * Gives an automatic dump to the dump hook, or tells it that one is due.  Each
+ * returns false if none is set.
+ */
 bool profx_dump_to_hook(tsd_t *tsd, int cause);
+/* The same for a dump that the program has asked for. */
+bool profx_dump_to_hook_now(tsd_t *tsd, int cause);
+
+/* Tells the failure hook, if any, of an allocation that found no memory. */
+void profx_allocation_failed(tsd_t *tsd, size_t size);
 
 /* Counts what the thread has allocated towards prof.dump_interval. */
 void profx_dump_tick(tsd_t *tsd);

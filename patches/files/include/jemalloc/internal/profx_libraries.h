@@ -37,5 +37,7 @@ uint32_t profx_set_add(uint32_t set, uint32_t library);
 uint32_t profx_set_pop(uint32_t *set);
 
 size_t profx_libraries_memory(void);
+/* How many backtraces have ended up with the lost set. */
+size_t profx_libraries_nlost(void);
 
 #endif /* JEMALLOC_INTERNAL_PROFX_LIBRARIES_H */

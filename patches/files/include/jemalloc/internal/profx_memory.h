@@ -21,4 +21,11 @@ extern profx_map_t *JET_MUTABLE profx_map;
 typedef void(profx_unmap_t)(void *pages, size_t size);
 extern profx_unmap_t *JET_MUTABLE profx_unmap;
 
+/*
+ * What profx_map() falls back on: zeroed pages from the thread's arena, if the
+ * program made that arena, or else NULL.  So a program can set memory aside for
+ * a snapshot.  No lock may be held.  profx_unmap() gives them back.
+ */
+void *profx_borrow(size_t size);
+
 #endif /* JEMALLOC_INTERNAL_PROFX_MEMORY_H */

@@ -20,9 +20,9 @@
 #else
 #	define PROFX_NAMES_START ((uintptr_t)JE_PROF_NAMES_START_32)
 #endif
-#define PROFX_NAME_SPACING 16
+#define PROFX_NAME_SPACING 8
 #define PROFX_NAME(id)                                                         \
-	(PROFX_NAMES_START + (uintptr_t)(id) * PROFX_NAME_SPACING + 8)
+	(PROFX_NAMES_START + (uintptr_t)(id) * PROFX_NAME_SPACING + 4)
 
 /* The frames that mark where something is missing. */
 #define PROFX_NAME_TOO_MANY PROFX_NAME(0)
@@ -32,12 +32,25 @@
 #define PROFX_NAME_MORE_FRAMES PROFX_NAME(4)
 #define PROFX_NAME_OTHER_STACKS PROFX_NAME(5)
 
-#define PROFX_NAMES_RUNTIME (2 * JE_PROF_NAMES_MAX)
+/* The first id of each range.  One family of names may take half of a range. */
+#define PROFX_NAMES_LABELS (JE_PROF_NAMES_SIZE / 2 / PROFX_NAME_SPACING)
+#define PROFX_NAMES_RUNTIME (2 * PROFX_NAMES_LABELS)
 #if LG_SIZEOF_PTR == 3
 #	define PROFX_NAMES_NIDS (1 << 20)
 #else
 #	define PROFX_NAMES_NIDS PROFX_NAMES_RUNTIME
 #endif
+
+/* The first two are numbered as the kinds are. */
+typedef enum {
+	profx_range_frames,
+	profx_range_labels,
+	profx_range_runtime
+} profx_range_t;
+#define PROFX_NRANGES 3
+
+/* The longest text that a family of frames is known by. */
+#define PROFX_STEM_MAX 128
 
 static inline bool
 profx_is_name(uint64_t address) {
@@ -47,7 +60,7 @@ profx_is_name(uint64_t address) {
 
 static inline bool
 profx_name_is_label(uintptr_t address) {
-	return address - PROFX_NAME(JE_PROF_NAMES_MAX) < JE_PROF_NAMES_SIZE / 2;
+	return address - PROFX_NAME(PROFX_NAMES_LABELS) < JE_PROF_NAMES_SIZE / 2;
 }
 
 /* Both return 0 or an error number. */

@@ -31,7 +31,8 @@ typedef struct profx_thread_s {
 	/* thread_allocated when it was last counted for prof.dump_interval. */
 	uint64_t interval_counted;
 	bool     sample_all;
+	bool     in_failure_hook;
 } profx_thread_t;
-#define PROFX_THREAD_INITIALIZER {NULL, 0, false}
+#define PROFX_THREAD_INITIALIZER {NULL, 0, false, false}
 
 #endif /* JEMALLOC_INTERNAL_PROFX_TYPES_H */

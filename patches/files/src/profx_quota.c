@@ -1,0 +1,193 @@
+#include "jemalloc/internal/jemalloc_preamble.h"
+
+#include "jemalloc/internal/hash.h"
+#include "jemalloc/internal/nstime.h"
+#include "jemalloc/internal/profx_memory.h"
+#include "jemalloc/internal/profx_quota.h"
+
+/* In each range.  So the table is never full, and a search always ends. */
+#define FAMILIES_MAX 2048
+#define NCELLS 8192
+
+/* Any family may have this many names, while there are ids. */
+#define SHARE_MIN 256
+/*
+ * A full family that has had no new name for a while is past its flood, and may
+ * have a few more.  The last part of the ids is kept from it.
+ */
+#define QUIET_SECONDS 5
+#define ALLOWANCE 256
+#define KEPT_PART 16
+
+#define NRECENT 4096
+
+static profx_family_t common[PROFX_NRANGES] = {{.range = profx_range_frames},
+    {.range = profx_range_labels}, {.range = profx_range_runtime}};
+
+static atomic_p_t   cells[NCELLS];
+static atomic_u32_t nfamilies[PROFX_NRANGES];
+
+static atomic_p_t   full[PROFX_NRANGES * (FAMILIES_MAX + 1)];
+static atomic_u32_t nfull;
+static atomic_u32_t nfull_in[PROFX_NRANGES];
+
+/* Hashes of names that were refused.  To ask for one again is no flood. */
+static atomic_u32_t recent[NRECENT];
+
+/* The length of the text before its first word with a digit, or 0 if none. */
+static size_t
+stem_len(const char *text, size_t len) {
+	size_t word = 0;
+	for (size_t i = 0; i < len; i++) {
+		char c = text[i];
+		if (c >= '0' && c <= '9') {
+			return word < PROFX_STEM_MAX ? word : 0;
+		}
+		if (c != '-' && !((c | 0x20) >= 'a' && (c | 0x20) <= 'z')) {
+			word = i + 1;
+		}
+	}
+	return 0;
+}
+
+/* Takes one from a count that stops at 0.  Returns whether there was one. */
+static bool
+count_down(atomic_u32_t *count) {
+	uint32_t n = atomic_load_u32(count, ATOMIC_RELAXED);
+	while (n != 0
+	    && !atomic_compare_exchange_weak_u32(
+	        count, &n, n - 1, ATOMIC_RELAXED, ATOMIC_RELAXED)) {
+	}
+	return n != 0;
+}
+
+static profx_family_t *
+family_new(tsd_t *tsd, profx_range_t range, const char *text, size_t len) {
+	profx_family_t *family = NULL;
+	if (atomic_fetch_add_u32(&nfamilies[range], 1, ATOMIC_RELAXED)
+	    < FAMILIES_MAX) {
+		family = (profx_family_t *)profx_alloc(tsd, sizeof(*family) + len);
+	}
+	if (family == NULL) {
+		atomic_fetch_sub_u32(&nfamilies[range], 1, ATOMIC_RELAXED);
+		return NULL;
+	}
+	memset(family, 0, sizeof(*family));
+	family->range = range;
+	family->text = (char *)memcpy(family + 1, text, len);
+	family->len = len;
+	return family;
+}
+
+profx_family_t *
+profx_family_of(tsd_t *tsd, profx_range_t range, const je_prof_name_t *name) {
+	size_t len = range == profx_range_labels
+	    ? name->name_len
+	    : stem_len(name->name, name->name_len);
+	if (len == 0) {
+		return &common[range];
+	}
+	size_t hashes[2];
+	hash(name->name, len, range, hashes);
+	profx_family_t *added = NULL;
+	for (size_t i = hashes[0];; i++) {
+		void *found = atomic_load_p(&cells[i % NCELLS], ATOMIC_ACQUIRE);
+		if (found == NULL) {
+			if (added == NULL
+			    && (added = family_new(tsd, range, name->name, len))
+			        == NULL) {
+				return &common[range];
+			}
+			if (atomic_compare_exchange_strong_p(&cells[i % NCELLS],
+			        &found, added, ATOMIC_ACQ_REL, ATOMIC_ACQUIRE)) {
+				return added;
+			}
+		}
+		profx_family_t *family = (profx_family_t *)found;
+		if (family->range == range && family->len == len
+		    && memcmp(family->text, name->name, len) == 0) {
+			/* Another thread has won the race to add it. */
+			if (added != NULL) {
+				profx_dalloc(tsd, added, sizeof(*added) + len);
+				atomic_fetch_sub_u32(
+				    &nfamilies[range], 1, ATOMIC_RELAXED);
+			}
+			return family;
+		}
+	}
+}
+
+static uint32_t
+second(void) {
+	nstime_t now;
+	nstime_init_update(&now);
+	return (uint32_t)nstime_sec(&now);
+}
+
+/*
+ * The first flood gets half of the ids, and each later one a smaller part of
+ * the rest: after n floods, 1 / (n + 1) of all ids are still free.
+ */
+static bool
+is_within_share(profx_family_t *family, uint32_t nfree) {
+	if (atomic_load_b(&family->full, ATOMIC_ACQUIRE)) {
+		return false;
+	}
+	uint32_t nused = atomic_load_u32(&family->nused, ATOMIC_RELAXED);
+	uint32_t nfloods = atomic_load_u32(
+	    &nfull_in[family->range], ATOMIC_RELAXED);
+	if (nfree != 0 && (nused < SHARE_MIN || nused < nfree / (1 + nfloods))) {
+		return true;
+	}
+	atomic_store_u32(&family->last_second, second(), ATOMIC_RELAXED);
+	if (!atomic_exchange_b(&family->full, true, ATOMIC_ACQ_REL)) {
+		atomic_fetch_add_u32(&nfull_in[family->range], 1, ATOMIC_RELAXED);
+		uint32_t at = atomic_fetch_add_u32(&nfull, 1, ATOMIC_RELAXED);
+		atomic_store_p(&full[at], family, ATOMIC_RELEASE);
+	}
+	return false;
+}
+
+static bool
+has_allowance(profx_family_t *family, uint64_t name_hash, bool any_spare) {
+	uint32_t now = second();
+	uint32_t last = atomic_load_u32(&family->last_second, ATOMIC_RELAXED);
+	if ((int32_t)(now - last) > QUIET_SECONDS) {
+		atomic_store_u32(&family->allowance, ALLOWANCE, ATOMIC_RELAXED);
+	}
+	bool     allowed = any_spare && count_down(&family->allowance);
+	uint32_t tag = (uint32_t)(name_hash >> 32);
+	if (allowed
+	    || atomic_exchange_u32(&recent[name_hash % NRECENT], tag,
+	           ATOMIC_RELAXED)
+	        != tag) {
+		atomic_store_u32(&family->last_second, now, ATOMIC_RELAXED);
+	}
+	return allowed;
+}
+
+bool
+profx_family_admits(
+    profx_family_t *family, uint64_t name_hash, uint32_t nfree, uint32_t nids) {
+	bool admits = is_within_share(family, nfree)
+	    || has_allowance(family, name_hash, nfree > nids / KEPT_PART);
+	if (admits) {
+		atomic_fetch_add_u32(&family->nused, 1, ATOMIC_RELAXED);
+	} else {
+		atomic_fetch_add_zu(&family->nrefused, 1, ATOMIC_RELAXED);
+	}
+	return admits;
+}
+
+profx_family_t *
+profx_family_full(size_t index) {
+	/* A thread that vanished in a fork may have left a hole. */
+	uint32_t n = atomic_load_u32(&nfull, ATOMIC_RELAXED);
+	for (uint32_t i = 0; i < n; i++) {
+		void *family = atomic_load_p(&full[i], ATOMIC_ACQUIRE);
+		if (family != NULL && index-- == 0) {
+			return (profx_family_t *)family;
+		}
+	}
+	return NULL;
+}
