@@ -1,5 +1,6 @@
 //! How we live in someone else's process: our threads, `fork`, exit, and running out of memory.
 
+pub(crate) mod cgroup;
 pub(crate) mod fork;
 pub(crate) mod memory;
 #[cfg(feature = "http")]

@@ -9,7 +9,6 @@
 //! ```
 
 mod capture;
-mod cgroup;
 mod directory;
 mod marks;
 
@@ -22,9 +21,9 @@ use std::{fmt, io};
 use crate::error::{Error, Result};
 use crate::ffi::control::Unsampled;
 use crate::ffi::stats;
+use crate::runtime::cgroup::Cgroup;
 use crate::runtime::worker::{Shared, Worker};
 pub use capture::Capture;
-use cgroup::Cgroup;
 use directory::Directory;
 use marks::Marks;
 

@@ -29,13 +29,13 @@ const V1: Files = Files {
 };
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) struct Usage {
-    pub(super) used: u64,
-    pub(super) limit: u64,
+pub(crate) struct Usage {
+    pub(crate) used: u64,
+    pub(crate) limit: u64,
 }
 
 impl Usage {
-    pub(super) fn fraction(self) -> f64 {
+    pub(crate) fn fraction(self) -> f64 {
         self.used as f64 / self.limit.max(1) as f64
     }
 }
@@ -46,11 +46,11 @@ struct Level {
 }
 
 /// A cgroup and its parents, any of which can have it killed.
-pub(super) struct Cgroup(Vec<Level>);
+pub(crate) struct Cgroup(Vec<Level>);
 
 impl Cgroup {
     /// The one in `directory`, or else the process's own. It must have a limit.
-    pub(super) fn find(directory: Option<&Path>) -> Result<Self> {
+    pub(crate) fn find(directory: Option<&Path>) -> Result<Self> {
         let (cgroup, what) = match directory {
             Some(directory) => {
                 let path = std::path::absolute(directory).unwrap_or(directory.into());
@@ -84,7 +84,7 @@ impl Cgroup {
     }
 
     /// That of the level which is nearest to its limit. Limits are read anew, as they can change.
-    pub(super) fn usage(&self) -> Result<Option<Usage>> {
+    pub(crate) fn usage(&self) -> Result<Option<Usage>> {
         let mut nearest: Option<Usage> = None;
         for (at, level) in self.0.iter().enumerate() {
             if let Some(usage) = level.usage(at + 1 == self.0.len())?
