@@ -19,8 +19,8 @@ use crate::channel::record::{Record, STACK_LIBRARIES};
 use crate::channel::ring::{Claim, Ring};
 use crate::runtimes::picked_object;
 
-/// How far apart the addresses of names are.
-const NAME_SPACING: u64 = 16;
+/// How far apart the addresses of names are: `PROFX_NAME_SPACING`.
+const NAME_SPACING: u64 = 8;
 
 type LibraryVisitor = unsafe extern "C" fn(*mut c_void, u32, *const je_prof_mapping_t);
 

@@ -2,6 +2,7 @@
 
 #include "jemalloc/internal/prof_inlines.h"
 #include "jemalloc/internal/profx_backtrace.h"
+#include "jemalloc/internal/profx_context.h"
 #include "jemalloc/internal/profx_hooks.h"
 #include "jemalloc/internal/profx_libraries.h"
 #include "jemalloc/internal/profx_names.h"
@@ -86,8 +87,8 @@ je_prof_context_t *
 profx_context(tsd_t *tsd) {
 #ifdef JEMALLOC_PROF
 	/* Not in tsd, which on some systems is freed before the thread ends. */
-	static __thread je_prof_context_t JEMALLOC_TLS_MODEL context;
-	tsd_profxp_get(tsd)->context = &context;
+	static __thread je_prof_context_v2_t JEMALLOC_TLS_MODEL context;
+	tsd_profxp_get(tsd)->context = &context.v1;
 #endif
 	return tsd_profxp_get(tsd)->context;
 }
@@ -318,6 +319,26 @@ add_labels(
 	return len;
 }
 
+/*
+ * For a context that is over its size: takes the backtrace with a condensed
+ * copy in its place.  Returns false if the program has kept nothing to condense.
+ */
+static JEMALLOC_NOINLINE bool
+backtrace_deep(tsd_t *tsd, prof_bt_t *bt, void *first) {
+	profx_thread_t       *thread = tsd_profxp_get(tsd);
+	je_prof_context_v2_t *deep = (je_prof_context_v2_t *)thread->context;
+	if (deep->more_max == 0) {
+		profx_context_count_cut();
+		return false;
+	}
+	je_prof_context_t condensed;
+	profx_context_condense(deep, &condensed);
+	thread->context = &condensed;
+	profx_backtrace(tsd, bt, first);
+	thread->context = &deep->v1;
+	return true;
+}
+
 PROFX_HOT JEMALLOC_NOINLINE void
 profx_backtrace(tsd_t *tsd, prof_bt_t *bt, void *first) {
 	const je_prof_backtrace_hook_t *hook = profx_backtrace_hook();
@@ -335,6 +356,10 @@ profx_backtrace(tsd_t *tsd, prof_bt_t *bt, void *first) {
 		walk.first = __builtin_return_address(0);
 	}
 #endif
+	if (context != NULL && unlikely(context_overflows(context))
+	    && backtrace_deep(tsd, bt, walk.first)) {
+		return;
+	}
 
 	walk.tdata->unwind.libraries = PROFX_SET_EMPTY;
 	/* Any code but ours may allocate. */
