@@ -24,6 +24,10 @@ pub mod ctl {
     pub use crate::ffi::ctl::{ready, write};
 }
 
+pub mod limits {
+    pub use crate::runtime::limits::{limit, marked_by, merged, note_mark, reached};
+}
+
 pub mod names {
     pub use crate::ffi::names::{Name, SIZE, intern, is_label, is_name, lookup};
 }

@@ -22,7 +22,7 @@
 //! |---|---|
 //! | See what is live | [`profile`], [`pprof`], [`snapshot`], [`dump`], [`dump_into`], [`dump_to`] |
 //! | See what made the peak, what leaks, what churns | [`peak`], [`Leaks`], [`Churn`] |
-//! | Tell requests, tenants and scripts apart | [`Frame`], [`Label`], [`Context`], [`script`] |
+//! | Tell requests, tenants and scripts apart | [`Frame`], [`Label`], [`Context`], [`Fiber`], [`script`] |
 //! | Find out why a profile is empty or partial | [`status`] |
 //! | Steer sampling | [`pause`], [`resume`], [`reset`], [`reset_with_rate`], [`set_thread_sampling`] |
 //! | Be told of dumps and samples | [`DumpHook`], [`Events`], [`hooks`] |
@@ -61,13 +61,14 @@ pub use ffi::dump::{dump, dump_into, dump_to};
 pub use ffi::stats::{Stats, stats, stats_json};
 #[cfg(feature = "tracing")]
 pub use frames::tracing;
-pub use frames::{Context, Frame, Instrumented, Label, MAX_DEPTH, MAX_NAMES, script};
+pub use frames::{Context, Fiber, Frame, Instrumented, Label, MAX_DEPTH, MAX_NAMES, script};
 pub use hooks::dumps::{Dump, DumpCause, DumpHook, InstalledDumpHook};
 pub use hooks::events::{Event, EventKind, Events};
 #[cfg(feature = "http")]
 pub use http::{Server, serve};
 pub use jemalloc_profile;
 pub use jemalloc_profile::{Column, Estimate, Key, Names, Profile};
+pub use runtime::limits::Limit;
 pub use runtime::worker::Worker;
 pub use views::churn::Churn;
 pub use views::leaks::Leaks;

@@ -9,7 +9,7 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::mpsc::{Receiver, channel};
 use std::sync::{Barrier, Mutex, OnceLock};
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 use std::{fs, ptr, thread};
 
 use common::{MIB, is_child, isolated, passes, rerun};
@@ -95,10 +95,12 @@ fn dumps_do_not_count_towards_the_next() {
     isolated(ALL, || {
         keep_distinct_stacks(400);
         let hook = install(DumpHook::new().every(2 * MIB), |dump| dump.bytes().len());
+        let installed = hook.0;
         churn(80);
         let sizes = rest(hook);
-        assert!((40..=41).contains(&sizes.len()), "{}", sizes.len());
-        assert!(sizes.iter().sum::<usize>() > 4 * MIB);
+        let due = sizes.len() as u64 + installed.dropped();
+        assert!((40..=41).contains(&due), "{due}");
+        assert!(sizes[0] * 40 > 4 * MIB);
     });
 }
 
@@ -137,13 +139,16 @@ unsafe impl BacktraceHook for NamesOnly {
 fn high_water_dumps_survive_many_new_stacks() {
     let left = in_folder(ALL, || {
         BACKTRACE.push(&NamesOnly).unwrap();
+        let started = Instant::now();
         let hook = install(
             DumpHook::new().on_high_water().queue_bytes(MIB),
             Dump::cause,
         );
         keep_distinct_stacks(3000);
         let (dropped, causes) = (hook.0.dropped(), rest(hook));
-        assert!(causes.len() as u64 + dropped > 100);
+        // The heap has grown in hundreds of steps.
+        let most = started.elapsed().as_millis() / 100 + 2;
+        assert!(causes.len() as u128 + u128::from(dropped) <= most);
         assert!(!causes.is_empty() && causes.iter().all(|&cause| cause == HighWater));
         black_box(Vec::<u8>::with_capacity(64 * MIB).leak());
     });
@@ -160,7 +165,7 @@ fn the_closure_may_lock_dump_reset_and_fork() {
                 && jemalloc_prof::reset().is_ok()
                 && forked(|| _ = jemalloc_prof::dump().unwrap())
         });
-        // The dump is made inside an allocation, under the lock that the closure wants.
+        // The dump falls due inside an allocation, under the lock that the closure wants.
         let held = LOCK.lock().unwrap();
         churn(64);
         drop(held);
@@ -178,10 +183,11 @@ fn a_full_queue_counts_what_it_drops() {
         let options = DumpHook::new().every(16 * MIB).queue_bytes(capacity);
         let (hook, dumps) = install(options, |dump| GATE.lock().map(|_| dump.bytes().len()).ok());
         churn(16 * 10);
+        wait_until(|| hook.dropped() >= 6);
         drop(closed);
-        let sizes: Vec<_> = rest((hook, dumps)).into_iter().flatten().collect();
-        assert!(!sizes.is_empty() && sizes.iter().sum::<usize>() <= capacity);
-        assert_eq!(sizes.len() as u64 + hook.dropped(), 10);
+        assert_eq!(rest((hook, dumps)).len() as u64 + hook.dropped(), 10);
+        let limit = &jemalloc_prof::status().limits[0];
+        assert_eq!((limit.name, limit.count), ("dumps", hook.dropped()));
     });
 }
 
@@ -197,12 +203,37 @@ fn the_records_of_waiting_dumps_count_and_are_given_back() {
         let before = common::address_space();
         for _ in 0..20 {
             let closed = GATE.lock().unwrap();
+            let dropped = hook.0.dropped();
             churn(100);
+            wait_until(|| hook.0.dropped() > dropped + 50);
             drop(closed);
         }
         // Each dump's records take some 50 KiB.
         assert!(common::address_space() < before + 16 * MIB);
         assert!(hook.0.dropped() > 0 && !rest(hook).is_empty());
+    });
+}
+
+/// Whoever makes a dump touches new pages for all of its text.
+#[test]
+#[cfg(target_os = "linux")]
+fn the_thread_that_sets_off_a_dump_does_not_make_it() {
+    isolated(ALL, || {
+        let faults = || {
+            // SAFETY: the structure is all integers, and the call only fills it.
+            unsafe {
+                let mut usage: libc::rusage = std::mem::zeroed();
+                libc::getrusage(libc::RUSAGE_THREAD, &mut usage);
+                usage.ru_minflt as usize
+            }
+        };
+        keep_distinct_stacks(20_000);
+        churn(64);
+        let hook = install(DumpHook::new().every(64 * MIB), |dump| dump.bytes().len());
+        let before = faults();
+        churn(64);
+        let touched = (faults() - before) * 4096;
+        assert!(touched < rest(hook)[0] / 4, "{touched}");
     });
 }
 
@@ -299,12 +330,15 @@ fn the_exit_dump_arrives_once_and_passes_a_full_queue() {
         let left = in_folder(options, || {
             let hook = DumpHook::new().at_exit().every(16 * MIB).queue_bytes(1);
             let hook = hook.install(slowly_print).unwrap();
-            churn(16);
-            assert!(hook.dropped() > 0);
+            churn(16 * 20);
+            wait_until(|| hook.dropped() > 0);
             Frame::new("last").scope(keep);
         });
-        let Some(left) = left else { return };
-        assert_eq!(left, ("Exit [\"last\"]\n".into(), 0), "{options}");
+        let Some((printed, files)) = left else { return };
+        let (earlier, last) = printed.split_once("Exit ").unwrap();
+        // Dumps of one byte's queue are too large for it, and arrive all the same.
+        assert!(earlier.starts_with("Interval"), "{options}");
+        assert_eq!((last, files), ("[\"last\"]\n", 0), "{options}");
     }
 }
 

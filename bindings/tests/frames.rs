@@ -275,44 +275,105 @@ fn a_deep_stack_is_marked_and_keeps_its_frames() {
     });
 }
 
+fn limits() -> Vec<(&'static str, String)> {
+    let limits = jemalloc_prof::status().limits.into_iter();
+    limits.map(|limit| (limit.name, limit.cause)).collect()
+}
+
+fn notes() -> String {
+    jemalloc_prof::snapshot().unwrap().info().notes.concat()
+}
+
+/// The one outline, with each run of equal frames as one.
+fn short_outline() -> String {
+    let [outline] = &outlines()[..] else {
+        panic!("{:?}", outlines());
+    };
+    let mut parts: Vec<_> = outline.split(';').collect();
+    assert!(parts.len() <= MAX_DEPTH);
+    parts.dedup();
+    jemalloc_prof::reset().unwrap();
+    parts.join(";")
+}
+
 #[test]
-fn frames_past_the_limit_are_marked() {
+fn a_deep_context_loses_only_its_middle() {
     isolated(ALL, || {
-        let context = script::enter(|| {
-            for _ in 0..MAX_DEPTH + 50 {
-                script::push(Frame::new("f")).unwrap();
-            }
-            keep();
-            Context::default().scope(|| at_a(keep));
-            let context = Context::current();
+        let push = |name, times| (0..times).for_each(|_| script::push(Frame::new(name)).unwrap());
+        let inner = |work: &dyn Fn()| {
+            Label::new("tenant", "inner").scope(|| Frame::new("last").scope(work));
+        };
+        let expected = "tenant=inner;zone=z;first;f;[more named frames];f;last";
+        let script = || {
+            push("first", 1);
+            push("f", 150);
+            Label::new("zone", "z").scope(|| {
+                for more in [50, 5000] {
+                    push("f", more);
+                    inner(&keep);
+                    assert!(notes().contains("nest fewer"));
+                    assert_eq!(short_outline(), expected);
+                }
+                inner(&|| {
+                    let context = Context::current();
+                    thread::spawn(move || context.scope(keep)).join().unwrap();
+                });
+                assert_eq!(short_outline(), expected);
+                push("f", 20_000);
+                keep();
+                assert!(short_outline().ends_with("f;[more named frames]"));
+            });
             script::truncate(1).unwrap();
             keep();
-            context
-        });
-        context.scope(|| at_b(keep));
-        let full = "f;".repeat(MAX_DEPTH) + "[more named frames]";
-        assert_eq!(outlines(), ["at_a", "f", &full, &format!("{full};at_b")]);
+        };
+        Label::new("tenant", "outer").scope(|| script::enter(script));
+        assert_eq!(short_outline(), "tenant=outer;first");
+        assert_eq!(limits(), [("context_depth", String::new())]);
+        assert!(!notes().contains("nest fewer"));
     });
 }
 
 #[test]
-fn names_past_the_cap_share_a_visible_entry() {
+fn a_context_that_is_handed_on_for_ever_stays_small_and_right() {
+    isolated("", || {
+        let mut context = Label::new("zone", "z").scope(Context::current);
+        for n in 0..20_000 {
+            let step = || Label::new("step", &(n % 7).to_string()).scope(Context::current);
+            context = context.scope(step);
+        }
+        let shown = format!("{context:?}");
+        assert!(shown.starts_with(r#"[Label("zone", "z")"#) && shown.ends_with(r#""0")]"#));
+        assert!(shown.matches("Label").count() <= MAX_DEPTH);
+    });
+}
+
+#[test]
+fn a_flood_of_names_hurts_only_its_own_kind_and_heals() {
     isolated(ALL, || {
         jemalloc_prof::pause().unwrap();
-        let names = || (0..MAX_NAMES + 10).map(|n| n.to_string());
-        let mut frames: Vec<_> = names().map(|name| Frame::new(&name)).collect();
-        let mut labels: Vec<_> = names().map(|name| Label::new("n", &name)).collect();
-        frames.dedup();
-        labels.dedup();
-        // jemalloc's own marks take a few.
-        assert!((MAX_NAMES - 8..=MAX_NAMES).contains(&frames.len()));
-        assert_eq!(labels.len(), MAX_NAMES);
-
+        for n in 0..3 * MAX_NAMES {
+            Frame::new(&format!("GET /user/{n}"));
+            Label::new("request_id", &n.to_string());
+        }
         jemalloc_prof::resume().unwrap();
-        Label::new("n", "new").scope(|| Frame::new("new").scope(keep));
-        Label::new("n", "7").scope(|| Frame::new("7").scope(keep));
-        let overflow = "overflow=[too many distinct labels];[too many distinct frames]";
-        assert_eq!(outlines(), ["n=7;7", overflow]);
+        let under = |key, value, frame| Label::new(key, value).scope(|| Frame::new(frame).scope(keep));
+        under("request_id", "7", "GET /user/7");
+        under("request_id", "new", "GET /user/0a");
+        under("tenant", "x", "GET /cart");
+        let flooded = "request_id=[too many distinct values];GET /user/[too many distinct frames]";
+        let expected = ["request_id=7;GET /user/7", flooded, "tenant=x;GET /cart"];
+        assert_eq!(outlines(), expected);
+        let causes = [("frame_names", "GET /user/"), ("label_values", "request_id")];
+        assert_eq!(limits(), causes.map(|(name, cause)| (name, cause.to_owned())));
+        for text in [jemalloc_prof::status().to_string(), notes()] {
+            assert!(text.contains("`request_id`") && text.contains("`GET /user/`"));
+        }
+
+        frames_common::wait_until(|| format!("{:?}", Label::new("request_id", "new")).contains("new"));
+        jemalloc_prof::reset().unwrap();
+        under("request_id", "new", "GET /cart");
+        assert_eq!(outlines(), ["request_id=new;GET /cart"]);
+        assert!(!notes().contains("too many"));
     });
 }
 

@@ -132,6 +132,19 @@ impl Profile {
         }
     }
 
+    /// Gives each address that has no name the one that [`Frame::name`](crate::Frame::name) shows.
+    pub(crate) fn name_by_offset(&mut self) {
+        let nameless = (self.locations.iter().enumerate()).filter(|(_, it)| it.lines.is_empty());
+        let name = |(at, it)| Some((at, self.frames_at(it).next()?.name().into_owned()));
+        for (at, name) in nameless.filter_map(name).collect::<Vec<_>>() {
+            let function = self.functions.intern(Function {
+                name,
+                ..Function::default()
+            });
+            self.locations.edit()[at].lines = vec![Line { function, line: 0 }];
+        }
+    }
+
     /// A named frame of our own.
     pub(crate) fn marker(&mut self, name: &str) -> u32 {
         self.named_location(name, "", 0)

@@ -6,6 +6,7 @@
 
 mod image;
 mod ledger;
+mod names;
 mod perf_map;
 mod procfs;
 mod source;

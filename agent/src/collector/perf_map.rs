@@ -60,7 +60,8 @@ impl PerfMap {
     }
 
     /// Reads on to where the file ended at the time of a sample. Returns whether there is a map.
-    pub fn read_to(&mut self, len: u64, to_open: Option<Place>) -> bool {
+    /// The entries that there is no room for are added to `left_out`.
+    pub fn read_to(&mut self, len: u64, to_open: Option<Place>, left_out: &mut u64) -> bool {
         if let Some(place) = to_open {
             (self.file, self.position, self.entries) = (place.open(), 0, BTreeMap::new());
         }
@@ -78,6 +79,8 @@ impl PerfMap {
             }
             if entries.len() < ENTRIES {
                 entries.insert(code.start, (code.end, symbol.into()));
+            } else {
+                *left_out += 1;
             }
         };
         let read = (file.seek(SeekFrom::Start(self.position)))

@@ -9,14 +9,15 @@ use std::sync::atomic::Ordering;
 use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::{Duration, SystemTime};
 
+use jemalloc_prof::internal::limits::{self, note_mark};
 use jemalloc_prof::internal::{Pending, Source, add_label, printable};
 use jemalloc_prof::jemalloc_profile::pipeline::Query;
 use jemalloc_prof::jemalloc_profile::{Builder, Column, Info, Mapping, View};
-use jemalloc_prof::{Error, Profile, Result, SampleRate, Status, Worker};
+use jemalloc_prof::{Error, Problem, Profile, Result, SampleRate, Status, Worker};
 
 use super::ledger::Row;
+use super::names::name_at;
 use super::procfs::resident;
-use super::symbols::name_at;
 use super::tree::Tree;
 use crate::channel::Listener;
 use crate::channel::record::now;
@@ -120,7 +121,7 @@ impl Collector {
         };
         (info.view, info.time, info.notes) = (query.spec.view, Some(wall), tree.notes());
         (info.sample_rate, info.sampling_since) = (tree.rate, wall.checked_sub(ago(tree.started)));
-        let (mappings, names) = (tree.symbols.mappings(), tree.symbols.names());
+        let (mappings, names) = (tree.symbols.mappings(), tree.names.places());
         drop(tree);
 
         let mut builder = Builder::new(Info::default());
@@ -130,11 +131,13 @@ impl Collector {
             let mut labels = Vec::new();
             let mut is_frame = |&address: &u64| match name_at(&names, address) {
                 Some(label) if label.is_label => {
+                    note_mark(&mut info.notes, &label.text, label.value());
                     // They come innermost first, and of two with one key the later wins.
                     labels.insert(0, (Cow::from(&label.text), Cow::from(&label.detail)));
                     false
                 }
                 Some(frame) if declared.insert(address) => {
+                    note_mark(&mut info.notes, &frame.text, None);
                     builder.named_frame(address, &frame.text, Some(&frame.detail), frame.line);
                     true
                 }
@@ -242,6 +245,12 @@ impl Source for Collector {
         (status.available, status.sampling) = (true, true);
         status.rate = SampleRate::from_bytes(tree.rate).unwrap_or_default();
         (status.stacks, status.samples) = tree.ledger.sizes();
+        let is_full = tree.ledger.totals_are_full();
+        status.problems.extend(is_full.then_some(Problem::TotalsFull));
+        // The tree has notes of its own for the second kind.
+        let [marked, counted] = tree.limits();
+        let marks: Vec<_> = marked.iter().map(ToString::to_string).collect();
+        status.limits = [marked, counted, limits::reached()].concat();
         let mut text = format!(
             "sampling: yes\nrate: {}, for {:.1} s\nlive samples: {}\nstacks: {}\n",
             status.rate,
@@ -267,7 +276,7 @@ impl Source for Collector {
             .into_iter()
             .flatten()
             .filter_map(Worker::last_error);
-        for note in tree.notes().into_iter().chain(failures) {
+        for note in marks.into_iter().chain(tree.notes()).chain(failures) {
             let _ = writeln!(text, "note: {}", printable(&note));
         }
         (status, text)

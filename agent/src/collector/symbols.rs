@@ -8,38 +8,13 @@ use std::os::fd::AsRawFd;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
-use jemalloc_prof::jemalloc_profile::{self, Mapping, NAMED_FRAMES};
+use jemalloc_prof::jemalloc_profile::{self, Mapping};
 
 /// Modules whose own addresses are taken are moved here and above, where no code is.
 const MOVED: u64 = 1 << 60;
 /// Files are kept open, so that they can be read after they have been deleted or replaced.
 const OPEN_FILES: usize = 512;
-/// Names beyond this many are shown as one.
-const NAMES: usize = 1 << 20;
-
-/// A named frame, or a label.
-#[derive(Clone, PartialEq, Eq, Hash)]
-pub struct Name {
-    pub is_label: bool,
-    /// A frame's function, or a label's key.
-    pub text: String,
-    /// A frame's file, or a label's value.
-    pub detail: String,
-    pub line: u32,
-}
-
-impl Name {
-    pub fn frame(text: &str) -> Self {
-        Self {
-            is_label: false,
-            text: text.to_owned(),
-            detail: String::new(),
-            line: 0,
-        }
-    }
-}
 
 /// A module as one process has it.
 pub struct Loaded {
@@ -69,8 +44,6 @@ pub struct Symbols {
     /// The start of each, by its build id or else its path, its offset and its size.
     places: HashMap<(Vec<u8>, u64, u64), u64>,
     open_files: usize,
-    names: Vec<Arc<Name>>,
-    addresses: HashMap<Arc<Name>, u64>,
 }
 
 /// Opens the file that a process has mapped, which may be in its container, or deleted.
@@ -156,26 +129,4 @@ impl Symbols {
                 .ok_or(io::ErrorKind::NotFound.into()),
         }
     }
-
-    /// The address that stands for a name.
-    pub fn intern(&mut self, mut name: Name) -> u64 {
-        if self.names.len() >= NAMES && !self.addresses.contains_key(&name) {
-            name = Name::frame("[too many distinct names]");
-        }
-        let next = NAMED_FRAMES.start + 16 * self.names.len() as u64 + 8;
-        *(self.addresses.entry(Arc::new(name))).or_insert_with_key(|name| {
-            self.names.push(name.clone());
-            next
-        })
-    }
-
-    /// All names. [`name_at`] finds one among them.
-    pub fn names(&self) -> Vec<Arc<Name>> {
-        self.names.clone()
-    }
-}
-
-pub fn name_at(names: &[Arc<Name>], address: u64) -> Option<&Name> {
-    let at = address.checked_sub(NAMED_FRAMES.start)? / 16;
-    names.get(at as usize).map(Arc::as_ref)
 }

@@ -1,19 +1,21 @@
 //! Follows the processes of a tree, and reads their rings into the ledger.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant, SystemTime};
 
-use jemalloc_prof::internal::names;
+use jemalloc_prof::Limit;
+use jemalloc_prof::internal::{limits, names};
 use jemalloc_prof::jemalloc_profile::Mapping;
 use jemalloc_prof::jemalloc_profile::pipeline::perf_map;
 
 use super::image::{Event, Image, Member};
 use super::ledger::{Identity, Ledger, ProcessId};
+use super::names::{Name, Names};
 use super::perf_map::{PerfMap, Scratch};
 use super::procfs;
-use super::symbols::{Loaded, Name, Symbols};
+use super::symbols::{Loaded, Symbols};
 use crate::channel::Listener;
 use crate::channel::record::{Record, now};
 use crate::channel::ring::{Ring, SLOTS};
@@ -22,7 +24,7 @@ use crate::channel::ring::{Ring, SLOTS};
 const EXEC_WAIT: Duration = Duration::from_secs(1);
 /// How many processes are asked for their children.
 const SCANNED: usize = 256;
-/// How many distinct notes are kept.
+/// How many distinct notes are kept: the latest.
 const NOTES: usize = 20;
 
 pub struct Tree {
@@ -34,36 +36,41 @@ pub struct Tree {
     leftovers: Vec<Scratch>,
     pub ledger: Ledger,
     pub symbols: Symbols,
+    pub names: Names,
     pub started: u64,
     /// These two are those of the first program.
     pub command_line: Option<Vec<u8>>,
     pub rate: u64,
     /// Samples, and vital records, that were lost.
     lost: [u64; 2],
+    /// Pieces of generated code that a full perf map has left out.
+    unnamed_code: u64,
     /// When the processes' children were last looked at.
     scanned: Instant,
-    notes: BTreeSet<String>,
+    notes: VecDeque<String>,
     pub output_error: Option<String>,
 }
 
 impl Tree {
     /// `root` is the process that started the collector, and has yet to join.
     pub fn new(listener: Listener, root: Option<u32>) -> Self {
-        let mut symbols = Symbols::default();
+        let mut names = Names::default();
         let awaited = |pid| (pid, (Instant::now(), "the program".to_owned()));
         Self {
-            ledger: Ledger::new(symbols.intern(Name::frame("[other stacks]"))),
+            ledger: Ledger::new(names.intern(Name::frame("[other stacks]"))),
             rate: listener.ticket.rate,
             listener,
             images: Vec::new(),
             leftovers: Vec::new(),
             departed: root.map(awaited).into_iter().collect(),
-            symbols,
+            symbols: Symbols::default(),
+            names,
             started: now(),
             command_line: None,
             lost: [0; 2],
+            unnamed_code: 0,
             scanned: Instant::now(),
-            notes: BTreeSet::new(),
+            notes: VecDeque::new(),
             output_error: None,
         }
     }
@@ -95,12 +102,18 @@ impl Tree {
             .retain(|image| image.name.is_some() || !image.members.is_empty());
         self.follow_pids();
         self.leftovers.retain(|leftover| !leftover.remove());
+        if self.names.wants_sweep() {
+            let members = self.images.iter().flat_map(|image| image.members.values());
+            let known = members.flat_map(|member| member.names.values().copied());
+            self.names.sweep(known.chain(self.ledger.addresses()));
+        }
         count
     }
 
     fn note(&mut self, note: String) {
-        if self.notes.len() < NOTES {
-            self.notes.insert(note);
+        if !self.notes.contains(&note) {
+            self.notes.push_front(note);
+            self.notes.truncate(NOTES);
         }
     }
 
@@ -172,7 +185,7 @@ impl Tree {
             .is_some_and(|member| member.perf_map.must_open())
             .then(|| image.perf_map_place(slot));
         if let Some(member) = image.members.get_mut(&slot)
-            && !member.perf_map.read_to(len, place)
+            && !member.perf_map.read_to(len, place, &mut self.unnamed_code)
         {
             let name = member.identity.name.clone();
             self.note(format!(
@@ -274,7 +287,7 @@ impl Tree {
                     detail: text(&detail),
                     line,
                 };
-                member.names.insert(address, self.symbols.intern(name));
+                member.names.insert(address, self.names.intern(name));
             }
             (
                 Record::Alloc {
@@ -315,13 +328,14 @@ impl Tree {
                         return (!is_v8).then(|| Symbols::outside_modules(address));
                     };
                     let (function, file, line) = perf_map::frame(symbol)?;
-                    Some(self.symbols.intern(Name {
+                    Some(self.names.intern(Name {
                         detail: file.to_owned(),
                         line,
                         ..Name::frame(function)
                     }))
                 };
-                let frames = frames.iter().filter_map(translate).collect();
+                let frames: Arc<[u64]> = frames.iter().filter_map(translate).collect();
+                self.names.count_marks(&frames);
                 self.ledger
                     .alloc(member.id, id, (size, weight), frames, time);
             }
@@ -370,6 +384,18 @@ impl Tree {
         (born.len() + self.departed.len(), unborn.len())
     }
 
+    /// The caps that have been reached, by the marks in samples and then by the collector's counts.
+    pub fn limits(&self) -> [Vec<Limit>; 2] {
+        let own = [
+            ("agent_events", self.lost[0]),
+            ("agent_frees", self.lost[1]),
+            ("agent_generations", self.ledger.orphans),
+            ("agent_perf_map", self.unnamed_code),
+        ];
+        let own = (own.into_iter()).map(|(name, count)| limits::limit(name, "", count));
+        [limits::merged(self.names.limits()), limits::merged(own)]
+    }
+
     /// Whatever keeps the profile from being whole.
     pub fn notes(&self) -> Vec<String> {
         let [samples, frees] = self.lost;
@@ -384,6 +410,14 @@ impl Tree {
             self.images.iter().any(Image::is_stuck).then(|| {
                 "a process was stopped in the middle of a sample, and its relatives' later events \
                  are missing; let it run on".to_owned()
+            }),
+            (self.ledger.orphans > 0).then(|| {
+                "a process came of more than 64 forks in a row, and what it inherited is missing; \
+                 start it afresh".to_owned()
+            }),
+            (self.unnamed_code > 0).then(|| {
+                "a JIT had over a million pieces of code at once, and later ones have no names"
+                    .to_owned()
             }),
             self.output_error.clone(),
         ];

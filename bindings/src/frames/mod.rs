@@ -1,5 +1,7 @@
 //! Frames and labels of the user's own.
 
+mod deep;
+mod fiber;
 mod instrumented;
 pub mod script;
 #[cfg(feature = "tracing")]
@@ -8,22 +10,26 @@ mod stack;
 #[cfg(feature = "tracing")]
 pub mod tracing;
 
+use std::collections::HashSet;
 use std::fmt;
 use std::sync::Arc;
 
 use jemalloc_sys_fork as sys;
 
 use crate::error::{Error, Result};
+use crate::ffi::control::Unsampled;
 use crate::ffi::{ctl, names};
+pub use fiber::Fiber;
 pub use instrumented::Instrumented;
 use stack::{Restore, ThreadStack};
 
-/// How many distinct frames a process can have, and how many distinct labels. Later ones are shown
-/// as `[too many distinct frames]` and `overflow=[too many distinct labels]`.
+/// About how many values one key of labels can have, or how many frames can differ only from their
+/// first number on. Later ones are shown as `[too many distinct values]` and `[too many distinct
+/// frames]`. Other keys and frames are not affected.
 pub const MAX_NAMES: usize = sys::JE_PROF_NAMES_MAX as usize;
 
-/// How many frames and labels can be in force at once. Deeper ones are shown as one frame,
-/// `[more named frames]`.
+/// How many frames and labels a sample keeps. Of more, it keeps the innermost label of each key and
+/// the frames at both ends, with `[more named frames]` between them.
 pub const MAX_DEPTH: usize = sys::JE_PROF_CONTEXT_MAX as usize;
 
 /// A frame of your own, which profiles show by name among the native ones.
@@ -114,7 +120,30 @@ impl Context {
     /// The frames and labels in force on this thread.
     pub fn current() -> Self {
         let stack = ThreadStack::get().filter(|stack| stack.len() > stack.base());
-        Self(stack.map(|stack| stack.names().collect()))
+        Self(stack.map(|stack| match stack.len() - stack.base() {
+            ..=sys::JE_PROF_CONTEXT_MAX => stack.names().collect(),
+            _ => condensed(stack),
+        }))
+    }
+
+    /// Takes this thread's frames and labels off it while `work` runs, and gives them to `work`.
+    ///
+    /// A thread that waits in a work-stealing pool runs other callers' jobs meanwhile, which would
+    /// be billed to its labels. So wait in here, and have each job of your own enter the context.
+    ///
+    /// ```
+    /// # mod rayon { pub fn join<A, B>(a: impl Fn() -> A, b: impl Fn() -> B) -> (A, B) { (a(), b()) } }
+    /// let (left, right) = jemalloc_prof::Context::detach(|context| {
+    ///     rayon::join(|| context.scope(|| vec![1]), || context.scope(|| vec![2]))
+    /// });
+    /// ```
+    pub fn detach<R>(work: impl FnOnce(&Self) -> R) -> R {
+        let context = Self::current();
+        Self::default().scope(|| work(&context))
+    }
+
+    fn names(&self) -> &[usize] {
+        self.0.as_deref().unwrap_or_default()
     }
 
     /// Runs `work` with these frames and labels in place of the thread's own.
@@ -131,10 +160,29 @@ impl Context {
     #[inline]
     fn enter(&self, stack: ThreadStack, anchor: usize) {
         stack.set_base(stack.len());
-        for &name in self.0.as_deref().unwrap_or_default() {
+        for &name in self.names() {
             stack.push(name, anchor);
         }
     }
+}
+
+/// About what a sample would keep of a deep stack. A task that hands its context on to the next,
+/// with one more label each time, would otherwise have it grow for ever.
+#[cold]
+fn condensed(stack: ThreadStack) -> Arc<[usize]> {
+    const OUTER: usize = MAX_DEPTH / 8;
+    const INNER: usize = MAX_DEPTH / 2;
+    let _own = Unsampled::enter();
+    let (mut labels, mut frames): (Vec<_>, Vec<_>) =
+        (stack.names()).partition(|&name| names::is_label(name as u64));
+    let mut keys = HashSet::new();
+    labels.reverse();
+    labels.retain(|&label| keys.insert(names::lookup(label as u64).map(|name| name.text)));
+    labels.truncate(MAX_DEPTH);
+    if frames.len() > OUTER + INNER {
+        frames.splice(OUTER..frames.len() - INNER, [stack::more_frames()]);
+    }
+    labels.into_iter().rev().chain(frames).collect()
 }
 
 fn thread_stack() -> Result<ThreadStack> {
@@ -204,9 +252,8 @@ impl fmt::Debug for Label {
 
 impl fmt::Debug for Context {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let names = self.0.as_deref().unwrap_or_default();
         f.debug_list()
-            .entries(names.iter().map(|&name| Shown(name)))
+            .entries(self.names().iter().map(|&name| Shown(name)))
             .finish()
     }
 }

@@ -22,14 +22,14 @@ use crate::error::{Error, Result};
 
 /// The innermost [`enter`].
 #[derive(Clone, Copy)]
-struct Entered {
+pub(super) struct Entered {
     anchor: usize,
     /// The length of the thread's stack before the script's first frame.
     floor: u32,
 }
 
 thread_local! {
-    static ENTERED: Cell<Option<Entered>> = const { Cell::new(None) };
+    pub(super) static ENTERED: Cell<Option<Entered>> = const { Cell::new(None) };
 }
 
 struct Leave(Option<Entered>);

@@ -4,20 +4,22 @@
 //! gaps that are above the innermost scope; a scope must find the stack under it as it left it.
 //! A slot that a scope's end has taken away is forgotten.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::ops::Range;
 
 use jemalloc_sys_fork::{JE_PROF_CONTEXT_MAX as MAX, je_prof_entry_t};
 
+use super::deep::DEEPEST;
 use super::script;
 use super::stack::{GAP, ThreadStack, more_frames};
+use crate::ffi::control::Unsampled;
 
 /// Tells a span's slot from others. No stack is this low, so the frame is shown right after the
 /// named frame before it, or at the root: the function that enters a span has long returned.
 const ANCHOR: usize = 1;
 
 #[derive(Clone, Copy, PartialEq)]
-struct Owner {
+pub(super) struct Owner {
     /// The span whose exit ends the slot.
     entered: u64,
     /// The span whose name it is: that one, or an ancestor.
@@ -43,6 +45,31 @@ thread_local! {
     /// Only valid where the thread's entry has `ANCHOR`.
     static OWNERS: [Cell<Owner>; MAX as usize] =
         const { [const { Cell::new(NOBODY) }; MAX as usize] };
+    /// Those of the entries after these.
+    static DEEP_OWNERS: RefCell<Vec<Owner>> = const { RefCell::new(Vec::new()) };
+}
+
+pub(super) fn owner(at: u32) -> Owner {
+    let Some(index) = at.checked_sub(MAX) else {
+        return OWNERS.with(|owners| owners[at as usize].get());
+    };
+    let deep = DEEP_OWNERS.try_with(|owners| owners.borrow().get(index as usize).copied());
+    deep.ok().flatten().unwrap_or(NOBODY)
+}
+
+pub(super) fn set_owner(at: u32, owner: Owner) {
+    let Some(index) = at.checked_sub(MAX) else {
+        return OWNERS.with(|owners| owners[at as usize].set(owner));
+    };
+    // A thread that is ending has none, and its deep slots count as ended.
+    let _ = DEEP_OWNERS.try_with(|owners| {
+        let (mut owners, index) = (owners.borrow_mut(), index as usize);
+        if owners.len() <= index {
+            let _own = Unsampled::enter();
+            owners.resize((index + 1).next_power_of_two(), NOBODY);
+        }
+        owners[index] = owner;
+    });
 }
 
 #[derive(Clone, Copy)]
@@ -54,19 +81,18 @@ impl Spans {
     }
 
     fn kept(self) -> Range<u32> {
-        0..self.0.len().min(MAX)
+        0..self.0.kept()
     }
 
     fn slot(self, at: u32) -> Option<(usize, Owner)> {
         let entry = self.0.entry(at);
-        let owner = || OWNERS.with(|owners| owners[at as usize].get());
-        (entry.anchor == ANCHOR).then(|| (entry.name, owner()))
+        (entry.anchor == ANCHOR).then(|| (entry.name, owner(at)))
     }
 
     fn set(self, at: u32, (name, owner): (usize, Owner)) {
         let anchor = ANCHOR;
         self.0.set_entry(at, je_prof_entry_t { name, anchor });
-        OWNERS.with(|owners| owners[at as usize].set(owner));
+        set_owner(at, owner);
     }
 
     fn any(self, slots: Range<u32>, matches: impl Fn(Owner) -> bool) -> bool {
@@ -89,10 +115,13 @@ impl Spans {
     /// The last slot there is room for takes the mark.
     fn push(self, name: usize, owner: Owner) {
         let at = self.0.len();
-        if at < MAX {
-            let name = if at == MAX - 1 { more_frames() } else { name };
+        if at < DEEPEST {
+            let name = if at == DEEPEST - 1 { more_frames() } else { name };
             self.set(at, (name, owner));
-            self.0.set_len(at + 1);
+            // With no memory for the slot, no exit could find it.
+            if self.slot(at).is_some() {
+                self.0.set_len(at + 1);
+            }
         }
     }
 
@@ -161,7 +190,7 @@ impl Spans {
 
     fn close_gaps(self) {
         let len = self.0.len();
-        if len > MAX {
+        if len > self.0.kept() {
             return;
         }
         let movable = (self.0.base().max(script::floor())..len).rev();

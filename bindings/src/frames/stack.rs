@@ -1,15 +1,16 @@
 //! The calling thread's stack of names, which jemalloc reads when it takes a sample.
 //!
-//! It holds plain numbers, so any misuse, such as a stackful coroutine that yields inside a scope,
-//! gives wrong names and nothing worse.
+//! It holds plain numbers, so any misuse, such as a stackful coroutine with no `Fiber` that yields
+//! inside a scope, gives wrong names and nothing worse.
 
 use std::cell::Cell;
 use std::marker::PhantomData;
 use std::ptr;
 use std::sync::atomic::{Ordering, compiler_fence};
 
-use jemalloc_sys_fork::{JE_PROF_CONTEXT_MAX, je_prof_context_t, je_prof_entry_t};
+use jemalloc_sys_fork::{JE_PROF_CONTEXT_MAX, je_prof_context_v2_t, je_prof_entry_t};
 
+use super::deep::Deep;
 use crate::ffi::ctl;
 
 /// The name of an entry that jemalloc skips.
@@ -22,7 +23,7 @@ pub(crate) fn more_frames() -> usize {
 
 thread_local! {
     /// Null until it is asked for, and dangling if there is no profiler.
-    static CONTEXT: Cell<*mut je_prof_context_t> = const { Cell::new(ptr::null_mut()) };
+    static CONTEXT: Cell<*mut je_prof_context_v2_t> = const { Cell::new(ptr::null_mut()) };
 }
 
 /// A thread's context. It lies in that thread's own storage, lasts as long as the thread, and is
@@ -31,7 +32,7 @@ thread_local! {
 /// Writes are volatile, because the compiler assumes that allocating reads none of our memory.
 /// The two counts are read so too, or it would make one wide load, which stalls on their stores.
 #[derive(Clone, Copy)]
-pub(crate) struct ThreadStack(*mut je_prof_context_t);
+pub(crate) struct ThreadStack(*mut je_prof_context_v2_t);
 
 impl ThreadStack {
     #[inline]
@@ -44,9 +45,9 @@ impl ThreadStack {
     }
 
     #[cold]
-    fn fetch() -> *mut je_prof_context_t {
+    fn fetch() -> *mut je_prof_context_v2_t {
         // SAFETY: the name gives a pointer to the thread's context.
-        let context = unsafe { ctl::try_exchange::<(), _>(c"thread.prof.context", None) };
+        let context = unsafe { ctl::try_exchange::<(), _>(c"thread.prof.context_v2", None) };
         let context = context.unwrap_or(ptr::dangling_mut());
         CONTEXT.set(context);
         context
@@ -55,54 +56,77 @@ impl ThreadStack {
     #[inline]
     pub(crate) fn len(self) -> u32 {
         // SAFETY: see the type.
-        unsafe { (&raw const (*self.0).len).read_volatile() }
+        unsafe { (&raw const (*self.0).v1.len).read_volatile() }
     }
 
     #[inline]
     pub(crate) fn set_len(self, len: u32) {
+        let before = self.len();
+        self.write_len(len);
+        if before > JE_PROF_CONTEXT_MAX {
+            Deep(self.0).shrink(before, len);
+        }
+    }
+
+    #[inline]
+    fn write_len(self, len: u32) {
         // SAFETY: see the type. jemalloc copes with any length.
-        unsafe { (&raw mut (*self.0).len).write_volatile(len) }
+        unsafe { (&raw mut (*self.0).v1.len).write_volatile(len) }
     }
 
     #[inline]
     pub(crate) fn base(self) -> u32 {
         // SAFETY: see the type.
-        unsafe { (&raw const (*self.0).base).read_volatile() }
+        unsafe { (&raw const (*self.0).v1.base).read_volatile() }
     }
 
     #[inline]
     pub(crate) fn set_base(self, base: u32) {
         // SAFETY: see the type. jemalloc copes with any base.
-        unsafe { (&raw mut (*self.0).base).write_volatile(base) }
+        unsafe { (&raw mut (*self.0).v1.base).write_volatile(base) }
     }
 
     #[inline]
     pub(crate) fn push(self, name: usize, anchor: usize) {
         let len = self.len();
         self.set_entry(len, je_prof_entry_t { name, anchor });
-        self.set_len(len.saturating_add(1));
+        self.write_len(len.saturating_add(1));
     }
 
-    /// Panics past the last entry that is kept.
+    /// How many entries have been kept, and not only counted.
+    pub(crate) fn kept(self) -> u32 {
+        self.len().min(Deep(self.0).capacity())
+    }
+
+    /// It is all zeros if it was not kept.
     pub(crate) fn entry(self, at: u32) -> je_prof_entry_t {
-        // SAFETY: see the type; indexing checks the bounds.
-        unsafe { (*self.0).entries[at as usize] }
+        // SAFETY: see the type; indexing checks the bounds, and so does `place`.
+        unsafe {
+            match Deep(self.0).place(at) {
+                Some(place) => place.read(),
+                None if at < JE_PROF_CONTEXT_MAX => (*self.0).v1.entries[at as usize],
+                None => je_prof_entry_t { name: 0, anchor: 0 },
+            }
+        }
     }
 
-    /// Does nothing past the last entry that is kept.
+    /// Does nothing if there is no room for it.
     #[inline]
     pub(crate) fn set_entry(self, at: u32, entry: je_prof_entry_t) {
         if at < JE_PROF_CONTEXT_MAX {
             // SAFETY: see the type; the index is in bounds.
-            unsafe { (&raw mut (*self.0).entries[at as usize]).write_volatile(entry) }
+            unsafe { (&raw mut (*self.0).v1.entries[at as usize]).write_volatile(entry) }
+        } else if let Some(place) = Deep(self.0).make_place(at) {
+            // SAFETY: the place is in the context's block.
+            unsafe { place.write_volatile(entry) }
         }
     }
 
     /// The names in force, outermost first, and then the mark for any that were not kept.
     pub(crate) fn names(self) -> impl Iterator<Item = usize> {
-        let kept = self.base()..self.len().min(JE_PROF_CONTEXT_MAX);
-        let overflows = self.len() > JE_PROF_CONTEXT_MAX.max(self.base());
-        kept.map(move |at| self.entry(at).name)
+        let overflows = self.len() > self.kept().max(self.base());
+        (self.base()..self.kept())
+            .map(move |at| self.entry(at).name)
             .filter(|&name| name != GAP)
             .chain(overflows.then(more_frames))
     }

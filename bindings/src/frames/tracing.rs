@@ -2,14 +2,19 @@
 //!
 //! ```
 //! use jemalloc_prof::tracing::SpanLayer;
-//! use tracing_subscriber::layer::SubscriberExt;
+//! use tracing_subscriber::filter::filter_fn;
+//! use tracing_subscriber::layer::{Layer, SubscriberExt};
 //!
 //! let layer = SpanLayer::new()
 //!     .frame("request")
 //!     .frames_from("shop::db")
-//!     .label("tenant");
+//!     .label("tenant")
+//!     .with_filter(filter_fn(|callsite| callsite.is_span()));
 //! let subscriber = tracing_subscriber::registry().with(layer);
 //! ```
+//!
+//! A filter on the whole subscriber, as in `.with(EnvFilter::…)`, hides spans from this layer too,
+//! and their labels are lost. Put it on the layer that logs: `fmt::layer().with_filter(…)`.
 
 use std::fmt;
 

@@ -10,10 +10,11 @@ use std::time::{Duration, Instant, SystemTime};
 use std::{fmt, process, ptr, slice};
 
 use jemalloc_sys_fork::{
-    self as sys, je_prof_dump_hook_t, je_prof_dump_hook_v2_t, je_prof_records_t,
+    self as sys, je_prof_dump_hook_t, je_prof_dump_hook_v2_t, je_prof_dump_hook_v3_t, je_prof_records_t,
     je_prof_sized_hook_t,
 };
 
+use super::due::Due;
 use super::list::List;
 use super::queue::{Item, Queue, Receiver};
 use crate::error::Result;
@@ -21,6 +22,7 @@ use crate::ffi::control::Unsampled;
 use crate::ffi::ctl;
 use crate::ffi::snapshot::Records;
 use crate::runtime::at_exit_once;
+use crate::runtime::limits::Cap;
 use crate::runtime::thread::spawn;
 
 /// How long an exiting process waits for the closure.
@@ -87,10 +89,11 @@ impl fmt::Debug for Dump {
 
 /// Sends jemalloc's automatic dumps to a closure instead of to files.
 ///
-/// The closure runs on a thread of its own, outside the allocator, so it may lock, allocate and
-/// dump. That thread is not sampled, and no thread whose sampling is off sets off a dump. The
+/// One thread of ours makes the dumps, a moment after they are due, so the program never waits. The
+/// closure runs on another, outside the allocator, so it may lock, allocate and dump. That thread
+/// is not sampled, and no thread whose sampling is off sets off a dump. The
 /// closure also gets those that jemalloc's options ask for (`lg_prof_interval`, `prof_gdump`,
-/// `prof_final`). A forked child has no such thread, and drops its dumps until it installs a hook.
+/// `prof_final`). A forked child has no such threads, and drops its dumps until it installs a hook.
 ///
 /// ```
 /// # fn main() -> jemalloc_prof::Result<()> {
@@ -116,8 +119,12 @@ struct Shared {
     queue: Queue<Header, u8>,
     /// What the queued dumps hold besides their text.
     records_bytes: AtomicUsize,
+    /// How many dumps the closure has yet to begin.
+    waiting: AtomicUsize,
+    due: Due,
     worker: OnceLock<Thread>,
     process: u32,
+    closed: AtomicBool,
     removed: AtomicBool,
 }
 
@@ -151,15 +158,16 @@ impl DumpHook {
         }
     }
 
-    /// Also dumps each time that about this many more bytes have been allocated. The thread that
-    /// crosses the line makes the dump.
+    /// Also dumps each time that about this many more bytes have been allocated. Dumps that fall
+    /// more than a second behind are dropped, but for the latest.
     pub const fn every(mut self, bytes: usize) -> Self {
         self.interval = bytes;
         self
     }
 
-    /// Also dumps each time that the heap grows past its largest size so far. That is very often
-    /// while it grows; [`peak`](crate::peak) answers the same question for free.
+    /// Also dumps each time that the heap grows past its largest size so far, but at most ten
+    /// times a second and for a tenth of the time. A brief spike may be over by then;
+    /// [`peak`](crate::peak) has it exactly, and for free.
     pub const fn on_high_water(mut self) -> Self {
         self.high_water = true;
         self
@@ -173,7 +181,8 @@ impl DumpHook {
     }
 
     /// Limits the dumps that are waiting or in use to this many bytes. Others are dropped. A dump
-    /// is let in if there is room for its text, and then also holds about as much in records.
+    /// is let in if there is room for its text, and then also holds about as much in records. When
+    /// none is waiting, one of any size is let in.
     pub const fn queue_bytes(mut self, bytes: usize) -> Self {
         self.capacity = bytes;
         self
@@ -186,11 +195,14 @@ impl DumpHook {
         at_exit_once(&AT_EXIT, on_exit)?;
 
         let shared = INSTALLATIONS.add(Shared {
-            queue: Queue::new(self.capacity),
+            queue: Queue::new(self.capacity, Cap::Dumps),
+            waiting: AtomicUsize::new(0),
+            due: Due::default(),
             records_bytes: AtomicUsize::new(0),
             options: self,
             worker: OnceLock::new(),
             process: process::id(),
+            closed: AtomicBool::new(false),
             removed: AtomicBool::new(false),
         });
         // It is not sampled, or the work on one dump could set off the next, for ever.
@@ -200,6 +212,10 @@ impl DumpHook {
             shared.work(closure);
         })?;
         shared.worker.wait();
+        let maker = move || shared.due.serve(|dumps| shared.queue.count_dropped(dumps));
+        spawn(c"jemalloc-dumper", maker).inspect_err(|_| shared.stop())?;
+        shared.due.wait_for_thread();
+        current().inspect(|earlier| earlier.settle());
 
         let earlier = CURRENT.swap(ptr::from_ref(shared).cast_mut(), Ordering::SeqCst);
         // SAFETY: it is null or one of `INSTALLATIONS`.
@@ -212,22 +228,25 @@ impl DumpHook {
 }
 
 /// What jemalloc is given. Its address tells it from a hook of the program's.
-struct Hook(je_prof_dump_hook_v2_t);
+struct Hook(je_prof_dump_hook_v3_t);
 
 // SAFETY: it never changes, and its one pointer to data is null.
 unsafe impl Sync for Hook {}
 
-static HOOK: Hook = Hook(je_prof_dump_hook_v2_t {
-    v1: je_prof_dump_hook_t {
-        dump: Some(on_text_alone),
-        opaque: ptr::null_mut(),
+static HOOK: Hook = Hook(je_prof_dump_hook_v3_t {
+    v2: je_prof_dump_hook_v2_t {
+        v1: je_prof_dump_hook_t {
+            dump: Some(on_text_alone),
+            opaque: ptr::null_mut(),
+        },
+        dump_records: Some(on_dump),
     },
-    dump_records: Some(on_dump),
+    dump_due: Some(on_due),
 });
 
 fn jemalloc_has_our_hook() -> bool {
     // SAFETY: the name gives a pointer.
-    unsafe { ctl::read::<*const je_prof_dump_hook_v2_t>(c"prof.dump_hook") }
+    unsafe { ctl::read::<*const je_prof_dump_hook_v3_t>(c"prof.dump_hook") }
         .is_ok_and(|hook| ptr::eq(hook, &HOOK.0))
 }
 
@@ -265,6 +284,7 @@ impl Shared {
         let mut receiver = Receiver::new(&self.queue);
         loop {
             if let Some(item) = receiver.pop() {
+                self.waiting.fetch_sub(1, Ordering::SeqCst);
                 // The panic has been reported by now, and the closure's state is its own affair.
                 let _ = panic::catch_unwind(AssertUnwindSafe(|| closure(&Dump(item))));
             } else if !self.removed.load(Ordering::SeqCst) {
@@ -284,8 +304,24 @@ impl Shared {
         }
     }
 
-    fn stop(&self) {
+    /// Has the dumps that are due made now, and takes no more.
+    fn settle(&self) {
+        if self.has_worker() {
+            self.due.settle(EXIT_WAIT);
+        }
+    }
+
+    /// Lets in no more dumps but the exit's.
+    fn close(&self) {
+        self.closed.store(true, Ordering::SeqCst);
         self.queue.set_capacity(0);
+    }
+
+    fn stop(&self) {
+        self.close();
+        if self.has_worker() {
+            self.due.settle(Duration::ZERO);
+        }
         self.removed.store(true, Ordering::SeqCst);
         self.wake();
     }
@@ -296,12 +332,14 @@ impl Shared {
 
     fn offer(&'static self, cause: DumpCause, text: Option<&[u8]>, records: Option<Records>) {
         let Some(text) = text.filter(|_| self.has_worker()) else {
-            return self.queue.count_dropped();
+            return self.queue.count_dropped(1);
         };
         let size = records.as_ref().map_or(0, Records::size);
         let others = self.records_bytes.fetch_add(size, Ordering::Relaxed);
+        let is_first = self.waiting.fetch_add(1, Ordering::SeqCst) == 0;
         let room = match cause {
             DumpCause::Exit => usize::MAX,
+            _ if is_first && !self.closed.load(Ordering::SeqCst) => usize::MAX,
             _ => self.queue.capacity().saturating_sub(others),
         };
         let header = Header {
@@ -310,7 +348,9 @@ impl Shared {
             records,
             records_bytes: &self.records_bytes,
         };
-        self.queue.push_within(room, header, text);
+        if !self.queue.push_within(room, header, text) {
+            self.waiting.fetch_sub(1, Ordering::SeqCst);
+        }
         self.wake();
     }
 }
@@ -320,14 +360,25 @@ fn wait_for_closures() {
     let started = Instant::now();
     for shared in INSTALLATIONS.iter().filter(|shared| shared.has_worker()) {
         // Other threads may go on allocating, and must not keep the queue busy.
-        shared.queue.set_capacity(0);
+        shared.close();
         while !shared.queue.is_idle() && !IS_WORKER.get() && started.elapsed() < EXIT_WAIT {
             thread::sleep(Duration::from_millis(1));
         }
     }
 }
 
-/// Runs inside the allocator, or, for the exit dump, at exit.
+/// Runs inside the allocator.
+extern "C" fn on_due(_: *mut c_void, cause: c_int) {
+    let is_interval = cause as u32 != sys::JE_PROF_DUMP_HIGH_WATER;
+    if let Some(shared) = current()
+        && !(shared.has_worker() && shared.due.add(is_interval))
+        && (is_interval || !shared.has_worker())
+    {
+        shared.queue.count_dropped(1);
+    }
+}
+
+/// Runs on the thread that makes the dump, which jemalloc takes to be inside the allocator.
 unsafe extern "C" fn on_dump(
     _: *mut c_void,
     cause: c_int,
@@ -360,6 +411,7 @@ unsafe extern "C" fn on_text_alone(to: *mut c_void, cause: c_int, text: *const c
 }
 
 extern "C" fn on_exit() {
+    current().inspect(|shared| shared.settle());
     match current().filter(|shared| shared.has_worker()) {
         // jemalloc's own handler comes after this one, and dumps to whichever hook it has.
         Some(_) if ctl::flag(c"opt.prof_final") && jemalloc_has_our_hook() => return,
@@ -385,7 +437,7 @@ extern "C" fn on_exit() {
 pub struct InstalledDumpHook(&'static Shared);
 
 impl InstalledDumpHook {
-    /// How many dumps have been lost, to a full queue or for lack of memory.
+    /// How many dumps have been lost, to a full queue, by falling behind or for lack of memory.
     pub fn dropped(&self) -> u64 {
         self.0.queue.dropped()
     }
@@ -394,6 +446,7 @@ impl InstalledDumpHook {
     /// are waiting. Any that jemalloc's options ask for go to files again.
     pub fn remove(self) -> Result<()> {
         ctl::ready()?;
+        self.0.settle();
         let this = ptr::from_ref(self.0).cast_mut();
         let removed =
             CURRENT.compare_exchange(this, ptr::null_mut(), Ordering::SeqCst, Ordering::SeqCst);

@@ -11,6 +11,7 @@ use super::queue::{Item, Queue, Receiver};
 use crate::error::Result;
 use crate::ffi::control::Unsampled;
 use crate::ffi::ctl;
+use crate::runtime::limits::Cap;
 
 /// Whether an [`Event`] begins an object's life or ends it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -187,7 +188,7 @@ impl Events {
                 claimed: AtomicBool::new(true),
                 open: AtomicBool::new(false),
                 thread: AtomicU64::new(thread),
-                queue: Queue::new(0),
+                queue: Queue::new(0, Cap::Events),
             })
         });
         let dropped_before = slot.queue.dropped();

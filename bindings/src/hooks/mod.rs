@@ -81,8 +81,10 @@
 //! ```
 
 mod backtrace;
+mod due;
 pub(crate) mod dumps;
 pub(crate) mod events;
+pub(crate) mod failures;
 mod guard;
 mod list;
 mod queue;

@@ -11,6 +11,8 @@ use std::sync::atomic::{AtomicPtr, AtomicU64, AtomicUsize, Ordering};
 
 use jemalloc_sys_fork as sys;
 
+use crate::runtime::limits::Cap;
+
 const ALIGN: usize = 8;
 
 /// An `H` and a run of `T`s in one block.
@@ -72,15 +74,18 @@ pub(crate) struct Queue<H, T> {
     bytes: AtomicUsize,
     capacity: AtomicUsize,
     dropped: AtomicU64,
+    /// What the status calls its drops.
+    cap: Cap,
 }
 
 impl<H: Send, T: Copy + Send> Queue<H, T> {
-    pub(crate) const fn new(capacity: usize) -> Self {
+    pub(crate) const fn new(capacity: usize, cap: Cap) -> Self {
         Self {
             head: AtomicPtr::new(ptr::null_mut()),
             bytes: AtomicUsize::new(0),
             capacity: AtomicUsize::new(capacity),
             dropped: AtomicU64::new(0),
+            cap,
         }
     }
 
@@ -101,8 +106,9 @@ impl<H: Send, T: Copy + Send> Queue<H, T> {
         self.dropped.load(Ordering::Relaxed)
     }
 
-    pub(crate) fn count_dropped(&self) {
-        self.dropped.fetch_add(1, Ordering::Relaxed);
+    pub(crate) fn count_dropped(&self, items: u64) {
+        self.dropped.fetch_add(items, Ordering::Relaxed);
+        self.cap.count(items);
     }
 
     /// Copies an item in, or counts it as dropped.
@@ -110,20 +116,23 @@ impl<H: Send, T: Copy + Send> Queue<H, T> {
         self.push_within(self.capacity(), header, items);
     }
 
-    pub(crate) fn push_within(&self, capacity: usize, header: H, items: &[T]) {
+    /// The same within another capacity. Returns whether the item is in.
+    pub(crate) fn push_within(&self, capacity: usize, header: H, items: &[T]) -> bool {
         let size = Node::<H, T>::size(items.len());
         let reserve = |bytes: usize| bytes.checked_add(size).filter(|&sum| sum <= capacity);
         let reserved = self
             .bytes
             .fetch_update(Ordering::SeqCst, Ordering::SeqCst, reserve);
         if reserved.is_err() {
-            return self.count_dropped();
+            self.count_dropped(1);
+            return false;
         }
         const { assert!(align_of::<Node<H, T>>() <= ALIGN) };
         let node = allocate(size).cast::<Node<H, T>>();
         if node.is_null() {
             self.bytes.fetch_sub(size, Ordering::SeqCst);
-            return self.count_dropped();
+            self.count_dropped(1);
+            return false;
         }
         // SAFETY: the block has room for the node and its items, and is ours until it is linked.
         unsafe {
@@ -143,6 +152,7 @@ impl<H: Send, T: Copy + Send> Queue<H, T> {
                 .head
                 .fetch_update(Ordering::Release, Ordering::Relaxed, link);
         }
+        true
     }
 }
 

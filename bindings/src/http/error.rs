@@ -28,6 +28,7 @@ impl HttpError {
     }
 
     pub(super) fn busy(text: impl Into<Cow<'static, str>>) -> Self {
+        crate::runtime::limits::Cap::Requests.count(1);
         Self::new(StatusCode::SERVICE_UNAVAILABLE, text).with(header::RETRY_AFTER, "5")
     }
 

@@ -7,6 +7,7 @@ use jemalloc_profile::pipeline::{Span, ViewSpec};
 use super::body::TEXT;
 use crate::error::{Error, Result};
 use crate::views::source::source;
+use crate::{Limit, Problem};
 
 /// A page about the allocator and the profiler, which needs no snapshot.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -81,12 +82,24 @@ fn metrics() -> Result<String> {
             ("padding_bytes", "Address space around sampled objects", status.padding_bytes),
             ("truncated_backtraces_total", "Backtraces over the depth limit", status.truncated_backtraces),
             ("short_backtraces_total", "Backtraces that ended early", status.short_backtraces),
+            ("totals_full", "Whether only heavy stacks get totals", status.problems.contains(&Problem::TotalsFull).into()),
         ];
         for (name, help, value) in figures {
             add(&format!("prof_{name}"), help, &value);
         }
     }
-    Ok(text)
+    Ok(text + &limit_metrics(&status.limits))
+}
+
+fn limit_metrics(limits: &[Limit]) -> String {
+    const NAME: &str = "jemalloc_prof_limit_reached_total";
+    let mut text = format!("# HELP {NAME} How often a cap was reached.\n# TYPE {NAME} counter\n");
+    for Limit { name, cause, count } in limits {
+        let cause = cause.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n");
+        let cause = cause.replace(char::is_control, "\u{fffd}");
+        let _ = writeln!(text, "{NAME}{{limit=\"{name}\",cause=\"{cause}\"}} {count}");
+    }
+    text
 }
 
 /// The arguments with a NUL between them. One at the end would break jeprof.

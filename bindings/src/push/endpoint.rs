@@ -1,6 +1,7 @@
 //! A URL that takes profiles, with what it needs to be told.
 
 use std::fmt;
+use std::hash::{BuildHasher, RandomState};
 use std::io::Read;
 use std::net::IpAddr;
 use std::sync::Arc;
@@ -18,13 +19,22 @@ use crate::error::{Error, Result};
 use crate::ffi::control::Unsampled;
 use crate::runtime::worker::Shared;
 
-/// Before the second attempt and the third, which is the last.
+/// Before the second attempt and the third, which is the last. Each is made up to twice as long.
 const PAUSES: [Duration; 2] = [Duration::from_millis(250), Duration::from_secs(1)];
+/// The most that a server's `Retry-After` is obeyed.
+const LONGEST_WAIT: Duration = Duration::from_secs(60);
+
+/// A number from 0 to 1, which differs between processes, forked ones too.
+pub(super) fn random() -> f64 {
+    let bits = RandomState::new().hash_one(std::process::id());
+    (bits >> 11) as f64 / (1u64 << 53) as f64
+}
 
 /// An `http` or `https` URL to POST profiles to.
 ///
-/// A POST is tried three times if it fails on the way, or with status 408, 429 or 5xx. Redirects
-/// are not followed. `HTTPS_PROXY`, `HTTP_PROXY` and `NO_PROXY` apply, except to loopback.
+/// A POST is tried three times if it fails on the way, or with status 408, 429 or 5xx, after
+/// random pauses and any `Retry-After` of up to a minute. Redirects are not followed.
+/// `HTTPS_PROXY`, `HTTP_PROXY` and `NO_PROXY` apply, except to loopback.
 #[derive(Clone)]
 #[must_use]
 pub struct Endpoint {
@@ -160,23 +170,25 @@ impl Endpoint {
         let url = url.map_or_else(|| self.url.to_string(), str::to_owned);
         let (agent, mut pauses) = (self.agent(), PAUSES.into_iter());
         loop {
-            let Err((reason, may_pass)) = self.attempt(&agent, &url, file_name, body) else {
+            let Err((reason, wait)) = self.attempt(&agent, &url, file_name, body) else {
                 return Ok(());
             };
-            if !(may_pass && pauses.next().is_some_and(|pause| worker.sleep(pause))) {
+            let pause = wait.zip(pauses.next());
+            let pause = pause.map(|(wait, pause)| wait + pause.mul_f64(1.0 + random()));
+            if !pause.is_some_and(|pause| worker.sleep(pause)) {
                 return Err(format!("cannot POST to {}: {reason}", self.base()));
             }
         }
     }
 
-    /// An error comes with whether another attempt could do better.
+    /// An error comes with the least time to wait, if another attempt could do better.
     fn attempt(
         &self,
         agent: &ureq::Agent,
         url: &str,
         file_name: &str,
         body: &[u8],
-    ) -> Result<(), (String, bool)> {
+    ) -> Result<(), (String, Option<Duration>)> {
         let mut request = agent.post(url);
         if let Some(headers) = request.headers_mut() {
             let binary = HeaderValue::from_static("application/octet-stream");
@@ -191,14 +203,18 @@ impl Endpoint {
             .map_err(|error| match error.to_string() {
                 text if text.contains("UnknownIssuer") => {
                     let text = "its certificate is not trusted; use `Endpoint::trust_pem`";
-                    (text.to_owned(), false)
+                    (text.to_owned(), None)
                 }
-                text => (text, true),
+                text => (text, Some(Duration::ZERO)),
             })?;
         let status = response.status();
         if status.is_success() {
             return Ok(());
         }
+        // The header may also be a date, which rate limiters do not send.
+        let wait = response.headers().get(header::RETRY_AFTER);
+        let wait = wait.and_then(|seconds| seconds.to_str().ok()?.trim().parse().ok());
+        let wait = Duration::from_secs(wait.unwrap_or(0)).min(LONGEST_WAIT);
         let mut text = Vec::new();
         // The status is worth reporting even if the explanation breaks off.
         let _ = (response.into_body().into_reader().take(300)).read_to_end(&mut text);
@@ -210,7 +226,7 @@ impl Endpoint {
         let text = String::from_utf8_lossy(text.trim_ascii());
         let colon = if text.is_empty() { "" } else { ": " };
         let may_pass = status.is_server_error() || matches!(status.as_u16(), 408 | 429);
-        Err((format!("HTTP {status}{colon}{text}{advice}"), may_pass))
+        Err((format!("HTTP {status}{colon}{text}{advice}"), may_pass.then_some(wait)))
     }
 }
 

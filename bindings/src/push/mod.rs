@@ -11,6 +11,7 @@
 
 mod endpoint;
 
+use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
 use jemalloc_profile::Profile;
@@ -21,6 +22,7 @@ use crate::ffi::control::Unsampled;
 use crate::runtime::worker::{Shared, Worker};
 use crate::views::{self, Baseline};
 pub use endpoint::Endpoint;
+use endpoint::random;
 
 /// Pyroscope refuses what is over an hour old.
 const LONGEST_REACH: Duration = Duration::from_secs(1800);
@@ -58,9 +60,10 @@ impl Pyroscope {
         self
     }
 
-    /// The time between uploads: 15 s by default, and at least 10 ms.
+    /// The time between uploads: 15 s by default, and at least 10 ms. Each is up to a tenth
+    /// shorter or longer.
     pub fn every(mut self, period: Duration) -> Self {
-        self.period = period.max(Duration::from_millis(10));
+        self.period = period.clamp(Duration::from_millis(10), Duration::from_secs(1 << 32));
         self
     }
 
@@ -70,22 +73,32 @@ impl Pyroscope {
         self
     }
 
-    /// Folds each profile to fit other limits than 16,000 samples and 2 MB before compression.
+    /// Sends addresses alone, for a server that symbolizes by build id. Otherwise a frame that has
+    /// no name is given one of its file and offset, since Pyroscope would not show it.
+    pub fn addresses_only(mut self) -> Self {
+        self.query.names = None;
+        self
+    }
+
+    /// Folds each profile to fit other limits than 16,000 samples and 500 kB before compression.
     pub fn cap(mut self, samples: usize, bytes: usize) -> Self {
         (self.query.max_samples, self.query.max_bytes) = (Some(samples), Some(bytes));
         self
     }
 
-    /// Checks the names, and starts the thread. The first upload is one interval later.
+    /// Checks the names, and starts the thread. The first upload is within one interval.
     pub fn start(self) -> Result<Worker> {
         let _own = Unsampled::enter()?;
         let (url, mut baseline) = (self.url()?, Baseline::default());
         baseline.deliver(true, |_| Ok::<_, Error>(()))?;
-        Worker::start(c"jemalloc-push", move |worker| {
+        Worker::start(Arc::default(), c"jemalloc-push", move |worker| {
             let (mut go_on, mut spent) = (true, Duration::ZERO);
+            // Nodes that start together must not upload together.
+            let mut period = self.period.mul_f64(0.5 + random() / 2.0);
             while go_on {
                 // After slow uploads it still rests, so that it never runs flat out.
-                go_on = worker.sleep(self.period.saturating_sub(spent).max(self.period / 2));
+                go_on = worker.sleep(period.saturating_sub(spent).max(self.period / 2));
+                period = self.period.mul_f64(0.9 + random() / 5.0);
                 let started = Instant::now();
                 match baseline.deliver(true, |profile| self.upload(&url, profile, worker)) {
                     Ok(()) => worker.delivered(),
@@ -107,8 +120,8 @@ impl Pyroscope {
         let made_of = |text: &str, more: &str| {
             (text.chars()).all(|c| c.is_ascii_alphanumeric() || more.contains(c))
         };
-        let rule = "make a service's name of letters, digits, `_`, `.` and `-`";
-        check(made_of(&self.service, "_.-"), &self.service, rule)?;
+        let rule = "make a service's name of letters, digits, `_`, `.`, `/` and `-`";
+        check(made_of(&self.service, "_./-"), &self.service, rule)?;
         let mut labels = Vec::new();
         for (key, value) in &self.labels {
             let is_key = made_of(key, "_.") && !key.starts_with(|c: char| c.is_ascii_digit());

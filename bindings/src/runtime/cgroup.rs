@@ -12,20 +12,25 @@ const UNLIMITED: u64 = 1 << 60;
 struct Files {
     limit: &'static str,
     usage: &'static str,
-    /// In `memory.stat`. Shared memory and tmpfs are not among these.
-    file_cache: [&'static str; 2],
+    /// What the kernel drops before it kills, in `memory.stat`. Shared memory and tmpfs are not
+    /// among these.
+    caches: &'static [&'static str],
+    /// The limit on swap, and its use. v1 counts memory in both.
+    swap: [&'static str; 2],
 }
 
 const V2: Files = Files {
     limit: "memory.max",
     usage: "memory.current",
-    file_cache: ["inactive_file", "active_file"],
+    caches: &["inactive_file", "active_file", "slab_reclaimable"],
+    swap: ["memory.swap.max", "memory.swap.current"],
 };
 
 const V1: Files = Files {
     limit: "memory.limit_in_bytes",
     usage: "memory.usage_in_bytes",
-    file_cache: ["total_inactive_file", "total_active_file"],
+    caches: &["total_inactive_file", "total_active_file"],
+    swap: ["memory.memsw.limit_in_bytes", "memory.memsw.usage_in_bytes"],
 };
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -39,6 +44,11 @@ impl Usage {
         self.used as f64 / self.limit.max(1) as f64
     }
 }
+
+/// How near the cgroup is to each point where it can die, if it has that: its limit; `memory.high`,
+/// past which the kernel all but stops it; and its limit with all the swap that it can get. The
+/// first counts also with swap, since the kernel may choose not to use that.
+pub(crate) type Ceilings = [Option<Usage>; 3];
 
 struct Level {
     directory: PathBuf,
@@ -83,18 +93,37 @@ impl Cgroup {
         Self(directories.into_iter().filter_map(level).collect())
     }
 
-    /// That of the level which is nearest to its limit. Limits are read anew, as they can change.
+    /// The use against the limit, or against `memory.high` if there is only that.
     pub(crate) fn usage(&self) -> Result<Option<Usage>> {
-        let mut nearest: Option<Usage> = None;
-        for (at, level) in self.0.iter().enumerate() {
-            if let Some(usage) = level.usage(at + 1 == self.0.len())?
-                && nearest.is_none_or(|nearest| usage.fraction() > nearest.fraction())
-            {
-                nearest = Some(usage);
+        self.ceilings().map(|[limit, high, _]| limit.or(high))
+    }
+
+    /// Each from the level that is nearest to it. Limits are read anew, as they can change.
+    pub(crate) fn ceilings(&self) -> Result<Ceilings> {
+        let (mut nearest, mut swap_room) = ([None::<Usage>; 3], None);
+        // From the outermost, since a parent's limit on swap holds for its children too.
+        for (at, level) in self.0.iter().rev().enumerate() {
+            let found = level.ceilings(at == 0, &mut swap_room)?;
+            for (nearest, usage) in nearest.iter_mut().zip(found) {
+                if usage.map(Usage::fraction) > nearest.map(Usage::fraction) {
+                    *nearest = usage;
+                }
             }
         }
         Ok(nearest)
     }
+}
+
+/// The number after `key`, in a file with one such pair a line.
+fn field(text: &str, key: &str) -> Option<u64> {
+    let value = |line| str::strip_prefix(line, key)?.strip_prefix(' ');
+    let value = text.lines().find_map(value)?;
+    value.split_whitespace().next()?.parse().ok()
+}
+
+fn free_swap() -> u64 {
+    let text = fs::read_to_string("/proc/meminfo").unwrap_or_default();
+    field(&text, "SwapFree:").unwrap_or(0) << 10
 }
 
 impl Level {
@@ -111,27 +140,56 @@ impl Level {
         })
     }
 
-    fn usage(&self, is_top: bool) -> Result<Option<Usage>> {
+    /// `swap_room` is how much more can be swapped out, once that is known.
+    fn ceilings(&self, is_top: bool, swap_room: &mut Option<u64>) -> Result<Ceilings> {
+        let is_v1 = self.files.limit == V1.limit;
         let mut limit = self.number(self.files.limit)?;
-        if limit >= UNLIMITED && !is_top {
-            return Ok(None);
+        let high = self.number("memory.high").unwrap_or(u64::MAX);
+        // A kernel that does not count swap has no such files.
+        let swap = self.number(self.files.swap[0]).and_then(|most| {
+            let used = self.number(self.files.swap[1])?;
+            Ok((most, used))
+        });
+        if let (Ok((most, used)), false) = (&swap, is_v1) {
+            *swap_room = Some(swap_room.unwrap_or_else(free_swap).min(most.saturating_sub(*used)));
+        }
+        if limit.min(high) >= UNLIMITED && !(is_top && is_v1) {
+            return Ok([None; 3]);
         }
         // Some sandboxes have no such file, and no cache to count either.
         let stat = fs::read_to_string(self.directory.join("memory.stat")).unwrap_or_default();
-        let field = |key: &str| {
-            let value = |line| str::strip_prefix(line, key)?.strip_prefix(' ');
-            stat.lines().find_map(value)?.parse::<u64>().ok()
-        };
+        let field = |key: &str| field(&stat, key);
         if is_top {
             // v1 tells the limits of the parents that a container cannot see.
             limit = limit.min(field("hierarchical_memory_limit").unwrap_or(u64::MAX));
         }
-        if limit >= UNLIMITED {
-            return Ok(None);
+        if limit.min(high) >= UNLIMITED {
+            return Ok([None; 3]);
         }
-        let cache = self.files.file_cache.into_iter().filter_map(field);
-        let used = cache.fold(self.number(self.files.usage)?, u64::saturating_sub);
-        Ok(Some(Usage { used, limit }))
+        let charged = self.number(self.files.usage)?;
+        let caches = self.files.caches.iter().filter_map(|key| field(key));
+        let used = caches.fold(charged, u64::saturating_sub);
+        let (swapped, swap_limit) = match swap {
+            Ok((most, both)) if is_v1 => {
+                let most = most.min(field("hierarchical_memsw_limit").unwrap_or(u64::MAX));
+                let swapped = both.saturating_sub(charged);
+                (swapped, most.saturating_sub(limit).min(swapped + free_swap()))
+            }
+            // What is in both memory and swap would count twice.
+            Ok((_, swapped)) => (
+                swapped.saturating_sub(field("swapcached").unwrap_or(0)),
+                swapped.saturating_add(swap_room.unwrap_or(0)),
+            ),
+            Err(_) => (0, 0),
+        };
+        let against = |used, limit| (limit < UNLIMITED).then_some(Usage { used, limit });
+        let with_swap = against(used.saturating_add(swapped), limit.saturating_add(swap_limit));
+        Ok([
+            against(used, limit),
+            against(used, high).filter(|_| high < limit),
+            // v1's two counts are not of one moment, so it can seem to have swapped a little.
+            with_swap.filter(|_| swap_limit > limit / 100),
+        ])
     }
 }
 

@@ -24,6 +24,9 @@ const METADATA: usize = 8 << 20;
 pub(crate) fn has_room(bytes: usize) -> bool {
     let bytes = bytes.saturating_add(SLACK);
     let mut block = Vec::<u8>::new();
+    if super::reserve::is_in_use() {
+        return black_box(&mut block).try_reserve_exact(bytes).is_ok();
+    }
     let system_has_room = || can_map(bytes.saturating_add(METADATA));
     // The trial block finds limits that the allocator has of its own. Taking it can make the
     // allocator map much more, so the system is asked again afterwards.

@@ -2,7 +2,9 @@
 
 pub(crate) mod cgroup;
 pub(crate) mod fork;
+pub(crate) mod limits;
 pub(crate) mod memory;
+pub(crate) mod reserve;
 #[cfg(feature = "http")]
 pub(crate) mod socket;
 pub(crate) mod stack;

@@ -38,9 +38,19 @@ impl Shared {
 
     /// Waits, and returns whether to go on.
     pub(crate) fn sleep(&self, time: Duration) -> bool {
-        let running = |state: &mut State| !state.stopped;
+        self.sleep_unless(time, || false)
+    }
+
+    /// The same, but a [`nudge`](Self::nudge) ends the wait if there `is_work`.
+    pub(crate) fn sleep_unless(&self, time: Duration, is_work: impl Fn() -> bool) -> bool {
+        let running = |state: &mut State| !state.stopped && !is_work();
         let woken = self.wake.wait_timeout_while(self.state(), time, running);
         !woken.unwrap_or_else(PoisonError::into_inner).0.stopped
+    }
+
+    /// It takes no lock, so it can come just too early, and has to be repeated.
+    pub(crate) fn nudge(&self) {
+        self.wake.notify_all();
     }
 
     pub(crate) fn delivered(&self) {
@@ -63,10 +73,10 @@ pub struct Worker {
 
 impl Worker {
     pub(crate) fn start(
+        shared: Arc<Shared>,
         name: &'static CStr,
         work: impl FnOnce(&Shared) + Send + 'static,
     ) -> Result<Self> {
-        let shared = Arc::<Shared>::default();
         shared.state().running = true;
         let theirs = shared.clone();
         spawn(name, move || {

@@ -15,6 +15,7 @@ use crate::ffi::ctl;
 use crate::ffi::names::{self, Name};
 use crate::ffi::snapshot::{self, Records, Visitor};
 use crate::ffi::stats::stats;
+use crate::runtime::limits::note_mark;
 use crate::runtime::memory::{Budget, Map, preflight};
 
 /// Room in the builder is made for this many frames at a time.
@@ -239,6 +240,7 @@ impl Assembler {
         {
             self.budget.spend(text.len() + detail.len())?;
             self.declared.insert(address);
+            note_mark(&mut self.info.notes, &text, None);
             let file = Some(&*detail).filter(|file| !file.is_empty());
             self.builder.named_frame(portable, &text, file, line);
         }
@@ -254,6 +256,7 @@ impl Assembler {
             .filter_map(|&address| names::lookup(address))
             .map(|name| (name.text, name.detail))
             .collect();
+        (texts.iter()).for_each(|(key, value)| note_mark(&mut self.info.notes, key, Some(value)));
         let id = self.label_set(texts)?;
         self.by_addresses.insert(innermost_first, id);
         Ok(id)
@@ -398,6 +401,7 @@ impl<R: Reader> Visitor for (&mut Assembler, &mut R) {
 
     fn mapping(&mut self, mapping: Mapping) -> Result<()> {
         self.0.budget.spend(mapping.path.len())?;
+        note_mark(&mut self.0.info.notes, &mapping.file_name(), None);
         self.0.builder.mapping(mapping);
         Ok(())
     }

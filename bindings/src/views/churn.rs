@@ -6,14 +6,18 @@ use std::time::{Duration, Instant};
 use jemalloc_profile::{Counts, Profile, View};
 
 use super::assemble::{Assembler, Site, bucket, one};
+use super::heavy::HeavyStacks;
 use super::{Pending, named};
 use crate::error::Result;
 use crate::ffi::control::Unsampled;
+use crate::ffi::ctl;
 use crate::hooks::events::{EventKind, Events};
 use crate::runtime::memory::Map;
 use crate::runtime::stack::with_stack;
 
 const QUEUE_BYTES: usize = 32 << 20;
+/// How many live samples are followed. Each free that is dropped leaves one here for good.
+const FOLLOWED: usize = 400_000;
 
 /// By microseconds.
 pub const LIFETIMES: &[(u64, &str)] = &[
@@ -48,6 +52,9 @@ pub const SIZES: &[(u64, &str)] = &[
 /// and `size`, from `<16B` to `>16MiB`; a range includes its lower end. [`Profile::top`] gives
 /// each site's short-lived share.
 ///
+/// Its memory is bounded. After 16,384 stacks, a new one counts as `[other stacks]` until it proves
+/// heavy.
+///
 /// ```
 /// let profile = jemalloc_prof::Churn::measure(std::time::Duration::from_millis(10))?;
 /// # Ok::<(), jemalloc_prof::Error>(())
@@ -58,6 +65,11 @@ pub struct Churn {
     unread: bool,
     started: Instant,
     assembler: Box<Assembler>,
+    stacks: HeavyStacks,
+    /// The mean bytes between samples.
+    rate: f64,
+    /// How many samples came while `live` was full.
+    unfollowed: u64,
     /// By the id of the sample: its site with its size, its usable size and its weight.
     live: Map<u64, (Site, u64, f64)>,
 }
@@ -83,6 +95,9 @@ impl Churn {
                 let _own = Unsampled::enter()?;
                 Box::new(Assembler::new(View::Churn)?)
             },
+            stacks: HeavyStacks::new(),
+            rate: ctl::ready()?.sample_interval as f64,
+            unfollowed: 0,
             live: Map::new(),
         })
     }
@@ -111,12 +126,18 @@ impl Churn {
             return Ok(());
         };
         if event.kind() == EventKind::Alloc {
-            // The stack is found by its frames. Its id changes whenever jemalloc has let go of it.
-            let site = self.assembler.site_of_event(event.stack())?;
+            let (usable, weight) = (event.usable_size() as u64, event.weight());
+            // However high the rate, it takes a MiB to make a stack heavy.
+            let samples = usable as f64 * weight / self.rate.max(131_072.0);
+            let site = (self.stacks).site(&mut self.assembler, event.stack(), samples)?;
             let size = bucket(SIZES, event.size() as u64);
-            let site = self.assembler.label(site, "size", size)?;
-            let object = (site, event.usable_size() as u64, event.weight());
-            self.live.entry(event.id())?.or_insert(object);
+            let object = (self.assembler.label(site, "size", size)?, usable, weight);
+            if self.live.0.len() < FOLLOWED {
+                self.live.entry(event.id())?.or_insert(object);
+            } else {
+                count_as_live(&mut self.assembler, object)?;
+                self.unfollowed += 1;
+            }
         } else if let Some(&(site, size, weight)) = self.live.0.get(&event.id()) {
             let lifetime = bucket(LIFETIMES, event.age().as_micros() as u64);
             let site = self.assembler.label(site, "lifetime", lifetime)?;
@@ -135,10 +156,8 @@ impl Churn {
         self.events.close();
         let window = self.started.elapsed();
         self.update()?;
-        for (site, size, weight) in self.live.0.into_values() {
-            let site = self.assembler.label(site, "lifetime", "live")?;
-            let counts = one(Counts::alloc, size, weight) + one(Counts::inuse, size, weight);
-            self.assembler.sum(site, None, counts)?;
+        for object in self.live.0.into_values() {
+            count_as_live(&mut self.assembler, object)?;
         }
         let mut profile = self.assembler.finish(&mut ())?;
         let info = profile.info_mut();
@@ -150,8 +169,21 @@ impl Churn {
                 self.events.dropped()
             ));
         }
+        if self.unfollowed > 0 {
+            info.notes.push(format!(
+                "{} samples came while {FOLLOWED} were live, and count as live even if they were \
+                 freed; sample less often",
+                self.unfollowed
+            ));
+        }
         Ok(profile)
     }
+}
+
+fn count_as_live(out: &mut Assembler, (site, size, weight): (Site, u64, f64)) -> Result<()> {
+    let site = out.label(site, "lifetime", "live")?;
+    let counts = one(Counts::alloc, size, weight) + one(Counts::inuse, size, weight);
+    out.sum(site, None, counts)
 }
 
 impl Pending for Churn {

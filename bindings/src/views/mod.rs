@@ -4,6 +4,7 @@ pub(crate) mod assemble;
 pub(crate) mod churn;
 mod dump;
 mod heap;
+mod heavy;
 mod largest;
 pub(crate) mod leaks;
 mod peak;

@@ -10,6 +10,7 @@ use jemalloc_sys_fork::PREFIXED;
 use crate::error::{CONF_VARIABLE, CONF_VARIABLES, Error};
 use crate::ffi::control::{SampleRate, Unsampled};
 use crate::ffi::ctl;
+use crate::runtime::limits::{self, Limit};
 
 const IGNORED_VARIABLE: &str = CONF_VARIABLES[!PREFIXED as usize];
 const SYMBOLS: [&str; 2] = ["malloc_conf", "_rjem_malloc_conf"];
@@ -20,6 +21,8 @@ const SYMBOLS: [&str; 2] = ["malloc_conf", "_rjem_malloc_conf"];
 pub struct Status {
     /// Whatever keeps a profile from showing the whole heap, the gravest first.
     pub problems: Vec<Problem>,
+    /// The caps that have been reached, such as by a label with too many values.
+    pub limits: Vec<Limit>,
     /// Whether dumps work. If not, the first problem says why and the figures below are zero.
     pub available: bool,
     /// Whether samples are being taken.
@@ -151,6 +154,7 @@ impl fmt::Display for Status {
         writeln!(f, "Rust's allocator: {}", yes(self.is_global_allocator))?;
         writeln!(f, "C's malloc: {}", yes(self.is_malloc))?;
         writeln!(f, "options are read from: {}", self.conf_variable)?;
+        (self.limits.iter()).try_for_each(|limit| writeln!(f, "note: {limit}"))?;
         self.problems
             .iter()
             .try_for_each(|problem| writeln!(f, "note: {problem}"))
@@ -209,6 +213,7 @@ pub fn status() -> Status {
         status.sampling_for = Duration::from_nanos(state.now.saturating_sub(state.since));
         let unwinder = option(c"opt.prof_unwinder").and_then(|name| name.to_str().ok());
         status.unwinder = unwinder.unwrap_or_default();
+        status.limits = limits::reached();
         status.stacks = state.stacks;
         status.samples = state.samples;
         status.truncated_backtraces = state.truncated_backtraces;

@@ -42,13 +42,16 @@ impl Capture {
         self.limit
     }
 
-    pub(super) fn take(used: u64, limit: Option<u64>) -> Result<Self> {
+    /// `failed` is the size of the allocation whose failure is the reason, if one is.
+    pub(super) fn take(used: u64, limit: Option<u64>, failed: Option<usize>) -> Result<Self> {
         let mut profile = source().largest(STACKS)?;
         let mib = |bytes| bytes as f64 / 1048576.0;
         profile.info_mut().notes.push(match limit.map(mib) {
             Some(limit) => format!("captured at {:.1} MiB of {limit:.1} allowed", mib(used)),
             None => format!("captured at {:.1} MiB resident", mib(used)),
         });
+        let failure = failed.map(|bytes| format!("an allocation of {bytes} bytes has failed"));
+        profile.info_mut().notes.extend(failure);
         let (time, process) = (unique_milliseconds(), std::process::id());
         Ok(Self {
             pprof: views::render(&View::Heap.into(), profile)?,

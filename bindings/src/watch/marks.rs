@@ -28,6 +28,10 @@ impl Marks {
         due
     }
 
+    pub(super) fn can_fire(&self) -> bool {
+        self.marks.iter().any(|mark| mark.1)
+    }
+
     /// One capture serves all the marks below the last reading.
     pub(super) fn fire(&mut self) {
         for (mark, armed) in &mut self.marks {

@@ -10,11 +10,14 @@
 
 mod capture;
 mod directory;
+mod failure;
 mod marks;
+mod pace;
 
 use std::io::Write;
 use std::panic::{self, AssertUnwindSafe};
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 use std::{fmt, io};
 
@@ -22,10 +25,13 @@ use crate::error::{Error, Result};
 use crate::ffi::control::Unsampled;
 use crate::ffi::stats;
 use crate::runtime::cgroup::Cgroup;
+use crate::runtime::reserve::Reserve;
 use crate::runtime::worker::{Shared, Worker};
 pub use capture::Capture;
 use directory::Directory;
+use failure::Alarm;
 use marks::Marks;
+use pace::Pace;
 
 const FRACTIONS: [f64; 3] = [0.8, 0.9, 0.95];
 
@@ -44,6 +50,7 @@ enum Destination {
 pub struct Watcher {
     fractions: Vec<f64>,
     bytes: Vec<u64>,
+    reserve: Option<usize>,
     cgroup: Option<PathBuf>,
     poll: Duration,
     gap: Duration,
@@ -56,6 +63,7 @@ impl Watcher {
         Self {
             fractions: Vec::new(),
             bytes: Vec::new(),
+            reserve: None,
             cgroup: None,
             poll: Duration::from_millis(100),
             gap: Duration::from_secs(5),
@@ -64,7 +72,8 @@ impl Watcher {
     }
 
     /// Adds a mark at this share of the cgroup's limit, such as 0.9. What counts is the memory of
-    /// the whole cgroup, less the file cache that the kernel can drop.
+    /// the whole cgroup, less the caches that the kernel can drop. The same share of
+    /// `memory.high`, and of the limit with swap, is a mark too.
     pub fn at_fraction(mut self, fraction: f64) -> Self {
         self.fractions.push(fraction);
         self
@@ -76,13 +85,24 @@ impl Watcher {
         self
     }
 
+    /// Adds a mark at any allocation that fails, as under `RLIMIT_AS`. It needs no cgroup.
+    ///
+    /// The failing thread waits for the capture, up to ten seconds, before it goes on to abort. The
+    /// capture is made in `reserve_bytes` of address space, which are set aside now and not touched
+    /// until then. 64 MiB is enough for most programs. Threads whose sampling is off do not count.
+    pub fn at_failed_allocation(mut self, reserve_bytes: usize) -> Self {
+        self.reserve = Some(reserve_bytes);
+        self
+    }
+
     /// Watches the cgroup in this directory, v2 or v1, instead of the process's own and its parents.
     pub fn cgroup(mut self, directory: impl Into<PathBuf>) -> Self {
         self.cgroup = Some(directory.into());
         self
     }
 
-    /// How often to look: every 100 ms by default, and at most every millisecond.
+    /// How often to look: every 100 ms by default, and at most every millisecond. It looks more
+    /// often by itself as the cgroup's limit nears.
     pub fn poll_every(mut self, period: Duration) -> Self {
         self.poll = period.max(Duration::from_millis(1));
         self
@@ -132,7 +152,7 @@ impl Watcher {
                 "a fraction of the limit must be between 0 and 1, such as 0.9, and {bad} is not"
             ));
         }
-        if self.fractions.is_empty() && self.bytes.is_empty() {
+        if self.fractions.is_empty() && self.bytes.is_empty() && self.reserve.is_none() {
             self.fractions = FRACTIONS.into();
         }
         let cgroup = (!self.fractions.is_empty()).then(|| Cgroup::find(self.cgroup.as_deref()));
@@ -142,14 +162,18 @@ impl Watcher {
                 directory.prepare()?;
             }
         }
+        let shared = Arc::<Shared>::default();
+        let alarm = (self.reserve).map(|bytes| Alarm::install(Reserve::of(bytes)?, shared.clone()));
+        let fractions = |()| (Marks::new(self.fractions.iter().copied()), Pace::default());
         let mut watch = Watch {
+            alarm: alarm.transpose()?,
             cgroup,
-            fractions: Marks::new(self.fractions.iter().copied()),
+            fractions: [(); 3].map(fractions),
             bytes: Marks::new(self.bytes.iter().map(|&bytes| bytes as f64)),
             blind: [false; 2],
             options: self,
         };
-        Worker::start(c"jemalloc-watch", move |shared| watch.run(shared))
+        Worker::start(shared, c"jemalloc-watch", move |shared| watch.run(shared))
     }
 }
 
@@ -171,10 +195,18 @@ impl fmt::Debug for Watcher {
 struct Watch {
     options: Watcher,
     cgroup: Option<Cgroup>,
-    fractions: Marks,
+    alarm: Option<&'static Alarm>,
+    /// For each of the cgroup's ceilings.
+    fractions: [(Marks, Pace); 3],
     bytes: Marks,
     /// Whether the cgroup, and the resident set, could not be read last time.
     blind: [bool; 2],
+}
+
+impl Drop for Watch {
+    fn drop(&mut self) {
+        self.alarm.inspect(|alarm| alarm.turn_off());
+    }
 }
 
 /// The process may not live to be asked, so this is also printed.
@@ -202,20 +234,30 @@ impl Watch {
     fn run(&mut self, shared: &Shared) {
         let mut last: Option<Instant> = None;
         loop {
-            let usage = self.cgroup.as_ref().map(Cgroup::usage);
-            let usage = reading(shared, &mut self.blind[0], usage).flatten();
+            self.answer_alarm(shared);
+            let ceilings = self.cgroup.as_ref().map(Cgroup::ceilings);
+            let ceilings = reading(shared, &mut self.blind[0], ceilings).unwrap_or_default();
             let resident = (!self.options.bytes.is_empty()).then(resident);
             let resident = reading(shared, &mut self.blind[1], resident);
 
-            let by_cgroup = usage.filter(|usage| self.fractions.is_due(usage.fraction()));
+            let (mut due, mut pause) = (None, self.options.poll);
+            for (usage, (marks, pace)) in ceilings.into_iter().zip(&mut self.fractions) {
+                let Some(usage) = usage else { continue };
+                if marks.is_due(usage.fraction()) {
+                    due = due.or(Some((usage.used, Some(usage.limit))));
+                }
+                let safe = pace.pause(usage, Instant::now());
+                if marks.can_fire() {
+                    pause = pause.min(safe);
+                }
+            }
             let by_bytes = resident.filter(|&bytes| self.bytes.is_due(bytes as f64));
-            let due = by_cgroup.map(|usage| (usage.used, Some(usage.limit)));
             if let Some((used, limit)) = due.or(by_bytes.map(|bytes| (bytes, None)))
                 && last.is_none_or(|last| last.elapsed() >= self.options.gap)
             {
-                match Capture::take(used, limit) {
+                match Capture::take(used, limit, None) {
                     Ok(capture) => {
-                        self.fractions.fire();
+                        self.fractions.iter_mut().for_each(|each| each.0.fire());
                         self.bytes.fire();
                         self.deliver(&capture, shared);
                     }
@@ -223,10 +265,28 @@ impl Watch {
                 }
                 last = Some(Instant::now());
             }
-            if !shared.sleep(self.options.poll) {
+            if !shared.sleep_unless(pause, || self.alarm.and_then(Alarm::ringing).is_some()) {
                 return;
             }
         }
+    }
+
+    fn answer_alarm(&mut self, shared: &Shared) {
+        let Some((alarm, size)) = self.alarm.and_then(|it| Some((it, it.ringing()?))) else {
+            return;
+        };
+        let spent = alarm.reserve.spend(|| {
+            match Capture::take(resident().unwrap_or(0), None, Some(size)) {
+                Ok(capture) => self.deliver(&capture, shared),
+                Err(Error::OutOfMemory) => complain(
+                    shared,
+                    "the reserve is too small for a capture; give `at_failed_allocation` more",
+                ),
+                Err(error) => complain(shared, error),
+            }
+        });
+        spent.unwrap_or_else(|error| complain(shared, error));
+        alarm.answer(self.options.gap);
     }
 
     fn deliver(&mut self, capture: &Capture, shared: &Shared) {

@@ -3,7 +3,8 @@
 use jemalloc_prof::Profile;
 use jemalloc_prof::tracing::SpanLayer;
 use tracing::{Instrument, info_span};
-use tracing_subscriber::layer::SubscriberExt;
+use tracing_subscriber::filter::filter_fn;
+use tracing_subscriber::layer::{Layer, SubscriberExt};
 
 #[global_allocator]
 static ALLOC: jemalloc_prof::Jemalloc = jemalloc_prof::Jemalloc;
@@ -16,6 +17,8 @@ async fn checkout() -> Vec<u8> {
 
 fn serve_request() -> Result<Profile, Box<dyn std::error::Error>> {
     let layer = SpanLayer::new().frames_from("spans").label("tenant");
+    // Each layer has its own filter. One on the whole subscriber would hide spans from this one.
+    let layer = layer.with_filter(filter_fn(|callsite| callsite.is_span()));
     tracing::subscriber::set_global_default(tracing_subscriber::registry().with(layer))?;
 
     let runtime = tokio::runtime::Builder::new_multi_thread().build()?;

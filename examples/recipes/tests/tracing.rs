@@ -2,8 +2,9 @@
 
 use jemalloc_prof::tracing::SpanLayer;
 use jemalloc_prof::{Context, Frame, MAX_DEPTH, script};
-use tracing::{Span, field, info_span};
-use tracing_subscriber::layer::SubscriberExt;
+use tracing::{Span, debug_span, field, info_span};
+use tracing_subscriber::filter::{LevelFilter, filter_fn};
+use tracing_subscriber::layer::{Identity, Layer, SubscriberExt};
 
 #[global_allocator]
 static ALLOC: jemalloc_prof::Jemalloc = jemalloc_prof::Jemalloc;
@@ -154,16 +155,36 @@ fn spans_may_be_exited_in_any_order() {
 }
 
 #[test]
-fn too_many_spans_are_marked() {
+fn deep_spans_lose_only_their_middle() {
     with(all(), || {
-        let mut spans: Vec<_> = (0..300).map(|_| info_span!("s").entered()).collect();
-        let expected = "s ".repeat(MAX_DEPTH - 1) + "[more named frames]";
-        assert_eq!(in_force(), expected);
+        let mut spans = vec![info_span!("first", tenant = "outer").entered()];
+        spans.extend((0..300).map(|_| info_span!("s").entered()));
+        spans.push(info_span!("last", tenant = "inner").entered());
+        let check = || {
+            let shown = in_force();
+            assert!(shown.starts_with("tenant=inner first s ") && shown.ends_with(" s last"));
+            assert!(shown.contains("s [more named frames] s"));
+        };
+        check();
+        drop(spans.remove(200));
+        check();
         let innermost = Span::current();
         while spans.pop().is_some() {}
         assert_eq!(in_force(), "");
-        innermost.in_scope(|| assert!(in_force().starts_with("[more named frames] s s")));
+        innermost.in_scope(check);
     });
+}
+
+#[test]
+fn a_filter_on_the_logging_layer_keeps_the_labels() {
+    let work = || debug_span!("request", tenant = "a").in_scope(in_force);
+    let ours = || all().with_filter(filter_fn(|callsite| callsite.is_span()));
+    let logging = Identity::new().with_filter(LevelFilter::WARN);
+    let documented = tracing_subscriber::registry().with(logging).with(ours());
+    let shown = tracing::subscriber::with_default(documented, work);
+    assert_eq!(shown, "request tenant=a");
+    let global = tracing_subscriber::registry().with(LevelFilter::WARN);
+    assert_eq!(tracing::subscriber::with_default(global.with(ours()), work), "");
 }
 
 #[test]

@@ -7,9 +7,9 @@ use regex_lite::Regex;
 use crate::view::{Span, ViewSpec};
 use crate::{Column, Names, View};
 
-/// What Pyroscope accepts by default: samples, and bytes before compression. Its burst limit is
-/// 2 MiB, and also counts the series' labels.
-const PYROSCOPE_LIMITS: (usize, usize) = (16_000, 2_000_000);
+/// What Pyroscope accepts by default: samples, and bytes before compression. All nodes of a tenant
+/// share one burst of 2 MiB, so each takes under a quarter.
+const PYROSCOPE_LIMITS: (usize, usize) = (16_000, 500_000);
 
 /// A request for a profile. [`PARAMETERS`](super::PARAMETERS) sets its fields from text.
 #[derive(Clone, Debug)]

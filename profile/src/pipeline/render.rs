@@ -4,6 +4,7 @@ use std::io::{self, Write};
 
 use super::query::{Format, Query};
 use crate::formats::text;
+use crate::view::Span;
 use crate::{Column, Error, Profile, Result};
 
 /// Says whether this many more bytes can be allocated.
@@ -73,6 +74,9 @@ impl Query {
         step(profile, preflight, as_frames, |profile| {
             profile.labels_as_frames(&profile.label_keys());
         })?;
+        // This is Pyroscope's view, and it leaves out a frame that has no name.
+        let names_all = self.spec.span == Span::SinceLast && self.names.is_some();
+        step(profile, preflight, names_all, Profile::name_by_offset)?;
         let caps = self.max_samples.or(self.max_bytes).is_some();
         let limit = |limit: Option<usize>| limit.unwrap_or(usize::MAX);
         step(profile, preflight, caps, |profile| {

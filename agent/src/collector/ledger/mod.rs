@@ -134,6 +134,8 @@ pub struct Ledger {
     peak_bytes: f64,
     peak_generation: u64,
     pub peak_time: u64,
+    /// How many processes were too many generations down to inherit.
+    pub orphans: u64,
 }
 
 fn churn_labels(object: &Object, lifetime: &'static str) -> ViewLabels {
@@ -185,7 +187,9 @@ impl Ledger {
 
     pub fn add_process(&mut self, identity: Arc<Identity>, parent: Option<ProcessId>) -> ProcessId {
         let id = self.next();
-        let parent = parent.filter(|&parent| self.lineage(parent).count() < GENERATIONS);
+        let is_far = parent.is_some_and(|parent| self.lineage(parent).count() >= GENERATIONS);
+        self.orphans += u64::from(is_far);
+        let parent = parent.filter(|_| !is_far);
         if let Some(parent) = parent.and_then(|parent| self.processes.get_mut(&parent)) {
             parent.children.push(id);
         }

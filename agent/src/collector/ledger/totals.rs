@@ -21,6 +21,16 @@ impl Site {
 }
 
 impl Ledger {
+    /// Whether only heavy sites get names now.
+    pub fn totals_are_full(&self) -> bool {
+        self.named >= NAMES
+    }
+
+    /// Every address of every site.
+    pub fn addresses(&self) -> impl Iterator<Item = u64> {
+        (self.sites.values()).flat_map(|site| site.frames.iter().copied())
+    }
+
     fn other_site(&mut self) -> SiteId {
         let id = self.site(0, self.other_stacks.clone());
         (self.sites.entry(id)).and_modify(|site| site.is_named = true);

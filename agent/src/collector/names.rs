@@ -1,0 +1,194 @@
+//! The named frames and labels of all processes, in bounded memory.
+//!
+//! Each process has caps of its own, but a tree can go through any number of processes. So here too
+//! one key of labels gets only a share, and names that nothing has any more make room for new ones.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use jemalloc_prof::Limit;
+use jemalloc_prof::internal::limits::marked_by;
+use jemalloc_prof::jemalloc_profile::NAMED_FRAMES;
+
+/// Of frames, and as many of labels.
+const MOST: usize = 1 << 19;
+/// Of one key. It is more than the sites that are kept for good, so those alone cannot use it up.
+const MOST_VALUES: usize = 1 << 17;
+/// Any key may have this many values while there is room.
+const FEW_VALUES: usize = 256;
+/// Unused names are looked for at most this often, and only when a name has found no room.
+const SWEEP_GAP: Duration = Duration::from_secs(10);
+
+/// A named frame, or a label.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct Name {
+    pub is_label: bool,
+    /// A frame's function, or a label's key.
+    pub text: String,
+    /// A frame's file, or a label's value.
+    pub detail: String,
+    pub line: u32,
+}
+
+impl Name {
+    pub fn frame(text: &str) -> Self {
+        Self {
+            is_label: false,
+            text: text.to_owned(),
+            detail: String::new(),
+            line: 0,
+        }
+    }
+
+    fn label(key: &str, value: &str) -> Self {
+        Self {
+            is_label: true,
+            detail: value.to_owned(),
+            ..Self::frame(key)
+        }
+    }
+
+    /// A label's.
+    pub fn value(&self) -> Option<&str> {
+        self.is_label.then_some(&self.detail)
+    }
+}
+
+/// All names, by their place. [`name_at`] finds one among them.
+pub type Places = Vec<Option<Arc<Name>>>;
+
+#[derive(Default)]
+pub struct Names {
+    places: Places,
+    vacant: Vec<usize>,
+    addresses: HashMap<Arc<Name>, u64>,
+    labels: usize,
+    /// How many values each key has.
+    values: HashMap<String, usize>,
+    /// By the address of each mark: its cap, with the number of samples that have had it.
+    marks: HashMap<u64, Limit>,
+    was_full: bool,
+    swept: Option<Instant>,
+}
+
+fn place_of(address: u64) -> Option<usize> {
+    Some((address.checked_sub(NAMED_FRAMES.start)? / 16) as usize)
+}
+
+pub fn name_at(places: &Places, address: u64) -> Option<&Name> {
+    places.get(place_of(address)?)?.as_deref()
+}
+
+impl Names {
+    /// The mark that has to stand for a new name, if there is no room for it.
+    fn refusal(&self, name: &Name) -> Option<Name> {
+        if !name.is_label {
+            let is_full = self.addresses.len() - self.labels >= MOST;
+            return is_full.then(|| Name::frame("[too many distinct frames]"));
+        }
+        let values = self.values.get(&name.text).copied().unwrap_or(0);
+        let room = MOST.saturating_sub(self.labels);
+        if values >= MOST_VALUES.min(room).max(FEW_VALUES) {
+            return Some(Name::label(&name.text, "[too many distinct values]"));
+        }
+        (room == 0).then(|| Name::label("overflow", "[too many distinct labels]"))
+    }
+
+    /// The address that stands for a name.
+    pub fn intern(&mut self, name: Name) -> u64 {
+        if let Some(&address) = self.addresses.get(&name) {
+            return address;
+        }
+        let mark = self.refusal(&name);
+        self.was_full |= mark.is_some();
+        let name = Arc::new(mark.unwrap_or(name));
+        *(self.addresses.entry(name)).or_insert_with_key(|name| {
+            let place = self.vacant.pop().unwrap_or(self.places.len());
+            self.places.resize(self.places.len().max(place + 1), None);
+            self.places[place] = Some(name.clone());
+            if name.is_label {
+                self.labels += 1;
+                *self.values.entry(name.text.clone()).or_default() += 1;
+            }
+            let address = NAMED_FRAMES.start + 16 * place as u64 + 8;
+            if let Some(mut limit) = marked_by(&name.text, name.value()) {
+                limit.count = 0;
+                self.marks.insert(address, limit);
+            }
+            address
+        })
+    }
+
+    pub fn places(&self) -> Places {
+        self.places.clone()
+    }
+
+    /// Counts the marks in a sample's stack.
+    pub fn count_marks(&mut self, frames: &[u64]) {
+        for address in frames.iter().filter(|&it| NAMED_FRAMES.contains(it)) {
+            if let Some(limit) = self.marks.get_mut(address) {
+                limit.count += 1;
+            }
+        }
+    }
+
+    pub fn limits(&self) -> impl Iterator<Item = Limit> {
+        self.marks.values().cloned()
+    }
+
+    pub fn wants_sweep(&self) -> bool {
+        self.was_full && self.swept.is_none_or(|swept| swept.elapsed() > SWEEP_GAP)
+    }
+
+    /// Forgets all names but the marks, and those whose addresses are `in_use`.
+    pub fn sweep(&mut self, in_use: impl Iterator<Item = u64>) {
+        let mut kept = vec![false; self.places.len()];
+        for place in in_use.chain(self.marks.keys().copied()).filter_map(place_of) {
+            kept.get_mut(place).into_iter().for_each(|it| *it = true);
+        }
+        for place in (0..kept.len()).filter(|&place| !kept[place]) {
+            let Some(name) = self.places[place].take() else {
+                continue;
+            };
+            self.addresses.remove(&name);
+            self.vacant.push(place);
+            if let Some(values) = self.values.get_mut(&name.text).filter(|_| name.is_label) {
+                (*values, self.labels) = (*values - 1, self.labels - 1);
+            }
+        }
+        self.values.retain(|_, values| *values > 0);
+        (self.was_full, self.swept) = (false, Some(Instant::now()));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_flood_hurts_only_its_key_and_heals() {
+        let mut names = Names::default();
+        let value = |names: &mut Names, key, value: &str| {
+            let address = names.intern(Name::label(key, value));
+            names.count_marks(&[address]);
+            names.places[place_of(address).unwrap()].clone().unwrap()
+        };
+        let kept = names.intern(Name::label("request", "kept"));
+        for n in 0..MOST_VALUES {
+            value(&mut names, "request", &n.to_string());
+        }
+        let refused = value(&mut names, "request", "new");
+        assert_eq!(refused.detail, "[too many distinct values]");
+        assert_eq!(value(&mut names, "tenant", "x").detail, "x");
+        let limits: Vec<_> = names.limits().map(|it| (it.cause, it.count)).collect();
+        assert_eq!(limits, [("request".to_owned(), 2)]);
+
+        assert!(names.wants_sweep());
+        names.sweep([kept, 0x1000].into_iter());
+        let places = names.places.len();
+        assert_eq!(value(&mut names, "request", "new").detail, "new");
+        assert_eq!(name_at(&names.places, kept).unwrap().detail, "kept");
+        assert_eq!((names.places.len(), names.labels), (places, 3));
+    }
+}

@@ -1,0 +1,97 @@
+//! Automatic dumps that are due. The thread that sets one off only counts it, and ours makes it.
+
+use std::ffi::c_int;
+use std::sync::OnceLock;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::thread::{self, Thread};
+use std::time::{Duration, Instant};
+
+use jemalloc_sys_fork::{JE_PROF_DUMP_HIGH_WATER, JE_PROF_DUMP_INTERVAL};
+
+use crate::ffi::ctl;
+
+/// A backlog of interval dumps is worked on for this long. The rest of it is dropped.
+const CATCH_UP: Duration = Duration::from_secs(1);
+/// After a high-water dump, the next waits this long, or nine times as long as that one took.
+const HIGH_WATER_GAP: Duration = Duration::from_millis(100);
+
+#[derive(Default)]
+pub(super) struct Due {
+    intervals: AtomicU64,
+    high_water: AtomicBool,
+    /// Whether no more are taken, and whether the thread has then made the last.
+    closed: AtomicBool,
+    ended: AtomicBool,
+    thread: OnceLock<Thread>,
+}
+
+/// Gives jemalloc's hook a dump. Returns whether there is a hook.
+fn dump(cause: u32) -> bool {
+    // SAFETY: the name takes an int.
+    unsafe { ctl::write(c"prof.dump_to_hook", Some(&(cause as c_int))) }.is_ok()
+}
+
+impl Due {
+    /// Runs inside the allocator. Returns false if dumps are no longer taken.
+    pub(super) fn add(&self, is_interval: bool) -> bool {
+        if self.closed.load(SeqCst) {
+            return false;
+        }
+        let is_news = match is_interval {
+            true => self.intervals.fetch_add(1, SeqCst) == 0,
+            false => !self.high_water.swap(true, SeqCst),
+        };
+        if is_news {
+            self.wake();
+        }
+        true
+    }
+
+    fn wake(&self) {
+        self.thread.get().inspect(|thread| thread.unpark());
+    }
+
+    pub(super) fn wait_for_thread(&self) {
+        self.thread.wait();
+    }
+
+    /// Makes dumps until [`settle`](Self::settle), and tells `dropped` how many it has left out.
+    pub(super) fn serve(&self, dropped: impl Fn(u64)) {
+        self.thread.get_or_init(thread::current);
+        let mut rested = Instant::now();
+        loop {
+            let (is_last, started) = (self.closed.load(SeqCst), Instant::now());
+            let mut left = self.intervals.swap(0, SeqCst);
+            while left > 0 && dump(JE_PROF_DUMP_INTERVAL) {
+                left -= 1;
+                if started.elapsed() > CATCH_UP {
+                    break;
+                }
+            }
+            dropped(left);
+            let started = Instant::now();
+            if (is_last || started >= rested) && self.high_water.swap(false, SeqCst) {
+                dropped((!dump(JE_PROF_DUMP_HIGH_WATER)).into());
+                rested = Instant::now() + HIGH_WATER_GAP.max(9 * started.elapsed());
+            }
+            if is_last {
+                return self.ended.store(true, SeqCst);
+            }
+            match self.high_water.load(SeqCst) {
+                true => thread::park_timeout(rested.saturating_duration_since(Instant::now())),
+                false => thread::park(),
+            }
+        }
+    }
+
+    /// Takes no more, and waits up to `patience` for those that are due.
+    pub(super) fn settle(&self, patience: Duration) {
+        self.closed.store(true, SeqCst);
+        self.wake();
+        let started = Instant::now();
+        while !self.ended.load(SeqCst) && started.elapsed() < patience {
+            thread::sleep(Duration::from_micros(200));
+        }
+    }
+}
