@@ -9,7 +9,7 @@ mod kind;
 #[cfg(feature = "dwarf")]
 pub(crate) mod lines;
 mod name;
-mod origin;
+pub(crate) mod origin;
 pub(crate) mod overrule;
 mod paths;
 mod scripts;
@@ -178,6 +178,13 @@ impl<'a> Owners<'a> {
             // Of equals, the last is the greatest. Most often that is the callee itself.
             if callee.is_some_and(|callee| rank(&callee) != (true, true)) {
                 callee = self.frames(stack).take(depth).max_by_key(rank);
+            }
+            // A decorator's wrapper says less than the function that it wraps.
+            let is_wrapper = |&callee: &FrameId| scripts::is_nested(&self.frame(callee));
+            if callee.as_ref().is_some_and(is_wrapper) {
+                let below = self.frames(stack).take(depth);
+                let wrapped = below.filter(|at| self.kind(*at).is_script() && !is_wrapper(at));
+                callee = wrapped.last().or(callee);
             }
         }
         Some(Owner {
