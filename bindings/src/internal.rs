@@ -29,6 +29,10 @@ pub mod why {
     pub use crate::views::why::{Effort, Sample, Samples, Subject, Survey};
 }
 
+pub mod limits {
+    pub use crate::runtime::limits::{limit, marked_by, merged, note_mark, reached};
+}
+
 pub mod names {
     pub use crate::ffi::names::{Name, SIZE, intern, is_label, is_name, lookup};
 }
