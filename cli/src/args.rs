@@ -12,10 +12,12 @@ use crate::listing::Listing;
 use crate::query::QueryFlags;
 use crate::table::Report;
 use crate::tree::CallTree;
+use crate::why::{self, Why};
 
 const AFTER_HELP: &str = "\
 Examples:
   jeheap run -- ./server --port 80
+  jeheap why 10.0.0.1:6060
   jeheap top 10.0.0.1:6060 10.0.0.2:6060
   jeheap tree --bottom-up jeprof.1234.0.f.heap
   jeheap source load_catalog jeprof.1234.0.f.heap
@@ -44,6 +46,14 @@ pub enum AnyCommand {
 
 #[derive(Subcommand)]
 pub enum Command {
+    /// Account for every byte of RSS, and say what is growing
+    #[command(mut_args = why::hide_if_out_of_place)]
+    Why {
+        #[command(flatten)]
+        why: Why,
+        #[command(flatten)]
+        input: Input,
+    },
     /// Fetch the nodes' profiles and merge them into one pprof file, labelled by node
     Collect {
         /// The file to write, or - for standard output

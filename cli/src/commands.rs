@@ -2,7 +2,8 @@
 
 use std::path::Path;
 
-use jemalloc_profile::pipeline::{Format, Query, Span};
+use jemalloc_profile::pipeline::why::details;
+use jemalloc_profile::pipeline::{Format, Query, Span, WHY};
 use jemalloc_profile::{Names, Profile};
 
 use crate::args::{Command, Input, Target};
@@ -13,10 +14,21 @@ use crate::names::{self, Namer};
 use crate::output::{Output, is_dash, warn};
 use crate::query::no_preflight;
 use crate::source::{self, Source};
-use crate::{json, room, view};
+use crate::{json, room, view, why};
 
 pub fn run(command: Command) -> Result<Failed> {
     match command {
+        Command::Why { why, mut input } => {
+            input.for_owners = true;
+            why::check_flags(&input)?;
+            let output = beside_report(why.output.as_deref())?;
+            let mut query = input.query(false, &[])?;
+            query.spec = &WHY;
+            let (mut profile, failed) = prepare(&input, &query, Loader::detailed)?;
+            why.print(&mut profile, &input, &query, &failed)?;
+            output.map_or(Ok(()), |output| output.write(&profile.to_pprof()))?;
+            Ok(failed)
+        }
         Command::Collect { output, input } => {
             let output = Output::new(Some(&output), false)?;
             let query = input.query(false, &[])?;
@@ -54,12 +66,7 @@ pub fn run(command: Command) -> Result<Failed> {
             mut input,
         } => {
             input.for_owners = report.shows_owners();
-            if output.as_deref().is_some_and(is_dash) {
-                return usage("diff prints its report to standard output; give -o a file's name");
-            }
-            let output = output
-                .map(|path| Output::new(Some(&path), false))
-                .transpose()?;
+            let output = beside_report(output.as_deref())?;
             let mut query = input.query(true, &report.by)?;
             let (mut profile, failed) = difference(&input, &mut query)?;
             query.shape(&mut profile, no_preflight)?;
@@ -131,6 +138,14 @@ impl Input {
     }
 }
 
+/// The file of a command that also prints a report.
+fn beside_report(path: Option<&Path>) -> Result<Option<Output>> {
+    if path.is_some_and(is_dash) {
+        return usage("the report goes to standard output; give -o a file's name");
+    }
+    path.map(|path| Output::new(Some(path), false)).transpose()
+}
+
 fn merged(input: &Input, query: &Query) -> Result<(Profile, Failed)> {
     prepare(input, query, Loader::merged)
 }
@@ -175,20 +190,11 @@ fn prepare(
         let note = format!("left out, having failed: {}", loader.failed.names());
         profile.info_mut().notes.push(note);
     }
-    let came_unnamed = (profile.mappings().first()).is_some_and(|main| !main.has_names());
-    if let Some(names) = query.names {
-        // Missing names are weighed by the column that will be shown.
-        let info = profile.info_mut();
-        info.default_column = query.column.unwrap_or(info.default_column);
-        namer.name(&mut profile, names, names::written(&sources))?;
-    }
-    // An optimised program's owners are often inlined, and only its debug information shows them.
-    let wants_lines = input.for_owners && came_unnamed && !input.query.has("names");
-    if wants_lines
-        && query.names == Some(Names::Functions)
-        && let Err(error) = jemalloc_profile::pipeline::add_program_lines(&mut profile)
-    {
-        warn(format_args!("the program's lines are left out: {error}"));
+    let name = |profile: &mut Profile| name(profile, &namer, input, query, &sources);
+    name(&mut profile)?.into_iter().for_each(warn);
+    for inner in details(&mut profile) {
+        // What is missing there has just been said.
+        name(&mut inner.profile)?;
     }
     let had_samples = profile.samples().len() > 0;
     query.select(&mut profile, no_preflight)?;
@@ -196,6 +202,33 @@ fn prepare(
         warn("no sample passes the filters");
     }
     Ok((profile, loader.failed))
+}
+
+/// Returns what to say of the names that are missing.
+fn name(
+    profile: &mut Profile,
+    namer: &Namer,
+    input: &Input,
+    query: &Query,
+    sources: &[Source],
+) -> Result<Vec<String>> {
+    let Some(names) = query.names else {
+        return Ok(Vec::new());
+    };
+    let came_unnamed = (profile.mappings().first()).is_some_and(|main| !main.has_names());
+    // Missing names are weighed by the column that will be shown.
+    let info = profile.info_mut();
+    info.default_column = query.column.unwrap_or(info.default_column);
+    let mut warnings = namer.name(profile, names, names::written(sources))?;
+    // An optimised program's owners are often inlined, and only its debug information shows them.
+    let wants_lines = input.for_owners && came_unnamed && !input.query.has("names");
+    if wants_lines
+        && names == Names::Functions
+        && let Err(error) = jemalloc_profile::pipeline::add_program_lines(profile)
+    {
+        warnings.push(format!("the program's lines are left out: {error}"));
+    }
+    Ok(warnings)
 }
 
 /// Makes root frames of the `--by` keys, or in a flame graph of the labels that tell sites apart.

@@ -136,7 +136,22 @@ impl Fetcher {
         }
     }
 
+    /// A server that has no `why` route gives its heap profile, whose explanation says what is missing.
     fn get(&self, url: &Uri, share: &mut Share) -> Fetched {
+        let fetched = self.get_exactly(url, share);
+        let whole = url.to_string();
+        let (route, query) = whole.split_at(whole.find('?').unwrap_or(whole.len()));
+        let heap =
+            (route.strip_suffix("/why")).and_then(|up| format!("{up}/heap{query}").parse().ok());
+        match (&fetched, heap) {
+            (Err(reason), Some(heap)) if reason.starts_with("HTTP 404") => {
+                self.get_exactly(&heap, share)
+            }
+            _ => fetched,
+        }
+    }
+
+    fn get_exactly(&self, url: &Uri, share: &mut Share) -> Fetched {
         let mut request = self.agent.get(url);
         if is_loopback(url) {
             request = request.config().proxy(None).build();

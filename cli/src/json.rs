@@ -2,6 +2,7 @@
 
 use std::time::SystemTime;
 
+use jemalloc_profile::pipeline::why::{Explanation, Growing, Part};
 use jemalloc_profile::pipeline::{Path, Table};
 use jemalloc_profile::{Column, Counts, Estimate, Frame, Key, Profile, Row, Sample};
 use serde_json::{Map, Value, json};
@@ -16,16 +17,22 @@ fn frame(frame: Frame) -> Value {
     json!({ "function": frame.name(), "file": frame.file, "line": frame.line })
 }
 
+fn seconds(time: Option<SystemTime>) -> Option<f64> {
+    Some(
+        time?
+            .duration_since(SystemTime::UNIX_EPOCH)
+            .ok()?
+            .as_secs_f64(),
+    )
+}
+
+fn failures(failed: &Failed) -> Value {
+    let failure = |(source, error): &(_, _)| json!({ "source": source, "error": error });
+    failed.0.iter().map(failure).collect()
+}
+
 fn header(profile: &Profile, failed: &Failed) -> Value {
     let info = profile.info();
-    let seconds = |time: Option<SystemTime>| {
-        Some(
-            time?
-                .duration_since(SystemTime::UNIX_EPOCH)
-                .ok()?
-                .as_secs_f64(),
-        )
-    };
     json!({
         "view": info.view.name(),
         "diff": info.is_diff,
@@ -36,7 +43,7 @@ fn header(profile: &Profile, failed: &Failed) -> Value {
         "sample_rate": info.sample_rate,
         "totals": info.totals.iter().map(|(name, bytes)| (name.clone(), json!(bytes))).collect::<Map<_, _>>(),
         "notes": info.notes,
-        "failed": failed.0.iter().map(|(source, error)| json!({ "source": source, "error": error })).collect::<Vec<_>>(),
+        "failed": failures(failed),
     })
 }
 
@@ -97,6 +104,56 @@ pub fn table(table: &Table, failed: &Failed) -> String {
     report["rows"] = table.rows.iter().map(row).collect();
     report["omitted_rows"] = table.omitted.into();
     format!("{report:#}\n")
+}
+
+pub fn why(nodes: &[Explanation], failed: &Failed) -> String {
+    /// How many owners are listed for the largest part.
+    const OWNERS: usize = 20;
+    let owner = |row: Row| {
+        let mut object = estimate(row.counts[Column::InuseSpace]);
+        object["owner"] = json!(row.keys.first());
+        object["via"] = json!(row.via);
+        object["owner_file"] = json!(row.file);
+        object["owner_line"] = json!(row.line);
+        object
+    };
+    let growing = |it: &Growing| {
+        json!({
+            "owner": it.owner,
+            "via": it.via,
+            "owner_file": it.file,
+            "owner_line": it.line,
+            "labels": it.labels.iter().map(|(key, value)| (key.clone(), json!(value))).collect::<Map<_, _>>(),
+            "bytes_per_second": it.bytes_per_second.value,
+            "error": it.bytes_per_second.standard_error(),
+            "since": seconds(Some(it.since)),
+            "curve": it.curve.iter().map(|&bytes| bytes as u64).collect::<Vec<_>>(),
+        })
+    };
+    let node = |node: &Explanation| {
+        let (accounts, verdict) = (&node.accounts, node.verdict());
+        let part = |part: Part| (part.name().to_owned(), json!(accounts.part(part)));
+        let mapping = |(name, bytes)| json!({ "name": name, "value": bytes });
+        json!({
+            "node": node.node,
+            "rss": accounts.rss,
+            "limit": accounts.limit,
+            "parts": Part::ALL.into_iter().map(part).collect::<Map<_, _>>(),
+            "verdict": verdict.name(),
+            "answer": node.headline(),
+            "next_step": node.next_step(),
+            "owners": node.owners(verdict).into_iter().take(OWNERS).map(owner).collect::<Value>(),
+            "mappings": accounts.mappings(verdict).into_iter().map(mapping).collect::<Value>(),
+            "growing": node.growing.iter().flatten().map(growing).collect::<Value>(),
+            "seconds_left": node.seconds_left(),
+            "notes": node.remarks().iter().chain(&node.notes).collect::<Vec<_>>(),
+        })
+    };
+    let nodes: Value = nodes.iter().map(node).collect();
+    format!(
+        "{:#}\n",
+        json!({ "nodes": nodes, "failed": failures(failed) })
+    )
 }
 
 /// Every sample, one to a line. They become text one at a time, since a tree of them all would be huge.

@@ -21,6 +21,7 @@ mod source;
 mod table;
 mod tree;
 mod view;
+mod why;
 
 use std::ffi::OsString;
 use std::process::ExitCode;

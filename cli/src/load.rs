@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
+use jemalloc_profile::pipeline::why::{Details, details, unexplained_change};
 use jemalloc_profile::pipeline::{Span, ViewSpec};
 use jemalloc_profile::{Profile, View};
 use ureq::http::Uri;
@@ -29,6 +30,11 @@ impl Sum {
     fn add(&mut self, source: &Source, mut profile: Profile) -> std::result::Result<(), String> {
         if let Source::Node { name, .. } = source {
             profile.set_label(NODE, name);
+            let inner = details(&mut profile).iter_mut();
+            for inner in inner.filter(|inner| inner.node.is_empty()) {
+                inner.node.clone_from(name);
+                inner.profile.set_label(NODE, name);
+            }
             profile
                 .info_mut()
                 .notes
@@ -92,12 +98,35 @@ impl Failed {
 
 impl Loader {
     pub fn merged(&mut self, sources: &[Source]) -> Result<Profile> {
+        self.sum(sources, |_, _| ())
+    }
+
+    /// The same, with details for every source. One that has none stands in for its own.
+    pub fn detailed(&mut self, sources: &[Source]) -> Result<Profile> {
+        self.sum(sources, |source, profile| {
+            if details(profile).is_empty() {
+                let (node, copy) = (String::new(), profile.clone());
+                details(profile).push(Details {
+                    node,
+                    profile: copy,
+                });
+            }
+            if !source.is_node() && sources.len() > 1 {
+                let nameless = details(profile).iter_mut().filter(|it| it.node.is_empty());
+                nameless.for_each(|inner| inner.node = source.to_string());
+            }
+        })
+    }
+
+    fn sum(&mut self, sources: &[Source], edit: impl Fn(&Source, &mut Profile)) -> Result<Profile> {
         let sources = distinct(sources);
         let mut sum = Sum::default();
         self.fetcher.each(&sources, |at, fetched| {
-            if let Err(reason) =
-                parse(&sources[at], fetched).and_then(|profile| sum.add(&sources[at], profile))
-            {
+            let add = |mut profile| {
+                edit(&sources[at], &mut profile);
+                sum.add(&sources[at], profile)
+            };
+            if let Err(reason) = parse(&sources[at], fetched).and_then(add) {
                 self.failed.add(&sources[at], reason);
             }
         });
@@ -145,6 +174,7 @@ impl Loader {
                         .notes
                         .push("restarted, or its profile was reset, in between".to_owned());
                 }
+                (change.info_mut().notes).extend(unexplained_change(&later, &earlier));
                 sum.add(&answered[at], change)
             };
             if let Err(reason) = { add }() {
@@ -188,6 +218,10 @@ impl Loader {
                     "{node} is on one side only, so all its memory shows as a change"
                 ));
             }
+        }
+        if self.failed.is_empty() && (before == after || before.len().max(after.len()) == 1) {
+            let note = unexplained_change(&new, &base);
+            new.info_mut().notes.extend(note);
         }
         room::check(new.working_memory() + base.working_memory())?;
         Ok(new.diff(&base)?)

@@ -61,7 +61,11 @@ fn argument(parameter: &'static Parameter) -> Arg {
 
 impl<const NODES: bool> Args for QueryFlags<NODES> {
     fn augment_args(command: Command) -> Command {
-        let views = PossibleValuesParser::new(ViewSpec::stateless().map(|spec| spec.name));
+        let views: Vec<_> = match NODES {
+            true => ViewSpec::stateless().collect(),
+            false => ViewSpec::of_whole_runs().collect(),
+        };
+        let views = PossibleValuesParser::new(views.iter().map(|spec| spec.name));
         let view = Arg::new("view").long("view").value_name("VIEW");
         let view = match NODES {
             true => (view.help("Which profile to ask for [default: heap]")).help_heading("Nodes"),
@@ -96,8 +100,14 @@ impl<const NODES: bool> FromArgMatches for QueryFlags<NODES> {
 }
 
 impl<const NODES: bool> QueryFlags<NODES> {
+    /// The names of those that were given.
+    pub fn given(&self) -> impl Iterator<Item = &'static str> {
+        let view = self.view.map(|_| "view");
+        self.given.iter().map(|given| given.0.name).chain(view)
+    }
+
     pub fn has(&self, name: &str) -> bool {
-        self.given.iter().any(|given| given.0.name == name)
+        self.given().any(|given| given == name)
     }
 
     /// `own_window` is for `diff`, which waits by itself, so that any view can have `--seconds`.

@@ -56,7 +56,7 @@ pub fn resolve(
         Some(Names::Lines) => Some("names=lines"),
         Some(_) => None,
     };
-    let node = |name: &str| node(name, view, &parameters, names);
+    let node = |name: &str| node(name, view, query.spec, &parameters, names);
     if arguments
         .iter()
         .chain(lists)
@@ -169,9 +169,11 @@ fn looks_like_node(text: &str) -> bool {
     has_port || text.contains("://")
 }
 
+/// `view` is the user's choice, and `usual` the command's.
 fn node(
     name: &str,
     view: Option<&ViewSpec>,
+    usual: &ViewSpec,
     parameters: &str,
     names: Option<&str>,
 ) -> std::result::Result<Source, String> {
@@ -212,7 +214,7 @@ fn node(
         }
         url.path().to_owned()
     } else {
-        let route = view.map_or("heap", |view| view.name);
+        let route = view.unwrap_or(usual).name;
         let directory = if last == "pprof" { "" } else { "/debug/pprof" };
         format!("{path}{directory}/{route}")
     };
@@ -238,7 +240,8 @@ mod tests {
     use super::*;
 
     fn url(name: &str, view: Option<&str>, query: &str) -> Option<String> {
-        match node(name, view.and_then(ViewSpec::named), query, None) {
+        let usual = ViewSpec::of(jemalloc_profile::View::Heap);
+        match node(name, view.and_then(ViewSpec::named), usual, query, None) {
             Ok(Source::Node { url, .. }) => Some(url.to_string()),
             _ => None,
         }

@@ -3,6 +3,7 @@
 pub mod record;
 pub mod ring;
 
+use std::fs::File;
 use std::io::{self, IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
@@ -88,7 +89,7 @@ fn peer_of(socket: BorrowedFd<'_>) -> io::Result<libc::ucred> {
 /// Reads a file of `/proc`. Those have no size, so `fs::read` would start with a few bytes and grow.
 pub fn read_proc(path: &str) -> io::Result<Vec<u8>> {
     let mut text = Vec::with_capacity(2048);
-    io::Read::read_to_end(&mut std::fs::File::open(path)?, &mut text)?;
+    io::Read::read_to_end(&mut File::open(path)?, &mut text)?;
     Ok(text)
 }
 
@@ -127,16 +128,23 @@ impl Ticket {
     }
 
     /// Hands a ring to the collector, which takes it even if this process has ended by then.
+    ///
+    /// A collector of the same user also gets this process's memory to read, for `why`. Yama lets
+    /// only an ancestor open that itself.
     pub fn send(&self, ring: BorrowedFd<'_>) -> io::Result<()> {
         let socket = socket()?;
         net::connect(&socket, &self.address()?)?;
         if peer_of(socket.as_fd())?.uid != self.user {
             return Err(io::ErrorKind::PermissionDenied.into());
         }
-        let (rings, secret) = ([ring], self.secret.to_ne_bytes());
-        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
+        let is_same_user = rustix::process::geteuid().as_raw() == self.user;
+        let memory = is_same_user.then(|| File::open("/proc/self/mem").ok());
+        let memory = memory.iter().flatten().map(File::as_fd);
+        let files: Vec<_> = [ring].into_iter().chain(memory).collect();
+        let secret = self.secret.to_ne_bytes();
+        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(2))];
         let mut control = SendAncillaryBuffer::new(&mut space);
-        control.push(SendAncillaryMessage::ScmRights(&rings));
+        control.push(SendAncillaryMessage::ScmRights(&files));
         net::sendmsg(
             &socket,
             &[IoSlice::new(&secret)],
@@ -149,6 +157,14 @@ impl Ticket {
 
 /// Connections that have sent nothing yet. Beyond this many, the oldest is dropped.
 const WAITING: usize = 128;
+
+/// What a program has sent as it joined.
+pub struct Arrival {
+    pub ring: OwnedFd,
+    pub memory: Option<File>,
+    /// As the collector sees it.
+    pub pid: u32,
+}
 
 /// The collector's end.
 pub struct Listener {
@@ -182,8 +198,7 @@ impl Listener {
         })
     }
 
-    /// The rings that have arrived, each with its sender's pid as this process sees it.
-    pub fn receive(&mut self) -> Vec<(OwnedFd, u32)> {
+    pub fn receive(&mut self) -> Vec<Arrival> {
         let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
         let accept = || net::accept_with(&self.socket, flags).ok();
         self.waiting
@@ -203,19 +218,22 @@ impl Listener {
     }
 }
 
-fn read_ring(peer: BorrowedFd<'_>, secret: u128) -> io::Result<Option<(OwnedFd, u32)>> {
+fn read_ring(peer: BorrowedFd<'_>, secret: u128) -> io::Result<Option<Arrival>> {
     let mut offered = [0; 16];
-    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(2))];
     let mut control = RecvAncillaryBuffer::new(&mut space);
     let mut data = [IoSliceMut::new(&mut offered)];
     net::recvmsg(peer, &mut data, &mut control, RecvFlags::CMSG_CLOEXEC)?;
-    let ring = control.drain().find_map(|message| match message {
-        RecvAncillaryMessage::ScmRights(mut files) => files.next(),
+    let files = control.drain().find_map(|message| match message {
+        RecvAncillaryMessage::ScmRights(mut files) => Some((files.next()?, files.next())),
         _ => None,
     });
-    let pid = peer_of(peer)?.pid;
+    let pid = peer_of(peer)?.pid as u32;
     let is_member = u128::from_ne_bytes(offered) == secret;
-    Ok(ring.filter(|_| is_member).map(|ring| (ring, pid as u32)))
+    Ok(files.filter(|_| is_member).map(|(ring, memory)| {
+        let memory = memory.map(File::from);
+        Arrival { ring, memory, pid }
+    }))
 }
 
 #[cfg(test)]
@@ -248,6 +266,6 @@ mod tests {
         assert!(listener.receive().is_empty());
 
         ticket.send(file.as_fd()).unwrap();
-        assert_eq!(listener.receive()[0].1, std::process::id());
+        assert_eq!(listener.receive()[0].pid, std::process::id());
     }
 }

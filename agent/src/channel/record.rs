@@ -9,7 +9,7 @@ const LONGEST_TEXT: usize = 3072;
 /// The most libraries from `dlopen` that one stack is told with.
 pub const STACK_LIBRARIES: usize = 32;
 /// A stack keeps this many frames, at its leaf end.
-const LONGEST_STACK: usize = LONGEST - STACK_LIBRARIES - 8;
+const LONGEST_STACK: usize = LONGEST - STACK_LIBRARIES - 9;
 
 /// One event. It borrows where it is written, inside the allocator, and owns where it is read.
 #[derive(Clone, Debug, PartialEq)]
@@ -22,6 +22,8 @@ pub enum Record<'a> {
         rate: u64,
         /// Whether the program's `malloc` is ours.
         sees_malloc: bool,
+        /// Where its jemalloc's tables begin.
+        root: u64,
     },
     /// An executable segment. `library` is 0 for those that the program started with.
     Module {
@@ -42,6 +44,8 @@ pub enum Record<'a> {
         id: u64,
         size: u64,
         weight: f64,
+        /// As in a survey's `Sample`.
+        proxy: u64,
         /// The libraries from `dlopen` that the stack passes through.
         libraries: Cow<'a, [u64]>,
         frames: Cow<'a, [u64]>,
@@ -112,9 +116,10 @@ impl Record<'_> {
                 command_line,
                 rate,
                 sees_malloc,
+                root,
             } => push(
                 to,
-                &[0, *rate, u64::from(*sees_malloc)],
+                &[0, *rate, u64::from(*sees_malloc), *root],
                 text_words(command_line),
             ),
             Self::Module {
@@ -140,12 +145,13 @@ impl Record<'_> {
                 id,
                 size,
                 weight,
+                proxy,
                 libraries,
                 frames,
             } => {
                 let lists =
                     list_words(libraries, STACK_LIBRARIES).chain(list_words(frames, LONGEST_STACK));
-                push(to, &[3, *id, *size, weight.to_bits()], lists)
+                push(to, &[3, *id, *size, weight.to_bits(), *proxy], lists)
             }
             Self::Free { id } => push(to, &[4, *id], std::iter::empty()),
             Self::Fork { slot } => push(to, &[5, *slot], std::iter::empty()),
@@ -189,6 +195,7 @@ impl Record<'static> {
             0 => Self::Start {
                 rate: words.next()?,
                 sees_malloc: words.next()? != 0,
+                root: words.next()?,
                 command_line: words.text()?,
             },
             1 => Self::Module {
@@ -208,6 +215,7 @@ impl Record<'static> {
                 size: words.next()?,
                 weight: Some(f64::from_bits(words.next()?))
                     .filter(|weight| (0.0..1e30).contains(weight))?,
+                proxy: words.next()?,
                 libraries: words.list()?,
                 frames: words.list()?,
             },
@@ -245,6 +253,7 @@ mod tests {
                     command_line: text,
                     rate: b,
                     sees_malloc: c % 2 == 0,
+                    root: a,
                 },
                 1 => Record::Module {
                     library: a,
@@ -262,6 +271,7 @@ mod tests {
                     id: b,
                     size: c,
                     weight: a as f64,
+                    proxy: a ^ b,
                     libraries: list(b, STACK_LIBRARIES),
                     frames: list(c, LONGEST_STACK),
                 },

@@ -1,10 +1,12 @@
 //! One program from its `exec` on, with the children that it forks. They share a ring.
 
 use std::collections::{BTreeSet, HashMap};
+use std::fs::File;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant, SystemTime};
 
+use super::census::Process;
 use super::ledger::{Identity, ProcessId};
 use super::perf_map::{PerfMap, Place};
 use super::procfs::Stat;
@@ -57,6 +59,10 @@ pub struct Image {
     was_whole: Instant,
     /// When the program started.
     pub started: SystemTime,
+    /// Where its jemalloc's tables begin.
+    pub root: u64,
+    /// The first process's memory.
+    memory: Option<Arc<File>>,
 }
 
 fn forked(event: &Event) -> Option<usize> {
@@ -69,7 +75,7 @@ fn forked(event: &Event) -> Option<usize> {
 }
 
 impl Image {
-    pub fn new(ring: Ring, first_pid: u32) -> Self {
+    pub fn new(ring: Ring, first_pid: u32, memory: Option<File>) -> Self {
         Self {
             ring,
             first_pid,
@@ -81,6 +87,8 @@ impl Image {
             time: 0,
             was_whole: Instant::now(),
             started: SystemTime::now(),
+            root: 0,
+            memory: memory.map(Arc::new),
         }
     }
 
@@ -105,6 +113,19 @@ impl Image {
                 && Stat::of(pid).is_some_and(|stat| !stat.is_older_than_the_collector())
         };
         Some(self.pid(slot)).filter(|pid| slot == 0 || is_ours(pid))
+    }
+
+    /// Those of its processes that can be surveyed.
+    pub fn processes(&self) -> impl Iterator<Item = Process> {
+        self.members.iter().filter_map(|(&slot, member)| {
+            Some(Process {
+                id: member.id,
+                identity: member.identity.clone(),
+                pid: self.local_pid(slot).filter(|&pid| pid != 0)?,
+                root: self.root,
+                memory: self.memory.clone().filter(|_| slot == 0),
+            })
+        })
     }
 
     pub fn perf_map_place(&self, slot: usize) -> Place {

@@ -4,8 +4,10 @@
 //! started it, the end of standard input asks for a report: a line with the number of processes
 //! that still run, and then the profile as pprof. A byte there asks for one without source lines.
 
+mod census;
 mod image;
 mod ledger;
+mod legend;
 mod names;
 mod perf_map;
 mod procfs;

@@ -1,7 +1,5 @@
 //! The tree as a source of profiles, for the routes, the output file, push and the watcher.
 
-use std::borrow::Cow;
-use std::collections::{HashMap, HashSet};
 use std::fmt::Write;
 use std::fs::File;
 use std::io;
@@ -9,14 +7,16 @@ use std::sync::atomic::Ordering;
 use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::{Duration, SystemTime};
 
-use jemalloc_prof::internal::limits::{self, note_mark};
-use jemalloc_prof::internal::{Pending, Source, add_label, printable};
+use jemalloc_prof::internal::why::Effort;
+use jemalloc_prof::internal::{Pending, Source, limits, printable};
 use jemalloc_prof::jemalloc_profile::pipeline::Query;
-use jemalloc_prof::jemalloc_profile::{Builder, Column, Info, Mapping, View};
+use jemalloc_prof::jemalloc_profile::pipeline::why::{Accounts, set_accounts};
+use jemalloc_prof::jemalloc_profile::{Info, Mapping, View};
 use jemalloc_prof::{Error, Problem, Profile, Result, SampleRate, Status, Worker};
 
+use super::census::survey;
 use super::ledger::Row;
-use super::names::name_at;
+use super::legend::Legend;
 use super::procfs::resident;
 use super::tree::Tree;
 use crate::channel::Listener;
@@ -75,6 +75,17 @@ impl Collector {
         tree
     }
 
+    /// The same, with what every profile says of it, and the time.
+    fn look(&self) -> Result<(MutexGuard<'_, Tree>, Info, u64)> {
+        let mut info = Info::default();
+        let totals = self.totals()?.into_iter();
+        info.totals = totals.map(|(name, bytes)| (name.into(), bytes)).collect();
+        let (tree, now, wall) = (self.fresh(), now(), SystemTime::now());
+        (info.time, info.sample_rate) = (Some(wall), tree.rate);
+        info.sampling_since = wall.checked_sub(Duration::from_nanos(now - tree.started));
+        Ok((tree, info, now))
+    }
+
     /// `start` is that of the query's window. With `unfreed`, what ended processes left counts as live.
     fn take(
         &self,
@@ -83,13 +94,8 @@ impl Collector {
         window: Option<u64>,
         unfreed: bool,
     ) -> Result<Profile> {
-        let mut info = Info::default();
-        info.totals = self
-            .totals()?
-            .into_iter()
-            .map(|(name, bytes)| (name.into(), bytes))
-            .collect();
-        let (mut tree, now, wall) = (self.fresh(), now(), SystemTime::now());
+        let (mut tree, mut info, now) = self.look()?;
+        let wall = SystemTime::now();
         if query.spec.view == View::Heap && !unfreed {
             tree.ledger.name_totals();
         }
@@ -119,62 +125,18 @@ impl Collector {
                 )));
             }
         };
-        (info.view, info.time, info.notes) = (query.spec.view, Some(wall), tree.notes());
-        (info.sample_rate, info.sampling_since) = (tree.rate, wall.checked_sub(ago(tree.started)));
-        let (mappings, names) = (tree.symbols.mappings(), tree.names.places());
+        (info.view, info.notes) = (query.spec.view, tree.notes());
+        let legend = legend(&tree);
         drop(tree);
-
-        let mut builder = Builder::new(Info::default());
-        with_main_first(mappings, &rows).for_each(|mapping| builder.mapping(mapping));
-        let mut declared = HashSet::new();
-        for row in &rows {
-            let mut labels = Vec::new();
-            let mut is_frame = |&address: &u64| match name_at(&names, address) {
-                Some(label) if label.is_label => {
-                    note_mark(&mut info.notes, &label.text, label.value());
-                    // They come innermost first, and of two with one key the later wins.
-                    labels.insert(0, (Cow::from(&label.text), Cow::from(&label.detail)));
-                    false
-                }
-                Some(frame) if declared.insert(address) => {
-                    note_mark(&mut info.notes, &frame.text, None);
-                    builder.named_frame(address, &frame.text, Some(&frame.detail), frame.line);
-                    true
-                }
-                _ => true,
-            };
-            let frames: Vec<_> = row.frames.iter().copied().filter(&mut is_frame).collect();
-            let pid = Some(row.process.pid.load(Ordering::Relaxed)).filter(|&pid| pid != 0);
-            let pid = pid.map(|pid| pid.to_string()).unwrap_or_default();
-            let own = [("pid", pid.as_str()), ("process", &row.process.name)];
-            for (key, value) in own.into_iter().chain(row.labels.into_iter().flatten()) {
-                add_label(&mut labels, key, value, &mut info.notes);
-            }
-            let labels = builder.labels(labels.iter().map(|(key, value)| (&**key, &**value)));
-            let stack = builder.stack(frames);
-            builder.add(stack, labels, None, row.counts);
-        }
-        let mut profile = builder.finish();
-        *profile.info_mut() = info;
-        Ok(profile)
+        Ok(legend.profile(info, &rows))
     }
 }
 
-/// A profile has one main executable. It is that of the program with the most memory.
-fn with_main_first(mut mappings: Vec<Mapping>, rows: &[Row]) -> impl Iterator<Item = Mapping> {
-    let mut sizes = HashMap::<u64, (u64, u64)>::new();
-    for row in rows {
-        let size = sizes.entry(row.process.executable).or_default();
-        size.0 = size
-            .0
-            .saturating_add(row.counts[Column::InuseSpace].value as u64);
-        size.1 = size
-            .1
-            .saturating_add(row.counts[Column::AllocSpace].value as u64);
+fn legend(tree: &Tree) -> Legend {
+    Legend {
+        mappings: tree.symbols.mappings(),
+        names: tree.names.places(),
     }
-    let main = sizes.into_iter().max_by_key(|&(start, size)| (size, start));
-    mappings.sort_by_key(|mapping| Some(mapping.start) != main.map(|main| main.0));
-    mappings.into_iter()
 }
 
 impl Source for Collector {
@@ -198,6 +160,40 @@ impl Source for Collector {
         let mut profile = self.take(&View::Heap.into(), None, None, false)?;
         profile.cap(limit, usize::MAX);
         Ok(profile)
+    }
+
+    fn detailed(&self, effort: Effort) -> Result<Profile> {
+        let (tree, mut info, now) = self.look()?;
+        let (details, processes) = (tree.ledger.details(effort, now)?, tree.processes());
+        let legend = legend(&tree);
+        info.notes = tree.notes();
+        drop(tree);
+
+        let mut survey = survey(&processes, details.samples, effort)?;
+        for (site, nanoseconds) in details.lives {
+            survey.add_life(site, nanoseconds)?;
+        }
+        let row = |(site, mark, counts)| {
+            let (site, mark) = (details.sites.get(&site)?.clone(), Some(mark));
+            Some(Row {
+                mark,
+                counts,
+                ..site
+            })
+        };
+        let rows: Vec<_> = survey.rows()?.into_iter().filter_map(row).collect();
+        info.notes.append(&mut survey.notes);
+        let mut profile = legend.profile(info, &rows);
+        set_accounts(&mut profile, survey.accounts);
+        Ok(profile)
+    }
+
+    fn accounts(&self) -> Result<Accounts> {
+        // An interpreter's pooled objects are known only from their samples.
+        let tree = self.fresh();
+        let (details, processes) = (tree.ledger.details(Effort::Full, now())?, tree.processes());
+        drop(tree);
+        Ok(survey(&processes, details.samples, Effort::Full)?.accounts)
     }
 
     fn open(&self, mapping: &Mapping, _main: &[u8]) -> io::Result<Option<File>> {
@@ -246,7 +242,9 @@ impl Source for Collector {
         status.rate = SampleRate::from_bytes(tree.rate).unwrap_or_default();
         (status.stacks, status.samples) = tree.ledger.sizes();
         let is_full = tree.ledger.totals_are_full();
-        status.problems.extend(is_full.then_some(Problem::TotalsFull));
+        status
+            .problems
+            .extend(is_full.then_some(Problem::TotalsFull));
         // The tree has notes of its own for the second kind.
         let [marked, counted] = tree.limits();
         let marks: Vec<_> = marked.iter().map(ToString::to_string).collect();

@@ -10,6 +10,7 @@ use jemalloc_prof::internal::{limits, names};
 use jemalloc_prof::jemalloc_profile::Mapping;
 use jemalloc_prof::jemalloc_profile::pipeline::perf_map;
 
+use super::census::Process;
 use super::image::{Event, Image, Member};
 use super::ledger::{Identity, Ledger, ProcessId};
 use super::names::{Name, Names};
@@ -26,6 +27,8 @@ const EXEC_WAIT: Duration = Duration::from_secs(1);
 const SCANNED: usize = 256;
 /// How many distinct notes are kept: the latest.
 const NOTES: usize = 20;
+/// The memory of so many programs is kept open. That of any more is opened when it is needed.
+const OPEN_MEMORIES: usize = 256;
 
 pub struct Tree {
     listener: Listener,
@@ -78,9 +81,10 @@ impl Tree {
     /// Takes in all that has happened, and returns how many events that was.
     pub fn poll(&mut self) -> usize {
         let cutoff = now();
-        for (file, pid) in self.listener.receive() {
-            match Ring::map(&file) {
-                Ok(ring) => self.images.push(Image::new(ring, pid)),
+        for arrival in self.listener.receive() {
+            let memory = arrival.memory.filter(|_| self.images.len() < OPEN_MEMORIES);
+            match Ring::map(&arrival.ring) {
+                Ok(ring) => self.images.push(Image::new(ring, arrival.pid, memory)),
                 Err(error) => self.note(format!("a process could not join: {error}")),
             }
         }
@@ -206,6 +210,7 @@ impl Tree {
                     command_line,
                     rate,
                     sees_malloc,
+                    root,
                 },
                 _,
             ) => {
@@ -220,6 +225,7 @@ impl Tree {
                         .unwrap_or_default(),
                 );
                 image.name = image.name.as_ref().map(|_| name.clone());
+                image.root = root;
                 image.started =
                     SystemTime::now() - Duration::from_nanos(now().saturating_sub(time));
                 if self.command_line.is_none() {
@@ -294,6 +300,7 @@ impl Tree {
                     id,
                     size,
                     weight,
+                    proxy,
                     libraries,
                     frames,
                 },
@@ -337,7 +344,7 @@ impl Tree {
                 let frames: Arc<[u64]> = frames.iter().filter_map(translate).collect();
                 self.names.count_marks(&frames);
                 self.ledger
-                    .alloc(member.id, id, (size, weight), frames, time);
+                    .alloc(member.id, id, (size, weight, proxy), frames, time);
             }
             (Record::Free { id }, Some(member)) => self.ledger.free(member.id, id, time),
             (Record::Note { text: rest }, Some(member)) => {
@@ -372,6 +379,11 @@ impl Tree {
         self.images.iter().flat_map(|image| {
             (image.members.iter()).map(|(&slot, member)| (&*member.identity, image.local_pid(slot)))
         })
+    }
+
+    /// Those of them that can be surveyed.
+    pub fn processes(&self) -> Vec<Process> {
+        self.images.iter().flat_map(Image::processes).collect()
     }
 
     /// How many processes of the tree still run, seen or not, and how many more may be about to.

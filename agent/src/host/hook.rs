@@ -10,6 +10,7 @@ use std::sync::atomic::Ordering::{Acquire, Release};
 use std::sync::atomic::{AtomicU64, AtomicUsize};
 use std::{io, ptr, slice};
 
+use jemalloc_prof::internal::why::{Census, Sample};
 use jemalloc_prof::internal::{ctl, names};
 use jemalloc_sys_fork::{
     self as sys, je_prof_event_hook_t, je_prof_event_t, je_prof_mapping_t, je_prof_sample_t,
@@ -43,6 +44,7 @@ struct Own {
 pub struct Sender {
     pub ring: Ring,
     own: &'static Own,
+    census: &'static Census,
 }
 
 static SENDER: OnceLock<Sender> = OnceLock::new();
@@ -57,7 +59,7 @@ fn once(bits: &[AtomicU64], at: usize, send: impl FnOnce() -> bool) -> bool {
 }
 
 impl Sender {
-    pub fn new(ring: Ring) -> io::Result<&'static Self> {
+    pub fn new(ring: Ring, census: &'static Census) -> io::Result<&'static Self> {
         let (size, access) = (size_of::<Own>(), libc::PROT_READ | libc::PROT_WRITE);
         let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS;
         // SAFETY: the mapping is new and is never unmapped, and zeros are a valid `Own`.
@@ -68,7 +70,7 @@ impl Sender {
             }
             &*start.cast()
         };
-        let sender = SENDER.get_or_init(|| Self { ring, own });
+        let sender = SENDER.get_or_init(|| Self { ring, own, census });
         sender.occupy(sender.ring.claim_slot());
         Ok(sender)
     }
@@ -113,7 +115,13 @@ impl Sender {
     }
 
     /// Sends a sample, after any of its names that are new.
-    pub fn send_sample(&self, sample: &je_prof_sample_t, libraries: &[u64], frames: &[u64]) {
+    pub fn send_sample(
+        &self,
+        sample: &je_prof_sample_t,
+        proxy: u64,
+        libraries: &[u64],
+        frames: &[u64],
+    ) {
         let send_name = |&address: &u64| {
             let at = ((address - sys::JE_PROF_NAMES_START_64) / NAME_SPACING) as usize;
             once(&self.own.names, at, || {
@@ -133,6 +141,7 @@ impl Sender {
                 id: sample.id,
                 size: sample.usize_,
                 weight: sample.weight,
+                proxy,
                 libraries: libraries.into(),
                 frames: frames.into(),
             });
@@ -192,10 +201,14 @@ unsafe extern "C" fn on_event(_: *mut c_void, raw: *const je_prof_event_t) {
     // SAFETY: the event is jemalloc's own, and the visitor is given what it expects.
     unsafe { visit_libraries(raw, on_library, ptr::from_mut(&mut libraries).cast()) };
     let mut sample = event.sample;
-    if let Some(picked) = picked_object(event.size) {
+    let proxy = if let Some(picked) = picked_object(event.size) {
         (sample.usize_, sample.weight) = picked;
-    }
-    sender.send_sample(&sample, &libraries.ids[..libraries.len], frames);
+        Sample::POOLED
+    } else {
+        // SAFETY: the object has just been allocated, and the program does not have it yet.
+        unsafe { sender.census.proxy(event.address) }
+    };
+    sender.send_sample(&sample, proxy, &libraries.ids[..libraries.len], frames);
 }
 
 thread_local! {

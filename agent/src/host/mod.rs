@@ -13,6 +13,7 @@ use std::time::{Duration, Instant};
 use std::{env, panic, process};
 
 use jemalloc_prof::SampleRate;
+use jemalloc_prof::internal::why::Census;
 use jemalloc_prof::internal::{
     Settings, Unsampled, Visitor, ctl, printable, reaches_jemalloc, visit,
 };
@@ -124,11 +125,13 @@ fn join(ticket: &Ticket) -> Result<(), Box<dyn std::error::Error>> {
         ticket.rate
     };
     let (ring, file) = Ring::create()?;
-    let sender = Sender::new(ring)?;
+    let census = Census::get()?;
+    let sender = Sender::new(ring, census)?;
     sender.send(&Record::Start {
         command_line: command_line().into(),
         rate,
         sees_malloc: sees_malloc(),
+        root: census.root(),
     });
     ticket.send(file.as_fd())?;
     drop(file);
@@ -176,7 +179,7 @@ impl<const SAMPLED: bool> Visitor for CatchUp<SAMPLED> {
 
     fn sample(&mut self, sample: &je_prof_sample_t) -> jemalloc_prof::Result<()> {
         if let Some(frames) = self.1.get(&sample.stack_id) {
-            self.0.send_sample(sample, &[], frames);
+            self.0.send_sample(sample, 0, &[], frames);
         }
         Ok(())
     }

@@ -187,7 +187,12 @@ impl<'a> Allocator<'a> {
 
     /// The result is valid while `self` is borrowed.
     fn raw(&mut self) -> RawProcess {
-        unsafe extern "C" fn copy(opaque: *mut c_void, at: usize, to: *mut c_void, len: usize) -> bool {
+        unsafe extern "C" fn copy(
+            opaque: *mut c_void,
+            at: usize,
+            to: *mut c_void,
+            len: usize,
+        ) -> bool {
             // SAFETY: `opaque` is the closure below, and `to` has room for `len` bytes, which get
             // values before a slice is made of them.
             unsafe {
@@ -212,9 +217,19 @@ impl<'a> Allocator<'a> {
         // SAFETY: there is room for that many, and jemalloc says how many it has filled in.
         unsafe {
             let to = extents.as_mut_ptr();
-            extents.set_len((self.census.next)(&self.raw(), &mut cursor, limit, to, BATCH));
+            extents.set_len((self.census.next)(
+                &self.raw(),
+                &mut cursor,
+                limit,
+                to,
+                BATCH,
+            ));
         }
-        range.start = if cursor >= limit { range.end } else { cursor as u64 };
+        range.start = if cursor >= limit {
+            range.end
+        } else {
+            cursor as u64
+        };
     }
 
     /// The ranges that are in no extent, by address, and sums over the arenas. `None` if the

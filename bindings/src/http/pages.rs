@@ -1,11 +1,14 @@
 //! The answers that are text.
 
 use std::fmt::{Display, Write};
+use std::time::Instant;
 
+use jemalloc_profile::pipeline::why::Part;
 use jemalloc_profile::pipeline::{Span, ViewSpec};
 
 use super::body::TEXT;
 use crate::error::{Error, Result};
+use crate::runtime::fork::PerProcess;
 use crate::views::source::source;
 use crate::{Limit, Problem};
 
@@ -88,14 +91,40 @@ fn metrics() -> Result<String> {
             add(&format!("prof_{name}"), help, &value);
         }
     }
+    if status.available {
+        text += &part_metrics()?;
+    }
     Ok(text + &limit_metrics(&status.limits))
+}
+
+fn part_metrics() -> Result<String> {
+    const NAME: &str = "jemalloc_rss_part_bytes";
+    /// An answer is reused for this many times as long as it took, which bounds the cost of scrapes.
+    const REUSE: u32 = 50;
+    /// The latest, and until when it serves.
+    static KNOWN: PerProcess<Option<(String, Instant)>> = PerProcess::new();
+
+    let (mut known, started) = (KNOWN.lock(), Instant::now());
+    if let Some((text, _)) = known.as_ref().filter(|known| started < known.1) {
+        return Ok(text.clone());
+    }
+    let accounts = source().accounts()?;
+    let mut text = format!("# HELP {NAME} The resident set, by its use.\n# TYPE {NAME} gauge\n");
+    for part in Part::ALL {
+        let _ = writeln!(text, "{NAME}{{part=\"{part}\"}} {}", accounts.part(part));
+    }
+    *known = Some((text.clone(), started + started.elapsed() * REUSE));
+    Ok(text)
 }
 
 fn limit_metrics(limits: &[Limit]) -> String {
     const NAME: &str = "jemalloc_prof_limit_reached_total";
     let mut text = format!("# HELP {NAME} How often a cap was reached.\n# TYPE {NAME} counter\n");
     for Limit { name, cause, count } in limits {
-        let cause = cause.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n");
+        let cause = cause
+            .replace('\\', r"\\")
+            .replace('"', "\\\"")
+            .replace('\n', r"\n");
         let cause = cause.replace(char::is_control, "\u{fffd}");
         let _ = writeln!(text, "{NAME}{{limit=\"{name}\",cause=\"{cause}\"}} {count}");
     }

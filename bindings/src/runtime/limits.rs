@@ -84,7 +84,10 @@ pub fn marked_by(text: &str, value: Option<&str>) -> Option<Limit> {
         ("[more named frames]", _) => ("context_depth", ""),
         ("[other stacks]", _) => ("stack_totals", ""),
         ("[unknown library]", _) => ("libraries", ""),
-        _ => ("frame_names", text.strip_suffix("[too many distinct frames]")?),
+        _ => (
+            "frame_names",
+            text.strip_suffix("[too many distinct frames]")?,
+        ),
     };
     Some(limit(name, cause, 1))
 }

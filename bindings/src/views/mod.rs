@@ -15,6 +15,7 @@ pub(crate) mod source;
 pub(crate) mod status;
 pub(crate) mod symbolize;
 pub mod testing;
+#[allow(missing_docs, reason = "it is public only for `internal`")]
 pub(crate) mod why;
 
 use jemalloc_profile::pipeline::Query;

@@ -2,18 +2,25 @@
 
 use std::fmt;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::time::SystemTime;
+use std::time::{Duration, Instant, SystemTime};
 
-use jemalloc_profile::View;
+use jemalloc_profile::pipeline::why::{accounts, attach};
+use jemalloc_profile::{Profile, View};
 
 use crate::error::Result;
-use crate::views::{self, source::source};
+use crate::runtime::memory::preflight;
+use crate::views::{self, source::source, why::Effort};
 
 const STACKS: usize = 2000;
+/// Pages are counted for as long as a leak of this many bytes a second would need to reach the
+/// limit, within these bounds.
+const FASTEST_LEAK: f64 = 4e9;
+const COUNTING_SECONDS: (f64, f64) = (0.01, 1.0);
 pub(super) const PREFIX: &str = "heap-";
 pub(super) const SUFFIX: &str = ".pb.gz";
 
 /// What was live when memory passed a mark: the 2,000 largest stacks, and the sum of the rest.
+/// It also holds what `jeheap why` needs.
 pub struct Capture {
     pprof: Vec<u8>,
     file_name: String,
@@ -45,6 +52,12 @@ impl Capture {
     /// `failed` is the size of the allocation whose failure is the reason, if one is.
     pub(super) fn take(used: u64, limit: Option<u64>, failed: Option<usize>) -> Result<Self> {
         let mut profile = source().largest(STACKS)?;
+        if failed.is_none()
+            && let Err(error) = add_details(&mut profile, used, limit)
+        {
+            let note = format!("the parts of RSS are left out: {error}");
+            profile.info_mut().notes.push(note);
+        }
         let mib = |bytes| bytes as f64 / 1048576.0;
         profile.info_mut().notes.push(match limit.map(mib) {
             Some(limit) => format!("captured at {:.1} MiB of {limit:.1} allowed", mib(used)),
@@ -60,6 +73,20 @@ impl Capture {
             limit,
         })
     }
+}
+
+fn add_details(profile: &mut Profile, used: u64, limit: Option<u64>) -> Result<()> {
+    let room = limit.unwrap_or(u64::MAX).saturating_sub(used) as f64;
+    let seconds = (room / FASTEST_LEAK).clamp(COUNTING_SECONDS.0, COUNTING_SECONDS.1);
+    let deadline = Instant::now() + Duration::from_secs_f64(seconds);
+    let mut detailed = source().detailed(Effort::Until(deadline))?;
+    if let Some(accounts) = accounts(&mut detailed).filter(|_| limit.is_some()) {
+        // The watched cgroup need not be the process's own.
+        (accounts.limit, accounts.used) = (limit, Some(used));
+    }
+    // Writing it makes copies, and must not be what costs the capture.
+    preflight(4 * (profile.working_memory() + detailed.working_memory()))?;
+    Ok(attach(profile, &detailed)?)
 }
 
 fn unique_milliseconds() -> u64 {

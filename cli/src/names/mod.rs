@@ -18,7 +18,6 @@ use self::debuginfod::Debuginfod;
 use self::given::DebugFile;
 use self::recorded::Recorded;
 use crate::failure::{Result, about};
-use crate::output::warn;
 use crate::source::Source;
 
 // The flags that say where programs and debug files are.
@@ -57,7 +56,7 @@ impl Namer {
         })
     }
 
-    /// Names what it can, and says on standard error what is missing.
+    /// Names what it can, and returns what to say of the rest.
     ///
     /// `written` is when the profile was saved, or `None` if it came from a node. A file that no
     /// build id vouches for is used only if it is older.
@@ -66,7 +65,7 @@ impl Namer {
         profile: &mut Profile,
         names: Names,
         written: Option<SystemTime>,
-    ) -> Result<()> {
+    ) -> Result<Vec<String>> {
         let fetch = |id: &str| self.debuginfod.as_ref()?.debug_file(id);
         let mut search = DebugSearch::default();
         search.files.clone_from(&self.places.debug_file);
@@ -118,19 +117,15 @@ impl Namer {
         let files = || given.iter().flatten().chain(&found);
         let used: Vec<_> = files().map(|file| &file.0).collect();
         let unchecked = files().filter(|file| file.0.build_id.is_empty());
-        if let Some(line) = advice::on_unchecked(unchecked.map(|file| file.1.as_path())) {
-            warn(line);
-        }
+        let unchecked = advice::on_unchecked(unchecked.map(|file| file.1.as_path()));
         let without_lines = if lines {
             lacking(profile, Names::Lines)
         } else {
             Vec::new()
         };
         let asked_servers = self.debuginfod.is_some();
-        advice::on(profile, &used, &problems, &without_lines, asked_servers)
-            .into_iter()
-            .for_each(warn);
-        Ok(())
+        let advice = advice::on(profile, &used, &problems, &without_lines, asked_servers);
+        Ok(unchecked.into_iter().chain(advice).collect())
     }
 }
 

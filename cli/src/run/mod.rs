@@ -109,7 +109,8 @@ impl Run {
         let mut profile = Profile::parse(&pprof)?;
         // The collector has read all that is on this machine. Flags and servers may have more.
         if let Some(names) = query.names {
-            namer.name(&mut profile, names, Some(std::time::SystemTime::now()))?;
+            let now = Some(std::time::SystemTime::now());
+            (namer.name(&mut profile, names, now)?.into_iter()).for_each(warn);
         }
         if let Some(path) = self.output.as_deref().filter(|_| running == 0) {
             Output::new(Some(path), false)?.write(&profile.to_pprof())?;

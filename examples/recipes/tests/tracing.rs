@@ -184,7 +184,10 @@ fn a_filter_on_the_logging_layer_keeps_the_labels() {
     let shown = tracing::subscriber::with_default(documented, work);
     assert_eq!(shown, "request tenant=a");
     let global = tracing_subscriber::registry().with(LevelFilter::WARN);
-    assert_eq!(tracing::subscriber::with_default(global.with(ours()), work), "");
+    assert_eq!(
+        tracing::subscriber::with_default(global.with(ours()), work),
+        ""
+    );
 }
 
 #[test]

@@ -214,7 +214,11 @@ impl Accounts {
         for entry in &other.entries {
             self.add_entry(entry.cause, &entry.name, entry.bytes);
         }
-        self.rss = self.rss.into_iter().chain(other.rss).reduce(u64::saturating_add);
+        self.rss = self
+            .rss
+            .into_iter()
+            .chain(other.rss)
+            .reduce(u64::saturating_add);
         self.absent += other.absent;
         self.swap += other.swap;
         self.shared += other.shared;
@@ -256,7 +260,8 @@ impl Accounts {
         let allocated = total("allocated").unwrap_or(live);
         let active = total("active").unwrap_or(0).max(allocated);
         let metadata = total("metadata").unwrap_or(0);
-        let dirty = (total("resident").unwrap_or(0)).saturating_sub(active.saturating_add(metadata));
+        let dirty =
+            (total("resident").unwrap_or(0)).saturating_sub(active.saturating_add(metadata));
         let mut accounts = Self {
             rss: total("rss"),
             ..Self::default()

@@ -78,7 +78,9 @@ impl Explanation {
         let set = |option: &str| format!("{}={option}", accounts.variable());
         match self.verdict() {
             Part::Live => self.about_live(),
-            Part::Fragmentation if largest(&[Cause::Holes, Cause::Padding]) == Some(Cause::Padding) => {
+            Part::Fragmentation
+                if largest(&[Cause::Holes, Cause::Padding]) == Some(Cause::Padding) =>
+            {
                 format!(
                     "Each large object has a page of padding. {} removes it.",
                     set("cache_oblivious:false")
@@ -92,7 +94,12 @@ impl Explanation {
                 them an arena of their own."
                 .into(),
             Part::Cached => {
-                let causes = [Cause::Dirty, Cause::Muzzy, Cause::Retained, Cause::ThreadCaches];
+                let causes = [
+                    Cause::Dirty,
+                    Cause::Muzzy,
+                    Cause::Retained,
+                    Cause::ThreadCaches,
+                ];
                 about_cached(accounts, largest(&causes), &set)
             }
             Part::Metadata if accounts.of(Cause::Samples) > accounts.of(Cause::Tables) => format!(
@@ -120,10 +127,19 @@ impl Explanation {
         let least = (accounts.total() / 20).max(1 << 20);
         let untouched = accounts.absent.saturating_sub(accounts.swap);
         let remarks = [
-            (untouched, "more is allocated but was never touched, so it is not in RSS"),
+            (
+                untouched,
+                "more is allocated but was never touched, so it is not in RSS",
+            ),
             (accounts.swap, "more is in swap"),
-            (accounts.shared, "is shared after fork, and counts in each process's RSS"),
-            (accounts.of(Cause::Muzzy), "of `cached` goes back when the kernel needs it"),
+            (
+                accounts.shared,
+                "is shared after fork, and counts in each process's RSS",
+            ),
+            (
+                accounts.of(Cause::Muzzy),
+                "of `cached` goes back when the kernel needs it",
+            ),
         ];
         let notable = remarks.into_iter().filter(|remark| remark.0 >= least);
         let mut remarks: Vec<_> = notable
@@ -132,7 +148,10 @@ impl Explanation {
         if accounts.members.len() > 1 {
             let largest = accounts.members.iter().take(3);
             let largest = largest.map(|it| format!("{} ({}) {}", it.name, it.pid, size(it.rss)));
-            remarks.push(format!("Largest: {}.", largest.collect::<Vec<_>>().join(", ")));
+            remarks.push(format!(
+                "Largest: {}.",
+                largest.collect::<Vec<_>>().join(", ")
+            ));
         }
         remarks
     }
@@ -244,7 +263,9 @@ pub fn unexplained_change(later: &Profile, earlier: &Profile) -> Option<String> 
     const LEAST: (f64, f64) = (16.0 * 1_048_576.0, 0.1);
     let (now, then) = (&later.info, &earlier.info);
     let change = |name| Some(now.total(name)? as f64 - then.total(name)? as f64);
-    let (rss, live) = (change("rss")?, change("allocated")?);
+    let sampled = |profile: &Profile| profile.total()[Column::InuseSpace].value;
+    let live = change("allocated").unwrap_or_else(|| sampled(later) - sampled(earlier));
+    let rss = change("rss")?;
     let least = LEAST.0.max(LEAST.1 * then.total("rss")? as f64);
     if now.view != View::Heap || rss.abs() < least || live / rss > 0.5 {
         return None;

@@ -102,6 +102,11 @@ pub fn set_accounts(profile: &mut Profile, accounts: Accounts) {
     profile.info.accounts = Some(accounts);
 }
 
+/// A detailed profile's accounts.
+pub fn accounts(profile: &mut Profile) -> Option<&mut Accounts> {
+    profile.info.accounts.as_mut()
+}
+
 /// Makes a heap profile a detailed one, which is saved with its present samples on the outside.
 pub fn attach(profile: &mut Profile, detailed: &Profile) -> Result<()> {
     let mut info = profile.info.clone();

@@ -10,7 +10,7 @@ mod units;
 
 pub use accounts::{Accounts, Cause, Member, Part};
 pub use advice::unexplained_change;
-pub use details::{Details, MARK, Mark, Step, attach, details, holes, set_accounts};
+pub use details::{Details, MARK, Mark, Step, accounts, attach, details, holes, set_accounts};
 pub use growing::Growing;
 pub use screen::screen;
 

@@ -76,7 +76,12 @@ impl Screen {
                 printable(&format!("+{rate} in {}", first.owner))
             });
             let start = format!("  {name:widest$}  {rss:>8}  {share:>4} {part:13}  ");
-            self.line(&fitted(&start, &growing.unwrap_or_default(), "", self.width));
+            self.line(&fitted(
+                &start,
+                &growing.unwrap_or_default(),
+                "",
+                self.width,
+            ));
         }
     }
 
@@ -115,7 +120,11 @@ impl Screen {
         if node.headline() != node.largest_part() {
             self.sentence("", &node.largest_part());
         } else if node.blame(part).is_some() {
-            let what = if part == Part::Live { "live memory" } else { "holes" };
+            let what = if part == Part::Live {
+                "live memory"
+            } else {
+                "holes"
+            };
             self.line(&format!("Owners of the {what}"));
         }
         if let Some(profile) = node.blame(part) {
@@ -158,7 +167,10 @@ impl Screen {
             self.line(&format!("    {curve}  +{rate} {error}  {since}"));
         }
         if growing.len() > ROWS {
-            self.line(&format!("  and {} more; --json has all", growing.len() - ROWS));
+            self.line(&format!(
+                "  and {} more; --json has all",
+                growing.len() - ROWS
+            ));
         }
     }
 }

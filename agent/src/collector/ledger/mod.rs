@@ -16,7 +16,7 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use jemalloc_prof::internal::{AGES, LIFETIMES, SIZES, bucket};
 use jemalloc_prof::jemalloc_profile::View;
 
-pub use rows::Row;
+pub use rows::{Details, Row};
 use sums::Sums;
 use totals::SITES;
 
@@ -49,6 +49,8 @@ struct Site {
     saved: (Sums, u64),
     /// What was live when its process ended, by age.
     unfreed: Vec<(&'static str, Sums)>,
+    /// The longest lives of its freed objects, in nanoseconds, the shortest first. 0 is none.
+    lives: [u64; 4],
 }
 
 impl Site {
@@ -75,6 +77,7 @@ struct Object {
     site: SiteId,
     size: u64,
     weight: f64,
+    proxy: u64,
     time: u64,
     /// The numbers of the events in which its own process allocated it, and freed it.
     born: u64,
@@ -219,6 +222,7 @@ impl Ledger {
                 live: Sums::default(),
                 saved: (Sums::default(), self.peak_generation),
                 unfreed: Vec::new(),
+                lives: [0; 4],
             };
             self.sites.insert(next, site);
             next
@@ -239,7 +243,7 @@ impl Ledger {
         &mut self,
         process: ProcessId,
         id: u64,
-        (size, weight): (u64, f64),
+        (size, weight, proxy): (u64, f64, u64),
         frames: Arc<[u64]>,
         time: u64,
     ) {
@@ -256,6 +260,7 @@ impl Ledger {
             site,
             size,
             weight,
+            proxy,
             time,
             born: self.changed,
             freed: None,
@@ -373,8 +378,13 @@ impl Ledger {
             site.unfreed_at(age(&object, time))
                 .count(object.amount(), 1.0);
         }
+        let life = time.saturating_sub(object.time);
+        if !is_exit && life > site.lives[0] {
+            site.lives[0] = life;
+            site.lives.sort_unstable();
+        }
         self.process(origin).objects.remove(&id);
-        let lifetime = bucket(LIFETIMES, time.saturating_sub(object.time) / 1000);
+        let lifetime = bucket(LIFETIMES, life / 1000);
         let labels = churn_labels(&object, if leaked { "live" } else { lifetime });
         for window in self
             .windows

@@ -3,17 +3,35 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use jemalloc_prof::Result;
+use jemalloc_prof::internal::why::{Effort, Sample, Samples};
 use jemalloc_prof::jemalloc_profile::Counts;
+use jemalloc_prof::jemalloc_profile::pipeline::why::Mark;
 
 use super::sums::Sums;
-use super::{Identity, Ledger, Object, Site, SiteId, ViewLabels, age, churn_labels};
+use super::{Identity, Ledger, Object, ProcessId, Site, SiteId, ViewLabels, age, churn_labels};
+
+/// Shorter lives say nothing of what grows.
+const SHORTEST_LIFE_NANOSECONDS: u64 = 16_000_000;
 
 /// One sample of a profile.
+#[derive(Clone)]
 pub struct Row {
     pub process: Arc<Identity>,
     pub frames: Arc<[u64]>,
     pub labels: ViewLabels,
+    pub mark: Option<Mark>,
     pub counts: Counts,
+}
+
+/// What a survey needs. The keys are those of sites.
+#[derive(Default)]
+pub struct Details {
+    pub samples: HashMap<ProcessId, Samples>,
+    /// Each site's longest lives, in nanoseconds.
+    pub lives: Vec<(u64, u64)>,
+    /// An empty row for each site.
+    pub sites: HashMap<u64, Row>,
 }
 
 impl Site {
@@ -22,6 +40,7 @@ impl Site {
             process: self.process.clone(),
             frames: self.frames.clone(),
             labels,
+            mark: None,
             counts,
         }
     }
@@ -84,6 +103,30 @@ impl Ledger {
             self.sites[&id].row(labels, sums.counts(Counts::inuse))
         };
         sums.into_iter().map(row).collect()
+    }
+
+    pub fn details(&self, effort: Effort, now: u64) -> Result<Details> {
+        let mut details = Details::default();
+        for object in self.processes.values().flat_map(|it| it.objects.values()) {
+            let samples = details.samples.entry(object.holder);
+            let samples = samples.or_insert_with(|| effort.samples(self.processes.len()));
+            samples.push(Sample {
+                key: object.site,
+                size: object.size,
+                weight: object.weight,
+                age: Sample::age_between(object.time, now),
+                proxy: object.proxy,
+            })?;
+        }
+        for (&id, site) in &self.sites {
+            let lives = site.lives.iter();
+            let lives = lives.filter(|&&life| life >= SHORTEST_LIFE_NANOSECONDS);
+            if lives.clone().count() > 0 || !site.live.is_empty() {
+                details.lives.extend(lives.map(|&life| (id, life)));
+                (details.sites).insert(id, site.row([None; 2], Counts::default()));
+            }
+        }
+        Ok(details)
     }
 
     pub fn churn(&self, window: u64) -> Vec<Row> {

@@ -47,7 +47,13 @@ fn random_trees_agree_with_a_model_that_copies() {
                     if random.u8(..30) == 0 {
                         ledger.sum_up_small_sites();
                     }
-                    ledger.alloc(*process, *next_id, (size, 1.0), [size % 7].into(), serial);
+                    ledger.alloc(
+                        *process,
+                        *next_id,
+                        (size, 1.0, 0),
+                        [size % 7].into(),
+                        serial,
+                    );
                 }
             }
             let distinct: HashSet<_> = model.iter().flat_map(|process| &process.2).collect();
@@ -78,7 +84,7 @@ fn a_late_heavy_site_is_named_and_no_total_moves() {
         let heavy = std::iter::repeat_n((HEAVY, 1 << 20), if round == 4 { 4000 } else { 0 });
         let mut allocated = 0;
         for (stack, size) in crowd.chain(heavy) {
-            ledger.alloc(process, 0, (size, 1.0), [stack].into(), 0);
+            ledger.alloc(process, 0, (size, 1.0, 0), [stack].into(), 0);
             ledger.free(process, 0, 0);
             allocated += size;
         }

@@ -64,7 +64,12 @@ pub(super) fn detailed(effort: Effort) -> Result<Profile> {
 struct Marked(Vec<(u64, Mark, Counts)>);
 
 impl Reader for Marked {
-    fn stack(&mut self, out: &mut Assembler, stack: &je_prof_stack_t, frames: &[u64]) -> Result<()> {
+    fn stack(
+        &mut self,
+        out: &mut Assembler,
+        stack: &je_prof_stack_t,
+        frames: &[u64],
+    ) -> Result<()> {
         let rows = &self.0[self.0.partition_point(|row| row.0 < stack.id)..];
         let rows = &rows[..rows.partition_point(|row| row.0 == stack.id)];
         if rows.is_empty() {

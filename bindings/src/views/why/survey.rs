@@ -67,7 +67,12 @@ impl Survey {
             (accounts.limit, accounts.used) = (Some(usage.limit), Some(usage.used));
         }
         let (rows, notes) = (Map::new(), Vec::new());
-        Self { accounts, rows, notes, effort }
+        Self {
+            accounts,
+            rows,
+            notes,
+            effort,
+        }
     }
 
     fn note(&mut self, note: String) {
@@ -89,7 +94,10 @@ impl Survey {
         let mut sampled = [0.0; 2];
         for sample in &samples.kept {
             let counts = one(Counts::inuse, sample.size, sample.weight);
-            *self.rows.entry((sample.key, Mark::Age(sample.age)))?.or_default() += counts;
+            *self
+                .rows
+                .entry((sample.key, Mark::Age(sample.age)))?
+                .or_default() += counts;
             sampled[usize::from(sample.proxy == Sample::POOLED)] += sample.bytes();
         }
         let sampled = sampled.map(|bytes| bytes as u64);
@@ -102,7 +110,11 @@ impl Survey {
             }
         };
         let unsorted = accounts.of(Cause::Unsorted) > 0;
-        let from = if unsorted { Cause::Unsorted } else { Cause::Anonymous };
+        let from = if unsorted {
+            Cause::Unsorted
+        } else {
+            Cause::Anonymous
+        };
         if unsorted && accounts.of(Cause::Objects) == 0 {
             accounts.transfer(from, Cause::Objects, sampled[0]);
         }
@@ -111,7 +123,11 @@ impl Survey {
         Ok(accounts.rss.unwrap_or(0))
     }
 
-    fn count_pages(&mut self, subject: &mut Subject<'_>, samples: &mut [Sample]) -> Result<Accounts> {
+    fn count_pages(
+        &mut self,
+        subject: &mut Subject<'_>,
+        samples: &mut [Sample],
+    ) -> Result<Accounts> {
         preflight(0)?;
         let directory = subject.directory;
         let before = Sums::read(directory);
@@ -181,7 +197,11 @@ impl Survey {
             // A stack's ages come before its other marks. One with nothing live is left out.
             let mut live = None;
             rows.retain(|&(key, mark, _)| {
-                live = if let Mark::Age(_) = mark { Some(key) } else { live };
+                live = if let Mark::Age(_) = mark {
+                    Some(key)
+                } else {
+                    live
+                };
                 live == Some(key)
             });
         }
@@ -192,7 +212,9 @@ impl Survey {
 fn from_totals(subject: &Subject<'_>) -> Accounts {
     let sums = Sums::read(subject.directory);
     let mut info = Info::default();
-    let totals = (subject.totals)().into_iter().filter(|total| total.0 != "rss");
+    let totals = (subject.totals)()
+        .into_iter()
+        .filter(|total| total.0 != "rss");
     let totals = totals.chain(sums.map(|sums| ("rss", sums.anonymous)));
     info.totals = totals.map(|(name, bytes)| (name.into(), bytes)).collect();
     let mut accounts = Accounts::from_totals(&info, 0);

@@ -49,7 +49,10 @@ impl<'a> Walk<'a> {
     fn resident(&mut self, range: Range<u64>) -> Result<Resident> {
         let Some(pages) = &mut self.pages else {
             let own = range.end.saturating_sub(range.start) as f64;
-            return Ok(Resident { own, ..Resident::default() });
+            return Ok(Resident {
+                own,
+                ..Resident::default()
+            });
         };
         (pages.resident(range)).map_err(|source| Error::io("read the page map", source))
     }
@@ -66,9 +69,9 @@ impl<'a> Walk<'a> {
 
     fn check_time(&self) -> Result<()> {
         match self.deadline {
-            Some(deadline) if Instant::now() > deadline => {
-                Err(Error::Invalid("there was no time to count its pages".into()))
-            }
+            Some(deadline) if Instant::now() > deadline => Err(Error::Invalid(
+                "there was no time to count its pages".into(),
+            )),
             _ => Ok(()),
         }
     }
@@ -82,7 +85,14 @@ impl<'a> Walk<'a> {
             // A private mapping's pages are no longer the file's once they are written.
             let (file, own, shared) = (resident.file, 0.0, 0.0);
             self.add(area.cause, &area.name, Resident { own, shared, file });
-            self.add(Cause::Anonymous, &area.name, Resident { file: 0.0, ..resident });
+            self.add(
+                Cause::Anonymous,
+                &area.name,
+                Resident {
+                    file: 0.0,
+                    ..resident
+                },
+            );
             return Ok(());
         }
         // The kernel joins neighbours into one mapping. Its cause is that of the first of them.
@@ -105,13 +115,20 @@ impl<'a> Walk<'a> {
     /// Counts up to `end`, where there is no extent. What is not metadata either goes to `rest`.
     fn gap(&mut self, end: u64, rest: &mut (Cause, &'a str)) -> Result<()> {
         while self.done < end {
-            let passed = self.tables.iter().take_while(|it| it.range().end <= self.done);
+            let passed = self
+                .tables
+                .iter()
+                .take_while(|it| it.range().end <= self.done);
             self.tables = &self.tables[passed.count()..];
             let ((cause, name), until) = match self.tables.first() {
                 Some(table) if table.range().start <= self.done => {
                     *rest = (Cause::Anonymous, "");
                     let is_slots = table.kind == Kind::Slots;
-                    let cause = if is_slots { Cause::Samples } else { Cause::Tables };
+                    let cause = if is_slots {
+                        Cause::Samples
+                    } else {
+                        Cause::Tables
+                    };
                     ((cause, ""), table.range().end.min(end))
                 }
                 next => (*rest, next.map_or(end, |it| it.range().start.min(end))),

@@ -147,7 +147,10 @@ fn spend_on_fields(input: &[u8], budget: &mut Budget) -> Result<()> {
 pub(in crate::formats) fn parse(input: &[u8], mut budget: Budget) -> Result<Profile> {
     let mut profile = parse_one(input, &mut budget)?;
     if profile.info.accounts.is_some() {
-        return Err(Error::at_byte(0, "this is only the inner part of a profile"));
+        return Err(Error::at_byte(
+            0,
+            "this is only the inner part of a profile",
+        ));
     }
     each_field(input, |field| {
         if field.number == field::DETAILS {

@@ -70,7 +70,12 @@ fn encode_details(details: &Details, out: &mut dyn Write) -> io::Result<()> {
     };
     let len = details.profile.pprof_size();
     let mut start = head(field::DETAILS_NODE, details.node.len());
-    start.extend(details.node.bytes().chain(head(field::DETAILS_PROFILE, len)));
+    start.extend(
+        details
+            .node
+            .bytes()
+            .chain(head(field::DETAILS_PROFILE, len)),
+    );
     out.write_all(&[head(field::DETAILS, start.len() + len), start].concat())?;
     encode(&details.profile, out)
 }
