@@ -27,4 +27,17 @@ fn main() {
         ]);
     }
     table.print();
+
+    let mut table = Table::new(
+        "The fragmentation view of slabs that are half full. Target: no wait over 1 ms.",
+        &["MiB of slabs", "It takes", "Another thread's longest wait"],
+    );
+    for mib in [256, 4096] {
+        let mut worker = Worker::start(&programs[0].1, "prof:true");
+        worker.ask(&format!("fragment {mib}"));
+        let [time, wait] = ["fragmentation", "fragmentation-stall"]
+            .map(|command| timer.median(&format!("{command}/{mib}"), "ours", &mut worker, command));
+        table.row([mib.to_string(), duration(time), duration(wait)]);
+    }
+    table.print();
 }

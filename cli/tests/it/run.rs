@@ -1,5 +1,7 @@
 //! `jeheap run` and the agent, on real processes whose heaps are known.
 
+mod why;
+
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpStream;
 use std::os::unix::fs::PermissionsExt;

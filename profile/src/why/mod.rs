@@ -6,6 +6,8 @@ mod details;
 mod growing;
 mod growth;
 mod screen;
+#[cfg(test)]
+mod simulation;
 mod units;
 
 pub use accounts::{Accounts, Cause, Member, Part};

@@ -29,6 +29,18 @@ fn pprof() -> u64 {
     jemalloc_prof::pprof().expect("a profile").len() as u64
 }
 
+fn fragmentation() -> u64 {
+    let profile = jemalloc_prof::fragmentation().expect("a profile");
+    profile.samples().len() as u64
+}
+
+/// Adds this many MiB of slabs, half full.
+fn fragment(mib: u64) -> Vec<u64> {
+    let objects: Vec<_> = (0..mib << 12).map(|_| Box::new([1u8; 256])).collect();
+    objects.into_iter().step_by(2).for_each(std::mem::forget);
+    Vec::new()
+}
+
 /// The time of `count` calls, and the bytes that they allocate.
 fn cost<T>(count: u64, work: impl FnMut() -> T) -> Vec<u64> {
     let before = jemalloc::thread_allocated();
@@ -57,6 +69,11 @@ fn main() {
             ("stream-once", []) => jemalloc::once(stream),
             ("stream-stall", &[count]) => {
                 vec![(0..count).map(|_| longest_wait_during(stream)).sum()]
+            }
+            ("fragment", &[mib]) => fragment(mib),
+            ("fragmentation", &[count]) => vec![repeat(count, fragmentation)],
+            ("fragmentation-stall", &[count]) => {
+                vec![(0..count).map(|_| longest_wait_during(fragmentation)).sum()]
             }
             ("pprof", &[count]) => vec![repeat(count, pprof)],
             ("pause", []) => jemalloc::pause(),
