@@ -66,9 +66,9 @@ impl Workload {
         });
     }
 
-    /// Objects that live for `mean` on average. Only the last 50 turns are played.
+    /// Objects that live for `mean` on average. Only the last 10 turns are played.
     fn turn_over(&mut self, mean: f64, life: impl Fn(&mut Self) -> f64) {
-        let span = (50.0 * mean).min(1.0);
+        let span = (10.0 * mean).min(1.0);
         let count = self.samples * span / mean;
         self.allocate((1.0 - span, 1.0), count, |it, _| Some(mean * life(it)));
     }
