@@ -54,7 +54,9 @@ fn dies_and_leaves_a_profile(limit: fn(&dyn Fn())) {
     let said = String::from_utf8_lossy(&output.stderr);
     assert_eq!(output.status.signal(), Some(libc::SIGABRT), "{said}");
     assert!(said.contains("memory allocation of"), "{said}");
-    let mut files = fs::read_dir(directory).unwrap().map(|it| it.unwrap().path());
+    let mut files = fs::read_dir(directory)
+        .unwrap()
+        .map(|it| it.unwrap().path());
     let capture = files.find(|path| path.extension().is_some_and(|end| end == "gz"));
     let profile = Profile::parse(&fs::read(capture.expect(&said)).unwrap()).unwrap();
     let top = profile.top(InuseSpace, &[Key::Label("tenant".into()), Key::Function]);

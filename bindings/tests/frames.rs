@@ -356,20 +356,29 @@ fn a_flood_of_names_hurts_only_its_own_kind_and_heals() {
             Label::new("request_id", &n.to_string());
         }
         jemalloc_prof::resume().unwrap();
-        let under = |key, value, frame| Label::new(key, value).scope(|| Frame::new(frame).scope(keep));
+        let under =
+            |key, value, frame| Label::new(key, value).scope(|| Frame::new(frame).scope(keep));
         under("request_id", "7", "GET /user/7");
         under("request_id", "new", "GET /user/0a");
         under("tenant", "x", "GET /cart");
         let flooded = "request_id=[too many distinct values];GET /user/[too many distinct frames]";
         let expected = ["request_id=7;GET /user/7", flooded, "tenant=x;GET /cart"];
         assert_eq!(outlines(), expected);
-        let causes = [("frame_names", "GET /user/"), ("label_values", "request_id")];
-        assert_eq!(limits(), causes.map(|(name, cause)| (name, cause.to_owned())));
+        let causes = [
+            ("frame_names", "GET /user/"),
+            ("label_values", "request_id"),
+        ];
+        assert_eq!(
+            limits(),
+            causes.map(|(name, cause)| (name, cause.to_owned()))
+        );
         for text in [jemalloc_prof::status().to_string(), notes()] {
             assert!(text.contains("`request_id`") && text.contains("`GET /user/`"));
         }
 
-        frames_common::wait_until(|| format!("{:?}", Label::new("request_id", "new")).contains("new"));
+        frames_common::wait_until(|| {
+            format!("{:?}", Label::new("request_id", "new")).contains("new")
+        });
         jemalloc_prof::reset().unwrap();
         under("request_id", "new", "GET /cart");
         assert_eq!(outlines(), ["request_id=new;GET /cart"]);

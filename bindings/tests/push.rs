@@ -42,7 +42,8 @@ fn accepted(request: &Message) -> Profile {
     let now = SystemTime::UNIX_EPOCH.elapsed().unwrap().as_secs();
     assert!(now - 3600 < from && from <= until && until <= now + 600);
 
-    let profile = Profile::read_limited(&request.body[..], 2 * MIB).unwrap();
+    // Four nodes at once fit in the burst that a tenant has.
+    let profile = Profile::read_limited(&request.body[..], 2 * MIB / 4).unwrap();
     assert!(profile.samples().len() <= 16_000);
     for sample in profile.samples() {
         assert!(Column::ALL.iter().all(|&c| sample.counts()[c].value >= 0.0));

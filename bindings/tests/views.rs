@@ -142,6 +142,34 @@ fn the_report_at_exit_names_leaks_but_not_suppressed_ones() {
 }
 
 #[test]
+fn an_open_churn_window_stops_growing_and_still_names_a_heavy_site() {
+    isolated("lg_prof_sample:12", || {
+        let names: Vec<_> = (0..250).map(|n| Frame::new(&n.to_string())).collect();
+        let mut churn = Churn::start().unwrap();
+        let mut new_stacks = |outer: &[Frame]| {
+            for outer in outer {
+                let work = || drop(black_box(Vec::<u8>::with_capacity(64 << 10)));
+                outer.scope(|| names.iter().for_each(|inner| inner.scope(work)));
+                churn.update().unwrap();
+            }
+            jemalloc_prof::stats().unwrap().allocated
+        };
+        // jemalloc's own totals are full by then too.
+        let (full, later) = (new_stacks(&names[..150]), new_stacks(&names[150..]));
+        assert!(later < full + MIB as u64, "{full} {later}");
+        drop(blocks("@heavy", 1024, 64 << 10));
+
+        let profile = churn.finish().unwrap();
+        let heavy = under(&profile, "@heavy", Column::AllocSpace).value;
+        assert!(heavy > 60.0 * MIB as f64, "{heavy}");
+        let blocks = profile.total()[Column::AllocSpace].value / 65536.0;
+        assert!((blocks - (250.0 * 250.0 + 1024.0)).abs() < 5.0, "{blocks}");
+        assert!(profile.info().notes.concat().contains("too many stacks"));
+        assert_eq!(jemalloc_prof::status().limits[0].name, "churn_stacks");
+    });
+}
+
+#[test]
 fn churn_tells_short_lives_from_long_ones_and_sizes_apart() {
     isolated("lg_prof_sample:14", || {
         let earlier = blocks("@earlier", 1, 64 * MIB);

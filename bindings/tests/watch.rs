@@ -136,9 +136,24 @@ fn a_collector_holds_the_leak_after_the_kill() {
 }
 
 #[test]
+fn memory_high_has_marks_of_its_own() {
+    let directory = cgroup("high", V2);
+    set(&directory, "memory.high", 500);
+    let (worker, next) = start(quick().at_fraction(0.9).cgroup(&directory));
+    for (used, limit) in [(460, 500), (910, 1000)] {
+        set(&directory, "memory.current", used);
+        assert_eq!(next(), (used, limit));
+    }
+    worker.stop();
+}
+
+#[test]
 fn fractions_follow_either_version_of_cgroups() {
     let stats = [
-        (V2, "file 999\ninactive_file 200\nactive_file 100"),
+        (
+            V2,
+            "file 999\ninactive_file 150\nactive_file 100\nslab_reclaimable 50\nslab 99",
+        ),
         (
             V1,
             "active_file 1\ntotal_inactive_file 200\ntotal_active_file 100",

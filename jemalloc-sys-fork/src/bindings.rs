@@ -295,6 +295,24 @@ pub struct je_prof_status_s {
 }
 pub type je_prof_status_t = je_prof_status_s;
 #[repr(C)]
+#[derive(Debug, Copy, Clone)]
+pub struct je_prof_limit_s {
+    pub name: *const ::core::ffi::c_char,
+    pub cause: *const ::core::ffi::c_char,
+    pub cause_len: usize,
+    pub count: u64,
+}
+impl Default for je_prof_limit_s {
+    fn default() -> Self {
+        let mut s = ::core::mem::MaybeUninit::<Self>::uninit();
+        unsafe {
+            ::core::ptr::write_bytes(s.as_mut_ptr(), 0, 1);
+            s.assume_init()
+        }
+    }
+}
+pub type je_prof_limit_t = je_prof_limit_s;
+#[repr(C)]
 #[derive(Debug, Default, Copy, Clone)]
 pub struct je_prof_counts_s {
     pub samples: u64,
@@ -481,6 +499,23 @@ impl Default for je_prof_context_s {
 pub type je_prof_context_t = je_prof_context_s;
 #[repr(C)]
 #[derive(Debug, Copy, Clone)]
+pub struct je_prof_context_v2_s {
+    pub v1: je_prof_context_t,
+    pub more: *mut je_prof_entry_t,
+    pub more_max: usize,
+}
+impl Default for je_prof_context_v2_s {
+    fn default() -> Self {
+        let mut s = ::core::mem::MaybeUninit::<Self>::uninit();
+        unsafe {
+            ::core::ptr::write_bytes(s.as_mut_ptr(), 0, 1);
+            s.assume_init()
+        }
+    }
+}
+pub type je_prof_context_v2_t = je_prof_context_v2_s;
+#[repr(C)]
+#[derive(Debug, Copy, Clone)]
 pub struct je_prof_sized_hook_s {
     pub hook: *const ::core::ffi::c_void,
     pub size: usize,
@@ -558,6 +593,24 @@ impl Default for je_prof_dump_hook_v2_s {
 pub type je_prof_dump_hook_v2_t = je_prof_dump_hook_v2_s;
 #[repr(C)]
 #[derive(Debug, Copy, Clone)]
+pub struct je_prof_dump_hook_v3_s {
+    pub v2: je_prof_dump_hook_v2_t,
+    pub dump_due: ::core::option::Option<
+        unsafe extern "C" fn(opaque: *mut ::core::ffi::c_void, cause: ::core::ffi::c_int),
+    >,
+}
+impl Default for je_prof_dump_hook_v3_s {
+    fn default() -> Self {
+        let mut s = ::core::mem::MaybeUninit::<Self>::uninit();
+        unsafe {
+            ::core::ptr::write_bytes(s.as_mut_ptr(), 0, 1);
+            s.assume_init()
+        }
+    }
+}
+pub type je_prof_dump_hook_v3_t = je_prof_dump_hook_v3_s;
+#[repr(C)]
+#[derive(Debug, Copy, Clone)]
 pub struct je_prof_event_s {
     pub kind: ::core::ffi::c_int,
     pub sample: je_prof_sample_t,
@@ -631,3 +684,20 @@ impl Default for je_prof_backtrace_hook_s {
     }
 }
 pub type je_prof_backtrace_hook_t = je_prof_backtrace_hook_s;
+#[repr(C)]
+#[derive(Debug, Copy, Clone)]
+pub struct je_prof_failure_hook_s {
+    pub failure:
+        ::core::option::Option<unsafe extern "C" fn(opaque: *mut ::core::ffi::c_void, size: usize)>,
+    pub opaque: *mut ::core::ffi::c_void,
+}
+impl Default for je_prof_failure_hook_s {
+    fn default() -> Self {
+        let mut s = ::core::mem::MaybeUninit::<Self>::uninit();
+        unsafe {
+            ::core::ptr::write_bytes(s.as_mut_ptr(), 0, 1);
+            s.assume_init()
+        }
+    }
+}
+pub type je_prof_failure_hook_t = je_prof_failure_hook_s;

@@ -10,6 +10,7 @@ mod heap;
 mod ops;
 mod process;
 mod raw;
+mod soak;
 mod views;
 mod watchdog;
 
@@ -26,7 +27,7 @@ const USAGE: &str = "\
 usage: stress [--seconds N] [--seed N] [--threads N] [--hang-seconds N] [CONFIGURATION...]
 
 Runs each configuration in a process of its own, side by side: default, accum, gdump, tiny.
-With none, all of them.";
+With none, all of these. One more, soak, fills every table and then checks that memory levels off.";
 
 /// jemalloc's options by name.
 const CONFIGURATIONS: [(&str, &str); 4] = [
@@ -38,6 +39,9 @@ const CONFIGURATIONS: [(&str, &str); 4] = [
     ),
     ("tiny", "prof_totals_max:4,prof_bt_max:12,narenas:1"),
 ];
+
+/// This one runs only when it is named.
+const SOAK: (&str, &str) = ("soak", soak::OPTIONS);
 
 /// Holds the configuration's name in the process that runs it.
 const CHILD: &str = "JEMALLOC_PROF_STRESS_CHILD";
@@ -66,7 +70,8 @@ fn settings() -> Result<Settings, String> {
             "--threads" => &mut settings.threads,
             "--hang-seconds" => &mut settings.hang_seconds,
             _ => {
-                let known = CONFIGURATIONS.into_iter().find(|known| known.0 == arg);
+                let mut known = CONFIGURATIONS.into_iter().chain([SOAK]);
+                let known = known.find(|known| known.0 == arg);
                 let known = known.ok_or(format!("unknown argument `{arg}`"))?;
                 settings.configurations.push(known);
                 continue;
@@ -120,6 +125,9 @@ fn run(name: &str, settings: &Settings) {
     audit::open();
     watchdog::start(settings.hang_seconds);
     jemalloc_prof::resume().unwrap();
+    if name == SOAK.0 {
+        return soak::run(settings);
+    }
 
     let length = Duration::from_secs(settings.seconds);
     let salt = CONFIGURATIONS.iter().position(|known| known.0 == name);

@@ -108,6 +108,16 @@ pub fn fork(rng: &mut Rng) {
         ("reset", crate::control::reset),
     ];
     let (name, look) = looks[rng.usize(..looks.len())];
+    in_child(name, || {
+        heap::reallocate(&mut own);
+        look(&mut own);
+        heap::free_pool();
+        jemalloc_prof::dump_to(std::io::sink()).unwrap();
+    });
+}
+
+/// Runs `work` in a forked child, and waits for that to end well.
+pub fn in_child(name: &str, work: impl FnOnce()) {
     // SAFETY: the child uses only jemalloc and the profiler, which are meant to work there, and
     // leaves by `_exit`.
     let status = unsafe {
@@ -115,10 +125,7 @@ pub fn fork(rng: &mut Rng) {
         assert!(child >= 0, "{}", std::io::Error::last_os_error());
         if child == 0 {
             libc::alarm((watchdog::limit_seconds() / 2 + 1) as u32);
-            heap::reallocate(&mut own);
-            look(&mut own);
-            heap::free_pool();
-            jemalloc_prof::dump_to(std::io::sink()).unwrap();
+            work();
             libc::_exit(0);
         }
         let mut status = 0;
@@ -133,13 +140,19 @@ pub fn fork(rng: &mut Rng) {
 
 /// Samples through a library that is gone a moment later.
 pub fn dlopen(rng: &mut Rng) {
-    type Callback = unsafe extern "C" fn(*mut c_void);
-    unsafe extern "C" fn callback(rng: *mut c_void) {
-        // SAFETY: it is the generator that was passed below.
-        let rng = unsafe { &mut *rng.cast::<Rng>() };
-        raw::sampling_all(|| Block::any(rng)).share(rng);
-    }
     let name = if rng.bool() { "narrow" } else { "wide" };
+    through_plugin(name, &mut || {
+        raw::sampling_all(|| Block::any(rng)).share(rng)
+    });
+}
+
+/// Loads one of the libraries that build.rs makes, has it call `work`, and unloads it.
+pub fn through_plugin(name: &str, mut work: &mut dyn FnMut()) {
+    type Callback = unsafe extern "C" fn(*mut c_void);
+    unsafe extern "C" fn callback(work: *mut c_void) {
+        // SAFETY: it is the closure that was passed below.
+        unsafe { (*work.cast::<&mut dyn FnMut()>())() }
+    }
     let path = CString::new(format!("{}/{name}.so", env!("OUT_DIR"))).unwrap();
     // SAFETY: the library is plugin.c, whose function has this type and is used before it is closed.
     unsafe {
@@ -147,7 +160,7 @@ pub fn dlopen(rng: &mut Rng) {
         assert!(!library.is_null(), "cannot load {path:?}");
         let call: Option<unsafe extern "C" fn(Callback, *mut c_void) -> c_int> =
             std::mem::transmute(libc::dlsym(library, c"plugin_call".as_ptr()));
-        call.unwrap()(callback, ptr::from_mut(rng).cast());
+        call.unwrap()(callback, ptr::from_mut(&mut work).cast());
         assert_eq!(libc::dlclose(library), 0);
     }
 }

@@ -144,7 +144,10 @@ impl Names {
     /// Forgets all names but the marks, and those whose addresses are `in_use`.
     pub fn sweep(&mut self, in_use: impl Iterator<Item = u64>) {
         let mut kept = vec![false; self.places.len()];
-        for place in in_use.chain(self.marks.keys().copied()).filter_map(place_of) {
+        for place in in_use
+            .chain(self.marks.keys().copied())
+            .filter_map(place_of)
+        {
             kept.get_mut(place).into_iter().for_each(|it| *it = true);
         }
         for place in (0..kept.len()).filter(|&place| !kept[place]) {

@@ -246,7 +246,9 @@ impl Source for Collector {
         status.rate = SampleRate::from_bytes(tree.rate).unwrap_or_default();
         (status.stacks, status.samples) = tree.ledger.sizes();
         let is_full = tree.ledger.totals_are_full();
-        status.problems.extend(is_full.then_some(Problem::TotalsFull));
+        status
+            .problems
+            .extend(is_full.then_some(Problem::TotalsFull));
         // The tree has notes of its own for the second kind.
         let [marked, counted] = tree.limits();
         let marks: Vec<_> = marked.iter().map(ToString::to_string).collect();

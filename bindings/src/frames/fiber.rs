@@ -63,7 +63,9 @@ impl Saved {
         stack.set_base(self.base);
         script::ENTERED.set(self.script);
         #[cfg(feature = "tracing")]
-        (0..).zip(&self.owners).for_each(|(at, &owner)| super::spans::set_owner(at, owner));
+        (0..)
+            .zip(&self.owners)
+            .for_each(|(at, &owner)| super::spans::set_owner(at, owner));
     }
 }
 

@@ -116,7 +116,11 @@ impl Spans {
     fn push(self, name: usize, owner: Owner) {
         let at = self.0.len();
         if at < DEEPEST {
-            let name = if at == DEEPEST - 1 { more_frames() } else { name };
+            let name = if at == DEEPEST - 1 {
+                more_frames()
+            } else {
+                name
+            };
             self.set(at, (name, owner));
             // With no memory for the slot, no exit could find it.
             if self.slot(at).is_some() {

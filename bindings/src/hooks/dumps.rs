@@ -10,8 +10,8 @@ use std::time::{Duration, Instant, SystemTime};
 use std::{fmt, process, ptr, slice};
 
 use jemalloc_sys_fork::{
-    self as sys, je_prof_dump_hook_t, je_prof_dump_hook_v2_t, je_prof_dump_hook_v3_t, je_prof_records_t,
-    je_prof_sized_hook_t,
+    self as sys, je_prof_dump_hook_t, je_prof_dump_hook_v2_t, je_prof_dump_hook_v3_t,
+    je_prof_records_t, je_prof_sized_hook_t,
 };
 
 use super::due::Due;

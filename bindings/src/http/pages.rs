@@ -95,7 +95,10 @@ fn limit_metrics(limits: &[Limit]) -> String {
     const NAME: &str = "jemalloc_prof_limit_reached_total";
     let mut text = format!("# HELP {NAME} How often a cap was reached.\n# TYPE {NAME} counter\n");
     for Limit { name, cause, count } in limits {
-        let cause = cause.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n");
+        let cause = cause
+            .replace('\\', r"\\")
+            .replace('"', "\\\"")
+            .replace('\n', r"\n");
         let cause = cause.replace(char::is_control, "\u{fffd}");
         let _ = writeln!(text, "{NAME}{{limit=\"{name}\",cause=\"{cause}\"}} {count}");
     }

@@ -226,7 +226,10 @@ impl Endpoint {
         let text = String::from_utf8_lossy(text.trim_ascii());
         let colon = if text.is_empty() { "" } else { ": " };
         let may_pass = status.is_server_error() || matches!(status.as_u16(), 408 | 429);
-        Err((format!("HTTP {status}{colon}{text}{advice}"), may_pass.then_some(wait)))
+        Err((
+            format!("HTTP {status}{colon}{text}{advice}"),
+            may_pass.then_some(wait),
+        ))
     }
 }
 

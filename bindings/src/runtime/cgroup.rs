@@ -151,7 +151,11 @@ impl Level {
             Ok((most, used))
         });
         if let (Ok((most, used)), false) = (&swap, is_v1) {
-            *swap_room = Some(swap_room.unwrap_or_else(free_swap).min(most.saturating_sub(*used)));
+            *swap_room = Some(
+                swap_room
+                    .unwrap_or_else(free_swap)
+                    .min(most.saturating_sub(*used)),
+            );
         }
         if limit.min(high) >= UNLIMITED && !(is_top && is_v1) {
             return Ok([None; 3]);
@@ -173,7 +177,10 @@ impl Level {
             Ok((most, both)) if is_v1 => {
                 let most = most.min(field("hierarchical_memsw_limit").unwrap_or(u64::MAX));
                 let swapped = both.saturating_sub(charged);
-                (swapped, most.saturating_sub(limit).min(swapped + free_swap()))
+                (
+                    swapped,
+                    most.saturating_sub(limit).min(swapped + free_swap()),
+                )
             }
             // What is in both memory and swap would count twice.
             Ok((_, swapped)) => (
@@ -183,7 +190,10 @@ impl Level {
             Err(_) => (0, 0),
         };
         let against = |used, limit| (limit < UNLIMITED).then_some(Usage { used, limit });
-        let with_swap = against(used.saturating_add(swapped), limit.saturating_add(swap_limit));
+        let with_swap = against(
+            used.saturating_add(swapped),
+            limit.saturating_add(swap_limit),
+        );
         Ok([
             against(used, limit),
             against(used, high).filter(|_| high < limit),

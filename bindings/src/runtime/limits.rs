@@ -20,6 +20,7 @@ pub struct Limit {
     pub count: u64,
 }
 
+/// Makes one, also outside this crate.
 pub fn limit(name: &'static str, cause: &str, count: u64) -> Limit {
     let cause = cause.to_owned();
     Limit { name, cause, count }
@@ -31,14 +32,16 @@ pub(crate) enum Cap {
     Dumps,
     Events,
     ChurnStacks,
+    ChurnSamples,
     #[cfg_attr(not(feature = "http"), expect(dead_code))]
     Requests,
 }
 
-static COUNTS: [(&str, AtomicU64); 4] = [
+static COUNTS: [(&str, AtomicU64); 5] = [
     ("dumps", AtomicU64::new(0)),
     ("events", AtomicU64::new(0)),
     ("churn_stacks", AtomicU64::new(0)),
+    ("churn_samples", AtomicU64::new(0)),
     ("requests", AtomicU64::new(0)),
 ];
 
@@ -84,7 +87,10 @@ pub fn marked_by(text: &str, value: Option<&str>) -> Option<Limit> {
         ("[more named frames]", _) => ("context_depth", ""),
         ("[other stacks]", _) => ("stack_totals", ""),
         ("[unknown library]", _) => ("libraries", ""),
-        _ => ("frame_names", text.strip_suffix("[too many distinct frames]")?),
+        _ => (
+            "frame_names",
+            text.strip_suffix("[too many distinct frames]")?,
+        ),
     };
     Some(limit(name, cause, 1))
 }
@@ -127,8 +133,8 @@ impl Limit {
                  stacks]`; a heavy one is still named"
             }
             ("libraries", _) => {
-                "libraries were loaded at too many addresses, so later ones show as `[unknown \
-                 library]`; keep them loaded"
+                "a library was loaded at too many addresses, so it now shows as `[unknown \
+                 library]`; keep it loaded"
             }
             ("dumps", _) => {
                 "automatic dumps came faster than they were made or used, and some were dropped; \
@@ -141,6 +147,10 @@ impl Limit {
             ("churn_stacks", _) => {
                 "a churn window met too many stacks, and summed the light ones as `[other stacks]`; \
                  use a shorter one"
+            }
+            ("churn_samples", _) => {
+                "a churn window had too many live samples, and did not follow later ones to their \
+                 frees; sample less often"
             }
             ("requests", _) => "requests were refused with 503; send fewer at once",
             (name, _) => &format!("the cap `{name}` was reached"),

@@ -12,6 +12,7 @@ use crate::error::Result;
 use crate::ffi::control::Unsampled;
 use crate::ffi::ctl;
 use crate::hooks::events::{EventKind, Events};
+use crate::runtime::limits::Cap;
 use crate::runtime::memory::Map;
 use crate::runtime::stack::with_stack;
 
@@ -137,6 +138,7 @@ impl Churn {
             } else {
                 count_as_live(&mut self.assembler, object)?;
                 self.unfollowed += 1;
+                Cap::ChurnSamples.count(1);
             }
         } else if let Some(&(site, size, weight)) = self.live.0.get(&event.id()) {
             let lifetime = bucket(LIFETIMES, event.age().as_micros() as u64);

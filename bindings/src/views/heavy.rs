@@ -36,7 +36,12 @@ impl HeavyStacks {
     }
 
     /// The site of a sample whose bytes are worth `samples` ordinary ones.
-    pub(super) fn site(&mut self, out: &mut Assembler, stack: &[usize], samples: f64) -> Result<Site> {
+    pub(super) fn site(
+        &mut self,
+        out: &mut Assembler,
+        stack: &[usize],
+        samples: f64,
+    ) -> Result<Site> {
         let hash = self.hasher.hash_one(stack);
         if let Some(&site) = self.sites.0.get(&hash) {
             return Ok(site);

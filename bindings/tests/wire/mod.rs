@@ -112,9 +112,14 @@ impl Collector {
 
     /// Waits for a request. Its sender waits until `meanwhile` has run.
     pub fn answer_after(&self, status: u16, meanwhile: impl FnOnce()) -> Message {
+        self.answer_with(&format!("{status} X"), meanwhile)
+    }
+
+    /// The same, with the rest of the status line, and any headers.
+    pub fn answer_with(&self, head: &str, meanwhile: impl FnOnce()) -> Message {
         let (request, mut stream) = self.requests.recv_timeout(PATIENCE).unwrap();
         meanwhile();
-        let response = format!("HTTP/1.1 {status} X\r\nContent-Length: 6\r\n\r\nreason");
+        let response = format!("HTTP/1.1 {head}\r\nContent-Length: 6\r\n\r\nreason");
         stream.write_all(response.as_bytes()).unwrap();
         request
     }

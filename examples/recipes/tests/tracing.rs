@@ -178,13 +178,18 @@ fn deep_spans_lose_only_their_middle() {
 #[test]
 fn a_filter_on_the_logging_layer_keeps_the_labels() {
     let work = || debug_span!("request", tenant = "a").in_scope(in_force);
-    let ours = || all().with_filter(filter_fn(|callsite| callsite.is_span()));
+    let spans = || filter_fn(|callsite| callsite.is_span());
     let logging = Identity::new().with_filter(LevelFilter::WARN);
-    let documented = tracing_subscriber::registry().with(logging).with(ours());
+    let documented = tracing_subscriber::registry()
+        .with(logging)
+        .with(all().with_filter(spans()));
     let shown = tracing::subscriber::with_default(documented, work);
     assert_eq!(shown, "request tenant=a");
     let global = tracing_subscriber::registry().with(LevelFilter::WARN);
-    assert_eq!(tracing::subscriber::with_default(global.with(ours()), work), "");
+    assert_eq!(
+        tracing::subscriber::with_default(global.with(all().with_filter(spans())), work),
+        ""
+    );
 }
 
 #[test]

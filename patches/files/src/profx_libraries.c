@@ -13,6 +13,13 @@
 #	define NSET_CELLS 2
 #endif
 
+/*
+ * A plugin that is loaded at ever new addresses, or is ever rebuilt, may take
+ * only this many numbers.  Paths are counted by a hash that skips digits.
+ */
+#define PATH_SHARE (PROFX_LIBRARIES_MAX / 4)
+#define NPATH_COUNTS 1021
+
 /* Records and their paths.  This is too small to be given a huge page. */
 #define POOL_SIZE ((size_t)1984 << 10)
 
@@ -24,6 +31,7 @@ static atomic_p_t   libraries[NLIBRARY_CELLS / 2];
 static atomic_u32_t nlibraries;
 /* Numbers of libraries, by identity. */
 static atomic_u32_t library_cells[NLIBRARY_CELLS];
+static atomic_u32_t path_counts[NPATH_COUNTS];
 
 /*
  * A set is a library, in the upper half of a cell, and the set of the others.
@@ -73,10 +81,22 @@ pool_alloc(size_t size) {
 	return (char *)base + used;
 }
 
+static atomic_u32_t *
+path_count(const char *path) {
+	uint32_t sum = 0;
+	for (; *path != '\0'; path++) {
+		if (*path < '0' || *path > '9') {
+			sum = sum * 31 + (uint8_t)*path;
+		}
+	}
+	return &path_counts[sum % NPATH_COUNTS];
+}
+
 /* Copies module and gives it a number.  Returns 0 if there is no room. */
 static uint32_t
 record(const profx_module_t *module) {
-	if (profx_libraries_full()) {
+	if (profx_libraries_full()
+	    || count_up(path_count(module->path), PATH_SHARE) == 0) {
 		return 0;
 	}
 	size_t          path_size = strlen(module->path) + 1;

@@ -278,12 +278,40 @@ TEST_BEGIN(test_reloading_takes_no_more_room) {
 }
 TEST_END
 
-/* This one comes last, since nothing on record is ever forgotten. */
+/* Returns at how many more addresses there was room for it. */
+static uint32_t
+add_until_refused(const char *path) {
+	static uint64_t identity;
+	profx_module_t  module = {4096, 8192, 0, path, (uint8_t *)"", 0, 0, false};
+	uint32_t        before = profx_library_count();
+	do {
+		module.identity = identity++;
+	} while (profx_library_add(&module) != 0);
+	return profx_library_count() - before;
+}
+
+/* These two come last, since nothing on record is ever forgotten. */
+TEST_BEGIN(test_one_plugin_leaves_room_for_others) {
+	test_skip_if(!LIBRARY_CAN_UNLOAD);
+	expect_u32_eq(add_until_refused("a1"), PROFX_LIBRARIES_MAX / 4, "");
+	expect_u32_eq(add_until_refused("a23"), 0, "It is the same plugin");
+	library_image_t image;
+	library_image_init(&image, 16, UINT64_MAX - 2);
+	library_load(&libraries[0], &image);
+	turn = 0;
+	libraries[0].function(leak);
+	library_unload(&libraries[0]);
+	memset(&found, 0, sizeof(found));
+	read_snapshot();
+	expect_u64_eq(found.bytes[0], MIB, "A new library has lost its leak");
+	dallocx(leaked[0], 0);
+}
+TEST_END
+
 TEST_BEGIN(test_no_room_on_record) {
 	test_skip_if(!LIBRARY_CAN_UNLOAD);
-	profx_module_t module = {4096, 8192, 0, "", (uint8_t *)"", 0, 0, false};
-	while (profx_library_add(&module) != 0) {
-		module.identity++;
+	for (char path[] = "b"; path[0] <= 'f'; path[0]++) {
+		add_until_refused(path);
 	}
 	expect_u32_eq(profx_library_count(), PROFX_LIBRARIES_MAX - 1, "");
 	check(false);
@@ -295,7 +323,8 @@ main(void) {
 	return test_no_reentrancy(test_each_library_keeps_its_leak,
 	    test_with_an_old_loader, test_with_the_system_unwinder,
 	    test_loading_while_a_dump_begins,
-	    test_reloading_takes_no_more_room, test_no_room_on_record);
+	    test_reloading_takes_no_more_room,
+	    test_one_plugin_leaves_room_for_others, test_no_room_on_record);
 }
 #else
 int
