@@ -50,8 +50,9 @@ fn a_process_that_starts_under_a_tight_limit_samples_everything() {
             0 => Ok(()),
             _ => Err(io::Error::last_os_error()),
         };
+        let mut child = common::rerun(EXACT);
         // SAFETY: the closure makes one system call, and allocates nothing.
-        common::passes(unsafe { common::rerun(EXACT).pre_exec(limit) });
+        common::passes(unsafe { child.pre_exec(limit) });
         return;
     }
     let live = || jemalloc_prof::snapshot().unwrap().total()[Column::InuseSpace].value as usize;
