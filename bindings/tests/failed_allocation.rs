@@ -21,8 +21,8 @@ use jemalloc_prof::{Key, Label, Profile};
 static ALLOC: jemalloc_prof::Jemalloc = jemalloc_prof::Jemalloc;
 
 #[inline(never)]
-fn leak_for_ever(size: usize) {
-    loop {
+fn leak(size: usize, times: usize) {
+    for _ in 0..times {
         black_box(Vec::<u8>::with_capacity(size).leak());
     }
 }
@@ -37,9 +37,9 @@ fn dies_and_leaves_a_profile(limit: fn(&dyn Fn())) {
         return thread::scope(|threads| {
             for size in [64, 4000, 100_000, 3 * MIB] {
                 threads.spawn(move || {
-                    let _held = tenant.scope(|| Vec::<u8>::with_capacity(size));
+                    tenant.scope(|| leak(size, 10));
                     (start.wait(), start.wait());
-                    tenant.scope(|| leak_for_ever(size));
+                    tenant.scope(|| leak(size, usize::MAX));
                 });
             }
             start.wait();
@@ -60,7 +60,7 @@ fn dies_and_leaves_a_profile(limit: fn(&dyn Fn())) {
     let capture = files.find(|path| path.extension().is_some_and(|end| end == "gz"));
     let profile = Profile::parse(&fs::read(capture.expect(&said)).unwrap()).unwrap();
     let top = profile.top(InuseSpace, &[Key::Label("tenant".into()), Key::Function]);
-    let expected = ["acme", "failed_allocation::leak_for_ever"];
+    let expected = ["acme", "failed_allocation::leak"];
     assert_eq!(top[0].keys, expected.map(|key| Some(key.to_owned())));
     assert!(profile.info().notes.concat().contains("bytes has failed"));
 }

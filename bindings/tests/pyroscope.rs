@@ -148,7 +148,9 @@ fn a_frame_with_no_symbol_is_shown_by_file_and_offset() {
         assert_eq!(shown(pushed(Pyroscope::addresses_only)), 0);
 
         let node = jemalloc_prof::serve("127.0.0.1:0").unwrap().local_addr();
-        assert_eq!(shown(get(node, "delta_heap").profile()), 6);
+        get(node, "delta_heap").profile();
+        allocate(2);
+        assert_eq!(shown(get(node, "delta_heap").profile()), 2);
         // Parca symbolizes only the frames that have no name.
         assert_eq!(shown(get(node, "allocs").profile()), 0);
     });

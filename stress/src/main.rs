@@ -27,7 +27,8 @@ const USAGE: &str = "\
 usage: stress [--seconds N] [--seed N] [--threads N] [--hang-seconds N] [CONFIGURATION...]
 
 Runs each configuration in a process of its own, side by side: default, accum, gdump, tiny.
-With none, all of these. One more, soak, fills every table and then checks that memory levels off.";
+With none, all of these. Two more, soak and small-soak, fill every table and then check that
+memory levels off.";
 
 /// jemalloc's options by name.
 const CONFIGURATIONS: [(&str, &str); 4] = [
@@ -39,9 +40,6 @@ const CONFIGURATIONS: [(&str, &str); 4] = [
     ),
     ("tiny", "prof_totals_max:4,prof_bt_max:12,narenas:1"),
 ];
-
-/// This one runs only when it is named.
-const SOAK: (&str, &str) = ("soak", soak::OPTIONS);
 
 /// Holds the configuration's name in the process that runs it.
 const CHILD: &str = "JEMALLOC_PROF_STRESS_CHILD";
@@ -70,7 +68,7 @@ fn settings() -> Result<Settings, String> {
             "--threads" => &mut settings.threads,
             "--hang-seconds" => &mut settings.hang_seconds,
             _ => {
-                let mut known = CONFIGURATIONS.into_iter().chain([SOAK]);
+                let mut known = CONFIGURATIONS.into_iter().chain(soak::CONFIGURATIONS);
                 let known = known.find(|known| known.0 == arg);
                 let known = known.ok_or(format!("unknown argument `{arg}`"))?;
                 settings.configurations.push(known);
@@ -125,7 +123,7 @@ fn run(name: &str, settings: &Settings) {
     audit::open();
     watchdog::start(settings.hang_seconds);
     jemalloc_prof::resume().unwrap();
-    if name == SOAK.0 {
+    if soak::CONFIGURATIONS.iter().any(|known| known.0 == name) {
         return soak::run(settings);
     }
 

@@ -21,8 +21,11 @@ use crate::{Settings, watchdog};
 use scraper::Scraper;
 use traffic::{ALLOCATED, LEAK_BYTES, REQUESTS};
 
-/// Nearly every request is sampled.
-pub const OPTIONS: &str = "lg_prof_sample:12";
+/// In both, nearly every request is sampled. The second keeps fewer totals, so its scrapes are quick.
+pub const CONFIGURATIONS: [(&str, &str); 2] = [
+    ("soak", "lg_prof_sample:12"),
+    ("small-soak", "lg_prof_sample:12,prof_totals_max:1024"),
+];
 
 /// By this many requests, the tables of names and stacks are full.
 const WARM_UP: u64 = 80_000;
@@ -95,10 +98,9 @@ fn assert_names_the_leak(view: &str, mut profile: Profile, column: Column) {
         Some("stress::soak::traffic::leak")
     );
     let stacks = profile.to_folded(column);
-    assert!(
-        stacks.contains("POST /upload;") && stacks.contains("plugin_call;"),
-        "{stacks}"
-    );
+    // A churn window has no names for a library that is gone.
+    let has_library = stacks.contains("plugin_call;") || view == "churn";
+    assert!(stacks.contains("POST /upload;") && has_library, "{stacks}");
     let what = format!("the new tenant's leak in {view}");
     assert_near(&what, profile.total()[column].value, LEAK_BYTES as f64);
 }
