@@ -28,6 +28,8 @@ pub struct Ticket {
     secret: u128,
     /// The collector's user. Should another take its socket's name, it is told nothing.
     user: u32,
+    /// The collector's pid. No other process is given a program's memory.
+    collector: u32,
     /// How confined the collector is: see [`confinement`].
     confinement: u32,
     /// Mean bytes between samples, or 0 to leave the rate alone.
@@ -42,13 +44,14 @@ impl fmt::Display for Ticket {
             name,
             secret,
             user,
+            collector,
             confinement,
             rate,
             waiter,
         } = self;
         write!(
             f,
-            "{name:x}-{secret:x}-{user:x}-{confinement:x}-{rate:x}-{waiter:x}"
+            "{name:x}-{secret:x}-{user:x}-{collector:x}-{confinement:x}-{rate:x}-{waiter:x}"
         )
     }
 }
@@ -116,6 +119,7 @@ impl Ticket {
             name: next()? as u64,
             secret: next()?,
             user: next()? as u32,
+            collector: next()? as u32,
             confinement: next()? as u32,
             rate: next()? as u64,
             waiter: next()? as u32,
@@ -134,11 +138,13 @@ impl Ticket {
     pub fn send(&self, ring: BorrowedFd<'_>) -> io::Result<()> {
         let socket = socket()?;
         net::connect(&socket, &self.address()?)?;
-        if peer_of(socket.as_fd())?.uid != self.user {
+        let peer = peer_of(socket.as_fd())?;
+        if peer.uid != self.user {
             return Err(io::ErrorKind::PermissionDenied.into());
         }
-        let is_same_user = rustix::process::geteuid().as_raw() == self.user;
-        let memory = is_same_user.then(|| File::open("/proc/self/mem").ok());
+        let is_trusted =
+            peer.pid as u32 == self.collector && rustix::process::geteuid().as_raw() == self.user;
+        let memory = is_trusted.then(|| File::open("/proc/self/mem").ok());
         let memory = memory.iter().flatten().map(File::as_fd);
         let files: Vec<_> = [ring].into_iter().chain(memory).collect();
         let secret = self.secret.to_ne_bytes();
@@ -184,6 +190,7 @@ impl Listener {
             name: random()? as u64,
             secret: random()?,
             user: rustix::process::geteuid().as_raw(),
+            collector: std::process::id(),
             confinement: confinement(),
             rate: 0,
             waiter: 0,

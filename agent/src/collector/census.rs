@@ -62,7 +62,9 @@ impl Process {
     fn add_to(&self, survey: &mut Survey, samples: Samples) -> Result<u64> {
         let directory = PathBuf::from(format!("/proc/{}", self.pid));
         let open = || File::open(directory.join("mem")).map(Arc::new);
-        let file = self.memory.clone().map_or_else(open, Ok);
+        // A process that has since changed its user, or forbidden tracing, is left alone.
+        let permitted = File::open(directory.join("pagemap"));
+        let file = permitted.and_then(|_| self.memory.clone().map_or_else(open, Ok));
         let mut copy;
         let allocator = match file {
             Ok(file) => {
@@ -72,7 +74,7 @@ impl Process {
                 Ok(Allocator::of_other(self.root, &mut copy)?)
             }
             Err(error) => Err(format!(
-                "the collector may not read a forked process ({error}); give it CAP_SYS_PTRACE, \
+                "the collector may not read it ({error}); give it CAP_SYS_PTRACE, \
                  or set kernel.yama.ptrace_scope to 0"
             )),
         };

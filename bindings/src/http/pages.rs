@@ -1,10 +1,10 @@
 //! The answers that are text.
 
 use std::fmt::{Display, Write};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use jemalloc_profile::pipeline::why::Part;
-use jemalloc_profile::pipeline::{Span, ViewSpec};
+use jemalloc_profile::pipeline::{Span, ViewSpec, printable};
 
 use super::body::TEXT;
 use crate::error::{Error, Result};
@@ -92,29 +92,37 @@ fn metrics() -> Result<String> {
         }
     }
     if status.available {
-        text += &part_metrics()?;
+        text += &part_metrics();
     }
     Ok(text + &limit_metrics(&status.limits))
 }
 
-fn part_metrics() -> Result<String> {
+fn part_metrics() -> String {
     const NAME: &str = "jemalloc_rss_part_bytes";
     /// An answer is reused for this many times as long as it took, which bounds the cost of scrapes.
     const REUSE: u32 = 50;
+    const OLDEST: Duration = Duration::from_secs(300);
     /// The latest, and until when it serves.
     static KNOWN: PerProcess<Option<(String, Instant)>> = PerProcess::new();
 
     let (mut known, started) = (KNOWN.lock(), Instant::now());
     if let Some((text, _)) = known.as_ref().filter(|known| started < known.1) {
-        return Ok(text.clone());
+        return text.clone();
     }
-    let accounts = source().accounts()?;
+    let accounts = match source().accounts() {
+        Ok(accounts) => accounts,
+        // The other metrics matter most when memory is short.
+        Err(error) => return format!("# {NAME} is left out: {}\n", printable(&error.to_string())),
+    };
     let mut text = format!("# HELP {NAME} The resident set, by its use.\n# TYPE {NAME} gauge\n");
     for part in Part::ALL {
         let _ = writeln!(text, "{NAME}{{part=\"{part}\"}} {}", accounts.part(part));
     }
-    *known = Some((text.clone(), started + started.elapsed() * REUSE));
-    Ok(text)
+    *known = Some((
+        text.clone(),
+        started + OLDEST.min(started.elapsed() * REUSE),
+    ));
+    text
 }
 
 fn limit_metrics(limits: &[Limit]) -> String {

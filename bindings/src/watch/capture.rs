@@ -7,7 +7,7 @@ use std::time::{Duration, Instant, SystemTime};
 use jemalloc_profile::pipeline::why::{accounts, attach};
 use jemalloc_profile::{Profile, View};
 
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::runtime::memory::preflight;
 use crate::views::{self, source::source, why::Effort};
 
@@ -16,6 +16,8 @@ const STACKS: usize = 2000;
 /// limit, within these bounds.
 const FASTEST_LEAK: f64 = 4e9;
 const COUNTING_SECONDS: (f64, f64) = (0.01, 1.0);
+/// With less room than this below the limit, counting pages could itself cost the capture.
+const LEAST_ROOM: f64 = (4 << 20) as f64;
 pub(super) const PREFIX: &str = "heap-";
 pub(super) const SUFFIX: &str = ".pb.gz";
 
@@ -77,6 +79,9 @@ impl Capture {
 
 fn add_details(profile: &mut Profile, used: u64, limit: Option<u64>) -> Result<()> {
     let room = limit.unwrap_or(u64::MAX).saturating_sub(used) as f64;
+    if room < LEAST_ROOM {
+        return Err(Error::Invalid("the limit was too near".into()));
+    }
     let seconds = (room / FASTEST_LEAK).clamp(COUNTING_SECONDS.0, COUNTING_SECONDS.1);
     let deadline = Instant::now() + Duration::from_secs_f64(seconds);
     let mut detailed = source().detailed(Effort::Until(deadline))?;

@@ -14,13 +14,17 @@
 /*
  * In this process, all that is read lies in the arenas' metadata.  That is
  * unmapped only with its arena, under the lock of mallctl, which is held here.
- * No allocation or free takes that lock.
+ * No allocation or free takes that lock.  (With san_guard_small, a destroyed
+ * arena leaves one entry in the tree, which points to metadata that is purged.)
  */
 
 /* One call looks at no more entries of the radix tree than this. */
 #define STEPS_MAX 1024
-/* Another process's lists can change into loops while they are read. */
-#define LIST_MAX 65536
+/*
+ * Another process's lists can change into loops while they are read.  One call
+ * follows no more links than this, in all of them together.
+ */
+#define LINKS_MAX (1U << 18)
 
 /* Tells most other builds from this one. */
 #define LAYOUT                                                                 \
@@ -44,6 +48,7 @@ typedef struct reader_s {
 	const profx_process_t *process;
 	profx_extents_root_t   root;
 	size_t                 large_pad;
+	unsigned               links_left;
 } reader_t;
 
 /* Other threads may be writing, so every value that it gives is checked. */
@@ -97,6 +102,7 @@ unlock(const reader_t *reader, malloc_mutex_t *mutex) {
 static bool
 reader_init(reader_t *reader, const profx_process_t *process) {
 	reader->process = process;
+	reader->links_left = LINKS_MAX;
 	return COPY(reader, (const void *)process->root, &reader->root)
 	    && reader->root.layout == LAYOUT
 	    && COPY(reader, reader->root.large_pad, &reader->large_pad);
@@ -199,11 +205,7 @@ profx_extents_next(const profx_process_t *process, uintptr_t *cursor,
 			page = last < end ? last + 1 : end;
 			continue;
 		}
-		uintptr_t past = extent->start + extent->size;
-		/* It may have grown over pages that have been listed. */
-		extent->start = page;
-		extent->size = past - page;
-		page = past;
+		page = extent->start + extent->size;
 		len++;
 	}
 	unlock(&reader, profx_ctl_mutex());
@@ -233,16 +235,19 @@ cached_in(const reader_t *reader, const cache_bin_t *bins) {
 
 /* The lock keeps threads from exiting, and taking their caches with them. */
 static uint64_t
-thread_caches(const reader_t *reader, arena_t *arena) {
+thread_caches(reader_t *reader, arena_t *arena) {
 	uint64_t bytes = 0;
 	lock(reader, &arena->cache_bin_array_descriptor_ql_mtx);
 	const void *first = pointer_at(reader, &arena->cache_bin_array_descriptor_ql);
-	const void *at = first;
-	for (unsigned i = 0; i < LIST_MAX && at != NULL; i++) {
+	const void *at = first, *previous = NULL;
+	for (; reader->links_left > 0 && at != NULL; reader->links_left--) {
 		cache_bin_array_descriptor_t descriptor;
-		if (!COPY(reader, at, &descriptor)) {
+		/* In another process, a thread may leave the ring meanwhile. */
+		if (!COPY(reader, at, &descriptor)
+		    || (previous != NULL && descriptor.link.qre_prev != previous)) {
 			break;
 		}
+		previous = at;
 		bytes += cached_in(reader, descriptor.bins);
 		at = descriptor.link.qre_next == first ? NULL : descriptor.link.qre_next;
 	}
@@ -251,7 +256,7 @@ thread_caches(const reader_t *reader, arena_t *arena) {
 }
 
 static void
-add_sums(const reader_t *reader, arena_t *arena, profx_arena_sums_t *sums) {
+add_sums(reader_t *reader, arena_t *arena, profx_arena_sums_t *sums) {
 	const pac_t *pac = &arena->pa_shard.pac;
 	size_t       internal, ndirty;
 	ssize_t      decay_ms;
@@ -282,10 +287,10 @@ add_range(ranges_t *ranges, uintptr_t start, size_t size, uint32_t kind) {
 }
 
 static void
-add_blocks(const reader_t *reader, const arena_t *arena, ranges_t *ranges) {
+add_blocks(reader_t *reader, const arena_t *arena, ranges_t *ranges) {
 	const base_t *base = (const base_t *)pointer_at(reader, &arena->base);
 	const void   *at = base == NULL ? NULL : pointer_at(reader, &base->blocks);
-	for (unsigned i = 0; i < LIST_MAX && at != NULL; i++) {
+	for (; reader->links_left > 0 && at != NULL; reader->links_left--) {
 		base_block_t block;
 		if (!copy(reader, at, &block, offsetof(base_block_t, edata))) {
 			break;
@@ -328,5 +333,5 @@ profx_extents_arenas(const profx_process_t *process, profx_extent_t *items,
 		}
 		unlock(&reader, profx_ctl_mutex());
 	}
-	return ranges.len;
+	return reader.links_left > 0 ? ranges.len : 0;
 }

@@ -47,6 +47,8 @@ impl Growing {
 struct Marked<'a> {
     profile: &'a Profile,
     marks: Vec<Option<Mark>>,
+    /// The labels that all live samples have.
+    common: Vec<&'a (String, String)>,
 }
 
 impl Marked<'_> {
@@ -97,10 +99,7 @@ impl Marked<'_> {
             }
         }
         let total: f64 = records.iter().map(|&at| self.bytes(at)).sum();
-        let all = || 0..crate::table::id(self.profile.records.len());
-        sums.retain(|label, bytes| {
-            *bytes >= MOSTLY * total && all().any(|at| !labels(at).contains(label))
-        });
+        sums.retain(|label, bytes| *bytes >= MOSTLY * total && !self.common.contains(label));
         sums.into_keys().cloned().collect()
     }
 }
@@ -113,8 +112,25 @@ pub(super) fn find(profile: &Profile) -> Option<Vec<Growing>> {
     let mark = |labels: &Vec<(String, String)>| {
         Mark::parse(&labels.iter().find(|label| label.0 == MARK)?.1)
     };
-    let marks = profile.labels.iter().map(mark).collect();
-    let (marked, owners) = (Marked { profile, marks }, Owners::new(profile));
+    let marks: Vec<_> = profile.labels.iter().map(mark).collect();
+    let (mut uses, mut aged) = (BTreeMap::new(), 0);
+    let is_aged = |labels: u32| matches!(marks[labels as usize], Some(Mark::Age(_)));
+    for record in profile.records.iter().filter(|it| is_aged(it.site.labels)) {
+        aged += 1;
+        for label in &profile.labels[record.site.labels as usize] {
+            *uses.entry(label).or_insert(0) += 1;
+        }
+    }
+    uses.retain(|_, uses| *uses == aged);
+    let common = uses.into_keys().collect();
+    let (marked, owners) = (
+        Marked {
+            profile,
+            marks,
+            common,
+        },
+        Owners::new(profile),
+    );
 
     let mut found = Vec::new();
     for (row, records) in profile.groups(Column::InuseSpace, &[Key::Owner], Some(&owners)) {

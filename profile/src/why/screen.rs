@@ -50,10 +50,11 @@ impl Screen {
 
     /// Each line begins with `start`. Output to a file or a pipe is not wrapped, so it can be searched.
     fn sentence(&mut self, start: &str, sentence: &str) {
-        let width = self.width.map_or(usize::MAX, |width| width.min(WIDEST));
+        let width = self.width.map(|width| width.min(WIDEST));
         let mut line = String::new();
         for word in printable(sentence).split(' ') {
-            if !line.is_empty() && line.chars().count() + word.chars().count() > width {
+            let is_full = |width: usize| line.chars().count() + word.chars().count() > width;
+            if !line.is_empty() && width.is_some_and(is_full) {
                 self.line(&std::mem::take(&mut line));
             }
             let start = if line.is_empty() { start } else { "" };
@@ -65,7 +66,7 @@ impl Screen {
     fn fleet(&mut self, nodes: &[Explanation]) {
         let names: Vec<_> = nodes.iter().map(|node| printable(&node.node)).collect();
         let widest = names.iter().map(|name| name.chars().count()).max();
-        let widest = widest.unwrap_or(0);
+        let widest = widest.unwrap_or(0).min(WIDEST);
         self.line("\nNodes, the least like the others first");
         for (node, name) in nodes.iter().zip(&names) {
             let (accounts, part) = (&node.accounts, node.verdict());

@@ -3,6 +3,7 @@
 //! The agent's collector makes the same [`Survey`] of other processes.
 
 mod blame;
+mod effort;
 mod maps;
 mod pages;
 mod samples;
@@ -15,8 +16,9 @@ use jemalloc_profile::pipeline::why::{Accounts, Mark, set_accounts};
 use jemalloc_profile::{Counts, Profile, View};
 use jemalloc_sys_fork::je_prof_stack_t;
 
+pub use effort::Effort;
 pub use samples::{Sample, Samples};
-pub use survey::{Effort, Subject, Survey};
+pub use survey::{Subject, Survey};
 
 use super::assemble::{Assembler, Reader};
 use crate::error::Result;
@@ -43,6 +45,7 @@ pub(super) fn detailed(effort: Effort) -> Result<Profile> {
     let (census, now) = (Census::get()?, ctl::ready()?.now);
     let (mut survey, mut samples) = (Survey::new(effort), effort.samples(1));
     census.samples(&mut |sample| {
+        effort.check_time()?;
         samples.push(Sample {
             key: sample.stack_id,
             size: sample.size,

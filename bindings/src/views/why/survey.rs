@@ -1,12 +1,13 @@
 //! All that `why` needs to know of one process, which may be another than this one.
 
 use std::path::Path;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use jemalloc_profile::pipeline::why::{Accounts, Cause, Mark, Step};
 use jemalloc_profile::{Counts, Info};
 
 use super::blame::Blame;
+use super::effort::Effort;
 use super::maps::{self, Area, Sums};
 use super::pages::Pages;
 use super::samples::{Sample, Samples};
@@ -19,25 +20,6 @@ use crate::views::assemble::one;
 
 /// The parts may miss RSS by this share, or by this many bytes, before that gets a note.
 const TOLERANCE: (f64, f64) = (0.03, 1_048_576.0);
-
-/// How much time and memory a survey may take.
-#[derive(Clone, Copy, Debug)]
-pub enum Effort {
-    Full,
-    /// For a process near its limit: few samples, and no counting of pages after this time.
-    Until(Instant),
-}
-
-impl Effort {
-    /// An empty set of samples, for one of `processes`.
-    pub fn samples(self, processes: usize) -> Samples {
-        let most = match self {
-            Self::Full => 1 << 18,
-            Self::Until(_) => 1 << 12,
-        };
-        Samples::new((most / processes.max(1)).max(256))
-    }
-}
 
 /// The process to survey.
 pub struct Subject<'a> {
@@ -135,10 +117,6 @@ impl Survey {
             Ok(allocator) => allocator.arenas()?,
             Err(_) => None,
         };
-        let deadline = match self.effort {
-            Effort::Full => None,
-            Effort::Until(deadline) => Some(deadline),
-        };
         let (pages, refusal) = match Pages::open(directory) {
             Ok(pages) => (Some(pages), None),
             Err(source) => (None, Some(source)),
@@ -149,7 +127,7 @@ impl Survey {
             None => vec![Area::everything()],
         };
         let tables = arenas.as_ref().map_or(&[][..], |arenas| &arenas.0);
-        let mut walk = Walk::new(pages, tables, Blame::new(samples), deadline);
+        let mut walk = Walk::new(pages, tables, Blame::new(samples), self.effort);
         for area in &areas {
             let allocator = subject.allocator.as_mut().ok();
             walk.area(area, allocator.filter(|_| arenas.is_some()))?;
@@ -180,7 +158,8 @@ impl Survey {
         }
         let missed = accounts.total().abs_diff(sums.rss) as f64;
         if missed > (TOLERANCE.0 * sums.rss as f64).max(TOLERANCE.1) {
-            let reason = "memory changed while it was counted, or is in hugetlbfs or PROT_NONE";
+            let reason =
+                "memory changed while it was counted, or is PROT_NONE, or in files on hugetlbfs";
             self.note(format!("the parts do not add up to RSS: {reason}"));
         }
         Ok(accounts)

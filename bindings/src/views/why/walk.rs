@@ -2,11 +2,11 @@
 
 use std::collections::HashMap;
 use std::ops::Range;
-use std::time::Instant;
 
 use jemalloc_profile::pipeline::why::{Accounts, Cause};
 
 use super::blame::Blame;
+use super::effort::Effort;
 use super::maps::{Area, Sums};
 use super::pages::{Pages, Resident};
 use crate::error::{Error, Result};
@@ -18,7 +18,7 @@ pub(super) struct Walk<'a> {
     /// jemalloc's ranges that are in no extent, from the first that has not been passed.
     tables: &'a [Extent],
     pub blame: Blame<'a>,
-    deadline: Option<Instant>,
+    effort: Effort,
     /// All before this address has been counted.
     done: u64,
     nameless: Vec<(Cause, Resident)>,
@@ -32,13 +32,13 @@ impl<'a> Walk<'a> {
         pages: Option<Pages>,
         tables: &'a [Extent],
         blame: Blame<'a>,
-        deadline: Option<Instant>,
+        effort: Effort,
     ) -> Self {
         Self {
             pages,
             tables,
             blame,
-            deadline,
+            effort,
             done: 0,
             nameless: Vec::new(),
             named: HashMap::new(),
@@ -67,18 +67,9 @@ impl<'a> Walk<'a> {
         }
     }
 
-    fn check_time(&self) -> Result<()> {
-        match self.deadline {
-            Some(deadline) if Instant::now() > deadline => Err(Error::Invalid(
-                "there was no time to count its pages".into(),
-            )),
-            _ => Ok(()),
-        }
-    }
-
     /// Counts the next mapping.
     pub fn area(&mut self, area: &'a Area, allocator: Option<&mut Allocator<'_>>) -> Result<()> {
-        self.check_time()?;
+        self.effort.check_time()?;
         self.done = self.done.max(area.range.start);
         if !area.is_anonymous {
             let resident = self.resident(self.done..area.range.end)?;
@@ -100,7 +91,7 @@ impl<'a> Walk<'a> {
         if let Some(allocator) = allocator {
             let (mut ahead, mut extents) = (self.done..area.range.end, Vec::new());
             while !ahead.is_empty() {
-                self.check_time()?;
+                self.effort.check_time()?;
                 allocator.next(&mut ahead, &mut extents);
                 for extent in &extents {
                     self.gap(extent.range().start, &mut rest)?;
@@ -141,9 +132,13 @@ impl<'a> Walk<'a> {
     }
 
     fn extent(&mut self, extent: &Extent) -> Result<()> {
-        let resident = self.resident(extent.range())?.anonymous();
-        self.done = extent.range().end;
-        let used = extent.object_size as f64 * f64::from(extent.objects);
+        // It may have grown over pages that have been counted, or begin with a guard page.
+        let Range { start, end } = extent.range();
+        let from = self.done.clamp(start, end);
+        let resident = self.resident(from..end)?.anonymous();
+        self.done = self.done.max(end);
+        let share = (end - from) as f64 / (end - start).max(1) as f64;
+        let used = share * extent.object_size as f64 * f64::from(extent.objects);
         let live = (used / resident.total().max(1.0)).min(1.0);
         self.allocated += used;
         self.add(Cause::Objects, "", resident * live);

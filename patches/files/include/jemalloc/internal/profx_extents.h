@@ -57,6 +57,7 @@ extern const profx_extents_root_t   profx_extents_root;
 /*
  * Lists up to max extents from *cursor to limit, by rising address, and moves
  * the cursor on.  It does a bounded amount of work, so it may find none.
+ * One that is found by its last page can begin before the cursor.
  */
 size_t profx_extents_next(const profx_process_t *process, uintptr_t *cursor,
     uintptr_t limit, profx_extent_t *extents, size_t max);
