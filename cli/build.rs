@@ -23,6 +23,8 @@ const SOURCES: &[&str] = &[
     "jemalloc-sys-fork/src",
     "patches",
     "profile/src",
+    "viewer/page",
+    "viewer/src",
 ];
 
 fn variable(name: &str) -> String {

@@ -10,14 +10,17 @@ use crate::config::ConfigFile;
 use crate::fetch::Network;
 use crate::listing::Listing;
 use crate::query::QueryFlags;
+use crate::source::Source;
 use crate::table::Report;
 use crate::tree::CallTree;
+use crate::viewer::Viewer;
 use crate::why::{self, Why};
 
 const AFTER_HELP: &str = "\
 Examples:
   jeheap run -- ./server --port 80
   jeheap why 10.0.0.1:6060
+  jeheap view --nodes fleet.txt
   jeheap top 10.0.0.1:6060 10.0.0.2:6060
   jeheap tree --bottom-up jeprof.1234.0.f.heap
   jeheap source load_catalog jeprof.1234.0.f.heap
@@ -51,6 +54,14 @@ pub enum Command {
     Why {
         #[command(flatten)]
         why: Why,
+        #[command(flatten)]
+        input: Input,
+    },
+    /// Open the viewer in a browser, or save it as one HTML file. Two files are compared
+    #[command(mut_args = why::hide_if_out_of_place)]
+    View {
+        #[command(flatten)]
+        viewer: Viewer,
         #[command(flatten)]
         input: Input,
     },
@@ -157,6 +168,9 @@ pub struct Input {
     /// Whether the command shows owners.
     #[arg(skip)]
     pub for_owners: bool,
+    /// The sources, for a command that reads them more than once.
+    #[arg(skip)]
+    pub resolved: Option<Vec<Source>>,
 }
 
 #[derive(Args)]
@@ -170,7 +184,7 @@ pub struct Naming {
 }
 
 fn target() -> impl TypedValueParser<Value = Target> {
-    let formats = Format::ALL.iter();
+    let formats = (Format::ALL.iter()).filter(|format| format.1 != Format::Viewer);
     let names = formats.clone().map(|format| format.0).chain(["json"]);
     PossibleValuesParser::new(names).map(move |name| {
         let found = formats.clone().find(|format| format.0 == name);

@@ -14,13 +14,16 @@ use crate::names::{self, Namer};
 use crate::output::{Output, is_dash, warn};
 use crate::query::no_preflight;
 use crate::source::{self, Source};
-use crate::{json, room, view, why};
+use crate::{grouping, json, room, why};
 
 pub fn run(command: Command) -> Result<Failed> {
     match command {
         Command::Why { why, mut input } => {
             input.for_owners = true;
-            why::check_flags(&input)?;
+            why::check_flags(
+                &input,
+                "why asks each node for one snapshot of its own kind",
+            )?;
             let output = beside_report(why.output.as_deref())?;
             let mut query = input.query(false, &[])?;
             query.spec = &WHY;
@@ -29,6 +32,7 @@ pub fn run(command: Command) -> Result<Failed> {
             output.map_or(Ok(()), |output| output.write(&profile.to_pprof()))?;
             Ok(failed)
         }
+        Command::View { viewer, input } => viewer.run(input),
         Command::Collect { output, input } => {
             let output = Output::new(Some(&output), false)?;
             let query = input.query(false, &[])?;
@@ -127,7 +131,7 @@ pub fn run(command: Command) -> Result<Failed> {
 
 impl Input {
     /// See [`QueryFlags::query`](crate::query::QueryFlags::query). `by` is a table's keys.
-    fn query(&self, own_window: bool, by: &[String]) -> Result<Query> {
+    pub fn query(&self, own_window: bool, by: &[String]) -> Result<Query> {
         let mut query = self.query.query(own_window)?;
         if self.naming.lines || by.iter().any(|key| key == "line") {
             query.names = Some(Names::Lines);
@@ -168,23 +172,31 @@ fn difference(input: &Input, query: &mut Query) -> Result<(Profile, Failed)> {
     })
 }
 
+pub fn loader_for(input: &Input, query: &Query) -> Result<(Loader, Vec<Source>)> {
+    let sources = match &input.resolved {
+        Some(sources) => source::again(sources, query)?,
+        None => source::resolve(
+            &input.sources,
+            &input.network.nodes,
+            input.query.view,
+            query,
+        )?,
+    };
+    let loader = Loader {
+        fetcher: Fetcher::new(&input.network, query.duration())?,
+        failed: Failed::default(),
+    };
+    Ok((loader, sources))
+}
+
 /// Gets a profile with `load`, then names, trims and filters it.
-fn prepare(
+pub fn prepare(
     input: &Input,
     query: &Query,
     load: impl FnOnce(&mut Loader, &[Source]) -> Result<Profile>,
 ) -> Result<(Profile, Failed)> {
-    let sources = source::resolve(
-        &input.sources,
-        &input.network.nodes,
-        input.query.view,
-        query,
-    )?;
+    let (mut loader, sources) = loader_for(input, query)?;
     let namer = Namer::new(&input.naming.places)?;
-    let mut loader = Loader {
-        fetcher: Fetcher::new(&input.network, query.duration())?,
-        failed: Failed::default(),
-    };
     let mut profile = load(&mut loader, &sources)?;
     if !loader.failed.is_empty() {
         let note = format!("left out, having failed: {}", loader.failed.names());
@@ -234,7 +246,7 @@ fn name(
 /// Makes root frames of the `--by` keys, or in a flame graph of the labels that tell sites apart.
 fn add_roots(profile: &mut Profile, by: &[String], query: &mut Query) -> Result<()> {
     if !by.is_empty() || query.format.is_picture() && query.labels_as_frames.is_none() {
-        view::add_roots(profile, by)?;
+        grouping::add_roots(profile, by)?;
         query.labels_as_frames.get_or_insert(false);
     }
     Ok(())

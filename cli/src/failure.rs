@@ -51,6 +51,18 @@ impl Failed {
         (self.is_empty().then_some(0)).ok_or(Failure::WithCode(message, 3))
     }
 
+    /// For when no source is left. The reasons have been printed, but a page's reader has not seen them.
+    pub fn to_failure(&self) -> Failure {
+        let first = self
+            .0
+            .first()
+            .map(|(source, reason)| format!(" ({source}: {reason})"));
+        Failure::Failed(format!(
+            "no profile could be read{}",
+            first.unwrap_or_default()
+        ))
+    }
+
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }

@@ -2,7 +2,7 @@
 
 use std::time::SystemTime;
 
-use jemalloc_profile::pipeline::why::{Explanation, Growing, Part};
+use jemalloc_profile::pipeline::why::{Explanation, to_json};
 use jemalloc_profile::pipeline::{Path, Table};
 use jemalloc_profile::{Column, Counts, Estimate, Frame, Key, Profile, Row, Sample};
 use serde_json::{Map, Value, json};
@@ -107,49 +107,7 @@ pub fn table(table: &Table, failed: &Failed) -> String {
 }
 
 pub fn why(nodes: &[Explanation], failed: &Failed) -> String {
-    /// How many owners are listed for the largest part.
-    const OWNERS: usize = 20;
-    let owner = |row: Row| {
-        let mut object = estimate(row.counts[Column::InuseSpace]);
-        object["owner"] = json!(row.keys.first());
-        object["via"] = json!(row.via);
-        object["owner_file"] = json!(row.file);
-        object["owner_line"] = json!(row.line);
-        object
-    };
-    let growing = |it: &Growing| {
-        json!({
-            "owner": it.owner,
-            "via": it.via,
-            "owner_file": it.file,
-            "owner_line": it.line,
-            "labels": it.labels.iter().map(|(key, value)| (key.clone(), json!(value))).collect::<Map<_, _>>(),
-            "bytes_per_second": it.bytes_per_second.value,
-            "error": it.bytes_per_second.standard_error(),
-            "since": seconds(Some(it.since)),
-            "curve": it.curve.iter().map(|&bytes| bytes as u64).collect::<Vec<_>>(),
-        })
-    };
-    let node = |node: &Explanation| {
-        let (accounts, verdict) = (&node.accounts, node.verdict());
-        let part = |part: Part| (part.name().to_owned(), json!(accounts.part(part)));
-        let mapping = |(name, bytes)| json!({ "name": name, "value": bytes });
-        json!({
-            "node": node.node,
-            "rss": accounts.rss,
-            "limit": accounts.limit,
-            "parts": Part::ALL.into_iter().map(part).collect::<Map<_, _>>(),
-            "verdict": verdict.name(),
-            "answer": node.headline(),
-            "next_step": node.next_step(),
-            "owners": node.owners(verdict).into_iter().take(OWNERS).map(owner).collect::<Value>(),
-            "mappings": accounts.mappings(verdict).into_iter().map(mapping).collect::<Value>(),
-            "growing": node.growing.iter().flatten().map(growing).collect::<Value>(),
-            "seconds_left": node.seconds_left(),
-            "notes": node.remarks().iter().chain(&node.notes).collect::<Vec<_>>(),
-        })
-    };
-    let nodes: Value = nodes.iter().map(node).collect();
+    let nodes: Value = nodes.iter().map(to_json).collect();
     format!(
         "{:#}\n",
         json!({ "nodes": nodes, "failed": failures(failed) })

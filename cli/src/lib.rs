@@ -7,6 +7,7 @@ mod commands;
 mod config;
 mod failure;
 mod fetch;
+mod grouping;
 mod json;
 mod listing;
 mod load;
@@ -18,9 +19,10 @@ mod room;
 #[allow(unsafe_code, reason = "signals and process groups")]
 mod run;
 mod source;
+mod source_files;
 mod table;
 mod tree;
-mod view;
+mod viewer;
 mod why;
 
 use std::ffi::OsString;

@@ -1,28 +1,25 @@
 //! `jeheap source`: a function's lines, with the memory that each of them asked for.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::{Component, Path, PathBuf};
+use std::path::Path;
 
 use clap::Args;
-use jemalloc_profile::pipeline::{amount, fitted, heading, identifier, place, printable, remark};
+use jemalloc_profile::pipeline::{amount, fitted, heading, place, printable, remark};
 use jemalloc_profile::{Estimate, Frame, Profile};
 use regex_lite::Regex;
 use serde_json::json;
 
-use crate::failure::{Failed, Failure, Result, about};
+use crate::failure::{Failed, Failure, Result};
 use crate::json;
 use crate::output::{Output, warn};
-
-/// A profile may name any file. One that is larger than this is nobody's source.
-const MAX_SOURCE_BYTES: u64 = 64 << 20;
+use crate::source_files::SourceFiles;
 
 #[derive(Args)]
 pub struct Listing {
     /// A function's name, the end of its path, or else a regular expression
     function: String,
-    /// Look for source files under this directory first
-    #[arg(long, value_name = "DIR")]
-    source_dir: Vec<PathBuf>,
+    #[command(flatten)]
+    source_files: SourceFiles,
     /// How many lines to show around each that has memory
     #[arg(long, value_name = "LINES", default_value_t = 3)]
     context: u32,
@@ -42,9 +39,7 @@ struct Sums<'a> {
 
 impl Listing {
     pub fn print(&self, profile: &Profile, failed: &Failed) -> Result<()> {
-        for directory in &self.source_dir {
-            directory.read_dir().map_err(about(directory))?;
-        }
+        self.source_files.check()?;
         let column = profile.info().default_column;
         let wanted = self.matching(profile)?;
         let mut functions = BTreeMap::<(&str, &str), Sums>::new();
@@ -132,41 +127,16 @@ impl Listing {
 
     /// The file's text, or none and a warning.
     fn read(&self, name: &str, file: &str, sums: &Sums) -> String {
-        let recorded = Path::new(file);
-        let is_name = |part: &Component| matches!(part, Component::Normal(_));
-        let parts: Vec<_> = recorded.components().filter(is_name).collect();
-        // The build ran elsewhere, so try ever shorter ends of the path.
-        let under = |directory: &Path| -> Vec<PathBuf> {
-            let end = |from| directory.join(parts[from..].iter().collect::<PathBuf>());
-            (0..parts.len()).map(end).collect()
-        };
-        let given = self
-            .source_dir
-            .iter()
-            .flat_map(|directory| under(directory));
-        let mut candidates = given
-            .chain([recorded.to_owned()])
-            .chain(under(Path::new("")));
-        let last_line = sums.lines.keys().last().map_or(0, |&line| line as usize);
-        let found = candidates.find_map(|path| {
-            let metadata = path.metadata().ok()?;
-            if !metadata.is_file() || metadata.len() > MAX_SOURCE_BYTES {
-                return None;
-            }
-            let text = String::from_utf8_lossy(&std::fs::read(&path).ok()?).into_owned();
-            // Many files are called `lib.rs` or `util.c`.
-            let is_it =
-                recorded.is_absolute() && path == recorded || text.contains(identifier(name));
-            (is_it && text.lines().count() >= last_line).then_some((path, metadata, text))
-        });
-        let Some((path, metadata, text)) = found else {
+        let last_line = sums.lines.keys().last().map_or(0, |&line| line);
+        let Some((path, text)) = self.source_files.find(name, file, last_line) else {
             warn(format_args!(
                 "found no {file} that has the lines of {name}; give its directory with --source-dir"
             ));
             return String::new();
         };
-        let built = Path::new(&*String::from_utf8_lossy(sums.binary)).metadata();
-        if let (Ok(built), Ok(edited)) = (built.and_then(|it| it.modified()), metadata.modified())
+        let modified = |path: &Path| path.metadata().and_then(|it| it.modified());
+        let built = modified(Path::new(&*String::from_utf8_lossy(sums.binary)));
+        if let (Ok(built), Ok(edited)) = (built, modified(&path))
             && edited > built
         {
             let path = path.display();

@@ -8,7 +8,7 @@ use jemalloc_profile::pipeline::{Span, ViewSpec};
 use jemalloc_profile::{Profile, View};
 use ureq::http::Uri;
 
-use crate::failure::{Failed, Failure, Result};
+use crate::failure::{Failed, Result};
 use crate::fetch::{Fetched, Fetcher};
 use crate::output::warn;
 use crate::room;
@@ -20,6 +20,15 @@ pub const NODE: &str = "node";
 pub struct Loader {
     pub fetcher: Fetcher,
     pub failed: Failed,
+}
+
+/// Nodes with their first answers, which wait in their compressed form.
+pub struct Earlier(Vec<Source>, Vec<Vec<u8>>);
+
+impl Earlier {
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
 }
 
 /// The sum of the profiles so far.
@@ -50,9 +59,8 @@ impl Sum {
         Ok(())
     }
 
-    fn finish(self) -> Result<Profile> {
-        self.0
-            .ok_or_else(|| Failure::Failed("no profile could be read".to_owned()))
+    fn finish(self, failed: &Failed) -> Result<Profile> {
+        self.0.ok_or_else(|| failed.to_failure())
     }
 }
 
@@ -104,6 +112,11 @@ impl Loader {
     /// The same, with details for every source. One that has none stands in for its own.
     pub fn detailed(&mut self, sources: &[Source]) -> Result<Profile> {
         self.sum(sources, |source, profile| {
+            let is_file_among_others = !source.is_node() && sources.len() > 1;
+            let has_nodes = profile.label_keys().iter().any(|key| key == NODE);
+            if is_file_among_others && !has_nodes {
+                profile.set_label(NODE, &source.to_string());
+            }
             if details(profile).is_empty() {
                 let (node, copy) = (String::new(), profile.clone());
                 details(profile).push(Details {
@@ -111,9 +124,10 @@ impl Loader {
                     profile: copy,
                 });
             }
-            if !source.is_node() && sources.len() > 1 {
-                let nameless = details(profile).iter_mut().filter(|it| it.node.is_empty());
-                nameless.for_each(|inner| inner.node = source.to_string());
+            let nameless = details(profile).iter_mut().filter(|it| it.node.is_empty());
+            for inner in nameless.filter(|_| is_file_among_others) {
+                inner.node = source.to_string();
+                inner.profile.set_label(NODE, &inner.node);
             }
         })
     }
@@ -130,34 +144,42 @@ impl Loader {
                 self.failed.add(&sources[at], reason);
             }
         });
-        sum.finish()
+        sum.finish(&self.failed)
     }
 
     /// What changed on each node over `window`. A node counts only if it answers both times.
     pub fn change(&mut self, nodes: &[Source], window: Duration) -> Result<Profile> {
-        let nodes = distinct(nodes);
         let start = Instant::now();
-        // First answers wait in their compressed form.
-        let (mut answered, mut earlier) = (Vec::new(), Vec::new());
-        self.fetcher.each(&nodes, |at, fetched| match fetched {
-            Ok(bytes) => {
-                answered.push(nodes[at].clone());
-                earlier.push(bytes);
-            }
-            Err(reason) => self.failed.add(&nodes[at], reason),
-        });
-        if !answered.is_empty() {
+        let earlier = self.earlier(nodes);
+        if !earlier.is_empty() {
             let left = window.saturating_sub(start.elapsed());
             if std::io::IsTerminal::is_terminal(&std::io::stderr()) {
                 warn(format_args!("waiting {:.0} s", left.as_secs_f64()));
             }
             std::thread::sleep(left);
         }
+        self.since(&earlier)
+    }
+
+    pub fn earlier(&mut self, nodes: &[Source]) -> Earlier {
+        let (nodes, mut earlier) = (distinct(nodes), Earlier(Vec::new(), Vec::new()));
+        self.fetcher.each(&nodes, |at, fetched| match fetched {
+            Ok(bytes) => {
+                earlier.0.push(nodes[at].clone());
+                earlier.1.push(bytes);
+            }
+            Err(reason) => self.failed.add(&nodes[at], reason),
+        });
+        earlier
+    }
+
+    /// What has changed on each node since its first answer.
+    pub fn since(&mut self, Earlier(answered, earlier): &Earlier) -> Result<Profile> {
         let mut sum = Sum::default();
-        self.fetcher.each(&answered, |at, fetched| {
+        self.fetcher.each(answered, |at, fetched| {
             let add = || {
                 let (earlier, later) = (
-                    parse(&answered[at], Ok(std::mem::take(&mut earlier[at])))?,
+                    parse(&answered[at], Ok(earlier[at].clone()))?,
                     parse(&answered[at], fetched)?,
                 );
                 let needed = later.working_memory() + earlier.working_memory();
@@ -181,7 +203,7 @@ impl Loader {
                 self.failed.add(&answered[at], reason);
             }
         });
-        sum.finish()
+        sum.finish(&self.failed)
     }
 
     /// The sum of `sources` minus `base`.

@@ -43,6 +43,28 @@ impl fmt::Display for Source {
     }
 }
 
+fn node_for(
+    name: &str,
+    view: Option<&ViewSpec>,
+    query: &Query,
+) -> std::result::Result<Source, String> {
+    let names = match query.names {
+        None => Some("names=none"),
+        Some(Names::Lines) => Some("names=lines"),
+        Some(_) => None,
+    };
+    node(name, view, query.spec, &query.node_parameters(), names)
+}
+
+/// The same sources, for another query.
+pub fn again(sources: &[Source], query: &Query) -> Result<Vec<Source>> {
+    let again = |source: &Source| match source {
+        Source::Node { name, .. } => node_for(name, None, query).map_err(Failure::Usage),
+        other => Ok(other.clone()),
+    };
+    sources.iter().map(again).collect()
+}
+
 /// The arguments, followed by the lists' nodes.
 pub fn resolve(
     arguments: &[PathBuf],
@@ -51,12 +73,7 @@ pub fn resolve(
     query: &Query,
 ) -> Result<Vec<Source>> {
     let parameters = query.node_parameters();
-    let names = match query.names {
-        None => Some("names=none"),
-        Some(Names::Lines) => Some("names=lines"),
-        Some(_) => None,
-    };
-    let node = |name: &str| node(name, view, query.spec, &parameters, names);
+    let node = |name: &str| node_for(name, view, query);
     if arguments
         .iter()
         .chain(lists)

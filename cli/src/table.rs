@@ -6,7 +6,7 @@ use jemalloc_profile::{Key, Profile};
 
 use crate::failure::{Failed, Result};
 use crate::output::Output;
-use crate::{json, room, view};
+use crate::{grouping, json, room};
 
 /// How many paths `--stacks` shows for each row.
 const PATHS: usize = 3;
@@ -60,7 +60,7 @@ impl Report {
         room::check_text(profile, 1)?;
         // Scripts rely on the key `function`.
         let default = if self.json { Key::Function } else { Key::Owner };
-        let keys = view::keys(profile, &self.by, default);
+        let keys = grouping::keys(profile, &self.by, default);
         let paths = if self.stacks { PATHS } else { 0 };
         let table = Table::new(
             profile,

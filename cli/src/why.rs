@@ -22,7 +22,7 @@ pub struct Why {
     json: bool,
 }
 
-/// Whether a flag chooses or shapes a profile. `why` takes its own, whole.
+/// Whether a flag chooses or shapes a profile. `why` and `view` take their own, whole.
 fn is_out_of_place(flag: &str) -> bool {
     let mut parameters = PARAMETERS.iter().filter(|parameter| parameter.name == flag);
     flag == "view" || parameters.any(|it| !matches!(it.stage, Stage::Name | Stage::Filter))
@@ -33,12 +33,9 @@ pub fn hide_if_out_of_place(flag: Arg) -> Arg {
     flag.hide(is_hidden)
 }
 
-pub fn check_flags(input: &Input) -> Result<()> {
+pub fn check_flags(input: &Input, reason: &str) -> Result<()> {
     match input.query.given().find(|flag| is_out_of_place(flag)) {
-        Some(flag) => usage(format!(
-            "why asks each node for one snapshot of its own kind; leave out --{}",
-            flag.replace('_', "-")
-        )),
+        Some(flag) => usage(format!("{reason}; leave out --{}", flag.replace('_', "-"))),
         None => Ok(()),
     }
 }

@@ -3,6 +3,9 @@
 use std::fmt;
 use std::ops::{Add, AddAssign, Index, IndexMut, Neg, Sub};
 
+/// A change within this many standard errors is noise.
+pub(crate) const NOISE_ERRORS: f64 = 3.0;
+
 /// A quantity estimated from samples. Sums and differences treat their terms as independent.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 #[non_exhaustive]
@@ -32,7 +35,7 @@ impl Estimate {
     /// Whether `value` is within three standard errors of zero. In a diff, sampling alone can
     /// explain such a change.
     pub fn is_noise(self) -> bool {
-        self.value.abs() <= 3.0 * self.standard_error()
+        self.value.abs() <= NOISE_ERRORS * self.standard_error()
     }
 }
 

@@ -43,6 +43,8 @@ mod table;
 mod top;
 mod trim;
 mod view;
+#[cfg(feature = "json")]
+mod viewer;
 mod why;
 
 pub use builder::{Builder, LabelsId, NAMED_FRAMES, StackId, ThreadId};

@@ -13,10 +13,10 @@ use tokio::time::{sleep, timeout};
 
 use super::body::{Answer, Outbox};
 use super::error::HttpError;
-use super::job::{Job, watch};
+use super::job::{Job, Kept, watch};
 use crate::error::{Error, Result};
 use crate::runtime::{lock, thread};
-use crate::views::{self, Baseline};
+use crate::views;
 
 /// Distinct jobs that may wait for their turn.
 const QUEUE: usize = 32;
@@ -63,7 +63,7 @@ impl Reactor {
                 status_pages: permits(1),
                 windows: permits(WINDOWS),
                 uploads: permits(UPLOADS),
-                last_delta: Mutex::default(),
+                kept: Mutex::default(),
             }),
             _stop_when_dropped: stop,
         })
@@ -108,8 +108,7 @@ pub(super) struct Engine {
     status_pages: Arc<Semaphore>,
     windows: Arc<Semaphore>,
     uploads: Arc<Semaphore>,
-    /// The snapshot behind the last answer at `delta_heap`.
-    last_delta: Mutex<Baseline>,
+    kept: Mutex<Kept>,
 }
 
 /// A permit to run one job on a thread of its own.
@@ -193,7 +192,7 @@ impl Engine {
             permit = self.permit().await?;
         }
         let engine = self.clone();
-        let answer = move || Ok(engine.outbox.add(job.finish(pending, &engine.last_delta)?));
+        let answer = move || Ok(engine.outbox.add(job.finish(pending, &engine.kept)?));
         permit.run(answer).await
     }
 

@@ -8,6 +8,7 @@ use jemalloc_profile::pipeline::{Format, Query, Span};
 
 use super::body::TEXT;
 use super::error::HttpError;
+use super::marks::Marks;
 use super::pages::{self, StatusPage};
 use super::params::Params;
 use crate::error::Error;
@@ -16,6 +17,14 @@ use crate::runtime::memory::has_room;
 use crate::runtime::stack::with_stack;
 use crate::views::{self, Baseline, Pending, source::source};
 
+/// What later jobs need of earlier ones.
+#[derive(Default)]
+pub(super) struct Kept {
+    /// The snapshot behind the last answer at `delta_heap`.
+    last_delta: Baseline,
+    marks: Marks,
+}
+
 #[derive(Clone, Debug)]
 pub(super) enum Job {
     Profile {
@@ -23,6 +32,9 @@ pub(super) enum Job {
         /// A HEAD request changes nothing, so it leaves the delta for the next GET.
         is_head: bool,
     },
+    Mark,
+    /// The change of the heap since the mark with this id.
+    SinceMark(Arc<Query>, u64),
     /// jemalloc's own text, for jeprof.
     HeapText,
     StatusPage(StatusPage),
@@ -43,13 +55,14 @@ impl Job {
 
     pub(super) fn content_type(&self) -> &'static str {
         match self {
-            Self::Profile { query, .. } => match query.format {
+            Self::Profile { query, .. } | Self::SinceMark(query, _) => match query.format {
                 // Alloy accepts no other type.
                 Format::Pprof => "application/octet-stream",
                 Format::Svg => "image/svg+xml",
+                Format::Viewer => "application/json",
                 _ => TEXT,
             },
-            Self::HeapText => TEXT,
+            Self::HeapText | Self::Mark => TEXT,
             Self::StatusPage(page) => page.content_type(),
         }
     }
@@ -58,16 +71,18 @@ impl Job {
     pub(super) fn finish(
         self,
         pending: Option<Box<dyn Pending>>,
-        last_delta: &Mutex<Baseline>,
+        kept: &Mutex<Kept>,
     ) -> Result<Vec<u8>, HttpError> {
         Ok(match self {
-            Self::Profile { query, is_head } if query.spec.span == Span::SinceLast => {
-                lock(last_delta).deliver(!is_head, |delta| render(&query, delta))?
-            }
+            Self::Profile { query, is_head } if query.spec.span == Span::SinceLast => lock(kept)
+                .last_delta
+                .deliver(!is_head, |delta| render(&query, delta))?,
             Self::Profile { query, .. } => {
                 let pending = pending.map_or_else(|| views::begin(&query), Ok)?;
                 render(&query, pending.finish()?)?
             }
+            Self::Mark => lock(kept).marks.add()?.to_string().into(),
+            Self::SinceMark(query, id) => render(&query, lock(kept).marks.change_since(id)?)?,
             Self::HeapText => source().heap_text()?,
             Self::StatusPage(page) => pages::status_page(page)?.into(),
         })

@@ -13,13 +13,14 @@
 //! ```
 //!
 //! Either way the work is done on the routes' own threads, which are not sampled. The page at
-//! `/debug/pprof/` lists every route.
+//! `/debug/pprof/` is the viewer, and lists every route.
 
 mod access;
 mod body;
 mod engine;
 mod error;
 mod job;
+mod marks;
 mod pages;
 mod params;
 mod route;

@@ -148,12 +148,13 @@ pub(super) fn command_line() -> Vec<u8> {
     }
 }
 
+/// The list of routes, for the foot of the viewer.
 pub(super) fn index(control: bool) -> String {
     let control = if control {
         "POST to <code>pause</code>, <code>resume</code>, <code>reset</code>, \
          <code>reset_peak</code> or <code>rate?bytes=N</code>."
     } else {
-        "Off. <code>Routes::allow_control()</code> lets POSTs pause, resume and reset sampling."
+        "off. <code>Routes::allow_control()</code> lets POSTs pause, resume and reset sampling."
     };
     let row = |question: &str, name: &str, seconds: Option<u64>| {
         let window = seconds.map_or(String::new(), |seconds| format!("seconds={seconds}"));

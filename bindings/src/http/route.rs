@@ -4,7 +4,8 @@ use std::fmt::Display;
 use std::sync::Arc;
 
 use ::http::{HeaderValue, Method, Request, Response, StatusCode, header};
-use jemalloc_profile::pipeline::{Format, ViewSpec};
+use jemalloc_profile::View;
+use jemalloc_profile::pipeline::{Format, Span, ViewSpec};
 
 use super::body::{Body, TEXT};
 use super::engine::Engine;
@@ -30,6 +31,7 @@ enum Route {
     CommandLine,
     StatusPage(StatusPage),
     Rate,
+    Mark,
     Control(fn() -> crate::error::Result<()>),
 }
 
@@ -55,6 +57,7 @@ fn find(path: &str) -> Result<Route, HttpError> {
         (_, "resume") => Route::Control(control::resume),
         (_, "reset") => Route::Control(control::reset),
         (_, "reset_peak") => Route::Control(reset_peak),
+        (_, "mark") => Route::Mark,
         (_, "rate") => Route::Rate,
         (_, "profile" | "goroutine" | "block" | "mutex" | "threadcreate" | "trace") => {
             return not_found(
@@ -67,7 +70,7 @@ fn find(path: &str) -> Result<Route, HttpError> {
 
 fn check_method(route: Route, method: &Method) -> Result<(), HttpError> {
     let allowed = match route {
-        Route::Control(_) | Route::Rate => "POST",
+        Route::Control(_) | Route::Rate | Route::Mark => "POST",
         Route::Symbol => "GET, HEAD, POST",
         _ => "GET, HEAD",
     };
@@ -116,8 +119,13 @@ where
             return Ok(response);
         }
         Route::Index => {
-            let page = pages::index(routes.access.control);
-            return Ok(Body::small(page).into_response("text/html; charset=utf-8"));
+            let page = jemalloc_prof_viewer::page(&[], &pages::index(routes.access.control));
+            let body = Body::new(engine.outbox.add(page.html.into()));
+            let mut response = body.into_response("text/html; charset=utf-8");
+            if let Ok(policy) = page.policy.try_into() {
+                (response.headers_mut()).insert(header::CONTENT_SECURITY_POLICY, policy);
+            }
+            return Ok(response);
         }
         Route::CommandLine => {
             let answer = engine.outbox.add(pages::command_line());
@@ -143,6 +151,16 @@ where
             engine.permit().await?.run(change).await?;
             Job::StatusPage(StatusPage::Status)
         }
+        Route::Mark => params.finish().map(|()| Job::Mark)?,
+        Route::Profile(spec) if (spec.view, spec.span) == (View::Heap, Span::InstantOrWindow) => {
+            let mark = params.number("mark", 0..=u64::MAX)?;
+            let query = params.query(spec, Format::Pprof)?;
+            match (mark, query.window) {
+                (None, _) => profile(query),
+                (Some(id), None) => Job::SinceMark(Arc::new(query), id),
+                _ => return Err(HttpError::bad("give `mark` or `seconds`, not both")),
+            }
+        }
         Route::Profile(spec) => profile(params.query(spec, Format::Pprof)?),
         Route::FlameGraph => profile(params.flame_graph()?),
         Route::HeapText => params.finish().map(|()| Job::HeapText)?,
@@ -155,7 +173,8 @@ where
     };
     let mut response =
         Body::new(engine.share(job.clone()).await?).into_response(job.content_type());
-    if matches!(job, Job::Profile { query, .. } if query.format == Format::Pprof) {
+    if matches!(job, Job::Profile { query, .. } | Job::SinceMark(query, _) if query.format == Format::Pprof)
+    {
         let name = head.uri.path().rsplit('/').next().unwrap_or_default();
         if let Ok(value) = format!("attachment; filename=\"{name}.pb.gz\"").try_into() {
             let headers = response.headers_mut();

@@ -67,7 +67,7 @@ pub(crate) fn begin(query: &Query) -> Result<Box<dyn Pending>> {
     }))
 }
 
-fn heap_now() -> Result<Profile> {
+pub(crate) fn heap_now() -> Result<Profile> {
     source().begin(&View::Heap.into())?.finish()
 }
 

@@ -8,7 +8,7 @@ mod witness;
 
 use std::ffi::OsString;
 use std::io::{self, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use clap::Args;
 use jemalloc_profile::pipeline::Query;
@@ -18,11 +18,13 @@ use crate::failure::{Result, about, usage};
 use crate::names::{Namer, Places};
 use crate::output::{Output, warn};
 use crate::query::no_preflight;
+use crate::source_files::SourceFiles;
+use crate::viewer::saved::Saved;
 use collector::Collector;
 
 #[derive(Args)]
 pub struct Run {
-    /// Save the profile, with its names. The file is kept up to date while the command runs
+    /// Save the profile, with its names. The file is kept up to date while the command runs. One that ends in .html is the viewer, written at the end
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
     /// Answer for the command and all its descendants at this address, such as 127.0.0.1:6060
@@ -51,6 +53,17 @@ pub struct Run {
 }
 
 impl Run {
+    /// The output file, if it is to be a page, or if it is not to be one.
+    fn output_if(&self, is_page: bool) -> Option<&Path> {
+        let is_html = |path: &Path| {
+            path.extension()
+                .is_some_and(|it| it.eq_ignore_ascii_case("html"))
+        };
+        self.output
+            .as_deref()
+            .filter(|path| is_html(path) == is_page)
+    }
+
     /// Each flag that was given, with the end of its variable's name and its value.
     fn settings(&self) -> Result<Vec<(&'static str, &'static str, OsString)>> {
         if self.output.as_deref().is_some_and(crate::output::is_dash) {
@@ -58,7 +71,7 @@ impl Run {
         }
         let token = self.token_file.as_deref().map(crate::fetch::read_token);
         let settings = [
-            ("-o", "OUTPUT", self.output.clone().map(Into::into)),
+            ("-o", "OUTPUT", self.output_if(false).map(Into::into)),
             (
                 "--view",
                 "VIEW",
@@ -80,6 +93,10 @@ impl Run {
         let (settings, namer) = (self.settings()?, Namer::new(&self.places)?);
         let query = self.query.query(false)?;
         self.config.check()?;
+        (self
+            .output_if(true)
+            .map(|path| Output::new(Some(path), true)))
+        .transpose()?;
         let program = preflight::check(&self.command[0])?;
         let library = library::find()?;
         let signals = child::Signals::block();
@@ -112,10 +129,17 @@ impl Run {
             let now = Some(std::time::SystemTime::now());
             (namer.name(&mut profile, names, now)?.into_iter()).for_each(warn);
         }
-        if let Some(path) = self.output.as_deref().filter(|_| running == 0) {
+        if let Some(path) = self.output_if(false).filter(|_| running == 0) {
             Output::new(Some(path), false)?.write(&profile.to_pprof())?;
         }
         query.select(&mut profile, no_preflight)?;
+        if let Some(path) = self.output_if(true) {
+            let (files, mut profile) = (SourceFiles::default(), profile.clone());
+            self.config.apply(&mut profile, query)?;
+            let mut saved = Saved::new(String::new(), &files);
+            saved.add(profile)?;
+            Output::new(Some(path), true)?.write(saved.page().html.as_bytes())?;
+        }
         // Workers are summed, unless `--by pid` asks otherwise. A label that all samples share
         // tells no rows apart.
         for key in ["pid", "process"] {

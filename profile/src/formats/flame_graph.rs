@@ -1,6 +1,6 @@
 //! Draws flame graphs, of a bounded size whatever the profile's.
 
-use std::collections::BinaryHeap;
+use std::collections::{BTreeSet, BinaryHeap};
 use std::io;
 
 use hashbrown::HashMap;
@@ -8,6 +8,8 @@ use inferno::flamegraph::{self, color};
 
 use super::folded::{NO_STACK, frame_text};
 use super::text::printable;
+use crate::owner::Owners;
+use crate::owner::colour::{Colour, readable};
 use crate::table::{Stacks, id};
 use crate::{Column, Error, Profile, Result};
 
@@ -24,6 +26,9 @@ const OTHERS: &str = "[smaller stacks]";
 
 impl Profile {
     /// Draws a column as an interactive SVG flame graph. Of a diff, it draws the stacks that grew.
+    ///
+    /// Colours tell the program's code from its dependencies and its runtime. Long names lose
+    /// their generic arguments.
     ///
     /// The SVG has at most 16 MiB. If the frames need more, the narrowest are left out and the
     /// subtitle says so; their callers keep their widths. Drawing takes at most 64 MiB more than
@@ -51,19 +56,52 @@ impl Profile {
             "objects"
         }
         .to_owned();
-        options.colors = color::Palette::Basic(color::BasicPalette::Mem);
-        options.deterministic = true;
+        let mut palette = color::PaletteMap::default();
+        let (names, others) = (
+            paths.names.iter().map(String::as_str),
+            (OTHERS, &Colour::Runtime),
+        );
+        // inferno's root has no name.
+        for (name, colour) in names.zip(&paths.colours).chain([others, ("", others.1)]) {
+            let [_, r, g, b] = colour.look().0.to_be_bytes();
+            palette.insert(name, color::Color { r, g, b });
+        }
+        options.palette_map = Some(&mut palette);
+        options.bgcolors = Some(color::BackgroundColor::Flat(color::Color::new(
+            255, 255, 255,
+        )));
+        options.frame_height = 20;
         let mut svg = Vec::new();
         flamegraph::from_lines(&mut options, lines.iter().map(String::as_str), &mut svg)
             .map_err(io::Error::other)?;
-        Ok(String::from_utf8(svg).map_err(io::Error::other)?)
+        let mut svg = String::from_utf8(svg).map_err(io::Error::other)?;
+        let end = svg.rfind("</svg>").unwrap_or(svg.len());
+        svg.insert_str(end, &legend(&paths.colours));
+        Ok(svg)
     }
+}
+
+/// The colours that a graph has, in its top left corner.
+fn legend(colours: &[Colour]) -> String {
+    let key = |colour: &Colour| {
+        let (colour, meaning) = colour.look();
+        format!("<tspan style=\"fill:#{colour:06x}\">■</tspan> {meaning} ")
+    };
+    let keys: String = colours
+        .iter()
+        .collect::<BTreeSet<_>>()
+        .into_iter()
+        .map(key)
+        .collect();
+    format!("<text x=\"10\" y=\"11\" style=\"font-size:11px\">{keys}</text>")
 }
 
 /// The stacks to draw, as the numbers of their names from the root. They are sorted, so the stacks
 /// under one box are a range.
 struct Paths {
     names: Vec<String>,
+    /// By name.
+    colours: Vec<Colour>,
     stacks: Stacks,
     sorted: Vec<u32>,
     /// The sum of the values of the stacks before each of `sorted`.
@@ -96,6 +134,7 @@ impl Paths {
             by_stack[record.site.stack as usize] += record.counts[column].value;
         }
         let mut numbers: HashMap<_, u32> = HashMap::from([(NO_STACK.to_owned(), 0)]);
+        let (owners, mut colours) = (Owners::new(profile), vec![Colour::Runtime]);
         let mut of_function = vec![None; profile.functions.len()];
         let mut of_location = vec![Vec::new(); profile.locations.len()];
         let (mut stacks, mut values, mut path) = (Stacks::default(), Vec::new(), Vec::new());
@@ -110,7 +149,11 @@ impl Paths {
                     for (depth, frame) in profile.frames_at(location).enumerate() {
                         let mut number = || {
                             let next = id(numbers.len());
-                            *numbers.entry(frame_text(&frame.name())).or_insert(next)
+                            let name = frame_text(&readable(&frame.name()));
+                            *numbers.entry(name).or_insert_with(|| {
+                                colours.push(owners.colour(owners.frames_at(at).start + id(depth)));
+                                next
+                            })
                         };
                         known.push(match frame.function {
                             Some(_) => *of_function[location.lines[depth].function as usize]
@@ -146,6 +189,7 @@ impl Paths {
         }
         Ok(Self {
             names,
+            colours,
             stacks,
             sorted,
             before,

@@ -3,6 +3,8 @@
 //! What lies between the owner and `malloc` is plumbing, and the outermost piece of that is its
 //! *via*. Each frame gets a [`Kind`] once; a stack's owner then follows from its frames' kinds.
 
+#[cfg(feature = "flamegraph")]
+pub(crate) mod colour;
 mod crates;
 mod fold;
 mod kind;
@@ -46,6 +48,13 @@ pub(crate) struct Hints {
 }
 
 impl Hints {
+    /// Those that hold for any profile with the same names.
+    #[cfg(feature = "json")]
+    pub fn without_locations(&self) -> Self {
+        let (is_mine, trimmed) = (self.is_mine.clone(), HashMap::new());
+        Self { is_mine, trimmed }
+    }
+
     pub fn note_trimmed(&mut self, leaf: u32, callee: Option<u32>) {
         let known = self.trimmed.entry(leaf).or_insert(callee);
         *known = known.filter(|&known| Some(known) == callee);
@@ -147,12 +156,12 @@ impl<'a> Owners<'a> {
         self.kinds[frame as usize]
     }
 
-    fn frames_at(&self, location: u32) -> Range<FrameId> {
+    pub fn frames_at(&self, location: u32) -> Range<FrameId> {
         self.starts[location as usize]..self.starts[location as usize + 1]
     }
 
     /// A stack's frames, the innermost first.
-    fn frames(&self, stack: u32) -> impl Iterator<Item = FrameId> + Clone {
+    pub fn frames(&self, stack: u32) -> impl Iterator<Item = FrameId> + Clone {
         let locations = self.profile.stacks.get(stack).iter();
         locations.flat_map(|&location| self.frames_at(location))
     }

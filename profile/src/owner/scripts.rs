@@ -16,6 +16,10 @@ const PUBLISHERS: &str = "akka ch.qos clojure com.amazonaws com.fasterxml com.go
     com.zaxxer groovy io.grpc io.micronaut io.netty io.quarkus io.vertx jakarta kotlin kotlinx \
     okhttp3 org.apache org.eclipse org.hibernate org.jboss org.springframework reactor scala";
 
+pub(super) fn is_of_jvm(extension: &str) -> bool {
+    listed("class clj groovy java kt scala", extension)
+}
+
 /// A JVM frame's file is its package, as a path, and the name of its source file.
 fn is_jvm(function: &Function) -> bool {
     let (package, file) = function
@@ -23,8 +27,7 @@ fn is_jvm(function: &Function) -> bool {
         .rsplit_once('/')
         .unwrap_or(("", &function.file));
     let extension = file.rsplit_once('.').map_or("", |parts| parts.1);
-    listed("class clj groovy java kt scala", extension)
-        && function.name.starts_with(&package.replace('/', "."))
+    is_of_jvm(extension) && function.name.starts_with(&package.replace('/', "."))
 }
 
 /// The first `parts` parts of a JVM function's package.

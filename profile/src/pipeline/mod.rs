@@ -23,6 +23,8 @@ pub use crate::owner::overrule::overrule;
 pub use crate::owner::table::{Path, Table, amount, fitted, heading, identifier, place, remark};
 pub use crate::symbolize::DebugSearch;
 pub use crate::view::{DELTA, Span, VIEWS, ViewSpec, WHY};
+#[cfg(feature = "json")]
+pub use crate::viewer::{FindSource, report};
 
 /// Why a process is as big as it is.
 pub mod why {

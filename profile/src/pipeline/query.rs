@@ -108,6 +108,9 @@ pub enum Format {
     /// A flame graph.
     #[cfg(feature = "flamegraph")]
     Svg,
+    /// JSON for the viewer's page.
+    #[cfg(feature = "json")]
+    Viewer,
 }
 
 impl Format {
@@ -119,5 +122,7 @@ impl Format {
         ("jeprof", Self::Jeprof),
         #[cfg(feature = "flamegraph")]
         ("svg", Self::Svg),
+        #[cfg(feature = "json")]
+        ("viewer", Self::Viewer),
     ];
 }

@@ -100,7 +100,9 @@ impl Query {
             if self.format == Format::Text {
                 return Ok(why::screen(&[Explanation::new("", &profile)], None).into());
             }
-            profile.pack_details();
+            if !self.format.reads_marks() {
+                profile.pack_details();
+            }
         }
         self.shape(&mut profile, preflight)?;
         if !preflight((profile.working_memory()).saturating_add(self.format.extra_memory(&profile)))
@@ -117,6 +119,8 @@ impl Query {
             Format::Text => text::summary(&profile, column).into(),
             Format::Folded => profile.to_folded(column).into(),
             Format::Jeprof => profile.to_jeprof().into(),
+            #[cfg(feature = "json")]
+            Format::Viewer => crate::viewer::report(&profile, None)?.into(),
             #[cfg(feature = "flamegraph")]
             Format::Svg => {
                 let view = profile.info().view;
@@ -136,18 +140,30 @@ impl Query {
 impl Format {
     /// Whether it is a flame graph.
     pub fn is_picture(self) -> bool {
-        !matches!(self, Self::Pprof | Self::Text | Self::Folded | Self::Jeprof)
+        let is_text = matches!(self, Self::Text | Self::Folded | Self::Jeprof);
+        !(is_text || self == Self::Pprof || self.reads_marks())
+    }
+
+    /// Whether it is made from a detailed profile as that is.
+    fn reads_marks(self) -> bool {
+        match self {
+            #[cfg(feature = "json")]
+            Self::Viewer => true,
+            _ => false,
+        }
     }
 
     /// Text formats spell each stack out in full, in buffers that double. A picture may also make
     /// an element of each frame.
-    fn extra_memory(self, profile: &Profile) -> usize {
+    pub fn extra_memory(self, profile: &Profile) -> usize {
         let (for_frame, for_byte, most) = match self {
             Self::Pprof | Self::Text => return 0,
             Self::Jeprof => (64, 0, usize::MAX),
             Self::Folded => (8, 4, usize::MAX),
             #[cfg(feature = "flamegraph")]
             Self::Svg => (2048, 16, crate::formats::flame_graph::DRAWING_MEMORY),
+            #[cfg(feature = "json")]
+            Self::Viewer => (64, 2, crate::viewer::REPORT_MEMORY),
         };
         let frames = profile.samples().flat_map(|sample| sample.frames());
         let mut sizes = frames.map(|frame| for_frame + for_byte * frame.name().len());

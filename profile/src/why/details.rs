@@ -29,7 +29,7 @@ impl Step {
     }
 
     /// Where it begins and ends, in seconds.
-    pub(super) fn range(self) -> (f64, f64) {
+    pub(crate) fn range(self) -> (f64, f64) {
         let edge = |at: f64| SHORTEST_SECONDS * (at / STEPS_PER_OCTAVE).exp2();
         (edge(self.0.into()), edge(f64::from(self.0) + 1.0))
     }
@@ -58,7 +58,7 @@ impl fmt::Display for Mark {
 
 impl Mark {
     /// `None` for a kind that a later release has added.
-    pub(super) fn parse(text: &str) -> Option<Self> {
+    pub(crate) fn parse(text: &str) -> Option<Self> {
         // No process is a thousand years old.
         let step = |text: &str| text.parse().ok().filter(|&at| at < 720).map(Step);
         match text.split_once(':') {

@@ -5,6 +5,8 @@ mod advice;
 mod details;
 mod growing;
 mod growth;
+#[cfg(feature = "json")]
+mod json;
 mod screen;
 #[cfg(test)]
 mod simulation;
@@ -14,7 +16,11 @@ pub use accounts::{Accounts, Cause, Member, Part};
 pub use advice::unexplained_change;
 pub use details::{Details, MARK, Mark, Step, accounts, attach, details, holes, set_accounts};
 pub use growing::Growing;
+#[cfg(feature = "json")]
+pub use json::to_json;
 pub use screen::screen;
+#[cfg(feature = "json")]
+pub(crate) use units::time;
 
 use crate::{Column, Key, Profile, Row, View};
 

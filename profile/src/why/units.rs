@@ -30,7 +30,7 @@ pub(super) fn percent(part: f64, whole: f64) -> String {
 }
 
 /// `40 s`, `12 min`, `9.5 h`, `3.0 days`.
-pub(super) fn time(seconds: f64) -> String {
+pub(crate) fn time(seconds: f64) -> String {
     match seconds {
         ..9.95 => format!("{seconds:.1} s"),
         ..120.0 => format!("{seconds:.0} s"),

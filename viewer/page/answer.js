@@ -1,0 +1,105 @@
+// The top of the page: the verdict, the parts of RSS, and the fleet.
+
+import { fill, html, swatch } from './dom.js';
+import { filterBy, filtersOf, linkTo } from './state.js';
+import { settings } from './source.js';
+import { percent, rate, size } from './units.js';
+
+/** @import {Node, Report} from './types.js' */
+
+const PARTS = {
+  live: 'Objects in use',
+  fragmentation: 'Holes in pages that live objects pin',
+  cached: 'Freed, and not yet given back',
+  metadata: "The allocator's and the profiler's own",
+  stacks: "The threads' stacks",
+  files: 'Mapped files and shared memory',
+  other: "Anonymous memory that is not jemalloc's",
+};
+
+/** @param {Node} node */
+function totalOf(node) {
+  return Object.values(node.parts).reduce((sum, bytes) => sum + bytes);
+}
+
+/**
+ * @param {Node} node
+ * @param {number} longest What would fill the width.
+ */
+function partsBar(node, longest) {
+  const segments = Object.entries(PARTS).map(([part, meaning]) => {
+    const share = node.parts[part] / longest;
+    const segment = html('div', { title: `${part}: ${size(node.parts[part])}. ${meaning}` }, share > 0.12 && part);
+    Object.assign(segment.style, { width: `${100 * share}%`, background: `var(--${part})` });
+    return share > 0 && segment;
+  });
+  return html('div', { class: 'parts', 'aria-hidden': 'true' }, ...segments);
+}
+
+/**
+ * Sets code in a sentence apart.
+ * @param {string} sentence
+ */
+export function withCode(sentence) {
+  return sentence.split('`').map((text, at) => (at % 2 ? html('code', {}, text) : text));
+}
+
+/** @param {Node} node */
+function nextStep(node) {
+  if (node.verdict === 'live') return ['Choose an owner to see its callers, labels and lines.'];
+  const hasHoles = node.verdict === 'fragmentation' && settings.views.includes('fragmentation');
+  const link = hasHoles && html('a', { href: linkTo({ view: 'fragmentation', zoom: '', owner: '' }) }, 'See who pins the holes.');
+  return [...withCode(node.next_step), ' ', link];
+}
+
+/**
+ * @param {Node[]} nodes
+ * @param {Node} shown
+ * @param {boolean} isChosen
+ */
+function fleet(nodes, shown, isChosen) {
+  const longest = Math.max(...nodes.map(totalOf));
+  const row = (/** @type {Node} */ node) => {
+    const href = linkTo(filterBy('node', isChosen && node === shown ? '' : node.node));
+    const [first] = node.growing;
+    return html(
+      'tr',
+      { class: node === shown && 'chosen' },
+      html('th', { scope: 'row' }, html('a', { href }, node.node)),
+      html('td', { class: 'number' }, size(node.rss ?? totalOf(node))),
+      html('td', { class: 'wide' }, partsBar(node, longest)),
+      html('td', { class: first ? 'alarm' : 'quiet' }, first ? `▲ ${rate(first.bytes_per_second)}` : node.verdict),
+    );
+  };
+  const heading = html('h3', {}, `${nodes.length} nodes, the least like the others first`);
+  return [heading, html('div', { class: 'fleet' }, html('table', {}, html('tbody', {}, ...nodes.map(row))))];
+}
+
+/**
+ * @param {Report} report
+ * @param {URLSearchParams} state
+ */
+export function showAnswer(report, state) {
+  const chosen = report.nodes.find((node) => node.node === filtersOf(state).get('node'));
+  const node = chosen ?? report.nodes[0];
+  const notes = report.notes.map((note) => html('p', { class: 'notice' }, ...withCode(note[0].toUpperCase() + note.slice(1))));
+  if (!node) return fill('answer', html('h2', {}, report.headline), ...notes);
+
+  const [total, isFleet] = [totalOf(node), report.nodes.length > 1];
+  const key = (/** @type {[string, string]} */ [part, title]) =>
+    html('span', { title }, swatch(part), `${part} `, html('b', {}, size(node.parts[part])), ` ${percent(node.parts[part], total)}`);
+  const limit = node.limit ? `, of the cgroup's ${size(node.limit)}` : '';
+  const remarks = node.notes.filter((note) => !report.notes.some((said) => said.endsWith(note)));
+  fill(
+    'answer',
+    html('h2', {}, isFleet && html('span', { class: 'quiet' }, `${node.node}: `), node.answer),
+    html('p', {}, ...nextStep(node)),
+    ...notes,
+    html('h3', {}, node.rss === null ? 'RSS is not known' : `RSS ${size(node.rss)}${limit}`),
+    partsBar(node, total),
+    html('div', { class: 'legend' }, ...Object.entries(PARTS).map(key)),
+    ...node.mappings.slice(0, 5).map(({ name, value }) => html('p', { class: 'quiet' }, `${size(value)} in `, html('code', {}, name))),
+    ...remarks.map((remark) => html('p', { class: 'quiet' }, ...withCode(remark))),
+    ...(isFleet ? fleet(report.nodes, node, Boolean(chosen)) : []),
+  );
+}

@@ -1,0 +1,120 @@
+// The table of owners.
+
+import { colourOf, curve, errorBar } from './charts.js';
+import { button, fill, html } from './dom.js';
+import { change, filtersOf, linkTo, tagOf } from './state.js';
+import { grouped, isNoise, sumOf, survivors } from './sums.js';
+import { amount, duration, percent, place, rate } from './units.js';
+
+/** @import {Call, Report} from './types.js' */
+/** @import {Group} from './sums.js' */
+
+/** @typedef {Group<number> & {tag: string}} Owner Its key is its frame. */
+
+const FIRST_ROWS = 8;
+const MORE_ROWS = 50;
+
+/**
+ * @param {Report} report
+ * @param {number[]} samples
+ * @returns {Owner[]}
+ */
+export function ownersOf(report, samples) {
+  const seen = new Set();
+  return grouped(report, samples, (at) => report.calls[report.samples.call[at]][0]).map((group) => {
+    // Scripts' functions can have one name in several files.
+    let tag = tagOf(report.frames.name[group.key]);
+    while (seen.has(tag)) tag += '-';
+    seen.add(tag);
+    return Object.assign(group, { tag });
+  });
+}
+
+/**
+ * An owner's calls, first the one that adds most to its sum.
+ * @param {Report} report
+ * @param {Owner} owner
+ */
+export function callsOf(report, owner) {
+  const calls = grouped(report, owner.samples, (at) => report.calls[report.samples.call[at]]);
+  return calls.sort((a, b) => Math.sign(owner.value) * (b.value - a.value));
+}
+
+/**
+ * How an owner grows on the nodes that are shown, if `why` has found that it does.
+ * @param {Report} report
+ * @param {URLSearchParams} state
+ * @param {Owner} owner
+ */
+export function growthOf(report, state, owner) {
+  const only = filtersOf(state).get('node');
+  const nodes = report.nodes.filter(({ node }) => !only || node === only);
+  const found = nodes.flatMap(({ growing }) => growing.filter((it) => it.owner === report.frames.name[owner.key]));
+  if (found.length === 0) return null;
+  const since = Math.min(...found.map((it) => it.since));
+  const speed = found.reduce((sum, it) => sum + it.bytes_per_second, 0);
+  return `▲ ${rate(speed)} for ${duration((report.time ?? since) - since)}`;
+}
+
+/**
+ * @param {Report} report
+ * @param {number} frame
+ */
+export function shortName(report, frame) {
+  return report.frames.short[frame] || report.frames.name[frame];
+}
+
+/** @param {Call} call */
+function callText([, via, file, line]) {
+  return [via && `via ${via}`, place(file, line)].filter(Boolean).join(' · ');
+}
+
+/**
+ * @param {Report} report
+ * @param {URLSearchParams} state
+ * @param {number[]} samples
+ * @param {Owner[]} owners
+ */
+export function showOwners(report, state, samples, owners) {
+  const total = sumOf(report, samples);
+  const count = Number(state.get('rows')) || FIRST_ROWS;
+  const growing = new Set(report.nodes.flatMap((node) => node.growing.map((it) => it.owner)));
+  // One that grows is shown even while it is small.
+  const shown = owners.filter(({ key, tag }, at) => at < count || growing.has(report.frames.name[key]) || tag === state.get('owner'));
+  const longest = Math.max(...shown.map((owner) => Math.abs(owner.value) + Math.sqrt(owner.variance)));
+
+  const row = (/** @type {Owner} */ owner) => {
+    const [isChosen, growth] = [owner.tag === state.get('owner'), growthOf(report, state, owner)];
+    const [value, error] = amount(owner, report.isDiff);
+    const choice = { owner: isChosen ? '' : owner.tag };
+    const link = { id: `owner-${owner.tag}`, href: linkTo(choice), title: report.frames.name[owner.key], 'aria-current': isChosen };
+    const call = callText(callsOf(report, owner)[0].key);
+    const share = report.isDiff ? isNoise(report, owner) && 'noise' : percent(owner.value, total.value);
+    return html(
+      'tr',
+      {
+        class: [isChosen && 'chosen', isNoise(report, owner) && 'quiet'].filter(Boolean).join(' '),
+        click: (event) => event.target.closest('a') || change(choice),
+      },
+      html('th', { scope: 'row' }, html('a', link, shortName(report, owner.key)), html('small', { title: call }, call)),
+      html('td', { class: 'number' }, html('b', {}, value), html('small', {}, share ? `${error} · ${share}` : error)),
+      html('td', { class: 'chart' }, errorBar(owner, longest, colourOf(report, owner, owner.key))),
+      report.span > 0 &&
+        html('td', { class: 'chart age' }, curve(survivors(report, owner.samples), Boolean(growth)), html('small', { class: 'alarm' }, growth)),
+    );
+  };
+  const head = html(
+    'tr',
+    {},
+    html('th', { scope: 'col' }, 'Owner'),
+    html('th', { scope: 'col', class: 'number' }, amount(total, report.isDiff).join(' ')),
+    html('th', { scope: 'col', class: 'chart' }, 'One standard error'),
+    report.span > 0 && html('th', { scope: 'col', class: 'chart age', title: 'The bytes that survive from before each moment' }, `Last ${duration(report.span)}`),
+  );
+  const rest = owners.length - shown.length;
+  fill(
+    'owners',
+    html('table', {}, html('thead', {}, head), html('tbody', {}, ...shown.map(row))),
+    rest > 0 && button('more', `More owners (${rest})`, () => change({ rows: String(count + MORE_ROWS) }, false)),
+  );
+}

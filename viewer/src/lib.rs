@@ -1,0 +1,87 @@
+//! The viewer as one page of HTML, for this project's own crates. `page/` has its source.
+
+use std::fmt::Write;
+use std::hash::{BuildHasher, RandomState};
+
+const STYLE: &str = include_str!("../page/style.css");
+
+/// Each comes after those that it imports.
+const MODULES: &[&str] = &[
+    include_str!("../page/dom.js"),
+    include_str!("../page/units.js"),
+    include_str!("../page/state.js"),
+    include_str!("../page/source.js"),
+    include_str!("../page/sums.js"),
+    include_str!("../page/boxes.js"),
+    include_str!("../page/charts.js"),
+    include_str!("../page/answer.js"),
+    include_str!("../page/owners.js"),
+    include_str!("../page/owner.js"),
+    include_str!("../page/flame.js"),
+    include_str!("../page/controls.js"),
+    include_str!("../page/main.js"),
+];
+
+/// The page, and the content security policy that it also states itself.
+pub struct Page {
+    /// The whole of it.
+    pub html: String,
+    /// For the response's header.
+    pub policy: String,
+}
+
+/// 32 hex digits that nobody can guess. `RandomState` has its keys from the system.
+pub fn secret() -> String {
+    let [high, low] = [0, 1].map(|half| RandomState::new().hash_one(half));
+    format!("{high:016x}{low:016x}")
+}
+
+/// The modules as one. That needs each import on one line, and no name at the top of two modules.
+fn script() -> impl Iterator<Item = &'static str> {
+    let lines = MODULES.iter().flat_map(|module| module.lines());
+    let lines = lines.filter(|line| !line.starts_with("import "));
+    lines.map(|line| line.strip_prefix("export ").unwrap_or(line))
+}
+
+/// Makes the page. `parts` are pieces of JSON by name, which `page/source.js` describes. `footer`
+/// is HTML, and must hold no text from outside.
+pub fn page(parts: &[(&str, &str)], footer: &str) -> Page {
+    let nonce = secret();
+    let policy = format!(
+        "default-src 'none'; script-src 'nonce-{nonce}'; style-src 'nonce-{nonce}'; \
+         connect-src 'self'; img-src data:; base-uri 'none'; form-action 'none'; \
+         require-trusted-types-for 'script'"
+    );
+    let mut html = (include_str!("../page/page.html").replace("{policy}", &policy))
+        .replace(
+            "{style}",
+            &format!("<style nonce=\"{nonce}\">\n{STYLE}</style>"),
+        )
+        .replace("{footer}", footer);
+    for (name, json) in parts {
+        // JSON has this character only in strings, where it could end the element.
+        let json = json.replace('<', "\\u003c");
+        let _ = writeln!(
+            html,
+            "<script type=\"application/json\" id=\"part-{name}\">{json}</script>"
+        );
+    }
+    let _ = writeln!(html, "<script type=\"module\" nonce=\"{nonce}\">");
+    html.extend(script().flat_map(|line| [line, "\n"]));
+    html += "</script>\n</html>\n";
+    let policy = policy + "; frame-ancestors 'none'";
+    Page { html, policy }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn data_cannot_end_its_element_and_each_page_has_its_own_nonce() {
+        let [first, second] = [(); 2].map(|()| page(&[("x", "\"</script><!--{footer}\"")], "F"));
+        assert_eq!(first.html.matches("</script").count(), 2);
+        assert!(!first.html.contains("<!--") && first.html.contains("{footer}"));
+        assert_ne!(first.policy, second.policy);
+    }
+}
