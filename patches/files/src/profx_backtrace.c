@@ -145,7 +145,7 @@ typedef struct walk_s {
 
 typedef struct native_s {
 	void **vec;
-	/* Their stack pointers, or NULL if those are not known. */
+	/* Their stack pointers, or NULL if those are not known or not needed. */
 	uintptr_t *cfas;
 	unsigned   len;
 	/* 0, or the name that follows them. */
@@ -154,10 +154,12 @@ typedef struct native_s {
 
 /* Takes at most max frames, the mark included. */
 JEMALLOC_ALWAYS_INLINE void
-native_take(walk_t *walk, native_t *native, unsigned max) {
+native_take(walk_t *walk, native_t *native, unsigned max, bool has_names) {
 	profx_unwind_end_t end;
 	if (walk->unwind == NULL) {
-		native->cfas = (uintptr_t *)walk->tdata->vec + frames_max();
+		if (has_names) {
+			native->cfas = (uintptr_t *)walk->tdata->vec + frames_max();
+		}
 		native->len = profx_unwind(&walk->tdata->unwind, native->vec,
 		    native->cfas, max, &end);
 	} else if (walk->unwind == profx_backtrace_builtin) {
@@ -283,12 +285,12 @@ merge(native_t *native, const je_prof_context_t *context, size_t nnamed) {
 	return len;
 }
 
-PROFX_HOT static void
-walk_stack(je_prof_trace_t *trace) {
-	walk_t *walk = (walk_t *)trace;
-	size_t  nnamed = walk->context == NULL
-	     ? 0
-	     : context_count(walk->context, false);
+JEMALLOC_ALWAYS_INLINE void
+walk_stack(walk_t *walk) {
+	je_prof_trace_t *trace = &walk->trace;
+	size_t           nnamed = walk->context == NULL
+	              ? 0
+	              : context_count(walk->context, false);
 	if (trace->len > trace->capacity
 	    || trace->capacity - trace->len <= nnamed) {
 		return;
@@ -296,11 +298,17 @@ walk_stack(je_prof_trace_t *trace) {
 	size_t   room = trace->capacity - trace->len - nnamed;
 	native_t native = {(void **)trace->frames + trace->len, NULL, 0, 0};
 	native_take(walk, &native,
-	    room < opt_prof_bt_max ? (unsigned)room : opt_prof_bt_max);
+	    room < opt_prof_bt_max ? (unsigned)room : opt_prof_bt_max,
+	    nnamed != 0);
 	trace->len += nnamed == 0 && native.mark == 0
 	    ? native.len
 	    : merge(&native, walk->context, nnamed);
 	walk->walked = true;
+}
+
+static void
+walk_stack_for_hook(je_prof_trace_t *trace) {
+	walk_stack((walk_t *)trace);
 }
 
 /* Innermost first, as frames are.  Returns the new length. */
@@ -327,7 +335,7 @@ profx_backtrace(tsd_t *tsd, prof_bt_t *bt, void *first) {
 	const je_prof_context_t *context = tsd_profxp_get(tsd)->context;
 	size_t nlabels = context == NULL ? 0 : context_count(context, true);
 	size_t capacity = frames_max() - nlabels;
-	walk_t walk = {{(uintptr_t *)bt->vec, 0, capacity, walk_stack},
+	walk_t walk = {{(uintptr_t *)bt->vec, 0, capacity, walk_stack_for_hook},
 	    prof_tdata_get(tsd, false), unwind, context, first, false,
 	    hook == NULL};
 #ifdef JEMALLOC_PROF
@@ -343,7 +351,7 @@ profx_backtrace(tsd_t *tsd, prof_bt_t *bt, void *first) {
 		pre_reentrancy(tsd, NULL);
 	}
 	if (hook == NULL) {
-		walk_stack(&walk.trace);
+		walk_stack(&walk);
 		bt->vec = (void **)walk.trace.frames;
 	} else {
 		hook->backtrace(hook->opaque, &walk.trace);

@@ -181,13 +181,17 @@ profx_sample_begin(tsd_t *tsd) {
 	profx_prefetch(tdata->sampler.last_run);
 }
 
-/*
- * Puts a sample on record: of the object in object->edata, or else in a new slot
- * for the proxy at object->ptr, which it then replaces.  Returns false if it
- * cannot.
- */
-PROFX_HOT static JEMALLOC_NOINLINE bool
-take_sample(tsd_t *tsd, object_t *object, bool copy, void *caller) {
+/* Where a sampled object is to live. */
+typedef enum {
+	home_extent,
+	/* A new slot, for which the object is the proxy. */
+	home_slot,
+	home_slot_with_contents
+} home_t;
+
+/* Puts a sample on record, and updates object->ptr.  Returns false if it cannot. */
+JEMALLOC_ALWAYS_INLINE bool
+record_sample(tsd_t *tsd, object_t *object, bool copy, void *caller) {
 	if (profx_upstream_wanted() && opt_prof_sys_thread_name) {
 		prof_sys_thread_name_fetch(tsd);
 	}
@@ -209,10 +213,12 @@ take_sample(tsd_t *tsd, object_t *object, bool copy, void *caller) {
 	/* Threads compete once they have had to spread over the shards. */
 	bool     may_lease = !cold && profx_shards_used() > 1;
 	uint32_t hash = profx_stack_hash(&bt);
-	if (cold) {
+	if (!may_lease) {
 		/* The stripe arrives while a record is found, and then the stack. */
 		profx_prefetch_write(profx_stripe_of(hash));
 		profx_prefetch(profx_stripe_of(hash)->first_buckets);
+	}
+	if (cold) {
 		profx_unwind_learn(&tdata->unwind, bt.vec, bt.len);
 	}
 	profx_counts_t counts;
@@ -227,7 +233,7 @@ take_sample(tsd_t *tsd, object_t *object, bool copy, void *caller) {
 		prof_busy_leave(tsd);
 		return false;
 	}
-	if (cold) {
+	if (!may_lease) {
 		profx_stack_prefetch(hash);
 	}
 	sample->time = now;
@@ -274,19 +280,34 @@ take_sample(tsd_t *tsd, object_t *object, bool copy, void *caller) {
 	return true;
 }
 
-static void
-sample_extent(
-    tsd_t *tsd, const void *ptr, size_t size, size_t usize, void *caller) {
+static void *promote(
+    tsd_t *tsd, void *ptr, size_t size, size_t usize, void *caller);
+
+/*
+ * Returns the object's address.  Its callers jump here, since each frame of ours
+ * is one more to unwind.
+ */
+PROFX_HOT static JEMALLOC_NOINLINE void *
+take_sample(tsd_t *tsd, void *ptr, size_t size, size_t usize, home_t home,
+    void *caller) {
 	object_t object = {ptr, size, usize,
-	    emap_edata_lookup(tsd_tsdn(tsd), &arena_emap_global, ptr)};
-	if (!take_sample(tsd, &object, false, caller)) {
-		large_prof_tctx_reset(object.edata);
+	    home == home_extent
+	        ? emap_edata_lookup(tsd_tsdn(tsd), &arena_emap_global, ptr)
+	        : NULL};
+	if (likely(record_sample(
+	        tsd, &object, home == home_slot_with_contents, caller))) {
+		return (void *)object.ptr;
 	}
+	if (home != home_extent) {
+		return promote(tsd, ptr, size, usize, caller);
+	}
+	large_prof_tctx_reset(object.edata);
+	return ptr;
 }
 
-JEMALLOC_NOINLINE void
+PROFX_HOT JEMALLOC_NOINLINE void
 profx_sample_extent(tsd_t *tsd, const void *ptr, size_t size, size_t usize) {
-	sample_extent(tsd, ptr, size, usize, CALLER());
+	take_sample(tsd, (void *)ptr, size, usize, home_extent, CALLER());
 }
 
 /* Whether it is all the same to the program where the arena's memory is. */
@@ -338,19 +359,17 @@ promote(tsd_t *tsd, void *ptr, size_t size, size_t usize, void *caller) {
 	memcpy(moved, ptr, usize);
 	idalloctm(tsdn, ptr, NULL, NULL, false, true);
 	arena_prof_promote(tsdn, moved, usize, bumped);
-	sample_extent(tsd, moved, size, usize, caller);
-	return moved;
+	return take_sample(tsd, moved, size, usize, home_extent, caller);
 }
 
 PROFX_HOT JEMALLOC_NOINLINE void *
 profx_sample_small(tsd_t *tsd, void *ptr, size_t size, size_t usize, bool copy) {
-	object_t object = {ptr, size, usize, NULL};
 	/* A thread cache can hold blocks of any arena, which may then be reset. */
-	if ((has_custom_arenas() && !is_in_ordinary(tsd, ptr))
-	    || unlikely(!take_sample(tsd, &object, copy, CALLER()))) {
+	if (has_custom_arenas() && !is_in_ordinary(tsd, ptr)) {
 		return promote(tsd, ptr, size, usize, CALLER());
 	}
-	return (void *)object.ptr;
+	return take_sample(tsd, ptr, size, usize,
+	    copy ? home_slot_with_contents : home_slot, CALLER());
 }
 
 /******************************************************************************/

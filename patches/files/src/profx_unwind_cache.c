@@ -87,8 +87,8 @@ front_offer(
 		way = luck % 2;
 	}
 	atomic_store_u64(&set[way],
-	    key >> FRONT_LG_SETS << FRONT_TAG_SHIFT | at.ra_slot / WORD << 15
-	        | at.cfa / WORD << 5 | gap << 1 | at.from_fp,
+	    front_tag(key) << FRONT_TAG_SHIFT | (uint64_t)at.from_fp << 23
+	        | at.cfa / WORD << 13 | at.ra_slot / WORD << 3 | gap,
 	    ATOMIC_RELAXED);
 }
 

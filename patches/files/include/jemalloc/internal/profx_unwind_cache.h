@@ -80,33 +80,48 @@ void profx_cache_put(uintptr_t pc, uint64_t key, rule_t rule);
  * A cold walk pays for each page that it touches, so the rules in frequent use
  * are also in a front cache of four pages.  Its entries are single words:
  *
- *   63      25 24    15 14     5 4          1     0
- *   [  tag   ] [  ra  ] [ CFA  ] [fp below ra] [from fp]
+ *   63      24     23    22     13 12      3 2           0
+ *   [  tag   ] [from fp] [  CFA  ] [   ra  ] [fp below ra]
  *
- * The tag is the key less its lowest bits, which the set stands for.  A CFA of 0
- * is RULE_OUTERMOST, and an fp slot that is the ra slot is not saved.
+ * A CFA of 0 is RULE_OUTERMOST, and an fp slot that is the ra slot is not saved.
+ *
+ * Each frame of a walk waits for the one before: its address gives a set, and
+ * the entry gives the place of the next address.  So both take just a mask.
  */
 #	define FRONT_LG_SETS 10
-#	define FRONT_TAG_SHIFT 25
+/* A set is 16 bytes, and stands for 16 bytes of code. */
+#	define FRONT_LG_SET_BYTES 4
+#	define FRONT_TAG_SHIFT 24
 #	define FRONT_OFFSET_MASK 1023
-#	define FRONT_GAP_MASK 15
+#	define FRONT_GAP_MASK 7
 
 extern PROFX_HIDDEN atomic_u64_t profx_front[1 << FRONT_LG_SETS][2];
 
 JEMALLOC_ALWAYS_INLINE atomic_u64_t *
 front_set(uintptr_t pc) {
-	return profx_front[(pc ^ (pc >> FRONT_LG_SETS))
-	    & ((1 << FRONT_LG_SETS) - 1)];
+	return (atomic_u64_t *)((char *)profx_front
+	    + (pc & (((1 << FRONT_LG_SETS) - 1) << FRONT_LG_SET_BYTES)));
+}
+
+/*
+ * The key's lowest bits are added to some that the set stands for, so two keys
+ * of one set never have one tag.  No address of code has an empty entry's, 0.
+ */
+JEMALLOC_ALWAYS_INLINE uint64_t
+front_tag(uint64_t key) {
+	return (key >> FRONT_LG_SETS) + (key & ((1 << FRONT_LG_SET_BYTES) - 1));
 }
 
 /* Returns whether the key is there. */
 JEMALLOC_ALWAYS_INLINE bool
 front_get(uintptr_t pc, uint64_t key, uint64_t *entry) {
 	const atomic_u64_t *set = front_set(pc);
-	uint64_t            tag = key >> FRONT_LG_SETS;
-	uint64_t            first = atomic_load_u64(&set[0], ATOMIC_RELAXED);
-	uint64_t            second = atomic_load_u64(&set[1], ATOMIC_RELAXED);
-	*entry = first >> FRONT_TAG_SHIFT == tag ? first : second;
+	uint64_t            tag = front_tag(key);
+	*entry = atomic_load_u64(&set[0], ATOMIC_RELAXED);
+	if (likely(*entry >> FRONT_TAG_SHIFT == tag)) {
+		return true;
+	}
+	*entry = atomic_load_u64(&set[1], ATOMIC_RELAXED);
 	return *entry >> FRONT_TAG_SHIFT == tag;
 }
 
@@ -121,10 +136,10 @@ typedef struct {
 
 JEMALLOC_ALWAYS_INLINE offsets_t
 offsets_of_entry(uint64_t entry) {
-	uintptr_t ra_slot = (entry >> 15 & FRONT_OFFSET_MASK) * WORD;
-	uintptr_t gap = (entry >> 1 & FRONT_GAP_MASK) * WORD;
-	return (offsets_t){(entry >> 5 & FRONT_OFFSET_MASK) * WORD, ra_slot,
-	    ra_slot - gap, (entry & 1) != 0, gap != 0};
+	uintptr_t ra_slot = (entry >> 3 & FRONT_OFFSET_MASK) * WORD;
+	uintptr_t gap = (entry & FRONT_GAP_MASK) * WORD;
+	return (offsets_t){(entry >> 13 & FRONT_OFFSET_MASK) * WORD, ra_slot,
+	    ra_slot - gap, (entry >> 23 & 1) != 0, gap != 0};
 }
 
 JEMALLOC_ALWAYS_INLINE offsets_t
