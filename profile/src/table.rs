@@ -161,25 +161,26 @@ impl Stacks {
                 .insert_unique(spread(hash), (hash, at), |entry| spread(entry.0));
         }
         self.indexed = self.len();
-        let known = self.len();
-        let at = self.find_or_claim(stack);
-        if self.len() > known {
+        let hash = self.hasher.hash_one(stack) as u32;
+        self.find(hash, stack).unwrap_or_else(|| {
             self.frames.extend_from_slice(stack);
-        }
-        at
+            self.claim(hash, self.frames.len())
+        })
     }
 
-    /// Finds `stack`, or gives it the next id; the caller then stores its frames.
-    fn find_or_claim(&mut self, stack: &[u32]) -> u32 {
-        let hash = self.hasher.hash_one(stack) as u32;
+    #[inline]
+    fn find(&self, hash: u32, stack: &[u32]) -> Option<u32> {
         let same = |entry: &(u32, u32)| entry.0 == hash && self.get(entry.1) == stack;
-        if let Some(entry) = self.index.find(spread(hash), same) {
-            return entry.1;
-        }
+        self.index.find(spread(hash), same).map(|entry| entry.1)
+    }
+
+    /// Gives the next id to the stack whose frames have been stored up to `end`.
+    #[inline]
+    fn claim(&mut self, hash: u32, end: usize) -> u32 {
         let at = id(self.len());
         self.index
             .insert_unique(spread(hash), (hash, at), |entry| spread(entry.0));
-        self.ends.push(self.ends.last().unwrap_or(&0) + stack.len());
+        self.ends.push(end);
         self.indexed += 1;
         at
     }
@@ -187,26 +188,38 @@ impl Stacks {
     /// Replaces each stack, in place, by what `shorten` leaves in its second argument, which must
     /// not be longer. Returns each stack's new id.
     pub fn shorten(&mut self, mut shorten: impl FnMut(&[u32], &mut Vec<u32>)) -> Vec<u32> {
-        let old_ends = std::mem::take(&mut self.ends);
-        self.ends.reserve(old_ends.len());
+        let (mut stack, mut read, mut stored) = (Vec::new(), 0, 0);
+        let hash_shortened = |end: &mut usize| {
+            stack.clear();
+            shorten(&self.frames[read..*end], &mut stack);
+            assert!(stack.len() <= *end - read);
+            self.frames[stored..][..stack.len()].copy_from_slice(&stack);
+            stored += stack.len();
+            read = std::mem::replace(end, stored);
+            self.hasher.hash_one(&stack[..]) as u32
+        };
+        let hashes = self.ends.iter_mut().map(hash_shortened).collect();
+        self.merge_equal(hashes)
+    }
+
+    /// Returns each stack's new id. In a loop of their own, the index's cache misses overlap.
+    fn merge_equal(&mut self, hashes: Vec<u32>) -> Vec<u32> {
+        let old_ends = std::mem::replace(&mut self.ends, Vec::with_capacity(hashes.len()));
         self.index.clear();
         self.indexed = 0;
-        let (mut stack, mut stored) = (Vec::new(), 0);
-        let ids = (0..id(old_ends.len()))
-            .map(|old| {
-                stack.clear();
-                let old = span(&old_ends, old);
-                shorten(&self.frames[old.clone()], &mut stack);
-                assert!(stack.len() <= old.len());
-                let known = self.len();
-                let at = self.find_or_claim(&stack);
-                if self.len() > known {
-                    self.frames[stored..stored + stack.len()].copy_from_slice(&stack);
-                    stored += stack.len();
-                }
-                at
-            })
-            .collect();
+        let mut stored = 0;
+        let new_id = |(hash, old)| {
+            let old = span(&old_ends, old);
+            self.find(hash, &self.frames[old.clone()])
+                .unwrap_or_else(|| {
+                    if old.start != stored {
+                        self.frames.copy_within(old.clone(), stored);
+                    }
+                    stored += old.len();
+                    self.claim(hash, stored)
+                })
+        };
+        let ids = hashes.into_iter().zip(0..).map(new_id).collect();
         self.frames.truncate(stored);
         ids
     }
