@@ -4,6 +4,7 @@
 
 static void *volatile held;
 static __thread volatile char per_thread[4096];
+char plugin_data[DATA_BYTES];
 
 __attribute__((constructor)) static void
 load(void) {

@@ -37,11 +37,12 @@ impl Shared {
     }
 
     /// Waits, and returns whether to go on.
+    #[cfg(feature = "push")]
     pub(crate) fn sleep(&self, time: Duration) -> bool {
         self.sleep_unless(time, || false)
     }
 
-    /// The same, but a [`nudge`](Self::nudge) ends the wait if there `is_work`.
+    /// Waits, and returns whether to go on. A [`nudge`](Self::nudge) ends the wait if there `is_work`.
     pub(crate) fn sleep_unless(&self, time: Duration, is_work: impl Fn() -> bool) -> bool {
         let running = |state: &mut State| !state.stopped && !is_work();
         let woken = self.wake.wait_timeout_while(self.state(), time, running);

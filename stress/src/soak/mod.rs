@@ -140,6 +140,7 @@ pub fn run(settings: &Settings) {
         ("metrics", r#"{limit="label_values",cause="request_id"}"#),
         ("metrics", r#"{limit="frame_names",cause="GET /user/"}"#),
         ("metrics", r#"{limit="churn_stacks",cause=""}"#),
+        ("metrics", r#"{limit="libraries",cause=""}"#),
         ("metrics", "jemalloc_prof_totals_full 1"),
     ] {
         let answer = String::from_utf8(scraper.get(route)).unwrap();

@@ -21,7 +21,7 @@ pub const LEAK_BYTES: usize = 256 << 20;
 
 /// One request in each so many runs in these.
 const THREAD: u64 = 101;
-const PLUGIN: u64 = 47;
+const PLUGIN: u64 = 37;
 const FORK: u64 = 5003;
 
 /// How many blocks each thread holds.
@@ -54,7 +54,8 @@ fn request(id: u64) -> Vec<u8> {
 /// Runs `work` with some pages taken, so that what it loads lands at a new address.
 fn elsewhere<R>(rng: &mut Rng, work: impl FnOnce() -> R) -> R {
     let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE;
-    let size = rng.usize(1..1 << 16) << 12;
+    // The kernel may align a library to 2 MiB.
+    let size = rng.usize(1..1 << 15) << 21;
     // SAFETY: the mapping is new, nothing uses it, and it is unmapped once.
     unsafe {
         let pages = libc::mmap(ptr::null_mut(), size, libc::PROT_NONE, flags, -1, 0);
@@ -74,7 +75,7 @@ pub fn serve(slot: usize, mut rng: Rng, churn: &Mutex<Churn>, is_over: &AtomicBo
         if id.is_multiple_of(THREAD) {
             thread::scope(|scope| scope.spawn(work).join().unwrap());
         } else if id.is_multiple_of(PLUGIN) {
-            elsewhere(&mut rng, || through_plugin("wide", &mut work));
+            elsewhere(&mut rng, || through_plugin("large", &mut work));
         } else {
             work();
         }
