@@ -16,7 +16,7 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use jemalloc_prof::internal::{AGES, LIFETIMES, SIZES, bucket};
 use jemalloc_prof::jemalloc_profile::View;
 
-pub use rows::{Details, Row};
+pub use rows::Row;
 use sums::Sums;
 use totals::SITES;
 
