@@ -222,8 +222,15 @@ fn each_kind_of_memory_goes_to_its_part() {
 
 fn assert_cached(advice: &str) {
     drop(fill(96, |_| whole()));
+    // Pages decay only while something calls the allocator.
+    for _ in 0..3 {
+        thread::sleep(Duration::from_millis(20));
+        // SAFETY: the name, which is for all arenas, takes nothing.
+        unsafe { jemalloc_prof::internal::ctl::write::<()>(c"arena.4096.decay", None).unwrap() };
+    }
     let found = explain();
-    assert!(found.accounts.part(Part::Cached) > 90 * MIB as u64);
+    let cached = found.accounts.part(Part::Cached);
+    assert!(cached > 90 * MIB as u64, "{:?}", found.accounts);
     assert_eq!(found.verdict(), Part::Cached);
     assert!(found.next_step().contains(advice), "{}", found.next_step());
 }
@@ -237,7 +244,7 @@ fn dirty_pages_get_their_option() {
 
 #[test]
 fn lazily_freed_pages_get_their_option() {
-    isolated("dirty_decay_ms:0,muzzy_decay_ms:-1", || {
+    isolated("dirty_decay_ms:1,muzzy_decay_ms:-1", || {
         assert_cached("muzzy_decay_ms:0")
     });
 }

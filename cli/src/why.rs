@@ -13,6 +13,7 @@ use crate::output::Output;
 use crate::{json, room, table};
 
 #[derive(Args)]
+#[group(skip)]
 pub struct Why {
     /// Also save the answer in this pprof file, which every command reads
     #[arg(short, long, value_name = "FILE")]

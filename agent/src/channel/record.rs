@@ -8,6 +8,8 @@ use super::ring::{LONGEST, Ring};
 const LONGEST_TEXT: usize = 3072;
 /// The most libraries from `dlopen` that one stack is told with.
 pub const STACK_LIBRARIES: usize = 32;
+/// Among a stack's libraries, it says that some are missing.
+pub const UNKNOWN_LIBRARY: u64 = u64::MAX;
 /// A stack keeps this many frames, at its leaf end.
 const LONGEST_STACK: usize = LONGEST - STACK_LIBRARIES - 9;
 

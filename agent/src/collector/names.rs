@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use jemalloc_prof::Limit;
-use jemalloc_prof::internal::limits::marked_by;
+use jemalloc_prof::internal::limits::{limit, marked_by};
 use jemalloc_prof::jemalloc_profile::NAMED_FRAMES;
 
 /// Of frames, and as many of labels.
@@ -19,6 +19,9 @@ const MOST_VALUES: usize = 1 << 17;
 const FEW_VALUES: usize = 256;
 /// Unused names are looked for at most this often, and only when a name has found no room.
 const SWEEP_GAP: Duration = Duration::from_secs(10);
+
+/// The marks of a backtrace that was too long, and of one that ended early.
+const CUTS: [&str; 2] = ["[truncated]", "[unwinding stopped]"];
 
 /// A named frame, or a label.
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -82,9 +85,10 @@ pub fn name_at(places: &Places, address: u64) -> Option<&Name> {
 
 impl Names {
     /// The mark that has to stand for a new name, if there is no room for it.
-    fn refusal(&self, name: &Name) -> Option<Name> {
+    fn refusal(&self, name: &Name, held: usize) -> Option<Name> {
         if !name.is_label {
-            let is_full = self.addresses.len() - self.labels >= MOST;
+            let room = MOST.saturating_sub(self.addresses.len() - self.labels);
+            let is_full = room == 0 || held >= room.max(FEW_VALUES);
             return is_full.then(|| Name::frame("[too many distinct frames]"));
         }
         let values = self.values.get(&name.text).copied().unwrap_or(0);
@@ -97,10 +101,15 @@ impl Names {
 
     /// The address that stands for a name.
     pub fn intern(&mut self, name: Name) -> u64 {
+        self.intern_beside(name, 0)
+    }
+
+    /// The same for a process that has `held` names already. It gets half of the room for frames.
+    pub fn intern_beside(&mut self, name: Name, held: usize) -> u64 {
         if let Some(&address) = self.addresses.get(&name) {
             return address;
         }
-        let mark = self.refusal(&name);
+        let mark = self.refusal(&name, held);
         self.was_full |= mark.is_some();
         let name = Arc::new(mark.unwrap_or(name));
         *(self.addresses.entry(name)).or_insert_with_key(|name| {
@@ -112,7 +121,9 @@ impl Names {
                 *self.values.entry(name.text.clone()).or_default() += 1;
             }
             let address = NAMED_FRAMES.start + 16 * place as u64 + 8;
-            if let Some(mut limit) = marked_by(&name.text, name.value()) {
+            let cut = CUTS.iter().find(|cut| !name.is_label && name.text == **cut);
+            let cut = cut.map(|cut| limit(cut, "", 0));
+            if let Some(mut limit) = cut.or_else(|| marked_by(&name.text, name.value())) {
                 limit.count = 0;
                 self.marks.insert(address, limit);
             }
@@ -134,7 +145,13 @@ impl Names {
     }
 
     pub fn limits(&self) -> impl Iterator<Item = Limit> {
-        self.marks.values().cloned()
+        (self.marks.values().filter(|it| !CUTS.contains(&it.name))).cloned()
+    }
+
+    /// How many backtraces were truncated, and how many were short.
+    pub fn cut_backtraces(&self) -> [u64; 2] {
+        let count = |cut| self.marks.values().find(|it| it.name == cut);
+        CUTS.map(|cut| count(cut).map_or(0, |it| it.count))
     }
 
     pub fn wants_sweep(&self) -> bool {
@@ -168,6 +185,23 @@ impl Names {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn one_process_leaves_room_for_the_frames_of_the_next() {
+        let mut names = Names::default();
+        let mut frame = |text: &str, held| {
+            let address = names.intern_beside(Name::frame(text), held);
+            names.count_marks(&[address]);
+            name_at(&names.places, address).unwrap().text.clone()
+        };
+        let last = (0..=MOST / 2).map(|n| frame(&format!("f{n}"), n)).fold(None, |_, it| Some(it));
+        assert_eq!(last.unwrap(), "[too many distinct frames]");
+        assert_eq!(frame("handle", 5000), "handle");
+        frame("[truncated]", 5001);
+        assert_eq!(names.cut_backtraces(), [1, 0]);
+        let limits: Vec<_> = names.limits().map(|it| (it.name, it.count)).collect();
+        assert_eq!(limits, [("frame_names", 1)]);
+    }
 
     #[test]
     fn a_flood_hurts_only_its_key_and_heals() {

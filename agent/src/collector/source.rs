@@ -241,20 +241,27 @@ impl Source for Collector {
         (status.available, status.sampling) = (true, true);
         status.rate = SampleRate::from_bytes(tree.rate).unwrap_or_default();
         (status.stacks, status.samples) = tree.ledger.sizes();
+        [status.truncated_backtraces, status.short_backtraces] = tree.names.cut_backtraces();
         let is_full = tree.ledger.totals_are_full();
         status
             .problems
             .extend(is_full.then_some(Problem::TotalsFull));
         // The tree has notes of its own for the second kind.
         let [marked, counted] = tree.limits();
-        let marks: Vec<_> = marked.iter().map(ToString::to_string).collect();
+        let mut marks: Vec<_> = marked.iter().map(ToString::to_string).collect();
+        marks.extend(is_full.then(|| {
+            "the alloc columns of new stacks go to `[other stacks]` until they prove heavy".to_owned()
+        }));
         status.limits = [marked, counted, limits::reached()].concat();
         let mut text = format!(
-            "sampling: yes\nrate: {}, for {:.1} s\nlive samples: {}\nstacks: {}\n",
+            "sampling: yes\nrate: {}, for {:.1} s\nlive samples: {}\nstacks: {}\n\
+             backtraces: {} truncated, {} short\n",
             status.rate,
             (now() - tree.started) as f64 / 1e9,
             status.samples,
-            status.stacks
+            status.stacks,
+            status.truncated_backtraces,
+            status.short_backtraces
         );
         let mut members: Vec<_> = (tree.members())
             .map(|(process, _)| {

@@ -18,7 +18,7 @@ use super::perf_map::{PerfMap, Scratch};
 use super::procfs;
 use super::symbols::{Loaded, Symbols};
 use crate::channel::Listener;
-use crate::channel::record::{Record, now};
+use crate::channel::record::{Record, UNKNOWN_LIBRARY, now};
 use crate::channel::ring::{Ring, SLOTS};
 
 /// A process that has run another program is expected to have joined again after this long.
@@ -293,7 +293,8 @@ impl Tree {
                     detail: text(&detail),
                     line,
                 };
-                member.names.insert(address, self.names.intern(name));
+                let known = self.names.intern_beside(name, member.names.len());
+                member.names.insert(address, known);
             }
             (
                 Record::Alloc {
@@ -330,6 +331,9 @@ impl Tree {
                         return Some(self.symbols.translate(module, pid, address));
                     }
                     let Some(symbol) = member.perf_map.symbol(address) else {
+                        if libraries.contains(&UNKNOWN_LIBRARY) {
+                            return Some(self.names.intern(Name::frame("[unknown library]")));
+                        }
                         // V8 lists all its code but a copy that it makes of its built-in functions.
                         let is_v8 = member.perf_map.scratch.is_some();
                         return (!is_v8).then(|| Symbols::outside_modules(address));

@@ -16,7 +16,7 @@ use jemalloc_sys_fork::{
     self as sys, je_prof_event_hook_t, je_prof_event_t, je_prof_mapping_t, je_prof_sample_t,
 };
 
-use crate::channel::record::{Record, STACK_LIBRARIES};
+use crate::channel::record::{Record, STACK_LIBRARIES, UNKNOWN_LIBRARY};
 use crate::channel::ring::{Claim, Ring};
 use crate::runtimes::picked_object;
 
@@ -28,7 +28,7 @@ type LibraryVisitor = unsafe extern "C" fn(*mut c_void, u32, *const je_prof_mapp
 unsafe extern "C" {
     /// Private to jemalloc, which is linked into this library. See `profx_hooks.h`.
     #[link_name = "_rjem_je_profx_event_libraries"]
-    fn visit_libraries(event: *const je_prof_event_t, visit: LibraryVisitor, opaque: *mut c_void);
+    fn visit_libraries(event: *const je_prof_event_t, visit: LibraryVisitor, opaque: *mut c_void) -> bool;
 }
 
 /// What belongs to one process. The kernel zeroes it in a child, however that was forked.
@@ -155,6 +155,16 @@ struct Libraries {
     len: usize,
 }
 
+impl Libraries {
+    /// When they are full, the last place goes to the mark.
+    fn push(&mut self, id: u64) {
+        match self.ids.get_mut(self.len) {
+            Some(place) => (*place, self.len) = (id, self.len + 1),
+            None => self.ids[STACK_LIBRARIES - 1] = UNKNOWN_LIBRARY,
+        }
+    }
+}
+
 unsafe extern "C" fn on_library(opaque: *mut c_void, id: u32, mapping: *const je_prof_mapping_t) {
     // SAFETY: `opaque` is the `Libraries` of the call in progress, and the mapping, with its path
     // and its build id, lasts for this call.
@@ -172,9 +182,8 @@ unsafe extern "C" fn on_library(opaque: *mut c_void, id: u32, mapping: *const je
             build_id: build_id.into(),
         })
     };
-    if libraries.len < STACK_LIBRARIES && once(&libraries.sender.own.libraries, id as usize, send) {
-        libraries.ids[libraries.len] = id.into();
-        libraries.len += 1;
+    if once(&libraries.sender.own.libraries, id as usize, send) {
+        libraries.push(id.into());
     }
 }
 
@@ -199,7 +208,9 @@ unsafe extern "C" fn on_event(_: *mut c_void, raw: *const je_prof_event_t) {
         len: 0,
     };
     // SAFETY: the event is jemalloc's own, and the visitor is given what it expects.
-    unsafe { visit_libraries(raw, on_library, ptr::from_mut(&mut libraries).cast()) };
+    if !unsafe { visit_libraries(raw, on_library, ptr::from_mut(&mut libraries).cast()) } {
+        libraries.push(UNKNOWN_LIBRARY);
+    }
     let mut sample = event.sample;
     let proxy = if let Some(picked) = picked_object(event.size) {
         (sample.usize_, sample.weight) = picked;

@@ -162,3 +162,31 @@ impl Drop for Unsampled {
         }
     }
 }
+
+/// Has every allocation of this thread sampled, until it is dropped.
+pub(crate) struct SampleAll {
+    before: bool,
+    was_on: bool,
+}
+
+impl SampleAll {
+    pub(crate) fn enter() -> Result<Self> {
+        // SAFETY: the name takes and gives a bool.
+        let before = unsafe { ctl::exchange(c"thread.prof.sample_all", &true) }?;
+        let mut all = Self {
+            before,
+            was_on: false,
+        };
+        all.was_on = set_thread_sampling(true)?;
+        Ok(all)
+    }
+}
+
+impl Drop for SampleAll {
+    fn drop(&mut self) {
+        // Both worked on the way in.
+        let _ = set_thread_sampling(self.was_on);
+        // SAFETY: the name takes a bool.
+        let _ = unsafe { ctl::write(c"thread.prof.sample_all", Some(&self.before)) };
+    }
+}

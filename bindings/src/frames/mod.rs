@@ -19,6 +19,7 @@ use jemalloc_sys_fork as sys;
 use crate::error::{Error, Result};
 use crate::ffi::control::Unsampled;
 use crate::ffi::{ctl, names};
+use crate::runtime::family::Family;
 pub use fiber::Fiber;
 pub use instrumented::Instrumented;
 use stack::{Restore, ThreadStack};
@@ -62,7 +63,11 @@ pub struct Label(pub(crate) usize);
 /// });
 /// ```
 #[derive(Clone, Default)]
-pub struct Context(Option<Arc<[usize]>>);
+pub struct Context {
+    names: Option<Arc<[usize]>>,
+    /// In a test, the threads whose allocations are being counted.
+    family: Option<Family>,
+}
 
 #[inline]
 fn scope_of_one<R>(name: usize, work: impl FnOnce() -> R) -> R {
@@ -120,10 +125,12 @@ impl Context {
     /// The frames and labels in force on this thread.
     pub fn current() -> Self {
         let stack = ThreadStack::get().filter(|stack| stack.len() > stack.base());
-        Self(stack.map(|stack| match stack.len() - stack.base() {
+        let names = stack.map(|stack| match stack.len() - stack.base() {
             ..=sys::JE_PROF_CONTEXT_MAX => stack.names().collect(),
             _ => condensed(stack),
-        }))
+        });
+        let family = Family::current();
+        Self { names, family }
     }
 
     /// Takes this thread's frames and labels off it while `work` runs, and gives them to `work`.
@@ -143,12 +150,13 @@ impl Context {
     }
 
     fn names(&self) -> &[usize] {
-        self.0.as_deref().unwrap_or_default()
+        self.names.as_deref().unwrap_or_default()
     }
 
     /// Runs `work` with these frames and labels in place of the thread's own.
     #[inline]
     pub fn scope<R>(&self, work: impl FnOnce() -> R) -> R {
+        let _visit = self.family.map(Family::visit);
         Restore::around(|stack, anchor| self.enter(stack, anchor), work)
     }
 
@@ -218,6 +226,10 @@ impl Scope {
         let enter = |stack: ThreadStack, anchor| match self {
             Self::One(name) => stack.push(*name, anchor),
             Self::All(context) => context.enter(stack, anchor),
+        };
+        let _visit = match self {
+            Self::One(_) => None,
+            Self::All(context) => context.family.map(Family::visit),
         };
         Restore::around(enter, work)
     }

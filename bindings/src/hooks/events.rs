@@ -1,7 +1,7 @@
 //! Samples and their frees, as events.
 
 use std::fmt;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use jemalloc_sys_fork::{JE_PROF_EVENT_ALLOC, je_prof_event_t, je_prof_sample_t};
@@ -108,13 +108,10 @@ impl<'a> Event<'a> {
     }
 }
 
-const ANY_THREAD: u64 = u64::MAX;
-
 /// A place for one subscriber at a time.
 struct Slot {
     claimed: AtomicBool,
     open: AtomicBool,
-    thread: AtomicU64,
     queue: Queue<Facts, usize>,
 }
 
@@ -123,9 +120,7 @@ static SLOTS: List<Slot> = List::new();
 /// Runs inside the allocator.
 pub(super) fn publish(event: &Event<'_>) {
     for slot in SLOTS.iter() {
-        if slot.open.load(Ordering::Acquire)
-            && [ANY_THREAD, event.thread()].contains(&slot.thread.load(Ordering::Relaxed))
-        {
+        if slot.open.load(Ordering::Acquire) {
             slot.queue.push(event.facts, event.stack);
         }
     }
@@ -157,7 +152,6 @@ pub struct Events {
     claim: Claim,
     /// A push for the slot's last subscriber may have come late.
     since: u64,
-    thread: u64,
     dropped_before: u64,
 }
 
@@ -172,11 +166,6 @@ impl Drop for Claim {
 impl Events {
     /// Starts to queue events, in at most `capacity` bytes.
     pub fn subscribe(capacity: usize) -> Result<Self> {
-        Self::of_thread(capacity, ANY_THREAD)
-    }
-
-    /// The same for only the objects that one thread allocates.
-    pub(crate) fn of_thread(capacity: usize, thread: u64) -> Result<Self> {
         let _own = Unsampled::enter()?;
         super::connect_events()?;
         let since = ctl::ready()?.now;
@@ -187,12 +176,10 @@ impl Events {
             SLOTS.add(Slot {
                 claimed: AtomicBool::new(true),
                 open: AtomicBool::new(false),
-                thread: AtomicU64::new(thread),
                 queue: Queue::new(0, Cap::Events),
             })
         });
         let dropped_before = slot.queue.dropped();
-        slot.thread.store(thread, Ordering::Relaxed);
         slot.queue.set_capacity(capacity);
         slot.open.store(true, Ordering::Release);
         Ok(Self {
@@ -200,7 +187,6 @@ impl Events {
             receiver: Receiver::new(&slot.queue),
             claim: Claim(slot),
             since,
-            thread,
             dropped_before,
         })
     }
@@ -233,10 +219,8 @@ impl Events {
 
     fn advance(&mut self) -> bool {
         self.current = None;
-        self.current = std::iter::from_fn(|| self.receiver.pop()).find(|item| {
-            let facts = item.header();
-            facts.time >= self.since && [ANY_THREAD, facts.sample.thread].contains(&self.thread)
-        });
+        let mut items = std::iter::from_fn(|| self.receiver.pop());
+        self.current = items.find(|item| item.header().time >= self.since);
         self.current.is_some()
     }
 

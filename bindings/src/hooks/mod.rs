@@ -89,6 +89,7 @@ mod guard;
 mod list;
 mod queue;
 mod stack;
+pub(crate) mod tally;
 
 use std::ffi::{CStr, c_void};
 use std::sync::atomic::{AtomicPtr, AtomicU64, Ordering};
@@ -170,6 +171,7 @@ unsafe extern "C" fn on_event(_: *mut c_void, raw: *const je_prof_event_t) {
     // SAFETY: the event and its frames last for this call.
     let event = unsafe { Event::new(&*raw, slice::from_raw_parts((*raw).frames, (*raw).nframes)) };
     events::publish(&event);
+    tally::count(&event);
     if let Some(top) = SAMPLES.top()
         && !unless_nested(|| top.iter().for_each(|hook| hook.event(&event)))
     {

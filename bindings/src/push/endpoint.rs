@@ -17,7 +17,6 @@ use ureq::unversioned::transport::{DefaultConnector, NextTimeout, time};
 
 use crate::error::{Error, Result};
 use crate::ffi::control::Unsampled;
-use crate::runtime::worker::Shared;
 
 /// Before the second attempt and the third, which is the last. Each is made up to twice as long.
 const PAUSES: [Duration; 2] = [Duration::from_millis(250), Duration::from_secs(1)];
@@ -159,13 +158,14 @@ impl Endpoint {
         ureq::Agent::with_parts(config.build(), DefaultConnector::new(), OnThisThread)
     }
 
-    /// POSTs to `url`, or else to its own, with retries.
+    /// POSTs to `url`, or else to its own, with retries. Before each, `pause` waits for about the
+    /// time that it is given, and returns whether to go on.
     pub(crate) fn post(
         &self,
         url: Option<&str>,
         file_name: &str,
         body: &[u8],
-        worker: &Shared,
+        pause: impl Fn(Duration) -> bool,
     ) -> Result<(), String> {
         let url = url.map_or_else(|| self.url.to_string(), str::to_owned);
         let (agent, mut pauses) = (self.agent(), PAUSES.into_iter());
@@ -173,9 +173,9 @@ impl Endpoint {
             let Err((reason, wait)) = self.attempt(&agent, &url, file_name, body) else {
                 return Ok(());
             };
-            let pause = wait.zip(pauses.next());
-            let pause = pause.map(|(wait, pause)| wait + pause.mul_f64(1.0 + random()));
-            if !pause.is_some_and(|pause| worker.sleep(pause)) {
+            let time = wait.zip(pauses.next());
+            let time = time.map(|(wait, own)| wait + own.mul_f64(1.0 + random()));
+            if !time.is_some_and(&pause) {
                 return Err(format!("cannot POST to {}: {reason}", self.base()));
             }
         }

@@ -22,7 +22,11 @@ impl<T: Default> PerProcess<T> {
     }
 
     pub(crate) fn lock(&self) -> MutexGuard<'_, T> {
-        let process = process::id();
+        self.lock_as(process::id())
+    }
+
+    /// The same for a caller that knows this process's id. Only a process's first lock allocates.
+    pub(crate) fn lock_as(&self, process: u32) -> MutexGuard<'_, T> {
         loop {
             let known = self.0.load(Ordering::Acquire);
             // SAFETY: it is null, or an entry that is freed only when `self` is dropped.

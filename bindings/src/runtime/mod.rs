@@ -1,6 +1,7 @@
 //! How we live in someone else's process: our threads, `fork`, exit, and running out of memory.
 
 pub(crate) mod cgroup;
+pub(crate) mod family;
 pub(crate) mod fork;
 pub(crate) mod limits;
 pub(crate) mod memory;

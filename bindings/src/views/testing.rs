@@ -13,31 +13,87 @@
 //! # Ok(()) }
 //! ```
 
-use std::collections::HashMap;
 use std::fmt;
+use std::time::{Duration, Instant};
 
-use jemalloc_profile::pipeline::largest_stacks;
-use jemalloc_profile::{Column, Counts, Profile, View};
+use jemalloc_profile::pipeline::{Query, blame};
+use jemalloc_profile::{Column, Counts, Estimate, Names, Profile, View};
 
-use super::assemble::{Assembler, Columns, one};
-use super::named;
+use super::assemble::Assembler;
+use super::select;
 use super::status::is_global_allocator;
 use crate::error::{Error, Result};
-use crate::ffi::control::{Unsampled, set_thread_sampling};
+use crate::ffi::control::{SampleAll, Unsampled};
 use crate::ffi::ctl;
-use crate::hooks::events::{EventKind, Events};
+use crate::hooks::tally::{Amount, Members, Open, Tally};
+use crate::runtime::family::{Family, is_running};
 use crate::runtime::stack::with_stack;
 
-/// Enough for about a million allocations and their frees.
-const QUEUE_BYTES: usize = 1 << 30;
+/// How long [`track_threads`] waits for threads that are still running.
+const PATIENCE: Duration = Duration::from_secs(1);
 
 /// Runs `work` with every allocation of this thread sampled, and returns its result with what it
 /// used.
 ///
 /// Other threads are neither counted nor disturbed, so tests can run in parallel. That includes
-/// threads that `work` starts, but their frees of its objects do count. Each live object takes up to
-/// twice its size and a record meanwhile, and about a million allocations can be followed.
+/// threads that `work` starts, for which there is [`track_threads`]; their frees of its objects do
+/// count. Each live object takes twice its size and about 70 bytes meanwhile.
 pub fn track<R>(work: impl FnOnce() -> R) -> Result<(R, Usage)> {
+    let _own = prepare()?;
+    let open = Open::new(Members::Thread(ctl::ready()?.thread))?;
+    let result = SampleAll::enter().map(|_all| work())?;
+    Ok((result, Usage(open.close()?)))
+}
+
+/// The same as [`track`], and also counts the threads that `work` starts, and those that they start.
+/// So it follows the tasks of a runtime or pool that `work` builds. A thread that was there before
+/// is counted while it is in a [`Context`](crate::Context) that was taken in `work`.
+///
+/// Other tests' threads are still left alone. Afterwards it waits up to a second for the threads
+/// to end or go idle, since a thread frees the last of its memory after its closure has returned.
+/// It needs Linux.
+///
+/// ```
+/// # #[global_allocator]
+/// # static ALLOC: jemalloc_prof::Jemalloc = jemalloc_prof::Jemalloc;
+/// # fn main() -> jemalloc_prof::Result<()> {
+/// let fill = || std::hint::black_box(vec![1u8; 1 << 20]).len();
+/// let (_, usage) = jemalloc_prof::testing::track_threads(|| std::thread::spawn(fill).join())?;
+/// assert!(usage.peak_bytes() > 1 << 20);
+/// # Ok(()) }
+/// ```
+pub fn track_threads<R>(work: impl FnOnce() -> R) -> Result<(R, Usage)> {
+    let _own = prepare()?;
+    if !ctl::flag(c"prof.thread_active_init") {
+        return Err(Error::Invalid(
+            "new threads are not sampled; remove `prof_thread_active_init:false` from the \
+             configuration"
+                .to_owned(),
+        ));
+    }
+    let founded = Family::found()?;
+    let open = Open::new(Members::Family(founded.family))?;
+    let result = {
+        let _visit = founded.family.visit();
+        work()
+    };
+    // Twice, since a thread that is ending can sleep on a lock for a moment.
+    let (started, mut quiet) = (Instant::now(), 0);
+    while quiet < 2 && started.elapsed() < PATIENCE {
+        let threads = open.threads_that_may_free();
+        if threads.is_empty() {
+            break;
+        }
+        quiet = match threads.into_iter().any(is_running) {
+            true => 0,
+            false => quiet + 1,
+        };
+        std::thread::sleep(Duration::from_millis(1));
+    }
+    Ok((result, Usage(open.close()?)))
+}
+
+fn prepare() -> Result<Unsampled> {
     let own = Unsampled::enter()?;
     if !ctl::flag(c"prof.active") {
         return Err(Error::Paused);
@@ -45,171 +101,90 @@ pub fn track<R>(work: impl FnOnce() -> R) -> Result<(R, Usage)> {
     if !is_global_allocator() {
         return Err(Error::NotGlobalAllocator);
     }
-    let mut events = Events::of_thread(QUEUE_BYTES, ctl::ready()?.thread)?;
-    let result = {
-        let _all = SampleAll::enter()?;
-        work()
-    };
-    events.close();
-    if events.dropped() > 0 {
-        return Err(Error::Invalid(format!(
-            "{} of the closure's allocations and frees could not be followed; track less work at \
-             a time",
-            events.dropped()
-        )));
-    }
-    let usage = Usage::replay(&mut events);
-    drop(own);
-    Ok((result, usage))
-}
-
-/// Sampling is off for the thread before and after this.
-struct SampleAll {
-    before: bool,
-}
-
-impl SampleAll {
-    fn enter() -> Result<Self> {
-        // SAFETY: the name takes and gives a bool.
-        let before = unsafe { ctl::exchange(c"thread.prof.sample_all", &true) }?;
-        let all = Self { before };
-        set_thread_sampling(true)?;
-        Ok(all)
-    }
-}
-
-impl Drop for SampleAll {
-    fn drop(&mut self) {
-        // Both worked on the way in.
-        let _ = set_thread_sampling(false);
-        // SAFETY: the name takes a bool.
-        let _ = unsafe { ctl::write(c"thread.prof.sample_all", Some(&self.before)) };
-    }
-}
-
-struct Object {
-    stack: u64,
-    size: u64,
-    /// The numbers of its two events.
-    born: usize,
-    freed: Option<usize>,
+    Ok(own)
 }
 
 /// What a closure allocated. Sizes are those that it asked for, and a reallocation counts as a
 /// free and an allocation.
 ///
-/// The assertions panic with the stacks that are to blame.
-pub struct Usage {
-    objects: Vec<Object>,
-    stacks: HashMap<u64, Vec<usize>>,
-    peak_bytes: u64,
-    peak_event: usize,
+/// The assertions panic with the owners that are to blame, and with the feature `dwarf` their lines.
+pub struct Usage(Tally);
+
+/// When the inuse columns of a profile are taken.
+#[derive(Clone, Copy)]
+enum Moment {
+    Peak,
+    End,
 }
 
 impl Usage {
-    fn replay(events: &mut Events) -> Self {
-        let mut usage = Self {
-            objects: Vec::new(),
-            stacks: HashMap::new(),
-            peak_bytes: 0,
-            peak_event: 0,
-        };
-        let (mut live, mut live_bytes) = (HashMap::new(), 0);
-        for number in 0.. {
-            let Some(event) = events.try_recv() else {
-                break;
-            };
-            let size = event.size() as u64;
-            if event.kind() == EventKind::Alloc {
-                let stack = event.facts.sample.stack_id;
-                let frames = || event.stack().to_vec();
-                usage.stacks.entry(stack).or_insert_with(frames);
-                live.insert(event.id(), usage.objects.len());
-                usage.objects.push(Object {
-                    stack,
-                    size,
-                    born: number,
-                    freed: None,
-                });
-                live_bytes += size;
-                if live_bytes > usage.peak_bytes {
-                    (usage.peak_bytes, usage.peak_event) = (live_bytes, number);
-                }
-            } else if let Some(at) = live.remove(&event.id()) {
-                usage.objects[at].freed = Some(number);
-                live_bytes -= size;
-            }
-        }
-        usage
-    }
-
-    fn leaked(&self) -> impl Iterator<Item = &Object> {
-        self.objects.iter().filter(|object| object.freed.is_none())
-    }
-
     /// How many allocations it made.
     pub fn allocations(&self) -> u64 {
-        self.objects.len() as u64
+        self.0.total.objects
     }
 
     /// The bytes in all of them.
     pub fn bytes(&self) -> u64 {
-        self.objects.iter().map(|object| object.size).sum()
+        self.0.total.bytes
     }
 
     /// The most bytes that were live at once.
     pub fn peak_bytes(&self) -> u64 {
-        self.peak_bytes
+        self.0.peak_bytes
     }
 
     /// How many were still live when it returned, those in its result included.
     pub fn leaked_allocations(&self) -> u64 {
-        self.leaked().count() as u64
+        self.0.live.objects
     }
 
     /// The bytes in those.
     pub fn leaked_bytes(&self) -> u64 {
-        self.leaked().map(|object| object.size).sum()
+        self.0.live.bytes
     }
 
     /// All allocations in the alloc columns, and the leaked ones in the inuse columns.
     pub fn profile(&self) -> Result<Profile> {
-        with_stack(|| self.profile_at(usize::MAX))
+        with_stack(|| self.profile_at(Moment::End, Names::Functions))
     }
 
-    /// With what was live just after `event` in the inuse columns.
-    fn profile_at(&self, event: usize) -> Result<Profile> {
+    fn profile_at(&self, moment: Moment, names: Names) -> Result<Profile> {
         let _own = Unsampled::enter()?;
-        let mut sums = HashMap::<u64, Counts>::new();
-        for object in &self.objects {
-            let exact = |columns: Columns| one(columns, object.size, 1.0);
-            let sum = sums.entry(object.stack).or_default();
-            *sum += exact(Counts::alloc);
-            if object.born <= event && object.freed.is_none_or(|freed| freed > event) {
-                *sum += exact(Counts::inuse);
-            }
-        }
+        let exact = |columns: fn(Estimate, Estimate, u64) -> Counts, amount: Amount| {
+            let [objects, bytes] = [amount.objects, amount.bytes].map(|n| Estimate::exact(n as f64));
+            columns(objects, bytes, amount.objects)
+        };
         let mut assembler = Assembler::new(View::Heap)?;
-        for (stack, counts) in sums {
-            let site = assembler.site_of_event(&self.stacks[&stack])?;
+        for (stack, site) in &self.0.sites {
+            let live = match moment {
+                Moment::Peak => site.at_peak(self.0.peaks),
+                Moment::End => site.live,
+            };
+            let mut counts = exact(Counts::alloc, site.total);
+            counts += exact(Counts::inuse, live);
+            let site = assembler.site_of_event(stack)?;
             assembler.add(site, None, counts)?;
         }
-        let mut profile = named(assembler.finish(&mut ())?)?;
+        let mut query = Query::from(View::Heap);
+        query.names = Some(names);
+        let mut profile = select(&query, assembler.finish(&mut ())?)?;
         profile.info_mut().sample_rate = 1;
         Ok(profile)
     }
 
     #[track_caller]
-    fn check(&self, what: &str, found: u64, limit: u64, event: usize, column: Column) -> &Self {
+    fn check(&self, what: &str, found: u64, limit: u64, moment: Moment, column: Column) -> &Self {
         if found > limit {
-            let stacks = self.profile_at(event).map_or_else(
-                |error| format!("no stacks: {error}"),
-                |mut profile| {
-                    profile.fold_runtime();
-                    largest_stacks(&profile, column)
-                },
-            );
-            panic!("expected at most {limit} {what}, but there were {found}\n{stacks}");
+            let (names, hint) = match cfg!(feature = "dwarf") {
+                true => (Names::Lines, ""),
+                false => (
+                    Names::Functions,
+                    "for files and lines, turn on jemalloc-prof's feature `dwarf`\n",
+                ),
+            };
+            let owners = with_stack(|| Ok(blame(&self.profile_at(moment, names)?, column)));
+            let owners = owners.unwrap_or_else(|error: Error| format!("no owners: {error}\n"));
+            panic!("expected at most {limit} {what}, but there were {found}\n{owners}{hint}");
         }
         self
     }
@@ -218,28 +193,28 @@ impl Usage {
     #[track_caller]
     pub fn assert_allocations_at_most(&self, limit: u64) -> &Self {
         let found = self.allocations();
-        self.check("allocations", found, limit, 0, Column::AllocObjects)
+        self.check("allocations", found, limit, Moment::End, Column::AllocObjects)
     }
 
     /// Panics if it allocated more than `limit` bytes in all.
     #[track_caller]
     pub fn assert_bytes_at_most(&self, limit: u64) -> &Self {
         let found = self.bytes();
-        self.check("bytes allocated", found, limit, 0, Column::AllocSpace)
+        self.check("bytes allocated", found, limit, Moment::End, Column::AllocSpace)
     }
 
     /// Panics if more than `limit` bytes were live at once.
     #[track_caller]
     pub fn assert_peak_at_most(&self, limit: u64) -> &Self {
-        let (found, event) = (self.peak_bytes, self.peak_event);
-        self.check("bytes at the peak", found, limit, event, Column::InuseSpace)
+        let found = self.peak_bytes();
+        self.check("bytes at the peak", found, limit, Moment::Peak, Column::InuseSpace)
     }
 
     /// Panics if any allocation was still live when it returned.
     #[track_caller]
     pub fn assert_no_leaks(&self) -> &Self {
-        let (found, end) = (self.leaked_allocations(), usize::MAX);
-        self.check("leaked allocations", found, 0, end, Column::InuseSpace)
+        let found = self.leaked_allocations();
+        self.check("leaked allocations", found, 0, Moment::End, Column::InuseSpace)
     }
 }
 
@@ -248,7 +223,7 @@ impl fmt::Debug for Usage {
         f.debug_struct("Usage")
             .field("allocations", &self.allocations())
             .field("bytes", &self.bytes())
-            .field("peak_bytes", &self.peak_bytes)
+            .field("peak_bytes", &self.peak_bytes())
             .field("leaked_allocations", &self.leaked_allocations())
             .field("leaked_bytes", &self.leaked_bytes())
             .finish()

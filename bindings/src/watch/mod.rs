@@ -24,7 +24,7 @@ use std::{fmt, io};
 use crate::error::{Error, Result};
 use crate::ffi::control::Unsampled;
 use crate::ffi::stats;
-use crate::runtime::cgroup::Cgroup;
+use crate::runtime::cgroup::{Cgroup, Usage};
 use crate::runtime::reserve::Reserve;
 use crate::runtime::worker::{Shared, Worker};
 pub use capture::Capture;
@@ -170,6 +170,7 @@ impl Watcher {
             cgroup,
             fractions: [(); 3].map(fractions),
             bytes: Marks::new(self.bytes.iter().map(|&bytes| bytes as f64)),
+            bytes_pace: Pace::default(),
             blind: [false; 2],
             options: self,
         };
@@ -192,6 +193,8 @@ impl fmt::Debug for Watcher {
     }
 }
 
+type Ceilings = [Option<Usage>; 3];
+
 struct Watch {
     options: Watcher,
     cgroup: Option<Cgroup>,
@@ -199,6 +202,8 @@ struct Watch {
     /// For each of the cgroup's ceilings.
     fractions: [(Marks, Pace); 3],
     bytes: Marks,
+    /// Towards the highest of those.
+    bytes_pace: Pace,
     /// Whether the cgroup, and the resident set, could not be read last time.
     blind: [bool; 2],
 }
@@ -235,9 +240,8 @@ impl Watch {
         let mut last: Option<Instant> = None;
         loop {
             self.answer_alarm(shared);
-            let ceilings = self.cgroup.as_ref().map(Cgroup::ceilings);
+            let (ceilings, resident) = self.read();
             let ceilings = reading(shared, &mut self.blind[0], ceilings).unwrap_or_default();
-            let resident = (!self.options.bytes.is_empty()).then(resident);
             let resident = reading(shared, &mut self.blind[1], resident);
 
             let (mut due, mut pause) = (None, self.options.poll);
@@ -252,6 +256,12 @@ impl Watch {
                 }
             }
             let by_bytes = resident.filter(|&bytes| self.bytes.is_due(bytes as f64));
+            if let Some((used, limit)) = resident.zip(self.options.bytes.iter().copied().max()) {
+                let safe = self.bytes_pace.pause(Usage { used, limit }, Instant::now());
+                if self.bytes.can_fire() {
+                    pause = pause.min(safe);
+                }
+            }
             if let Some((used, limit)) = due.or(by_bytes.map(|bytes| (bytes, None)))
                 && last.is_none_or(|last| last.elapsed() >= self.options.gap)
             {
@@ -269,6 +279,17 @@ impl Watch {
                 return;
             }
         }
+    }
+
+    /// The cgroup and the resident set, where there are marks for them. If there is a reserve, it
+    /// pays: nothing would catch the failure of this thread's own allocation.
+    fn read(&self) -> (Option<Result<Ceilings>>, Option<Result<u64>>) {
+        let read = || {
+            let ceilings = self.cgroup.as_ref().map(Cgroup::ceilings);
+            (ceilings, (!self.options.bytes.is_empty()).then(resident))
+        };
+        let spent = self.alarm.and_then(|alarm| alarm.reserve.spend(read).ok());
+        spent.unwrap_or_else(read)
     }
 
     fn answer_alarm(&mut self, shared: &Shared) {
@@ -301,7 +322,14 @@ impl Watch {
                 }
                 #[cfg(feature = "push")]
                 Destination::Endpoint(endpoint) => {
-                    endpoint.post(None, capture.file_name(), capture.pprof(), shared)
+                    // Whatever the server asks for, this thread has to get back to watching.
+                    let is_ringing = || self.alarm.and_then(Alarm::ringing).is_some();
+                    let was_ringing = is_ringing();
+                    let is_needed = || !was_ringing && is_ringing();
+                    endpoint.post(None, capture.file_name(), capture.pprof(), |time| {
+                        shared.sleep_unless(time.min(Duration::from_secs(2)), is_needed)
+                            && !is_needed()
+                    })
                 }
             };
             match outcome {

@@ -99,7 +99,10 @@ fn stalled_nodes_time_out_and_the_old_file_survives() {
     let run = desk
         .run(&format!("collect {silent} {halting} --timeout 1 -o out"))
         .exits(1, "no profile could be read");
-    assert_eq!(run.err.matches("raise --timeout").count(), 2, "{}", run.err);
+    for node in [silent, halting] {
+        let reason = format!("jeheap: {node}: no complete answer in 1 s; raise --timeout");
+        assert!(run.err.contains(&reason), "{}", run.err);
+    }
     assert_eq!(desk.read("out"), b"old");
 }
 

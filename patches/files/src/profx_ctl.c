@@ -15,6 +15,8 @@
 
 typedef profx_ctl_args_t args_t;
 
+atomic_p_t profx_sample_all_if;
+
 static bool
 reads(const args_t *args) {
 	return args->oldp != NULL && args->oldlenp != NULL;
@@ -322,6 +324,17 @@ sample_all(tsd_t *tsd, const args_t *args) {
 	return 0;
 }
 
+static int
+sample_all_if(const args_t *args) {
+	void *ask;
+	if (args->newp == NULL || reads(args) || args->newlen != sizeof(ask)) {
+		return EINVAL;
+	}
+	memcpy(&ask, args->newp, sizeof(ask));
+	atomic_store_p(&profx_sample_all_if, ask, ATOMIC_RELAXED);
+	return 0;
+}
+
 /******************************************************************************/
 
 int
@@ -356,6 +369,8 @@ profx_ctl(tsd_t *tsd, profx_ctl_id_t id, const profx_ctl_args_t *args) {
 		const profx_census_t *census = &profx_census;
 		return read_only(args, &census, sizeof(census));
 	}
+	case PROFX_CTL_prof_experimental_sample_all_if:
+		return sample_all_if(args);
 	case PROFX_CTL_prof_status:
 		return status(tsd, args);
 	case PROFX_CTL_prof_peak_reset:

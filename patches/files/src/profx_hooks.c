@@ -39,7 +39,7 @@ typedef struct event_s {
 	uint32_t        libraries;
 } event_t;
 
-void
+bool
 profx_event_libraries(const je_prof_event_t *event,
     void (*visit)(void *opaque, uint32_t id, const je_prof_mapping_t *mapping),
     void *opaque) {
@@ -52,6 +52,7 @@ profx_event_libraries(const je_prof_event_t *event,
 		        module->build_id_len};
 		visit(opaque, id, &mapping);
 	}
+	return set != PROFX_SET_LOST;
 }
 
 PROFX_HOT void
@@ -228,7 +229,15 @@ profx_allocation_failed(tsd_t *tsd, size_t size) {
 	}
 	int saved_errno = get_errno();
 	thread->in_failure_hook = true;
+#ifdef PTHREAD_CANCEL_DISABLE
+	/* The hook may well wait, and malloc is no cancellation point. */
+	int cancel_state;
+	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
 	hook->failure(hook->opaque, size);
+	pthread_setcancelstate(cancel_state, &cancel_state);
+#else
+	hook->failure(hook->opaque, size);
+#endif
 	thread->in_failure_hook = false;
 	set_errno(saved_errno);
 }

@@ -34,13 +34,18 @@ static atomic_u32_t nfull_in[PROFX_NRANGES];
 /* Hashes of names that were refused.  To ask for one again is no flood. */
 static atomic_u32_t recent[NRECENT];
 
-/* The length of the text before its first word with a digit, or 0 if none. */
+/*
+ * The length of the text before its first word with a digit, or 0 if none.  A
+ * word such as v1 does not count: it is a route's version, and no id.
+ */
 static size_t
 stem_len(const char *text, size_t len) {
 	size_t word = 0;
 	for (size_t i = 0; i < len; i++) {
 		char c = text[i];
-		if (c >= '0' && c <= '9') {
+		bool is_version = i == word + 1 && (text[word] | 0x20) == 'v'
+		    && i + 1 < len && text[i + 1] == '/';
+		if (c >= '0' && c <= '9' && !is_version) {
 			return word < PROFX_STEM_MAX ? word : 0;
 		}
 		if (c != '-' && !((c | 0x20) >= 'a' && (c | 0x20) <= 'z')) {
@@ -166,11 +171,19 @@ has_allowance(profx_family_t *family, uint64_t name_hash, bool any_spare) {
 	return allowed;
 }
 
+/* Allowances together take no more than the next flood would. */
+static bool
+any_spare(const profx_family_t *family, uint32_t nfree, uint32_t nids) {
+	uint32_t nfloods = atomic_load_u32(
+	    &nfull_in[family->range], ATOMIC_RELAXED);
+	return nfree > nids / KEPT_PART && nfree > nids / (2 + nfloods);
+}
+
 bool
 profx_family_admits(
     profx_family_t *family, uint64_t name_hash, uint32_t nfree, uint32_t nids) {
 	bool admits = is_within_share(family, nfree)
-	    || has_allowance(family, name_hash, nfree > nids / KEPT_PART);
+	    || has_allowance(family, name_hash, any_spare(family, nfree, nids));
 	if (admits) {
 		atomic_fetch_add_u32(&family->nused, 1, ATOMIC_RELAXED);
 	} else {

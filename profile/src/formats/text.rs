@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::fmt::Write;
 
 use crate::owner::Owners;
-use crate::owner::table::{Table, call_site};
+use crate::owner::table::{Table, call_site, fitted, place};
 use crate::{Column, Counts, Key, Profile, Sample};
 
 const ROWS: usize = 20;
@@ -97,8 +97,27 @@ pub fn largest_owners(profile: &Profile, column: Column) -> String {
     text + "\n" + &stacks(profile, column)
 }
 
+/// The total, and then the owners of the most of `column`, each with its largest path and the lines.
+pub fn blame(profile: &Profile, column: Column) -> String {
+    let owners = Table::new(profile, column, vec![Key::Owner], STACKS, 1);
+    let mut text = amount(&profile.total(), column) + "\n";
+    for (row, paths) in &owners.rows {
+        let via = paths.first().and_then(|path| path.via.as_deref());
+        let via = via.map_or(String::new(), |via| format!(", via {}", printable(via)));
+        let _ = writeln!(text, "  {}{via}:", amount(&row.counts, column));
+        for frame in paths.iter().flat_map(|path| &path.frames) {
+            let (name, place) = (printable(&frame.name()), place(frame.file, frame.line));
+            let _ = writeln!(text, "{}", fitted("    ", &name, &place, None));
+        }
+    }
+    if owners.omitted > 0 {
+        let _ = writeln!(text, "  and {} more owners", owners.omitted);
+    }
+    text
+}
+
 /// The total, and then the stacks that hold the most of `column`.
-pub fn largest_stacks(profile: &Profile, column: Column) -> String {
+fn largest_stacks(profile: &Profile, column: Column) -> String {
     amount(&profile.total(), column) + "\n" + &stacks(profile, column)
 }
 

@@ -16,7 +16,7 @@ pub use query::{Format, Query};
 pub use render::{Preflight, append};
 
 pub use crate::formats::perf_map;
-pub use crate::formats::text::{largest_owners, largest_stacks, printable};
+pub use crate::formats::text::{blame, largest_owners, printable};
 #[cfg(feature = "dwarf")]
 pub use crate::owner::lines::add_program_lines;
 pub use crate::owner::overrule::overrule;

@@ -197,7 +197,7 @@ fn a_script_owns_the_native_code_beneath_it() {
     let counts = Counts::inuse(Estimate::exact(1.0), Estimate::exact(64.0), 1);
     builder.add(stack, Default::default(), None, counts);
     let profile = builder.finish();
-    assert_eq!(owners(&profile), ["allocate via get"]);
+    assert_eq!(owners(&profile), ["allocate via requests.get"]);
     let row = &profile.top(Column::InuseSpace, &[Key::Owner])[0];
     assert_eq!(
         (row.file.as_deref(), row.line),

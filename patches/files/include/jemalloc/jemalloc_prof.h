@@ -240,7 +240,8 @@ typedef struct je_prof_entry_s {
 
 /*
  * Only its own thread may touch a context.  Code that switches fibers saves and
- * restores it as it does registers, by copying.
+ * restores it as it does registers, by copying.  Fibers that nest deeper than
+ * JE_PROF_CONTEXT_MAX copy the second version, each with an array of its own.
  */
 typedef struct je_prof_context_s {
 	/* Entries past JE_PROF_CONTEXT_MAX are counted, but not kept. */

@@ -18,6 +18,7 @@
 	NODE(prof_, dump_stream)                                               \
 	NODE(prof_, snapshot)                                                  \
 	NODE(prof_, experimental_census)                                       \
+	NODE(prof_, experimental_sample_all_if)                                \
 	NODE(prof_, status)                                                    \
 	NODE(prof_, peak_reset)                                                \
 	NODE(prof_, name_intern)                                               \

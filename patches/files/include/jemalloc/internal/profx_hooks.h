@@ -61,9 +61,10 @@ void profx_event(tsd_t *tsd, const je_prof_event_t *event, uint32_t libraries);
 /*
  * For the agent's event hook, which is linked into the same library: visits the
  * libraries from dlopen() that the event's stack passes through.  Each has one
- * number for good.  It takes no lock and makes no system call.
+ * number for good.  It takes no lock and makes no system call.  Returns false if
+ * the table of libraries had no room for them.
  */
-void profx_event_libraries(const je_prof_event_t *event,
+bool profx_event_libraries(const je_prof_event_t *event,
     void (*visit)(void *opaque, uint32_t id, const je_prof_mapping_t *mapping),
     void *opaque);
 

@@ -35,4 +35,18 @@ typedef struct profx_thread_s {
 } profx_thread_t;
 #define PROFX_THREAD_INITIALIZER {NULL, 0, false, false}
 
+/*
+ * NULL, or says whether the calling thread is to sample everything.  It is asked
+ * before a new thread's first allocation, and may neither allocate nor lock.
+ */
+typedef bool (*profx_sample_all_if_t)(void);
+extern atomic_p_t profx_sample_all_if;
+
+static inline bool
+profx_samples_all(const profx_thread_t *thread) {
+	profx_sample_all_if_t ask = (profx_sample_all_if_t)atomic_load_p(
+	    &profx_sample_all_if, ATOMIC_RELAXED);
+	return thread->sample_all || (ask != NULL && ask());
+}
+
 #endif /* JEMALLOC_INTERNAL_PROFX_TYPES_H */
