@@ -164,7 +164,9 @@ fn tasks_count_on_a_new_runtime_and_on_an_old_one_with_a_context() {
             runtime.spawn(async { many_small(30) }),
             runtime.spawn_blocking(|| many_small(12)),
         ];
-        tasks.into_iter().for_each(|task| runtime.block_on(task).unwrap());
+        tasks
+            .into_iter()
+            .for_each(|task| runtime.block_on(task).unwrap());
     })
     .unwrap();
     assert_eq!(allocations_under(&usage, "many_small"), 42.0);
@@ -222,5 +224,8 @@ fn a_failure_far_below_the_owner_names_it_and_its_line() {
     let lines: Vec<_> = message.lines().collect();
     assert!(lines[2].contains("via serde_json::"), "{message}");
     assert!(lines[3].contains("a_failure_far_below"), "{message}");
-    assert!(lines[3].ends_with(&format!("testing.rs:{line}")), "{message}");
+    assert!(
+        lines[3].ends_with(&format!("testing.rs:{line}")),
+        "{message}"
+    );
 }

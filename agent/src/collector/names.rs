@@ -194,7 +194,9 @@ mod tests {
             names.count_marks(&[address]);
             name_at(&names.places, address).unwrap().text.clone()
         };
-        let last = (0..=MOST / 2).map(|n| frame(&format!("f{n}"), n)).fold(None, |_, it| Some(it));
+        let last = (0..=MOST / 2)
+            .map(|n| frame(&format!("f{n}"), n))
+            .fold(None, |_, it| Some(it));
         assert_eq!(last.unwrap(), "[too many distinct frames]");
         assert_eq!(frame("handle", 5000), "handle");
         frame("[truncated]", 5001);

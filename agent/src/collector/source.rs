@@ -250,7 +250,8 @@ impl Source for Collector {
         let [marked, counted] = tree.limits();
         let mut marks: Vec<_> = marked.iter().map(ToString::to_string).collect();
         marks.extend(is_full.then(|| {
-            "the alloc columns of new stacks go to `[other stacks]` until they prove heavy".to_owned()
+            "the alloc columns of new stacks go to `[other stacks]` until they prove heavy"
+                .to_owned()
         }));
         status.limits = [marked, counted, limits::reached()].concat();
         let mut text = format!(

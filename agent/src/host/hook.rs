@@ -28,7 +28,11 @@ type LibraryVisitor = unsafe extern "C" fn(*mut c_void, u32, *const je_prof_mapp
 unsafe extern "C" {
     /// Private to jemalloc, which is linked into this library. See `profx_hooks.h`.
     #[link_name = "_rjem_je_profx_event_libraries"]
-    fn visit_libraries(event: *const je_prof_event_t, visit: LibraryVisitor, opaque: *mut c_void) -> bool;
+    fn visit_libraries(
+        event: *const je_prof_event_t,
+        visit: LibraryVisitor,
+        opaque: *mut c_void,
+    ) -> bool;
 }
 
 /// What belongs to one process. The kernel zeroes it in a child, however that was forked.

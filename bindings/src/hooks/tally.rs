@@ -26,7 +26,8 @@ pub(crate) struct Direct;
 unsafe impl Allocator for Direct {
     fn allocate(&self, layout: Layout) -> std::result::Result<NonNull<[u8]>, AllocError> {
         // SAFETY: the size is not zero, and the alignment is a power of two.
-        let block = unsafe { sys::mallocx(layout.size().max(1), sys::MALLOCX_ALIGN(layout.align())) };
+        let block =
+            unsafe { sys::mallocx(layout.size().max(1), sys::MALLOCX_ALIGN(layout.align())) };
         let block = NonNull::new(block.cast()).ok_or(AllocError)?;
         Ok(NonNull::slice_from_raw_parts(block, layout.size()))
     }
@@ -114,7 +115,12 @@ impl Tally {
             }
         };
         site.save(self.peaks);
-        for amount in [&mut site.total, &mut site.live, &mut self.total, &mut self.live] {
+        for amount in [
+            &mut site.total,
+            &mut site.live,
+            &mut self.total,
+            &mut self.live,
+        ] {
             amount.add(size);
         }
         if self.live.bytes > self.peak_bytes {
@@ -216,7 +222,9 @@ impl Open {
         let (number, parent) = (counter.number, Family::current().map(Members::Family));
         let counters = &mut COUNTERS.lock().0;
         if let (Members::Family(_), Some(parent)) = (members, parent) {
-            let outer = counters.iter_mut().filter(|it| it.members.contains(&parent));
+            let outer = counters
+                .iter_mut()
+                .filter(|it| it.members.contains(&parent));
             outer.for_each(|outer| outer.members.push(members));
         }
         counters.push(counter);

@@ -152,7 +152,9 @@ impl Pyroscope {
         let from = until.saturating_sub(info.duration.unwrap_or_default().min(LONGEST_REACH));
         let url = format!("{url}&from={}&until={}", from.as_secs(), until.as_secs());
         let body = views::render(&self.query, profile)?;
-        let sent = self.endpoint.post(Some(&url), "heap.pb.gz", &body, |time| worker.sleep(time));
+        let sent = self
+            .endpoint
+            .post(Some(&url), "heap.pb.gz", &body, |time| worker.sleep(time));
         sent.map_err(Error::Invalid)
     }
 }

@@ -92,10 +92,7 @@ impl Churn {
             events: Events::subscribe(QUEUE_BYTES)?,
             unread: false,
             started: Instant::now(),
-            assembler: {
-                let _own = Unsampled::enter()?;
-                Box::new(Assembler::new(View::Churn)?)
-            },
+            assembler: with_stack(|| Assembler::new(View::Churn).map(Box::new))?,
             stacks: HeavyStacks::new(),
             rate: ctl::ready()?.sample_interval as f64,
             unfollowed: 0,

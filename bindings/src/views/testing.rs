@@ -151,7 +151,8 @@ impl Usage {
     fn profile_at(&self, moment: Moment, names: Names) -> Result<Profile> {
         let _own = Unsampled::enter()?;
         let exact = |columns: fn(Estimate, Estimate, u64) -> Counts, amount: Amount| {
-            let [objects, bytes] = [amount.objects, amount.bytes].map(|n| Estimate::exact(n as f64));
+            let [objects, bytes] =
+                [amount.objects, amount.bytes].map(|n| Estimate::exact(n as f64));
             columns(objects, bytes, amount.objects)
         };
         let mut assembler = Assembler::new(View::Heap)?;
@@ -193,28 +194,52 @@ impl Usage {
     #[track_caller]
     pub fn assert_allocations_at_most(&self, limit: u64) -> &Self {
         let found = self.allocations();
-        self.check("allocations", found, limit, Moment::End, Column::AllocObjects)
+        self.check(
+            "allocations",
+            found,
+            limit,
+            Moment::End,
+            Column::AllocObjects,
+        )
     }
 
     /// Panics if it allocated more than `limit` bytes in all.
     #[track_caller]
     pub fn assert_bytes_at_most(&self, limit: u64) -> &Self {
         let found = self.bytes();
-        self.check("bytes allocated", found, limit, Moment::End, Column::AllocSpace)
+        self.check(
+            "bytes allocated",
+            found,
+            limit,
+            Moment::End,
+            Column::AllocSpace,
+        )
     }
 
     /// Panics if more than `limit` bytes were live at once.
     #[track_caller]
     pub fn assert_peak_at_most(&self, limit: u64) -> &Self {
         let found = self.peak_bytes();
-        self.check("bytes at the peak", found, limit, Moment::Peak, Column::InuseSpace)
+        self.check(
+            "bytes at the peak",
+            found,
+            limit,
+            Moment::Peak,
+            Column::InuseSpace,
+        )
     }
 
     /// Panics if any allocation was still live when it returned.
     #[track_caller]
     pub fn assert_no_leaks(&self) -> &Self {
         let found = self.leaked_allocations();
-        self.check("leaked allocations", found, 0, Moment::End, Column::InuseSpace)
+        self.check(
+            "leaked allocations",
+            found,
+            0,
+            Moment::End,
+            Column::InuseSpace,
+        )
     }
 }
 

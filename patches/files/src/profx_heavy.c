@@ -45,7 +45,7 @@ vote(profx_stripe_t *stripe, uint32_t hash, uint64_t bytes) {
 
 /* Whether a stack with this lead gets a place when n are taken. */
 static bool
-deserves(size_t n, uint64_t lead, const profx_counts_t *counts) {
+deserves(size_t n, uint64_t lead, unsigned lg_sample) {
 	if (n < profx_opt_totals_max || opt_prof_accum) {
 		return true;
 	}
@@ -55,9 +55,7 @@ deserves(size_t n, uint64_t lead, const profx_counts_t *counts) {
 	if (taken >= reserve) {
 		return false;
 	}
-	/* What a sample stands for beyond its own bytes is under one interval. */
-	double bar = HEAVY_SAMPLES
-	    * (double)(counts->bytes - counts->sampled_bytes);
+	double bar = HEAVY_SAMPLES * (double)(KQU(1) << lg_sample);
 	bar = bar < HEAVY_BYTES_MIN ? HEAVY_BYTES_MIN : bar;
 	/* Four times as much whenever half of the places have gone. */
 	double scarcity = (double)reserve / (double)(reserve - taken);
@@ -65,7 +63,8 @@ deserves(size_t n, uint64_t lead, const profx_counts_t *counts) {
 }
 
 void
-profx_heavy_add(profx_stack_t *stack, const profx_counts_t *counts) {
+profx_heavy_add(
+    profx_stack_t *stack, const profx_counts_t *counts, unsigned lg_sample) {
 	profx_stripe_t *stripe = profx_stripe_of(stack->hash);
 	size_t          index = (size_t)(stripe - profx_stripes);
 	unsigned        parity = stack->epoch & 1;
@@ -77,7 +76,7 @@ profx_heavy_add(profx_stack_t *stack, const profx_counts_t *counts) {
 		}
 		lead = vote(stripe, stack->hash, counts->bytes);
 	}
-	while (deserves(n, lead, counts)) {
+	while (deserves(n, lead, lg_sample)) {
 		if (atomic_compare_exchange_weak_zu(&nkept[parity], &n, n + 1,
 		        ATOMIC_RELAXED, ATOMIC_RELAXED)) {
 			stripe->candidate_lead = 0;

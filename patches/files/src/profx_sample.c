@@ -155,7 +155,7 @@ count_in_stack(tsd_t *tsd, profx_place_t place, const prof_bt_t *bt,
 	if (likely(has_total)) {
 		profx_counts_add(&stack->total, counts);
 	} else if (current && (profx_opt_totals_max != 0 || opt_prof_accum)) {
-		profx_heavy_add(stack, counts);
+		profx_heavy_add(stack, counts, place.sample->lg_sample);
 	}
 	if (current && profx_opt_peak) {
 		profx_peak_save(profx_peak_generation(), &stack->peak_generation,
@@ -237,6 +237,7 @@ record_sample(tsd_t *tsd, object_t *object, bool copy, void *caller) {
 		profx_stack_prefetch(hash);
 	}
 	sample->time = now;
+	sample->lg_sample = (uint8_t)lg_sample;
 	tdata->sampler.last_run = place.run;
 	size_t         epoch = tdata->sampler.epoch;
 	profx_stack_t *stack = may_lease
@@ -255,7 +256,6 @@ record_sample(tsd_t *tsd, object_t *object, bool copy, void *caller) {
 	profx_tdata_hold(tdata);
 	sample->tdata = tdata;
 	sample->hash = hash;
-	sample->lg_sample = (uint8_t)lg_sample;
 	sample->tallied = unlikely(opt_prof_accum) && epoch == profx_epoch()
 	    && profx_tally_add(tsd, tdata, stack, &counts);
 	if (object->edata != NULL) {

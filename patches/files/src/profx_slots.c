@@ -229,6 +229,11 @@ profx_place_give(tsd_t *tsd, profx_place_t place) {
 	}
 	shard->nsamples--;
 	shard->padding_bytes -= padding;
+	/* In a full region, this slot is worth another try. */
+	if (unlikely(!atomic_load_b(&profx_region.has_room, ATOMIC_RELAXED))
+	    && run->cls != 0) {
+		atomic_store_b(&profx_region.has_room, true, ATOMIC_RELAXED);
+	}
 	unlock_and_retire(tsd, shard, run);
 }
 
@@ -260,6 +265,12 @@ void *
 profx_slot_proxy(const void *slot) {
 	profx_place_t place = profx_place_of_slot(slot);
 	return place.sample == NULL ? (void *)slot : place.sample->u.proxy;
+}
+
+size_t
+profx_slot_usize(const void *slot) {
+	profx_place_t place = profx_place_of_slot(slot);
+	return place.sample == NULL ? 0 : place.run->usize;
 }
 
 /* Under the lock, so that a scan never sees a proxy that has been freed. */

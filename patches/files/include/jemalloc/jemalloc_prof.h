@@ -348,7 +348,9 @@ typedef struct je_prof_dump_hook_s {
 
 /*
  * The snapshot that a dump's text was made from.  It belongs to the hook, which
- * may pass it to another thread, and must release it once.
+ * may pass it to another thread, and must release it once.  When memory is
+ * short it may lie in an arena that the program made for the dumping thread, so
+ * release it before that arena is reset or destroyed.
  */
 typedef struct je_prof_records_s {
 	/*

@@ -20,7 +20,8 @@ extern PROFX_HIDDEN size_t profx_opt_totals_max;
  * Counts a sample of a stack with no total yet, there or in the overflow entry.
  * Runs under the stack's lock.
  */
-void profx_heavy_add(profx_stack_t *stack, const profx_counts_t *counts);
+void profx_heavy_add(
+    profx_stack_t *stack, const profx_counts_t *counts, unsigned lg_sample);
 
 /* Takes every stripe's lock, if there has been any overflow. */
 void   profx_heavy_overflow(size_t epoch, profx_counts_t *sum);

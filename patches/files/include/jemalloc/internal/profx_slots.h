@@ -147,6 +147,9 @@ profx_place_usize(profx_place_t place) {
 /* An address inside a slot counts as that slot; a free slot as itself. */
 void *profx_slot_proxy(const void *slot);
 
+/* 0 for a free slot.  A hook may ask while realloc has taken the proxy away. */
+size_t profx_slot_usize(const void *slot);
+
 /* The block that the rest of jemalloc knows an object by. */
 JEMALLOC_ALWAYS_INLINE void *
 profx_proxy(const void *ptr) {
