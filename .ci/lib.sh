@@ -29,6 +29,13 @@ conda() {
     echo "$folder"
 }
 
+# Installs the npm packages of .ci/javascript, and lets Node find them.
+npm_tools() {
+    local tools=$repository/.ci/javascript
+    [ "$tools/node_modules" -nt "$tools/package-lock.json" ] || npm ci --prefix "$tools" --no-audit --no-fund
+    export NODE_PATH=$tools/node_modules
+}
+
 # dist PREFIX [--no-agent]: `cargo xtask dist`, the same from any step, so that each part is built
 # once. jeheap and the agent are optimised as users get them. The plain library is built for less.
 dist() {

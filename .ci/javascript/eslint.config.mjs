@@ -4,5 +4,6 @@ import globals from 'globals';
 export default [
   { ignores: ['**/target/', '**/vendor/'] },
   js.configs.recommended,
-  { files: ['**/*.js'], languageOptions: { sourceType: 'commonjs', globals: globals.node } },
+  { files: ['**/*.js'], ignores: ['viewer/page/**'], languageOptions: { sourceType: 'commonjs', globals: globals.node } },
+  { files: ['viewer/page/*.js'], languageOptions: { sourceType: 'module', globals: globals.browser } },
 ];

@@ -6,6 +6,7 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, Parser, Subcommand};
 use jemalloc_profile::pipeline::Format;
 
+use crate::check::Check;
 use crate::config::ConfigFile;
 use crate::fetch::Network;
 use crate::listing::Listing;
@@ -21,6 +22,7 @@ Examples:
   jeheap run -- ./server --port 80
   jeheap why 10.0.0.1:6060
   jeheap view --nodes fleet.txt
+  jeheap check new.pb.gz --baseline main.pb.gz --max-growth 10%
   jeheap top 10.0.0.1:6060 10.0.0.2:6060
   jeheap tree --bottom-up jeprof.1234.0.f.heap
   jeheap source load_catalog jeprof.1234.0.f.heap
@@ -28,7 +30,8 @@ Examples:
   jeheap collect --nodes fleet.txt -o fleet.pb.gz
   jeheap flamegraph jeprof.1234.0.f.heap -o heap.svg
 
-Exit codes: 0 all well, 1 failed, 2 usage, 3 some sources failed and the rest were used.";
+Exit codes: 0 all well, 1 failed, 2 usage, 3 some sources failed and the rest were used,
+4 a budget is broken.";
 
 /// Collect, merge, compare and draw heap profiles, from files and from running nodes.
 #[derive(Parser)]
@@ -62,6 +65,13 @@ pub enum Command {
     View {
         #[command(flatten)]
         viewer: Viewer,
+        #[command(flatten)]
+        input: Input,
+    },
+    /// Fail when memory is over a budget, or has grown from a baseline
+    Check {
+        #[command(flatten)]
+        check: Check,
         #[command(flatten)]
         input: Input,
     },
@@ -129,6 +139,16 @@ pub enum Command {
         drawing: Drawing,
         #[command(flatten)]
         input: Input,
+    },
+    /// Print a script that completes jeheap's commands and flags
+    Completions {
+        /// The shell that it is for
+        shell: clap_complete::Shell,
+    },
+    /// Write the man pages
+    Man {
+        /// Where to, such as ~/.local/share/man/man1
+        directory: PathBuf,
     },
 }
 

@@ -14,7 +14,7 @@ use crate::names::{self, Namer};
 use crate::output::{Output, is_dash, warn};
 use crate::query::no_preflight;
 use crate::source::{self, Source};
-use crate::{grouping, json, room, why};
+use crate::{grouping, json, manual, room, why};
 
 pub fn run(command: Command) -> Result<Failed> {
     match command {
@@ -33,6 +33,9 @@ pub fn run(command: Command) -> Result<Failed> {
             Ok(failed)
         }
         Command::View { viewer, input } => viewer.run(input),
+        Command::Check { check, input } => check.run(input),
+        Command::Completions { shell } => manual::completions(shell).map(|()| Failed::default()),
+        Command::Man { directory } => manual::man_pages(&directory).map(|()| Failed::default()),
         Command::Collect { output, input } => {
             let output = Output::new(Some(&output), false)?;
             let query = input.query(false, &[])?;

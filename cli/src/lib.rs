@@ -3,6 +3,7 @@
 #![deny(unsafe_code)]
 
 mod args;
+mod check;
 mod commands;
 mod config;
 mod failure;
@@ -11,6 +12,7 @@ mod grouping;
 mod json;
 mod listing;
 mod load;
+mod manual;
 mod names;
 mod output;
 mod query;

@@ -1,5 +1,6 @@
 //! Runs the real command on files, and on servers that the tests start on loopback.
 
+mod check;
 mod files;
 #[cfg(target_os = "linux")]
 mod limits;

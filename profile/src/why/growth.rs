@@ -19,6 +19,8 @@ const YOUNGEST_SECONDS: f64 = 0.05;
 /// Growth must have lasted for this share of the process's life, or for this long.
 const SHORTEST_SHARE: f64 = 0.1;
 const LONG_ENOUGH_SECONDS: f64 = 600.0;
+/// Any less, and it could be a program that has only just started.
+const SHORTEST_SECONDS: f64 = 2.0;
 const FEWEST_SAMPLES: f64 = 14.0;
 /// How far the curve may stray from a straight line, as a share of its rise, beyond chance.
 const UNEVENNESS: f64 = 0.12;
@@ -94,7 +96,7 @@ impl Ages {
         let (youngest, oldest) = (youngest.range().1, uptime * (1.0 - STARTUP));
         let bins = (self.bins()).filter(|bin| bin.to > youngest && bin.to <= oldest);
         let bins: Vec<_> = bins.collect();
-        let shortest = (uptime * SHORTEST_SHARE).min(LONG_ENOUGH_SECONDS);
+        let shortest = (uptime * SHORTEST_SHARE).clamp(SHORTEST_SECONDS, LONG_ENOUGH_SECONDS);
         let slopes = (1..=bins.len()).filter_map(|len| {
             let (window, earlier) = bins.split_at(len);
             let ages = (youngest, window[len - 1].to);

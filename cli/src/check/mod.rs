@@ -1,0 +1,230 @@
+//! `jeheap check`: a gate for CI, which fails when memory breaks a budget.
+
+mod budget;
+mod owners;
+mod report;
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use clap::{ArgGroup, Args};
+use jemalloc_profile::pipeline::Query;
+use jemalloc_profile::{Column, Error, Key, Profile, View};
+
+use crate::args::Input;
+use crate::commands::prepare;
+use crate::failure::{Failed, Failure, Result, about, usage};
+use crate::load::Loader;
+use crate::output::{Output, warn};
+use crate::query::no_preflight;
+use crate::source::Source;
+use crate::{grouping, room};
+use budget::{Amount, Budget, Sampling, Verdict};
+use owners::{Owner, Pair};
+use report::Report;
+
+#[derive(Args)]
+#[group(skip)]
+#[command(group(ArgGroup::new("budget").required(true).multiple(true)))]
+pub struct Check {
+    /// The most that there may be, such as 200MiB
+    #[arg(long, value_name = "SIZE", group = "budget", value_parser = budget::size)]
+    max: Option<Amount>,
+    /// The most that it may grow from the baseline, such as 10% or 20MiB
+    #[arg(long, value_name = "PERCENT-OR-SIZE", group = "budget", requires = "baseline", value_parser = budget::growth)]
+    max_growth: Option<Amount>,
+    /// An earlier profile, of this build or another
+    #[arg(long, value_name = "FILE")]
+    baseline: Option<PathBuf>,
+    /// Judge only this owner: a function's name, or the end of its path. Repeat it to judge several, each alone
+    #[arg(long, value_name = "NAME")]
+    owner: Vec<String>,
+    /// Judge each owner, node or value of a label alone [default: the total]
+    #[arg(long, value_name = "KEY,...", value_delimiter = ',')]
+    by: Vec<String>,
+    /// Print a summary for a pull request
+    #[arg(long, conflicts_with = "json")]
+    markdown: bool,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+/// Memory that has a budget of its own.
+#[derive(Default)]
+struct Subject {
+    labels: Vec<(String, Option<String>)>,
+    owner: Option<String>,
+    amounts: Pair,
+    owners: Vec<Owner>,
+}
+
+struct Finding<'a> {
+    subject: &'a Subject,
+    budget: Budget,
+    verdict: Verdict,
+}
+
+fn load(input: &Input, query: &Query) -> Result<(Profile, Failed)> {
+    let (mut profile, failed) = prepare(input, query, Loader::merged)?;
+    query.shape(&mut profile, no_preflight)?;
+    input.config.apply(&mut profile, query)?;
+    profile.check_column(profile.info().default_column)?;
+    room::check_text(&profile, 1)?;
+    Ok((profile, failed))
+}
+
+fn load_baseline(path: &Path, input: &mut Input, query: &Query, now: &Profile) -> Result<Profile> {
+    input.resolved = Some(vec![Source::File(path.to_owned())]);
+    let (baseline, _) = load(input, query)?;
+    let (ours, theirs) = (now.info(), baseline.info());
+    if ours.view != theirs.view {
+        return Err(about(path)(Error::DifferentViews(ours.view, theirs.view)));
+    }
+    if ours.is_diff || theirs.is_diff {
+        return usage("a difference has no baseline; give it --max, or give the two profiles");
+    }
+    baseline
+        .check_column(ours.default_column)
+        .map_err(about(path))?;
+    Ok(baseline)
+}
+
+fn sampling(now: &Profile, baseline: Option<&Profile>, verdicts: usize) -> Sampling {
+    let (info, total) = (now.info(), now.total());
+    let per_byte = |bytes: Column| total[info.default_column].value / total[bytes].value.max(1.0);
+    let is_peak = info.view == View::Peak;
+    // jemalloc's own mark moves in steps. The agent's, which comes with no statistics, is exact.
+    let has_steps = baseline.is_some_and(|it| it.info().total("allocated").is_some());
+    Sampling {
+        rate: info.sample_rate,
+        baseline_rate: baseline.map_or(0, |it| it.info().sample_rate),
+        per_byte: match info.default_column {
+            Column::InuseObjects => per_byte(Column::InuseSpace),
+            Column::AllocObjects => per_byte(Column::AllocSpace),
+            _ => 1.0,
+        },
+        is_peak,
+        rounding: if is_peak && has_steps {
+            1.0 / 64.0
+        } else {
+            0.0
+        },
+        verdicts,
+    }
+}
+
+impl Check {
+    pub fn run(&self, mut input: Input) -> Result<Failed> {
+        if let Some(path) = self.baseline.as_deref().filter(|path| !path.exists()) {
+            return Err(about(path)(
+                "no such file; save a baseline with `jeheap run -o` or `jeheap collect -o`",
+            ));
+        }
+        input.for_owners = true;
+        let query = input.query(false, &[])?;
+        let (now, failed) = load(&input, &query)?;
+        let baseline =
+            (self.baseline.as_deref()).map(|path| load_baseline(path, &mut input, &query, &now));
+        let baseline = baseline.transpose()?;
+        let budgets = self.budgets(now.info().default_column)?;
+        let subjects = self.subjects(&now, baseline.as_ref())?;
+
+        let sampling = sampling(&now, baseline.as_ref(), subjects.len() * budgets.len());
+        let mut findings = Vec::new();
+        for (subject, &budget) in subjects
+            .iter()
+            .flat_map(|it| budgets.iter().map(move |budget| (it, budget)))
+        {
+            let verdict = sampling.judge(budget, subject.amounts.now, subject.amounts.baseline);
+            findings.push(Finding {
+                subject,
+                budget,
+                verdict,
+            });
+        }
+        let report = Report::new(&now, baseline.as_ref(), findings);
+        let text = match (self.json, self.markdown) {
+            (true, _) => report.json(&failed),
+            (_, true) => report.markdown(),
+            _ => report.text(crate::table::width()),
+        };
+        Output::Stdout.write(text.as_bytes())?;
+        match report.verdict() {
+            Verdict::Broken => return Err(Failure::WithCode("over budget".to_owned(), 4)),
+            Verdict::Undecided(rate) => warn(report::advice(rate, baseline.is_some())),
+            Verdict::Within => {}
+        }
+        Ok(failed)
+    }
+
+    fn budgets(&self, column: Column) -> Result<Vec<Budget>> {
+        let is_size = |amount| matches!(amount, Some(Amount::Bytes(_)));
+        if !column.is_bytes() && (is_size(self.max) || is_size(self.max_growth)) {
+            return usage(format!(
+                "{column} counts objects; give its budget with no unit"
+            ));
+        }
+        let budgets = [
+            self.max.map(Budget::Max),
+            self.max_growth.map(Budget::Growth),
+        ];
+        Ok(budgets.into_iter().flatten().collect())
+    }
+
+    /// There is at least one.
+    fn subjects(&self, now: &Profile, baseline: Option<&Profile>) -> Result<Vec<Subject>> {
+        let mut keys = match self.by.is_empty() {
+            true => Vec::new(),
+            false => grouping::keys(now, &self.by, Key::Owner),
+        };
+        let by_owner = keys.contains(&Key::Owner);
+        keys.retain(|key| *key != Key::Owner);
+        let name_of = |key: &Key| match key {
+            Key::Label(name) => Ok(name.clone()),
+            _ => usage("budgets are for owners, nodes and labels; give --by one of those"),
+        };
+        let names = keys.iter().map(name_of).collect::<Result<Vec<_>>>()?;
+
+        let owners = owners::matched(now, baseline, now.info().default_column, &keys);
+        let mut subjects = BTreeMap::<_, Subject>::new();
+        for (at, owner) in owners.into_iter().enumerate() {
+            let wanted = self
+                .owner
+                .iter()
+                .filter(|it| owners::is_named(&owner.name, it));
+            let judged: Vec<_> = match self.owner.is_empty() {
+                true => vec![by_owner.then(|| owner.name.clone())],
+                false => wanted.cloned().map(Some).collect(),
+            };
+            for name in judged {
+                // Two scripts may each have a function of this name.
+                let apart = (by_owner && self.owner.is_empty()).then_some(at);
+                let subject = subjects
+                    .entry((owner.labels.clone(), name.clone(), apart))
+                    .or_default();
+                subject.labels = names.iter().cloned().zip(owner.labels.clone()).collect();
+                subject.owner = name;
+                subject.amounts.now += owner.amounts.now;
+                subject.amounts.baseline += owner.amounts.baseline;
+                subject.owners.push(owner.clone());
+            }
+        }
+        let mut subjects: Vec<_> = subjects.into_values().collect();
+        for name in &self.owner {
+            if !subjects.iter().any(|it| it.owner.as_ref() == Some(name)) {
+                warn(format_args!(
+                    "no sample has the owner {name:?}; `jeheap top` lists them"
+                ));
+                subjects.push(Subject {
+                    owner: Some(name.clone()),
+                    ..Subject::default()
+                });
+            }
+        }
+        if subjects.is_empty() {
+            subjects.push(Subject::default());
+        }
+        Ok(subjects)
+    }
+}

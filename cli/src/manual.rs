@@ -1,0 +1,21 @@
+//! Shell completions and man pages, made from the command line's own definition.
+
+use std::path::Path;
+
+use clap::CommandFactory;
+use clap_complete::Shell;
+
+use crate::args::Cli;
+use crate::failure::{Result, about};
+use crate::output::Output;
+
+pub fn completions(shell: Shell) -> Result<()> {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Cli::command(), "jeheap", &mut script);
+    Output::Stdout.write(&script)
+}
+
+pub fn man_pages(directory: &Path) -> Result<()> {
+    std::fs::create_dir_all(directory).map_err(about(directory))?;
+    clap_mangen::generate_to(Cli::command(), directory).map_err(about(directory))
+}
