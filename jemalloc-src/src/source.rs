@@ -9,6 +9,7 @@ use crate::tree::{Tree, write_if_changed};
 
 const RELEASE: &str = "5.4.0";
 const PINNED_CHECKSUM: &str = "0252802f9e9ec5523cf1d5c0c961757c30782f53f96f5828c874690ec93f1a05";
+const CARGO_CHECKSUMS: &str = ".cargo-checksum.json";
 const WHAT_TO_SET: &str = "Set JEMALLOC_SRC_DIR to the absolute path of the unpacked \
     tikv-jemalloc-sys 0.8.0 crate, or of a jemalloc 5.4.0 tree that has its `configure` script.";
 
@@ -24,13 +25,42 @@ fn vendor_dir() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("vendor")
 }
 
+/// The folder into which `cargo vendor` has put this crate, if it has.
+fn cargo_vendor_dir() -> Option<&'static Path> {
+    let own = Path::new(env!("CARGO_MANIFEST_DIR"));
+    own.parent().filter(|_| own.join(CARGO_CHECKSUMS).is_file())
+}
+
+/// The pinned crate in that folder.
+fn vendored_beside() -> Option<PathBuf> {
+    let is_pinned = |dir: &PathBuf| {
+        let sums = fs::read_to_string(dir.join(CARGO_CHECKSUMS));
+        sums.is_ok_and(|sums| sums.contains(PINNED_CHECKSUM))
+    };
+    let crates = fs::read_dir(cargo_vendor_dir()?).ok()?;
+    crates.flatten().map(|entry| entry.path()).find(is_pinned)
+}
+
+/// What brings the source to a build that has no registry. `manifest` depends on the pinned crate.
+fn offline_advice(manifest: &Path) -> String {
+    let quoted = |path: &Path| format!("'{}'", path.display().to_string().replace('\'', "'\\''"));
+    let folder = cargo_vendor_dir().map_or(String::new(), |dir| format!(" {}", quoted(dir)));
+    format!(
+        "A plain `cargo vendor` leaves it out. If you vendor your dependencies, run this in your \
+         project's folder, with a network:\n\n    cargo vendor --sync {}{folder}\n",
+        quoted(manifest)
+    )
+}
+
 impl Source {
-    /// The first of `JEMALLOC_SRC_DIR`, the vendored tree and the pinned crate.
+    /// The first of `JEMALLOC_SRC_DIR`, the packaged tree and the pinned crate.
     pub fn locate(scratch: &Path) -> Result<Source> {
         if let Some(dir) = env::var_os("JEMALLOC_SRC_DIR").filter(|dir| !dir.is_empty()) {
             Ok(Source { dir: dir.into() })
         } else if vendor_dir().is_dir() {
             Ok(Source { dir: vendor_dir() })
+        } else if let Some(dir) = vendored_beside() {
+            Ok(Source { dir })
         } else {
             Source::pinned(scratch)
         }
@@ -73,7 +103,8 @@ impl Source {
         }
         Err(Error(format!(
             "Cargo could not obtain jemalloc's source, the tikv-jemalloc-sys 0.8.0 crate:\n\
-             {complaint}\n{WHAT_TO_SET}"
+             {complaint}\n{}\nIf not: {WHAT_TO_SET}",
+            offline_advice(&scratch.join("Cargo.toml"))
         )))
     }
 

@@ -17,6 +17,11 @@ const SOURCES: [&str; 3] = [
     "python/jemalloc_prof.py",
     "python/pyproject.toml",
 ];
+const COMPLETIONS: [(&str, &str); 3] = [
+    ("bash", "share/bash-completion/completions/jeheap"),
+    ("fish", "share/fish/vendor_completions.d/jeheap.fish"),
+    ("zsh", "share/zsh/site-functions/_jeheap"),
+];
 /// Each template in `agent/package`, and its folder under the prefix.
 const PACKAGE: [(&str, &str); 3] = [
     ("jemalloc_prof.pc.in", "lib/pkgconfig"),
@@ -46,6 +51,15 @@ pub fn install_in(prefix: &Path) -> Result {
     let (jeheap, library) = build()?;
     install(&jeheap, &prefix.join("bin/jeheap"))?;
     install(&library, &prefix.join("lib").join(LIBRARY))?;
+    for (shell, file) in COMPLETIONS {
+        let script = repo::output(Command::new(&jeheap).args(["completions", shell]))?;
+        write(&prefix.join(file), &script)?;
+    }
+    repo::output(
+        Command::new(&jeheap)
+            .arg("man")
+            .arg(prefix.join("share/man/man1")),
+    )?;
     let agent = repo::root().join("agent");
     for header in HEADERS {
         let header = Path::new("include/jemalloc").join(header);

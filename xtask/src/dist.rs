@@ -1,4 +1,4 @@
-//! `cargo xtask dist`: the libraries for C and C++.
+//! `cargo xtask dist`: jeheap and the libraries for C and C++, installed or packed.
 
 use std::path::{self, Path};
 use std::{env, fs};
@@ -7,13 +7,10 @@ use jemalloc_src::steps::{added_symbols, platform_args, write_if_changed};
 
 use crate::args::Args;
 use crate::make::Configured;
-use crate::{Result, agent, repo};
+use crate::{Result, agent, pack, repo};
 
 pub fn run(mut args: Args) -> Result {
-    let prefix = path::absolute(
-        args.value("--prefix")?
-            .ok_or("usage: cargo xtask dist --prefix DIR")?,
-    )?;
+    let given = args.value("--prefix")?.map(path::absolute).transpose()?;
     let mut configure = vec!["--enable-prof".to_owned(), "--enable-stats".to_owned()];
     let host = args.value("--host")?;
     match &host {
@@ -31,6 +28,8 @@ pub fn run(mut args: Args) -> Result {
     if host.is_some() {
         check_cross_compilers(&configure)?;
     }
+    let out = repo::root().join("target/dist");
+    let prefix = given.clone().map_or_else(|| pack::prefix_in(&out), Ok)?;
     let lib = prefix.join("lib");
     fs::create_dir_all(&lib)
         .map_err(|error| format!("cannot create {}: {error}", lib.display()))?;
@@ -73,6 +72,9 @@ pub fn run(mut args: Args) -> Result {
             Some(reason) => eprintln!("leaving out jeheap and libjemalloc_prof.so: {reason}"),
             None => agent::install_in(&prefix)?,
         }
+    }
+    if given.is_none() {
+        return pack::pack(&out, host.as_deref());
     }
     println!("installed in {}", prefix.display());
     Ok(())

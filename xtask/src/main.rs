@@ -7,6 +7,7 @@ mod dist;
 mod edit;
 mod export;
 mod make;
+mod pack;
 mod repo;
 mod test_upstream;
 
@@ -24,9 +25,10 @@ usage: cargo xtask COMMAND
   bindgen [--check]    regenerate jemalloc-sys-fork's bindings, or fail if they are stale
   vendor               unpack the pinned source into jemalloc-src, for packaging
   export DIR           write the series, added files included, as plain patches
-  dist --prefix DIR [--host TRIPLE] [--no-cxx] [--no-agent] [-- CONFIGURE-ARGS]
-                       install the C library and jeprof and, unless --no-agent, jeheap and
-                       libjemalloc_prof.so; with --host, set CC and CXX
+  dist [--prefix DIR] [--host TRIPLE] [--no-cxx] [--no-agent] [-- CONFIGURE-ARGS]
+                       build the C library and jeprof and, unless --no-agent, jeheap and
+                       libjemalloc_prof.so; install them in DIR, or else pack them in
+                       target/dist as an archive and a wheel; with --host, set CC and CXX
   test-upstream [OPTIONS] [FILTER...]
                        run jemalloc's C tests whose names, such as unit/prof_reset, hold a
                        filter; with none, our tests and upstream's profiling tests

@@ -34,6 +34,7 @@ fn shared(command: &str, args: &[u64]) -> Option<Vec<u64>> {
         ("sample", &[threads, 1, count]) => vec![stacks::cycle_cold(threads, count)],
         ("steady", &[intervals]) => vec![stacks::steady(intervals)],
         ("keep", &[count]) => vec![time(|| stacks::keep(count))],
+        ("boxes", &[count]) => vec![time(|| boxes(count))],
         ("rss", []) => vec![measure::rss()],
         ("malloc", &[count]) => vec![time(|| measured(&mut || malloc_and_free(count)))],
         ("json-warm-up", &[requests]) => vec![json::serve(requests)],
@@ -66,4 +67,9 @@ pub fn malloc_and_free(count: u64) {
     for i in 0..count as usize {
         batch[i % 64] = black_box(Vec::with_capacity(8 + i * 7 % 1024));
     }
+}
+
+/// Has so many small objects live at once.
+pub fn boxes(count: u64) {
+    black_box((0..count).map(|n| Box::new([n; 4])).collect::<Vec<_>>());
 }

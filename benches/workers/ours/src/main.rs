@@ -3,6 +3,7 @@ use std::hint::black_box;
 use std::pin::pin;
 use std::task::{Context, Poll, Waker};
 
+use jemalloc_prof::testing::{track, track_threads};
 use jemalloc_prof::{Error, Frame, Label};
 use worker::jemalloc;
 use worker::measure::{repeat, time};
@@ -74,6 +75,13 @@ fn main() {
             ("fragmentation", &[count]) => vec![repeat(count, fragmentation)],
             ("fragmentation-stall", &[count]) => {
                 vec![(0..count).map(|_| longest_wait_during(fragmentation)).sum()]
+            }
+            ("track-boxes", &[count]) => {
+                vec![time(|| track(|| worker::boxes(count)).expect("counts"))]
+            }
+            ("track-thread-boxes", &[count]) => {
+                let work = || std::thread::spawn(move || worker::boxes(count)).join();
+                vec![time(|| track_threads(work).expect("counts"))]
             }
             ("pprof", &[count]) => vec![repeat(count, pprof)],
             ("pause", []) => jemalloc::pause(),
