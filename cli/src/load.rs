@@ -220,16 +220,21 @@ impl Loader {
                 .iter()
                 .any(|failed| sample.label(NODE) == Some(&failed.0))
         });
-        let nodes = |profile: &Profile| -> BTreeSet<_> {
+        let values = |profile: &Profile, key| -> BTreeSet<_> {
             profile
                 .samples()
-                .filter_map(|sample| sample.label(NODE))
+                .filter_map(|sample| sample.label(key))
                 .collect::<BTreeSet<_>>()
                 .into_iter()
                 .map(str::to_owned)
                 .collect()
         };
-        let (before, after) = (nodes(&base), nodes(&new));
+        // Two runs of one program.
+        if values(&base, "pid").is_disjoint(&values(&new, "pid")) {
+            base.set_label("pid", "");
+            new.set_label("pid", "");
+        }
+        let (before, after) = (values(&base, NODE), values(&new, NODE));
         if before.is_disjoint(&after) {
             // One node against another: their stacks are to cancel.
             base.set_label(NODE, "");

@@ -66,8 +66,10 @@ function launch() {
  * Waits until the profile that was last asked for is on show.
  * @param {Page} page
  */
-function ready(page) {
-  return page.waitForSelector('body[data-state=ready]');
+async function ready(page) {
+  await page.waitForSelector('body[data-state=ready]').catch(async (cause) => {
+    throw new Error(`${page.url()} shows: ${await page.innerText('body')}`, { cause });
+  });
 }
 
 module.exports = { launch, program, ready, repository, run, start, stopAll, work };

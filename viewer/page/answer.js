@@ -93,7 +93,7 @@ export function showAnswer(report, state) {
   fill(
     'answer',
     html('h2', {}, isFleet && html('span', { class: 'quiet' }, `${node.node}: `), node.answer),
-    html('p', {}, ...nextStep(node)),
+    (node.verdict !== 'live' || report.samples.value.length > 0) && html('p', {}, ...nextStep(node)),
     ...notes,
     html('h3', {}, node.rss === null ? 'RSS is not known' : `RSS ${size(node.rss)}${limit}`),
     partsBar(node, total),

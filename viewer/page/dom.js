@@ -38,6 +38,14 @@ export function svg(tag, attributes, ...children) {
   return dress(document.createElementNS('http://www.w3.org/2000/svg', tag), attributes, children);
 }
 
+/**
+ * A name that a line can break inside, between the parts of its path.
+ * @param {string} name
+ */
+export function breakable(name) {
+  return name.split(/(?<=::|\.)/).flatMap((part) => [part, html('wbr', {})]);
+}
+
 /** @param {string} id */
 export function byId(id) {
   return /** @type {HTMLElement} */ (document.getElementById(id));

@@ -1,7 +1,7 @@
 // The chosen owner: its lines, callers, labels, sizes and ages.
 
 import { colourOf, curve, errorBar } from './charts.js';
-import { button, fill, html } from './dom.js';
+import { breakable, button, fill, html } from './dom.js';
 import { callsOf, growthOf, shortName } from './owners.js';
 import { settings } from './source.js';
 import { change, filterBy, linkTo } from './state.js';
@@ -93,7 +93,7 @@ function callersFrom({ tree }, leaf) {
 function describeCallers(report, frames) {
   if (!frames) return ['nothing: its thread starts here'];
   const [nearest, ...others] = frames.split(',').map((frame) => shortName(report, Number(frame)));
-  return [html('code', {}, nearest), html('small', { class: 'wrap' }, others.map((name) => `← ${name}`).join(' '))];
+  return [html('code', {}, ...breakable(nearest)), ...others.map((name) => html('small', { title: name }, `← ${name}`))];
 }
 
 /**

@@ -1,7 +1,7 @@
 // The table of owners.
 
 import { colourOf, curve, errorBar } from './charts.js';
-import { button, fill, html } from './dom.js';
+import { breakable, button, fill, html } from './dom.js';
 import { change, filtersOf, linkTo, tagOf } from './state.js';
 import { grouped, isNoise, sumOf, survivors } from './sums.js';
 import { amount, duration, percent, place, rate } from './units.js';
@@ -96,7 +96,7 @@ export function showOwners(report, state, samples, owners) {
         class: [isChosen && 'chosen', isNoise(report, owner) && 'quiet'].filter(Boolean).join(' '),
         click: (event) => event.target.closest('a') || change(choice),
       },
-      html('th', { scope: 'row' }, html('a', link, shortName(report, owner.key)), html('small', { title: call }, call)),
+      html('th', { scope: 'row' }, html('a', link, ...breakable(shortName(report, owner.key))), html('small', { title: call }, call)),
       html('td', { class: 'number' }, html('b', {}, value), html('small', {}, share ? `${error} · ${share}` : error)),
       html('td', { class: 'chart' }, errorBar(owner, longest, colourOf(report, owner, owner.key))),
       report.span > 0 &&

@@ -55,8 +55,9 @@ impl HttpError {
         // Without this, `go tool pprof` does not show the text.
         add(HeaderName::from_static("x-go-pprof"), "1");
         if self.status == StatusCode::UNAUTHORIZED {
-            add(header::WWW_AUTHENTICATE, "Bearer realm=\"heap profiles\"");
+            // A proxy may join the two into one line, of which a browser reads only the first.
             add(header::WWW_AUTHENTICATE, "Basic realm=\"heap profiles\"");
+            add(header::WWW_AUTHENTICATE, "Bearer realm=\"heap profiles\"");
         }
         if let Some((name, value)) = self.header {
             add(name, value);

@@ -1,15 +1,17 @@
 //! Starts three nodes on loopback, one of which leaks for one tenant, and finds that with jeheap.
 //!
-//! `demo [DIRECTORY]` leaves a flame graph and a merged profile there, by default in `target/demo`.
+//! `demo [DIRECTORY]` leaves a report, a flame graph and a profile there, by default in `target/demo`.
+//! In a terminal it then serves the viewer, until Enter is pressed.
 //! `demo --node [--faulty]` is one node, which runs until its standard input ends.
 
 mod node;
 
 use std::error::Error;
-use std::io::{BufRead, BufReader};
-use std::path::Path;
+use std::io::{self, BufRead, BufReader, IsTerminal};
+use std::path::{self, Path};
 use std::process::{Child, Command, ExitCode, Stdio};
-use std::{env, fs};
+use std::time::Duration;
+use std::{env, fs, thread};
 
 #[global_allocator]
 static ALLOC: jemalloc_prof::Jemalloc = jemalloc_prof::Jemalloc;
@@ -60,17 +62,26 @@ fn investigate(directory: &Path) -> Result<()> {
     let nodes = [Node::start(false)?, Node::start(true)?, Node::start(false)?];
     println!("Three nodes are serving three tenants. One leaks. Which, for whom, and where?\n");
     for (number, node) in (1..).zip(&nodes) {
-        println!("  node {number}: http://{}/debug/pprof/", node.address);
+        println!("  node {number}: http://{}/", node.address);
     }
     let addresses = nodes.each_ref().map(|node| node.address.as_str());
-    let files = ["nodes.pb.gz", "nodes.svg"].map(|name| directory.join(name));
-    let [merged, graph] = files.map(|path| path.display().to_string());
+    let directory = path::absolute(directory)?;
+    let files = ["nodes.pb.gz", "nodes.svg", "report.html"].map(|name| directory.join(name));
+    let [merged, graph, report] = files.map(|path| path.display().to_string());
+    println!("\nThey run for five seconds.");
+    thread::sleep(Duration::from_secs(5));
 
-    jeheap(&[&["diff"], &addresses, &["--seconds", "3", "-n", "4"]])?;
-    jeheap(&[&["collect"], &addresses, &["-o", &merged]])?;
+    jeheap(&[&["why"], &addresses, &["-o", &merged]])?;
     jeheap(&[&["top", &merged, "-n", "1", "--stacks"]])?;
     jeheap(&[&["flamegraph", &merged, "--fold-runtime", "-o", &graph]])?;
-    println!("\nThe first row of the diff is the leak. For a flame graph, open {graph}");
+    jeheap(&[&["view"], &addresses, &["-o", &report]])?;
+    println!("\nThe viewer has all of this: file://{report}");
+    if io::stdin().is_terminal() && io::stdout().is_terminal() {
+        println!("It is also live, at the address below. Press Enter to end the demo.");
+        let addresses = addresses.map(str::to_owned);
+        thread::spawn(move || drop(jeheap(&[&["view"], &addresses.each_ref().map(|it| &**it)])));
+        io::stdin().read_line(&mut String::new())?;
+    }
     Ok(())
 }
 

@@ -30,11 +30,11 @@ fn the_demo_names_the_node_the_tenant_and_the_function() {
 
     let after = |mark| text.split_once(mark).unwrap().1;
     let faulty = after("node 2: http://").split('/').next().unwrap();
-    let mut rows = after("$ jeheap diff").lines().skip(1);
-    let first = rows.find(|row| !row.starts_with('#')).unwrap();
-    let words: Vec<_> = first.split_whitespace().collect();
+    let first = after("$ jeheap why").lines().nth(1).unwrap();
     let leak = [faulty, "tenant=acme", "demo::node::load_session"];
-    assert!(words[..3] == leak && !first.contains("noise"), "{text}");
+    assert!(leak.iter().all(|part| first.contains(part)), "{text}");
+    let report = fs::read_to_string(after("file://").trim_end()).unwrap();
+    assert!(report.contains("demo::node::load_session has grown"));
     let path = after("--stacks");
     assert!(
         path.contains("demo::node::load_session\n      demo::node::Service::handle_request"),

@@ -27,8 +27,10 @@ pub type FindSource<'a> = &'a dyn Fn(&str, &str, u32) -> Option<String>;
 
 /// The answer of a profile that `why` does not explain.
 fn headline(profile: &Profile, column: Column) -> String {
-    let rows = profile.top(column, &[Key::Owner]);
+    let mut rows = profile.top(column, &[Key::Owner]);
     let is_diff = profile.info.is_diff;
+    // What grew is the news, even where something else shrank by more.
+    rows.sort_by_key(|row| row.counts[column].value < 0.0);
     // Names in brackets stand for what has no stack.
     let first = rows.iter().find_map(|row| {
         let owner = row.keys[0].as_ref().filter(|name| !name.starts_with('['))?;

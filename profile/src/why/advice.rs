@@ -18,11 +18,18 @@ impl Explanation {
         };
         let left = self.seconds_left().map(time);
         let left = left.map(|left| format!("; the limit is {left} away"));
+        let labels = first
+            .labels
+            .iter()
+            .map(|(key, value)| format!("{key}={value}"));
+        let under = (!first.labels.is_empty())
+            .then(|| format!(", under {}", labels.collect::<Vec<_>>().join(" and ")));
         format!(
-            "{} has grown by {} for {}{}.",
+            "{} has grown by {} for {}{}{}.",
             first.owner,
             rate(first.bytes_per_second).0,
             time(first.seconds),
+            under.unwrap_or_default(),
             left.unwrap_or_default()
         )
     }
