@@ -176,13 +176,13 @@ impl Usage {
     #[track_caller]
     fn check(&self, what: &str, found: u64, limit: u64, moment: Moment, column: Column) -> &Self {
         if found > limit {
-            let (names, hint) = match cfg!(feature = "dwarf") {
-                true => (Names::Lines, ""),
-                false => (
-                    Names::Functions,
-                    "for files and lines, turn on jemalloc-prof's feature `dwarf`\n",
-                ),
-            };
+            #[cfg(feature = "dwarf")]
+            let (names, hint) = (Names::Lines, "");
+            #[cfg(not(feature = "dwarf"))]
+            let (names, hint) = (
+                Names::Functions,
+                "for files and lines, turn on jemalloc-prof's feature `dwarf`\n",
+            );
             let owners = with_stack(|| Ok(blame(&self.profile_at(moment, names)?, column)));
             let owners = owners.unwrap_or_else(|error: Error| format!("no owners: {error}\n"));
             panic!("expected at most {limit} {what}, but there were {found}\n{owners}{hint}");
