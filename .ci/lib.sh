@@ -38,7 +38,23 @@ npm_tools() {
 
 # dist PREFIX [--no-agent]: `cargo xtask dist`, the same from any step, so that each part is built
 # once. jeheap and the agent are optimised as users get them. The plain library is built for less.
+# An empty PREFIX packs them.
 dist() {
     env -u CFLAGS -u CXXFLAGS -u CARGO_TARGET_DIR -u CARGO_PROFILE_DEV_DEBUG \
-        cargo xtask dist --prefix "$@" -- 'CFLAGS=-Og -g0' 'CXXFLAGS=-Og -g0'
+        cargo xtask dist ${1:+--prefix "$1"} "${@:2}" -- 'CFLAGS=-Og -g0' 'CXXFLAGS=-Og -g0'
+}
+
+# blocks LANGUAGE PAGE [N]: a page's code blocks in that language, or only the Nth of them.
+blocks() {
+    awk -v fence="\`\`\`$1" -v only="${3:-}" \
+        '/^```/ { inside = $0 == fence && (++n == only || !only); next } inside' "$repository/$2"
+}
+
+# snapshot DIR: makes a git repository of the files as they are now.
+snapshot() {
+    mkdir "$1"
+    tar -c -C "$repository" --exclude={target,node_modules,.git,./jemalloc-src/vendor} . | tar -x -C "$1"
+    git -C "$1" init --quiet
+    git -C "$1" add --all
+    git -C "$1" -c user.name=ci -c user.email=ci@localhost commit --quiet -m snapshot
 }

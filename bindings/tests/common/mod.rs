@@ -50,8 +50,12 @@ fn wait_for_harness() {
 /// The command that runs the calling test alone, with `options` as jemalloc's configuration.
 pub fn rerun(options: &str) -> Command {
     let thread = thread::current();
-    let mut command = Command::new(env::current_exe().unwrap());
+    // Under an emulator, the kernel cannot run this program by itself.
+    let runner = env::var_os("JEMALLOC_PROF_TEST_RUNNER").into_iter();
+    let mut words = runner.chain([env::current_exe().unwrap().into()]);
+    let mut command = Command::new(words.next().unwrap());
     command
+        .args(words)
         .args([thread.name().unwrap(), "--exact", "--include-ignored"])
         .args(["--nocapture", "--test-threads=1"])
         .env(CHILD, "1")
