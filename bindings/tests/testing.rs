@@ -196,6 +196,20 @@ fn the_threads_of_an_inner_closure_count_for_the_outer_too() {
 }
 
 #[test]
+fn a_context_from_elsewhere_hides_nothing() {
+    let in_context = |context: &Context| {
+        let usage = track_threads(|| context.scope(|| many_small(4))).unwrap().1;
+        allocations_under(&usage, "many_small")
+    };
+    let (ended, _) = track_threads(Context::current).unwrap();
+    assert_eq!(in_context(&ended), 4.0);
+    assert_eq!(
+        track_threads(|| in_context(&Context::current())).unwrap().0,
+        4.0
+    );
+}
+
+#[test]
 fn a_million_live_objects_and_more_that_come_and_go_are_all_counted() {
     let ((), usage) = track(|| {
         let mut boxes = Vec::with_capacity(1_000_000);

@@ -84,6 +84,7 @@ test('a node opens on its leak, and an owner shows its callers and labels', asyn
   assert.match(await page.innerText('#answer h2'), /^demo::node::load_session has grown/);
   assert.equal((await owners(page))[0], 'demo::node::load_session');
   await shoot(page, 'answer');
+  assert.equal((await fetch(`http://${fleet[1]}/debug/pprof/mark`, { method: 'POST' })).status, 403);
 
   await page.click('#owners tbody th a');
   await page.waitForSelector('#owner h3');

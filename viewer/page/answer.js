@@ -82,7 +82,7 @@ function fleet(nodes, shown, isChosen) {
 export function showAnswer(report, state) {
   const chosen = report.nodes.find((node) => node.node === filtersOf(state).get('node'));
   const node = chosen ?? report.nodes[0];
-  const notes = report.notes.map((note) => html('p', { class: 'notice' }, ...withCode(note[0].toUpperCase() + note.slice(1))));
+  const notes = report.notes.map((note) => html('p', { class: 'notice' }, ...withCode(note.charAt(0).toUpperCase() + note.slice(1))));
   if (!node) return fill('answer', html('h2', {}, report.headline), ...notes);
 
   const [total, isFleet] = [totalOf(node), report.nodes.length > 1];

@@ -41,6 +41,17 @@ function lineOf(box) {
 }
 
 /**
+ * What stands for a box among its siblings. Scripts' functions can have one name in several files.
+ * @param {Report} report
+ * @param {Boxes} boxes
+ * @param {Box} box
+ */
+function boxTag({ frames: { name } }, boxes, box) {
+  const namesakes = boxes.childrenOf(box.parent ?? box).filter(({ frame }) => name[frame] === name[box.frame]);
+  return tagOf(name[box.frame]) + '-'.repeat(namesakes.indexOf(box));
+}
+
+/**
  * @param {Boxes} boxes
  * @param {Box} zoomed
  * @param {number} width
@@ -125,7 +136,7 @@ export function drawFlame() {
 export function showFlame(report, boxes, zoom, matches) {
   let zoomed = boxes.root;
   for (const tag of zoom.split('.')) {
-    const found = boxes.childrenOf(zoomed).find((box) => tagOf(report.frames.name[box.frame]) === tag);
+    const found = boxes.childrenOf(zoomed).find((box) => tag.startsWith(tagOf(report.frames.name[box.frame])) && boxTag(report, boxes, box) === tag);
     if (!found) break;
     zoomed = found;
   }
@@ -140,8 +151,9 @@ export function showFlame(report, boxes, zoom, matches) {
 
 /** @param {Box | undefined} box */
 function zoomTo(box) {
-  const names = graph?.report.frames.name;
-  if (box && names) change({ zoom: lineOf(box).slice(1).map(({ frame }) => tagOf(names[frame])).join('.') });
+  if (!box || !graph) return;
+  const { report, boxes } = graph;
+  change({ zoom: lineOf(box).slice(1).map((step) => boxTag(report, boxes, step)).join('.') });
 }
 
 /** @param {MouseEvent} event */

@@ -109,7 +109,11 @@ export function showOwner(report, state, owner) {
   const callers = grouped(report, owner.samples, (at) => callersFrom(report, samples.path[at]));
   const labels = labelKeys(report).flatMap((key) => {
     const values = byLabel(report, owner.samples, key);
-    const describe = (/** @type {string} */ value) => [value ? html('a', { href: linkTo(filterBy(key, value)) }, value) : 'none'];
+    const describe = (/** @type {string} */ value) => {
+      // The rest of the state may have changed since this pane was made.
+      const click = (/** @type {Event} */ event) => (event.preventDefault(), change(filterBy(key, value)));
+      return [value ? html('a', { href: linkTo(filterBy(key, value)), click }, value) : 'none'];
+    };
     return values.some((value) => value.key) ? breakdown(report, owner, `By ${key}`, values, describe) : [];
   });
   const hasSizes = !labelKeys(report).includes('size') && owner.samples.some((at) => samples.size[at]);

@@ -69,7 +69,7 @@ export async function load(address, signal) {
 
 /** Has the server keep the heap as it is now, and gives that mark's number: its time in milliseconds. */
 export async function markNow() {
-  return (await ask('mark', { method: 'POST' })).trim();
+  return (await ask('mark', { method: 'POST', headers: { 'X-Viewer': '1' } })).trim();
 }
 
 /** @param {string} address */

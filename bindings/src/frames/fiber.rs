@@ -7,6 +7,7 @@ use jemalloc_sys_fork::je_prof_entry_t;
 use super::stack::ThreadStack;
 use super::{Context, script};
 use crate::ffi::control::Unsampled;
+use crate::runtime::family::Family;
 
 /// The frames and labels of one stackful coroutine.
 ///
@@ -26,6 +27,7 @@ pub struct Fiber {
     own: Saved,
     /// The thread's, while the coroutine runs.
     outer: Saved,
+    family: Option<Family>,
 }
 
 /// All that a thread knows of its frames and labels. Scopes remember their depth, so each entry
@@ -82,8 +84,8 @@ impl Fiber {
             entries,
             ..Saved::default()
         };
-        let outer = Saved::default();
-        Self { own, outer }
+        let (outer, family) = (Saved::default(), context.family);
+        Self { own, outer, family }
     }
 
     /// Runs `resume` with the coroutine's frames and labels in place of the thread's own, and keeps
@@ -100,6 +102,7 @@ impl Fiber {
             }
         }
 
+        let _visit = self.family.map(Family::visit);
         if let Some(stack) = ThreadStack::get() {
             self.outer.save(stack);
             self.own.load(stack);

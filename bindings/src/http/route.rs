@@ -151,6 +151,13 @@ where
             engine.permit().await?.run(change).await?;
             Job::StatusPage(StatusPage::Status)
         }
+        // Another site's page can POST here, but cannot add a header.
+        Route::Mark if !head.headers.contains_key("x-viewer") => {
+            return Err(HttpError::new(
+                StatusCode::FORBIDDEN,
+                "only this node's viewer may mark",
+            ));
+        }
         Route::Mark => params.finish().map(|()| Job::Mark)?,
         Route::Profile(spec) if (spec.view, spec.span) == (View::Heap, Span::InstantOrWindow) => {
             let mark = params.number("mark", 0..=u64::MAX)?;

@@ -7,8 +7,9 @@
 use std::num::NonZeroU32;
 use std::sync::atomic::{AtomicU32, Ordering};
 
+use super::fork::PerProcess;
 use crate::error::{Error, Result};
-use crate::ffi::control::SampleAll;
+use crate::ffi::control::{SampleAll, Unsampled};
 use crate::ffi::ctl;
 
 /// In nanoseconds.
@@ -17,6 +18,9 @@ const FIRST: u32 = 53_001;
 static NEXT: AtomicU32 = AtomicU32::new(FIRST);
 /// How many families are being counted. While none is, nobody asks the kernel.
 static OPEN: AtomicU32 = AtomicU32::new(0);
+
+/// Those families, each with that of its founder.
+static PARENTS: PerProcess<Vec<(Family, Option<Family>)>> = PerProcess::new();
 
 /// Some threads, all of whose allocations are sampled.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -33,7 +37,7 @@ impl Family {
         NonZeroU32::new(slack().filter(|slack| given.contains(slack))?).map(Self)
     }
 
-    /// A new one, with no threads yet.
+    /// A new one, with no threads yet. The calling thread must be unsampled.
     pub(crate) fn found() -> Result<Founded> {
         extern "C" fn has_one() -> bool {
             Family::current().is_some()
@@ -59,14 +63,24 @@ impl Family {
                     .to_owned(),
             ));
         };
+        PARENTS.lock().push((Self(mark), Self::current()));
         OPEN.fetch_add(1, Ordering::Relaxed);
         Ok(Founded { family: Self(mark) })
+    }
+
+    /// Whether it is still counted, and the caller is in neither it nor one that it has founded.
+    fn wants_caller(self) -> bool {
+        let _own = Unsampled::enter();
+        let parents = PARENTS.lock();
+        let entry = |family: Self| parents.iter().find(|it| it.0 == family);
+        let mut line = std::iter::successors(Self::current(), |&family| entry(family)?.1);
+        entry(self).is_some() && !line.any(|family| family == self)
     }
 
     /// Makes the calling thread a member until the result is dropped.
     #[cold]
     pub(crate) fn visit(self) -> Option<Visit> {
-        if OPEN.load(Ordering::Relaxed) == 0 {
+        if OPEN.load(Ordering::Relaxed) == 0 || !self.wants_caller() {
             return None;
         }
         let (before, _all) = (slack()?, SampleAll::enter().ok()?);
@@ -82,6 +96,7 @@ pub(crate) struct Founded {
 
 impl Drop for Founded {
     fn drop(&mut self) {
+        PARENTS.lock().retain(|it| it.0 != self.family);
         OPEN.fetch_sub(1, Ordering::Relaxed);
     }
 }

@@ -90,7 +90,7 @@ pub struct Sampling {
     /// Mean bytes between samples, or 0 if unknown.
     pub rate: u64,
     pub baseline_rate: u64,
-    /// How much of the column a byte is: 1, or for a count of objects one over their mean size.
+    /// How much of the column a byte is: 1, or for a count of objects one over the size of a small one.
     pub per_byte: f64,
     pub is_peak: bool,
     /// The share by which the baseline may be low, whatever the rate.
@@ -132,8 +132,10 @@ impl Sampling {
             Budget::Growth(_) => allowed - baseline.value,
         };
         let slack = slack.max(FINEST * allowed.max(now.value));
-        // The variance falls with the rate. The factor of two leaves a margin for the next run's luck.
-        let share = (slack / (2.0 * ERRORS * spread(slack))).powi(2).min(0.5);
+        // The variance falls with the rate. The three further errors are for the next run's luck.
+        let share = (slack / ((ERRORS + errors) * spread(slack)))
+            .powi(2)
+            .min(0.5);
         let coarsest = self.rate.max(self.baseline_rate);
         let rate = ((coarsest as f64 * share) as u64).max(1);
         Verdict::Undecided((coarsest > 1).then(|| 1 << rate.ilog2()))

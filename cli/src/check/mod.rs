@@ -4,7 +4,7 @@ mod budget;
 mod owners;
 mod report;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use clap::{ArgGroup, Args};
@@ -22,6 +22,9 @@ use crate::{grouping, room};
 use budget::{Amount, Budget, Sampling, Verdict};
 use owners::{Owner, Pair};
 use report::Report;
+
+/// The size that is assumed for objects that no sample has hit.
+const SMALL_OBJECT: f64 = 16.0;
 
 #[derive(Args)]
 #[group(skip)]
@@ -91,18 +94,16 @@ fn load_baseline(path: &Path, input: &mut Input, query: &Query, now: &Profile) -
 }
 
 fn sampling(now: &Profile, baseline: Option<&Profile>, verdicts: usize) -> Sampling {
-    let (info, total) = (now.info(), now.total());
-    let per_byte = |bytes: Column| total[info.default_column].value / total[bytes].value.max(1.0);
+    let info = now.info();
     let is_peak = info.view == View::Peak;
     // jemalloc's own mark moves in steps. The agent's, which comes with no statistics, is exact.
     let has_steps = baseline.is_some_and(|it| it.info().total("allocated").is_some());
     Sampling {
         rate: info.sample_rate,
         baseline_rate: baseline.map_or(0, |it| it.info().sample_rate),
-        per_byte: match info.default_column {
-            Column::InuseObjects => per_byte(Column::InuseSpace),
-            Column::AllocObjects => per_byte(Column::AllocSpace),
-            _ => 1.0,
+        per_byte: match info.default_column.is_bytes() {
+            true => 1.0,
+            false => 1.0 / SMALL_OBJECT,
         },
         is_peak,
         rounding: if is_peak && has_steps {
@@ -123,12 +124,21 @@ impl Check {
         }
         input.for_owners = true;
         let query = input.query(false, &[])?;
-        let (now, failed) = load(&input, &query)?;
+        let (mut now, failed) = load(&input, &query)?;
         let baseline =
             (self.baseline.as_deref()).map(|path| load_baseline(path, &mut input, &query, &now));
         let baseline = baseline.transpose()?;
         let budgets = self.budgets(now.info().default_column)?;
         let subjects = self.subjects(&now, baseline.as_ref())?;
+
+        for subject in subjects.iter().filter(|it| it.owners.is_empty()) {
+            let note = match &subject.owner {
+                Some(name) => format!("no sample has the owner {name:?}; `jeheap top` lists them"),
+                None => "there are no samples to judge".to_owned(),
+            };
+            warn(&note);
+            now.info_mut().notes.push(note);
+        }
 
         let sampling = sampling(&now, baseline.as_ref(), subjects.len() * budgets.len());
         let mut findings = Vec::new();
@@ -185,6 +195,21 @@ impl Check {
             _ => usage("budgets are for owners, nodes and labels; give --by one of those"),
         };
         let names = keys.iter().map(name_of).collect::<Result<Vec<_>>>()?;
+        for key in &names {
+            let values = |it: &Profile| -> BTreeSet<_> {
+                it.samples()
+                    .map(|sample| sample.label(key).map(str::to_owned))
+                    .collect()
+            };
+            if baseline
+                .is_some_and(|it| it.samples().len() > 0 && values(it).is_disjoint(&values(now)))
+                && now.samples().len() > 0
+            {
+                return usage(format!(
+                    "the two profiles have no {key} in common; leave it out of --by"
+                ));
+            }
+        }
 
         let owners = owners::matched(now, baseline, now.info().default_column, &keys);
         let mut subjects = BTreeMap::<_, Subject>::new();
@@ -213,9 +238,6 @@ impl Check {
         let mut subjects: Vec<_> = subjects.into_values().collect();
         for name in &self.owner {
             if !subjects.iter().any(|it| it.owner.as_ref() == Some(name)) {
-                warn(format_args!(
-                    "no sample has the owner {name:?}; `jeheap top` lists them"
-                ));
                 subjects.push(Subject {
                     owner: Some(name.clone()),
                     ..Subject::default()

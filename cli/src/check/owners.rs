@@ -24,7 +24,7 @@ impl Pair {
 }
 
 /// What an owner called, and where.
-#[derive(Clone, Default)]
+#[derive(Clone, Default, PartialEq)]
 pub struct Call {
     pub via: Option<String>,
     pub file: Option<String>,
@@ -37,27 +37,41 @@ pub struct Owner {
     pub labels: Vec<Option<String>>,
     pub name: String,
     pub amounts: Pair,
-    /// Each with its growth. Lines move between builds, so calls are matched by their via.
-    calls: Vec<(Call, f64)>,
+    /// Those of the baseline and those of now, each with its amount.
+    calls: [Vec<(Call, f64)>; 2],
 }
 
 impl Owner {
-    /// The call that grew the most.
+    /// The call that grew the most. Lines move between builds, so each of the baseline's calls is
+    /// taken to be the one with its via that is now nearest in size.
     pub fn call(&self) -> Call {
-        let largest = self.calls.iter().max_by(|a, b| a.1.total_cmp(&b.1));
-        largest.map(|call| call.0.clone()).unwrap_or_default()
+        let [baseline, now] = &self.calls;
+        let mut growth: Vec<_> = now
+            .iter()
+            .map(|(call, amount)| (call, *amount, false))
+            .collect();
+        for (old, amount) in baseline {
+            let free = growth.iter_mut().filter(|it| it.0.via == old.via && !it.2);
+            let off = |it: &(_, f64, _)| (it.1 - amount).abs();
+            if let Some(nearest) = free.min_by(|a, b| off(a).total_cmp(&off(b))) {
+                (nearest.1, nearest.2) = (nearest.1 - amount, true);
+            }
+        }
+        let largest = growth.into_iter().max_by(|a, b| a.1.total_cmp(&b.1));
+        largest.map(|it| it.0.clone()).unwrap_or_default()
     }
 
-    fn add_call(&mut self, path: &Path, growth: f64) {
-        let via = path.via.as_deref();
-        match self.calls.iter_mut().find(|it| it.0.via.as_deref() == via) {
-            Some(known) => known.1 += growth,
-            None => {
-                let frame = path.frames.first();
-                let file = frame.and_then(|frame| frame.file).map(Into::into);
-                let (via, line) = (via.map(Into::into), frame.and_then(|frame| frame.line));
-                self.calls.push((Call { via, file, line }, growth));
-            }
+    fn add_call(&mut self, is_now: bool, path: &Path, amount: f64) {
+        let frame = path.frames.first();
+        let call = Call {
+            via: path.via.as_deref().map(Into::into),
+            file: frame.and_then(|frame| frame.file).map(Into::into),
+            line: frame.and_then(|frame| frame.line),
+        };
+        let calls = &mut self.calls[usize::from(is_now)];
+        match calls.iter_mut().find(|it| it.0 == call) {
+            Some(known) => known.1 += amount,
+            None => calls.push((call, amount)),
         }
     }
 }
@@ -75,8 +89,13 @@ fn identity(name: Option<&str>, paths: &[Path]) -> (String, String) {
     let file = frame.and_then(|frame| frame.file?.rsplit('/').next());
     let script = file.filter(|file| SCRIPTS.iter().any(|end| file.ends_with(end)));
     // Closures are numbered as they come in the source.
-    let name = name.unwrap_or("-");
-    let name = name.split("::{").next().unwrap_or(name);
+    let mut name = name.unwrap_or("-");
+    while let Some((outer, _)) = name
+        .rsplit_once("::{")
+        .filter(|it| it.1.ends_with('}') && !it.1.contains('>'))
+    {
+        name = outer;
+    }
     (name.to_owned(), script.unwrap_or_default().to_owned())
 }
 
@@ -99,13 +118,12 @@ pub fn matched(
                 .entry((row.keys.clone(), name.clone(), script))
                 .or_default();
             (owner.labels, owner.name) = (row.keys, name);
-            let (amount, sign) = match is_now {
-                true => (&mut owner.amounts.now, 1.0),
-                false => (&mut owner.amounts.baseline, -1.0),
-            };
-            *amount += row.counts[column];
+            *match is_now {
+                true => &mut owner.amounts.now,
+                false => &mut owner.amounts.baseline,
+            } += row.counts[column];
             for path in &paths {
-                owner.add_call(path, sign * path.counts[column].value);
+                owner.add_call(is_now, path, path.counts[column].value);
             }
         }
     }

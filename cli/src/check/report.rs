@@ -34,9 +34,9 @@ pub(super) fn advice(rate: Option<u64>, has_baseline: bool) -> String {
     )
 }
 
-/// A name as Markdown that shows it as it is, also in a table.
+/// A name as Markdown that shows it as it is.
 fn code(text: &str) -> String {
-    let text = printable(text).replace('|', "\\|");
+    let text = printable(text);
     let longest = text.split(|c| c != '`').map(str::len).max().unwrap_or(0);
     let (fence, pad) = ("`".repeat(longest + 1), if longest > 0 { " " } else { "" });
     match text.is_empty() {
@@ -288,7 +288,8 @@ impl<'a> Report<'a> {
                     call.via.unwrap_or_default(),
                     place(call.file.as_deref(), call.line),
                 );
-                let [name, via, at] = [&blamed.owner.name, &via, &at].map(|text| code(text));
+                let [name, via, at] =
+                    [&blamed.owner.name, &via, &at].map(|text| code(text).replace('|', "\\|"));
                 format!(
                     "\n| {name} {} | {} | {via} | {at} |",
                     blamed.remark,

@@ -12,7 +12,7 @@ use super::server::{Answer, Request};
 use super::{take, take_view};
 use crate::args::Input;
 use crate::commands::loader_for;
-use crate::failure::{Failure, Result, usage};
+use crate::failure::{Failed, Failure, Result, usage};
 use crate::load::Earlier;
 use crate::query::no_preflight;
 use crate::source_files::SourceFiles;
@@ -26,8 +26,8 @@ pub struct Live<'a> {
     query: Query,
     files: &'a SourceFiles,
     title: String,
-    /// By their times, in Unix milliseconds.
-    marks: Mutex<BTreeMap<String, Arc<Earlier>>>,
+    /// By their times in Unix milliseconds, each with the nodes that did not answer then.
+    marks: Mutex<BTreeMap<String, Arc<(Earlier, Failed)>>>,
 }
 
 impl<'a> Live<'a> {
@@ -69,7 +69,7 @@ impl<'a> Live<'a> {
         let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
         let id = now.as_millis().to_string();
         let mut marks = self.marks.lock().unwrap_or_else(PoisonError::into_inner);
-        marks.insert(id.clone(), Arc::new(earlier));
+        marks.insert(id.clone(), Arc::new((earlier, loader.failed)));
         if marks.len() > MARKS {
             marks.pop_first();
         }
@@ -94,7 +94,10 @@ impl<'a> Live<'a> {
                     return usage("that mark is gone, after a restart or newer marks; mark again");
                 };
                 drop(marks);
-                take(self.input, &query, |loader, _| loader.since(&earlier))?
+                take(self.input, &query, |loader, _| {
+                    loader.failed.0.clone_from(&earlier.1.0);
+                    loader.since(&earlier.0)
+                })?
             }
         };
         Ok(match query.format {

@@ -15,10 +15,18 @@ use crate::source_files::SourceFiles;
 /// In the order of the page's tabs.
 pub(super) const VIEWS: [&str; 6] = ["why", "peak", "leaks", "churn", "allocs", "fragmentation"];
 
+/// A profile may name any file, and a report is for sharing. So only files with these ends are quoted.
+const SOURCE_FILES: &str =
+    "c cc cjs cpp cxx go h hh hpp hxx inl java js kt lua mjs py rs scala ts zig";
+
 /// A profile's report, with the source lines that are on this machine.
 pub(super) fn report_of(profile: &Profile, files: &SourceFiles) -> Result<String> {
     room::check(3 * profile.working_memory() + Format::Viewer.extra_memory(profile))?;
-    let find = |name: &str, file: &str, line| Some(files.find(name, file, line)?.1);
+    let find = |name: &str, file: &str, line| {
+        let end = file.rsplit_once('.')?.1;
+        SOURCE_FILES.split(' ').find(|&known| known == end)?;
+        Some(files.find(name, file, line)?.1)
+    };
     Ok(report(profile, Some(&find))?)
 }
 

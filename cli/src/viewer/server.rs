@@ -10,6 +10,7 @@ use std::time::Duration;
 use std::{env, thread};
 
 use jemalloc_prof_viewer::Page;
+use tempfile::NamedTempFile;
 
 use crate::failure::{Failed, Failure, Result};
 use crate::output::{Output, warn};
@@ -119,24 +120,35 @@ fn converse(
 }
 
 /// Opens the user's browser, where someone is there to see it.
-fn open(url: &str) {
+///
+/// Anyone can read a command line, so the address goes in a private file, which is returned.
+fn open(url: &str) -> Option<NamedTempFile> {
     let has_screen = ["DISPLAY", "WAYLAND_DISPLAY"]
         .iter()
         .any(|name| env::var_os(name).is_some());
     let opener = match env::consts::OS {
-        _ if !io::stdout().is_terminal() => return,
+        _ if !io::stdout().is_terminal() => return None,
         "macos" => "open",
         "windows" => "explorer",
         _ if has_screen => "xdg-open",
-        _ => return,
+        _ => return None,
     };
-    let mut command = Command::new(opener);
-    command.arg(url).stdin(Stdio::null()).stdout(Stdio::null());
-    if let Err(error) = command.stderr(Stdio::null()).status() {
+    let launch = || {
+        let mut file = tempfile::Builder::new().suffix(".html").tempfile()?;
+        write!(file, r#"<meta http-equiv="refresh" content="0;url={url}">"#)?;
+        let mut command = Command::new(opener);
+        command
+            .arg(file.path())
+            .stdin(Stdio::null())
+            .stdout(Stdio::null());
+        command.stderr(Stdio::null()).status().map(|_| file)
+    };
+    let complain = |error: &io::Error| {
         warn(format_args!(
             "cannot run {opener} ({error}); open the address yourself"
-        ));
-    }
+        ))
+    };
+    launch().inspect_err(complain).ok()
 }
 
 /// Prints its address, and answers until the process is ended.
@@ -158,7 +170,10 @@ pub fn serve(port: Option<u16>, answer: impl Fn(&Request) -> Answer + Sync) -> R
                 (listener.incoming().flatten()).for_each(|it| drop(converse(it, &root, &answer)))
             });
         }
-        open(&url);
+        // The browser has read the file by then.
+        if let Some(_file) = open(&url) {
+            thread::sleep(IDLE);
+        }
     });
     Ok(Failed::default())
 }

@@ -146,7 +146,16 @@ fn mistakes_are_named() {
     let mut peak = profile(&[]);
     peak.info_mut().view = jemalloc_profile::View::Peak;
     desk.write("peak", peak.to_pprof());
+    desk.write(
+        "other",
+        profile(&[("load", &[("tenant", "initech")], 9.0)]).to_pprof(),
+    );
     for (flags, code, message) in [
+        (
+            "--max-growth 5% --baseline other --by tenant",
+            2,
+            "no tenant in common",
+        ),
         ("", 2, "--max"),
         ("--max-growth 5%", 2, "--baseline"),
         ("--max 5%", 2, "goes with --max-growth"),
@@ -174,4 +183,14 @@ fn completions_and_man_pages_know_its_flags() {
     let page = |name| String::from_utf8(desk.read(name)).unwrap();
     assert!(page("pages/jeheap.1").contains("jeheap\\-check(1)"));
     assert!(page("pages/jeheap-check.1").contains("max\\-growth"));
+}
+
+#[test]
+fn no_samples_prove_no_small_count() {
+    let run = desk(&[("new", &[])]).run("check new -c inuse_objects --max 10 --markdown");
+    let out = run.exits(0, "too coarse").out;
+    assert!(
+        out.contains("too close to call") && out.contains("no samples"),
+        "{out}"
+    );
 }

@@ -152,6 +152,12 @@ pub fn report(profile: &Profile, find: Option<FindSource>) -> Result<String> {
             tables.cut
         )
     }));
+    notes.extend((tables.pooled > 0).then(|| {
+        format!(
+            "{} of those have no owner or labels here, so filters leave them out",
+            tables.pooled
+        )
+    }));
     let mut facts = info.describe();
     facts.truncate(facts.len() - info.notes.len());
     let main = outer

@@ -51,6 +51,8 @@ pub(super) struct Tables<'a> {
     pub samples: Vec<Sample>,
     /// How many samples have lost their callers.
     pub cut: usize,
+    /// How many of those have no owner or labels either.
+    pub pooled: usize,
 }
 
 pub(super) struct Sample {
@@ -235,6 +237,7 @@ impl<'a> Tables<'a> {
                     Some(owner) => filler.without_callers(owner),
                 },
             };
+            filler.tables.pooled += usize::from(is_full);
             filler.tables.cut += usize::from(!has_room);
             let age = ages[labels].unwrap_or(0);
             let shown = profile.labels[labels]
