@@ -17,8 +17,9 @@ need() {
             missing+=("$package")
     done
     [ ${#missing[@]} -gt 0 ] || return 0
-    as_root apt-get update -qq
-    as_root env DEBIAN_FRONTEND=noninteractive \
+    # Two steps can be here at once.
+    as_root flock /etc/apt apt-get update -qq
+    as_root flock /etc/apt env DEBIAN_FRONTEND=noninteractive \
         apt-get install -y -qq --no-install-recommends "${missing[@]}"
 }
 

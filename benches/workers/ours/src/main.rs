@@ -39,7 +39,7 @@ fn fragmentation() -> u64 {
 fn fragment(mib: u64) -> Vec<u64> {
     let objects: Vec<_> = (0..mib << 12).map(|_| Box::new([1u8; 256])).collect();
     objects.into_iter().step_by(2).for_each(std::mem::forget);
-    Vec::new()
+    vec![mib]
 }
 
 /// The time of `count` calls, and the bytes that they allocate.
