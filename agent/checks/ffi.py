@@ -2,6 +2,7 @@
 
 import ctypes
 import errno
+import gzip
 import sys
 
 agent = ctypes.CDLL(None)
@@ -18,3 +19,8 @@ size.value += 1 << 16
 profile = ctypes.create_string_buffer(size.value)
 assert agent.je_prof_copy(b"heap", profile, ctypes.byref(size)) == 0, agent.je_prof_error()
 sys.stdout.buffer.write(profile.raw[: size.value])
+
+holes = ctypes.create_string_buffer(1 << 20)
+size.value = len(holes)
+assert agent.je_prof_copy(b"fragmentation", holes, ctypes.byref(size)) == 0, agent.je_prof_error()
+assert b"view: fragmentation" in gzip.decompress(holes.raw[: size.value])

@@ -38,7 +38,8 @@ fn dies_and_leaves_a_profile(limit: fn(&dyn Fn())) {
             for size in [64, 4000, 100_000, 3 * MIB] {
                 threads.spawn(move || {
                     tenant.scope(|| leak(size, 10));
-                    (start.wait(), start.wait());
+                    start.wait();
+                    start.wait();
                     tenant.scope(|| leak(size, usize::MAX));
                 });
             }

@@ -73,7 +73,7 @@ fn areas(lines: &[Line]) -> Vec<Area> {
         let after = lines.get(at + 1).filter(|it| it.range.start == end);
         let is_guard = |it: &Line| it.is_reserved() && start - it.range.start <= LARGEST_GUARD;
         let is_rest_of_heap = |it: &Line| {
-            let is_aligned = (start | it.range.end) % GLIBC_HEAP == 0;
+            let is_aligned = (start | it.range.end).is_multiple_of(GLIBC_HEAP);
             it.is_reserved() && is_aligned && start >= GLIBC_HEAPS_FROM
         };
         let program = before.filter(|it| executable.is_some_and(|main| main.name == it.name));
