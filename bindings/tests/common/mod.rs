@@ -33,10 +33,11 @@ fn wait_for_harness() {
     }
     let started = Instant::now();
     let mut text = [0; 128];
+    let main_thread = format!("/proc/self/task/{}/stat", std::process::id());
     loop {
-        // The process's state is its main thread's. Nothing here allocates, so that thread cannot
-        // be asleep on an allocator's lock that this one holds.
-        let mut file = File::open("/proc/self/stat").unwrap();
+        // Nothing here allocates, so that thread cannot be asleep on an allocator's lock that this
+        // one holds.
+        let mut file = File::open(&main_thread).unwrap();
         let len = file.read(&mut text).unwrap();
         let name_end = text[..len].iter().rposition(|&byte| byte == b')').unwrap();
         if text[name_end + 2] == b'S' {
