@@ -5,7 +5,7 @@ import sys
 
 from jemalloc_prof import label
 
-ITEMS = json.dumps([{"id": n, "name": f"item {n}"} for n in range(100_000)])
+ITEMS = "[" + ",".join(f'{{"id": {n}, "name": "item {n}"}}' for n in range(100_000)) + "]"
 
 
 def load_catalog() -> object:
@@ -13,7 +13,10 @@ def load_catalog() -> object:
 
 
 def cache_pages() -> list[str]:
-    return [f"<p>page {n}</p>" * 100 for n in range(10_000)]
+    pages = []
+    for number in range(10_000):
+        pages.append(f"<p>page {number}</p>" * 100)
+    return pages
 
 
 with label("tenant", "acme"):

@@ -1,6 +1,8 @@
 //! What each command does.
 
+use std::collections::BTreeSet;
 use std::path::Path;
+use std::sync::Mutex;
 
 use jemalloc_profile::pipeline::why::details;
 use jemalloc_profile::pipeline::{Format, Query, Span, WHY};
@@ -206,7 +208,7 @@ pub fn prepare(
         profile.info_mut().notes.push(note);
     }
     let name = |profile: &mut Profile| name(profile, &namer, input, query, &sources);
-    name(&mut profile)?.into_iter().for_each(warn);
+    name(&mut profile)?.into_iter().for_each(warn_once);
     for inner in details(&mut profile) {
         // What is missing there has just been said.
         name(&mut inner.profile)?;
@@ -217,6 +219,15 @@ pub fn prepare(
         warn("no sample passes the filters");
     }
     Ok((profile, loader.failed))
+}
+
+/// A command that reads several profiles speaks of each file once. What follows the comma varies.
+fn warn_once(warning: String) {
+    static SAID: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
+    let subject = warning.split(", ").next().unwrap_or_default().to_owned();
+    if SAID.lock().is_ok_and(|mut said| said.insert(subject)) {
+        warn(warning);
+    }
 }
 
 /// Returns what to say of the names that are missing.

@@ -82,6 +82,7 @@ impl Worker {
         let theirs = shared.clone();
         spawn(name, move || {
             theirs.state().thread = Some(thread::current().id());
+            theirs.wake.notify_all();
             if panic::catch_unwind(AssertUnwindSafe(|| work(&theirs))).is_err() {
                 theirs.failed("the thread panicked, and has ended; see standard error");
             }
@@ -89,6 +90,12 @@ impl Worker {
             theirs.wake.notify_all();
         })?;
         Ok(Self { shared })
+    }
+
+    /// Waits until the thread has made its first allocations, which nothing could save from failing.
+    pub(crate) fn wait_for_start(&self) {
+        let is_unborn = |state: &mut State| state.thread.is_none();
+        drop(self.shared.wake.wait_while(self.shared.state(), is_unborn));
     }
 
     /// How many times a profile has reached a destination.

@@ -174,7 +174,12 @@ impl Watcher {
             blind: [false; 2],
             options: self,
         };
-        Worker::start(shared, c"jemalloc-watch", move |shared| watch.run(shared))
+        let has_alarm = watch.alarm.is_some();
+        let worker = Worker::start(shared, c"jemalloc-watch", move |shared| watch.run(shared))?;
+        if has_alarm {
+            worker.wait_for_start();
+        }
+        Ok(worker)
     }
 }
 

@@ -93,6 +93,22 @@ fn load_baseline(path: &Path, input: &mut Input, query: &Query, now: &Profile) -
     Ok(baseline)
 }
 
+/// A peak is one moment. If much of the baseline's has gone, the two may be of different stages.
+fn other_moment(now: &Profile, subjects: &[Subject]) -> Option<String> {
+    let owners = subjects.iter().flat_map(|subject| &subject.owners);
+    let all: f64 = owners.clone().map(|it| it.amounts.baseline.value).sum();
+    let fall = |owner: &&Owner| -owner.amounts.change().value;
+    let fallen = owners.filter(|it| !it.amounts.change().is_noise());
+    let most = fallen.max_by(|a, b| fall(a).total_cmp(&fall(b)))?;
+    (now.info().view == View::Peak && fall(&most) > all / 4.0).then(|| {
+        format!(
+            "{} had far more at the baseline's peak; if the peaks came at different stages, \
+             an owner that seems new may not be",
+            most.name
+        )
+    })
+}
+
 fn sampling(now: &Profile, baseline: Option<&Profile>, verdicts: usize) -> Sampling {
     let info = now.info();
     let is_peak = info.view == View::Peak;
@@ -139,6 +155,9 @@ impl Check {
             warn(&note);
             now.info_mut().notes.push(note);
         }
+
+        let note = other_moment(&now, &subjects);
+        now.info_mut().notes.extend(note);
 
         let sampling = sampling(&now, baseline.as_ref(), subjects.len() * budgets.len());
         let mut findings = Vec::new();

@@ -194,3 +194,24 @@ fn no_samples_prove_no_small_count() {
         "{out}"
     );
 }
+
+#[test]
+fn peaks_of_different_stages_are_remarked_on() {
+    let desk = Desk::new();
+    for (file, site) in [
+        ("old", ("parse", &[][..], 500.0)),
+        ("new", ("render", &[], 900.0)),
+    ] {
+        let mut peak = profile(&[site]);
+        peak.info_mut().view = jemalloc_profile::View::Peak;
+        desk.write(file, peak.to_pprof());
+    }
+    let out = desk
+        .run("check new --baseline old --max-growth 5%")
+        .exits(4, "")
+        .out;
+    assert!(
+        out.contains("# parse had far more at the baseline's peak"),
+        "{out}"
+    );
+}

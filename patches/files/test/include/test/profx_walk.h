@@ -77,11 +77,35 @@ walk_same_as_libgcc(bool with_cfas) {
 /* The return address of walk_through(), which its walks must reach. */
 static __thread void *walk_landmark;
 
+#ifdef __aarch64__
+/*
+ * Compiled code here always has a frame pointer, which would lead a walk past
+ * code that has none.  This calls middle(leaf) with no frame pointer in place.
+ */
+void walk_without_fp(void (*leaf)(void), void (*middle)(void (*)(void)));
+__asm__(".pushsection .text\n"
+        ".balign 4\n"
+        "walk_without_fp:\n"
+        ".cfi_startproc\n"
+        "stp x29, x30, [sp, #-16]!\n"
+        ".cfi_def_cfa_offset 16\n"
+        ".cfi_offset 29, -16\n"
+        ".cfi_offset 30, -8\n"
+        "mov x29, #0\n"
+        "blr x1\n"
+        "ldp x29, x30, [sp], #16\n"
+        "ret\n"
+        ".cfi_endproc\n"
+        ".popsection");
+#else
+#	define walk_without_fp(leaf, middle) (middle)(leaf)
+#endif
+
 static JEMALLOC_NOINLINE void
 walk_through(void (*middle)(void (*)(void)), void (*leaf)(void)) {
 	walk_landmark = __builtin_return_address(0);
 	walked.len = 0;
-	middle(leaf);
+	walk_without_fp(leaf, middle);
 	NO_TAIL_CALL();
 }
 
