@@ -190,6 +190,12 @@ allocate(object_t *object) {
 	admit(object, ptr, size, usize);
 }
 
+/* With 64 bits, one has a size class and one has none.  With 32, any class may fit. */
+static size_t
+too_much(void) {
+	return SIZE_MAX / 4 * (sizeof(size_t) == 8 ? 1 + below(2) : 3);
+}
+
 static void
 resize(object_t *object) {
 	size_t size = below(3) == 0 ? object->size + below(9) : any_size();
@@ -206,7 +212,7 @@ resize(object_t *object) {
 			return;
 		}
 	} else if (kind == 2) {
-		expect_ptr_null(rallocx(ptr, SIZE_MAX / 4 * (1 + below(2)), flags),
+		expect_ptr_null(rallocx(ptr, too_much(), flags),
 		    "No machine has that much");
 		expect_bytes(ptr, object->usize, object->fill);
 		return;

@@ -77,16 +77,16 @@ walk_same_as_libgcc(bool with_cfas) {
 /* The return address of walk_through(), which its walks must reach. */
 static __thread void *walk_landmark;
 
-#ifdef __aarch64__
 /*
- * Compiled code here always has a frame pointer, which would lead a walk past
- * code that has none.  This calls middle(leaf) with no frame pointer in place.
+ * An older frame's pointer would lead a walk past code that has none.  This calls
+ * middle(leaf) with no frame pointer in place.
  */
 void walk_without_fp(void (*leaf)(void), void (*middle)(void (*)(void)));
 __asm__(".pushsection .text\n"
         ".balign 4\n"
         "walk_without_fp:\n"
         ".cfi_startproc\n"
+#ifdef __aarch64__
         "stp x29, x30, [sp, #-16]!\n"
         ".cfi_def_cfa_offset 16\n"
         ".cfi_offset 29, -16\n"
@@ -94,12 +94,17 @@ __asm__(".pushsection .text\n"
         "mov x29, #0\n"
         "blr x1\n"
         "ldp x29, x30, [sp], #16\n"
+#else
+        "push %rbp\n"
+        ".cfi_def_cfa_offset 16\n"
+        ".cfi_offset 6, -16\n"
+        "xor %ebp, %ebp\n"
+        "call *%rsi\n"
+        "pop %rbp\n"
+#endif
         "ret\n"
         ".cfi_endproc\n"
         ".popsection");
-#else
-#	define walk_without_fp(leaf, middle) (middle)(leaf)
-#endif
 
 static JEMALLOC_NOINLINE void
 walk_through(void (*middle)(void (*)(void)), void (*leaf)(void)) {
