@@ -21,7 +21,9 @@ const MORE_ROWS = 50;
  */
 export function ownersOf(report, samples) {
   const seen = new Set();
-  return grouped(report, samples, (at) => report.calls[report.samples.call[at]][0]).map((group) => {
+  const groups = grouped(report, samples, (at) => report.calls[report.samples.call[at]][0]);
+  // A difference may be no more than the rounding of its samples.
+  return groups.filter((group) => !report.isDiff || Math.abs(group.value) > group.samples.length).map((group) => {
     // Scripts' functions can have one name in several files.
     let tag = tagOf(report.frames.name[group.key]);
     while (seen.has(tag)) tag += '-';

@@ -102,6 +102,16 @@ impl Equivalent<Vec<usize, Direct>> for Frames<'_> {
 }
 
 impl Tally {
+    /// Forgets the stacks that `is_foreign` picks.
+    pub(crate) fn leave_out(&mut self, is_foreign: impl Fn(&[usize]) -> bool) {
+        for (_, site) in self.sites.extract_if(|stack, _| is_foreign(stack)) {
+            for (sum, part) in [(&mut self.total, site.total), (&mut self.live, site.live)] {
+                (sum.objects, sum.bytes) = (sum.objects - part.objects, sum.bytes - part.bytes);
+            }
+            self.peak_bytes -= site.at_peak(self.peaks).bytes;
+        }
+    }
+
     /// `None` if there is no memory for it.
     fn add(&mut self, stack: &[usize], size: u64) -> Option<()> {
         let site = match self.sites.get_mut(&Frames(stack)) {

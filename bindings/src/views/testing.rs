@@ -13,6 +13,7 @@
 //! # Ok(()) }
 //! ```
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::time::{Duration, Instant};
 
@@ -22,6 +23,7 @@ use jemalloc_profile::{Column, Counts, Estimate, Names, Profile, View};
 use super::assemble::Assembler;
 use super::select;
 use super::status::is_global_allocator;
+use super::symbolize::resolve;
 use crate::error::{Error, Result};
 use crate::ffi::control::{SampleAll, Unsampled};
 use crate::ffi::ctl;
@@ -90,7 +92,24 @@ pub fn track_threads<R>(work: impl FnOnce() -> R) -> Result<(R, Usage)> {
         };
         std::thread::sleep(Duration::from_millis(1));
     }
-    Ok((result, Usage(open.close()?)))
+    let mut tally = open.close()?;
+    leave_out_list_of_threads(&mut tally)?;
+    Ok((result, Usage(tally)))
+}
+
+/// The standard library keeps one list of all threads. Whose start makes it grow is chance.
+fn leave_out_list_of_threads(tally: &mut Tally) -> Result<()> {
+    let addresses: BTreeSet<_> = tally.sites.keys().flatten().copied().collect();
+    let addresses = Vec::from_iter(addresses);
+    let is_list =
+        |name: &String| name.starts_with("std::sys::") && name.contains("::stack_overflow::");
+    let named = addresses.iter().zip(resolve(&addresses)?);
+    let list: Vec<_> = named
+        .filter(|it| it.1.as_ref().is_some_and(is_list))
+        .map(|it| it.0)
+        .collect();
+    tally.leave_out(|stack| stack.iter().any(|address| list.contains(&address)));
+    Ok(())
 }
 
 fn prepare() -> Result<Unsampled> {
