@@ -10,7 +10,11 @@ fn main() {
     let ways = [
         ("dhat", &dhat, "boxes"),
         ("track", &ours, "track-boxes"),
-        ("track_threads, on one new thread", &ours, "track-thread-boxes"),
+        (
+            "track_threads, on one new thread",
+            &ours,
+            "track-thread-boxes",
+        ),
         ("Not tracked", &ours, "boxes"),
     ];
     // A process for each run, since the peak of RSS never falls.
