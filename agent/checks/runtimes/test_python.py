@@ -97,6 +97,8 @@ for _ in range(200):
     def test_part_of_pythons_own_suite(self) -> None:
         tests = "contextlib_async context coroutines exceptions frame generators sys_settrace weakref"
         names = [f"test_{name}" for name in tests.split()]
+        # One of them needs SIGINT, which a shell's background jobs ignore.
+        signal.signal(signal.SIGINT, signal.default_int_handler)
         profile = self.profile(sys.executable, "-m", "test", *names, view="allocs", rate="4KiB")
         self.assert_whole(profile, "Python's suite")
         self.assertGreater(profile.size("TestCase.run"), 10)
