@@ -154,6 +154,8 @@ fn a_new_subscriber_starts_afresh() {
     });
 }
 
+// On musl, Rust's destructors run after jemalloc's, and what they allocate is not sampled.
+#[cfg(not(target_env = "musl"))]
 #[test]
 fn frees_arrive_from_threads_that_are_ending() {
     isolated(ALL, || {

@@ -408,6 +408,8 @@ fn threads_that_race_get_the_same_frames() {
     });
 }
 
+// On musl, Rust's destructors run after jemalloc's, and what they allocate is not sampled.
+#[cfg(not(target_env = "musl"))]
 #[test]
 fn scopes_work_in_thread_local_destructors() {
     isolated(ALL, || {

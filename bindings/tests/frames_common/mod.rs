@@ -35,7 +35,7 @@ pub fn outlines_of(profile: &Profile) -> Vec<String> {
             if NAMED_FRAMES.contains(&frame.address) {
                 return Some(name.into_owned());
             }
-            let last = name.rsplit("::").next()?;
+            let last = name.split("::<").next()?.rsplit("::").next()?;
             last.starts_with("at_").then(|| last.to_owned())
         });
         labels.chain(frames).collect::<Vec<_>>().join(";")

@@ -70,6 +70,8 @@ TEST_BEGIN(test_proxies_fragment_as_the_objects_would) {
 	for (size_t i = 0; i < NBLOCKS; i++) {
 		blocks[i] = mallocx(256, MALLOCX_TCACHE_NONE);
 	}
+	/* Or the cache could give its blocks back in between. */
+	mallctl("thread.tcache.flush", NULL, NULL, NULL, 0);
 	size_t full = small_allocated();
 	for (size_t i = 0; i < NBLOCKS; i += 2) {
 		dallocx(blocks[i], MALLOCX_TCACHE_NONE);
@@ -194,9 +196,11 @@ TEST_BEGIN(test_custom_arena_keeps_its_objects) {
 
 	/* The thread's cache gets a block of that arena, and hands it out. */
 	start(40);
-	dallocx(mallocx(48, flags), 0);
+	void *unsampled = mallocx(48, flags);
 	start(0);
 	uint64_t before = status().samples;
+	mallctl("thread.tcache.flush", NULL, NULL, NULL, 0);
+	dallocx(unsampled, 0);
 	expect_true(in_pool(mallocx(48, 0)), "By the thread's cache");
 	expect_true(in_pool(mallocx(64, flags)), "By flag");
 	expect_true(in_pool(rallocx(mallocx(8, 0), 64, flags)), "By rallocx");

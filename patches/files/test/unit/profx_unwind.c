@@ -149,6 +149,7 @@ void with_odd_register(leaf_t *leaf);
 __asm__(
     ".pushsection .text\n"
     ".p2align 2\n"
+    ".globl with_odd_register\n"
     "with_odd_register:\n"
     ".cfi_startproc\n"
 #	ifdef __x86_64__
@@ -184,6 +185,7 @@ __asm__(
     ".pushsection .text\n"
     ".arch_extension sve\n"
     ".p2align 2\n"
+    ".globl with_vectors\n"
     "with_vectors:\n"
     ".cfi_startproc\n"
     "stp x29, x30, [sp, #-16]!\n"
@@ -204,6 +206,7 @@ void with_signed_return(leaf_t *leaf);
 __asm__(
     ".pushsection .text\n"
     ".p2align 2\n"
+    ".globl with_signed_return\n"
     "with_signed_return:\n"
     ".cfi_startproc\n"
     "hint #25\n"
@@ -347,6 +350,7 @@ void on_fiber(leaf_t *leaf, char *top);
 __asm__(
     ".pushsection .text\n"
     ".p2align 2\n"
+    ".globl on_fiber\n"
     "on_fiber:\n"
     ".cfi_startproc\n"
 #	ifdef __x86_64__
