@@ -71,12 +71,15 @@ impl Profile {
             255, 255, 255,
         )));
         options.frame_height = 20;
-        let mut svg = Vec::new();
+        // jemalloc maps so large a block apart from the rest, which can fail even after a preflight.
+        let mut svg = crate::pipeline::FallibleVec(Vec::new());
         flamegraph::from_lines(&mut options, lines.iter().map(String::as_str), &mut svg)
-            .map_err(io::Error::other)?;
-        let mut svg = String::from_utf8(svg).map_err(io::Error::other)?;
+            .map_err(|_| Error::OutOfMemory)?;
+        let mut svg = String::from_utf8(svg.0).map_err(io::Error::other)?;
         let end = svg.rfind("</svg>").unwrap_or(svg.len());
-        svg.insert_str(end, &legend(&paths.colours));
+        let legend = legend(&paths.colours);
+        (svg.try_reserve_exact(legend.len())).map_err(|_| Error::OutOfMemory)?;
+        svg.insert_str(end, &legend);
         Ok(svg)
     }
 }

@@ -13,6 +13,8 @@ mod render;
 
 pub use parameters::{PARAMETERS, Parameter, Stage, positive_time};
 pub use query::{Format, Query};
+#[cfg(feature = "flamegraph")]
+pub(crate) use render::FallibleVec;
 pub use render::{Preflight, append};
 
 pub use crate::formats::perf_map;

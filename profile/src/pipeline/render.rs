@@ -179,7 +179,8 @@ pub fn append(all: &mut Vec<u8>, bytes: &[u8]) -> Result<()> {
     Ok(())
 }
 
-struct FallibleVec(Vec<u8>);
+/// A writer whose growth fails with an error.
+pub(crate) struct FallibleVec(pub Vec<u8>);
 
 impl Write for FallibleVec {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
