@@ -158,6 +158,12 @@ impl Source for Collector {
 
     fn largest(&self, limit: usize) -> Result<Profile> {
         let mut profile = self.take(&View::Heap.into(), None, None, false)?;
+        // An empty capture would be the newest, and so the one that is read.
+        if self.tree().members().next().is_none() {
+            return Err(Error::Invalid(
+                "the program has ended, so there is no capture".to_owned(),
+            ));
+        }
         profile.cap(limit, usize::MAX);
         Ok(profile)
     }
