@@ -19,12 +19,16 @@ let fleet;
 /** Script errors, breaches of the page's policy, and requests to other places. @type {string[]} */
 const faults = [];
 
-before(async () => {
+/** Growth takes some seconds to tell, and the demo's leak ends after half a minute. */
+async function startFleet() {
   fleet = await Promise.all([[], ['--faulty'], []].map((flags) => start([demo, '--node', ...flags]).line()));
+  await sleep(6000);
+}
+
+before(async () => {
   run('cc', '-g', path.join(repository, 'cli/tests/data/shapes.c'), '-o', 'shapes');
   browser = await launch();
-  // Growth takes some seconds to tell.
-  await sleep(6000);
+  await startFleet();
 });
 
 afterEach(async () => {
@@ -134,6 +138,7 @@ test('a narrow window needs no sideways scrolling', async () => {
 });
 
 test('a fleet begins with the node that differs, served or saved', async () => {
+  await startFleet();
   run(jeheap, 'view', ...fleet, '-o', 'fleet.html');
   for (const url of [await start([jeheap, 'view', ...fleet]).line(), saved('fleet.html')]) {
     const page = await open(url);

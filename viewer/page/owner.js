@@ -3,7 +3,7 @@
 import { colourOf, curve, errorBar } from './charts.js';
 import { breakable, button, fill, html } from './dom.js';
 import { callsOf, growthOf, shortName } from './owners.js';
-import { settings } from './source.js';
+import { settings, viewOf } from './source.js';
 import { change, filterBy, linkTo } from './state.js';
 import { byLabel, grouped, labelKeys, survivors } from './sums.js';
 import { amount, duration, place, size } from './units.js';
@@ -116,7 +116,8 @@ export function showOwner(report, state, owner) {
     };
     return values.some((value) => value.key) ? breakdown(report, owner, `By ${key}`, values, describe) : [];
   });
-  const hasSizes = !labelKeys(report).includes('size') && owner.samples.some((at) => samples.size[at]);
+  // Holes divided by objects are no object's size.
+  const hasSizes = viewOf(state) !== 'fragmentation' && !labelKeys(report).includes('size') && owner.samples.some((at) => samples.size[at]);
   fill(
     'owner',
     html('div', { class: 'title' }, html('h3', {}, report.frames.name[owner.key]), button('close', 'Close', () => change({ owner: '' }))),
