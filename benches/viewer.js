@@ -14,6 +14,7 @@ const STACKS = 100_000;
 const FUNCTIONS = 2000;
 const DEPTH = 30;
 const ROUNDS = 5;
+const PATIENCE_MS = 60_000;
 
 /** A program in which each function may call four others, and whose paths part at every third call. */
 function source() {
@@ -72,7 +73,7 @@ async function ours(page, url) {
  * @param {string} url
  */
 async function pprof(page, url) {
-  await page.goto(url, { timeout: 300_000 });
+  await page.goto(url, { timeout: PATIENCE_MS });
   /** @type {number} */
   const painted = await page.evaluate(PAINTED);
   const arrived = Number(await page.evaluate("performance.getEntriesByType('navigation')[0].responseEnd"));
@@ -107,10 +108,16 @@ async function main() {
   for (const [name, measure, url] of tools) {
     /** @type {number[][]} */
     const rounds = [];
-    for (let round = 0; round < ROUNDS; round++) {
-      const page = await browser.newPage({ viewport: { width: 1280, height: 800 } });
-      rounds.push(await measure(page, url));
-      await page.close();
+    try {
+      for (let round = 0; round < ROUNDS; round++) {
+        const page = await browser.newPage({ viewport: { width: 1280, height: 800 } });
+        rounds.push(await measure(page, url));
+        await page.close();
+      }
+    } catch (error) {
+      if (!(error instanceof Error && error.name === 'TimeoutError')) throw error;
+      console.log(`| ${name} | not loaded after ${PATIENCE_MS} | | | |`);
+      continue;
     }
     const medians = rounds[0].map((_, at) => rounds.map((round) => round[at]).sort((a, b) => a - b)[ROUNDS >> 1]);
     console.log(`| ${name} | ${medians.map((ms) => ms.toFixed(0)).join(' | ')} |`);
