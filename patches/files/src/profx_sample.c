@@ -100,6 +100,11 @@ profx_sample_after(tsd_t *tsd, uint64_t distance) {
 	te_ctx_get(tsd, &ctx, true);
 	uint64_t  last_event = te_ctx_last_event_get(&ctx);
 	uint64_t *waits = tsd_te_datap_get_unsafe(tsd)->alloc_wait;
+	/* Only counters that were set by hand, as in a test, are this far apart. */
+	if (unlikely(
+	        te_ctx_current_bytes_get(&ctx) - last_event >= TE_MAX_INTERVAL)) {
+		return;
+	}
 #ifdef JEMALLOC_PROF
 	waits[te_alloc_prof_sample] = te_ctx_current_bytes_get(&ctx)
 	    - last_event + distance;
