@@ -5,6 +5,15 @@ repository=$PWD
 # jeheap and other tools would fetch debug files from the servers that this names.
 unset DEBUGINFOD_URLS
 
+fail() {
+    echo "FAILED: $*" >&2
+    exit 1
+}
+
+free_port() {
+    perl -MIO::Socket::INET -e 'print IO::Socket::INET->new(LocalAddr => "127.0.0.1", Listen => 1)->sockport'
+}
+
 as_root() {
     if [ "$(id -u)" -eq 0 ]; then "$@"; else sudo "$@"; fi
 }

@@ -25,11 +25,6 @@ clean_up() {
 }
 trap clean_up EXIT
 
-fail() {
-    echo "FAILED: $*" >&2
-    exit 1
-}
-
 # eventually COMMAND...: waits up to a minute for the command to succeed.
 eventually() {
     local deadline=$((SECONDS + 60))
@@ -37,10 +32,6 @@ eventually() {
         [ $SECONDS -lt $deadline ] || fail "never succeeded: $*"
         sleep 0.05
     done
-}
-
-free_port() {
-    perl -MIO::Socket::INET -e 'print IO::Socket::INET->new(LocalAddr => "127.0.0.1", Listen => 1)->sockport'
 }
 
 # stop NAME: ends the server whose pid is in NAME.pid, which it removes as it goes.

@@ -11,11 +11,6 @@ checks=$compat/checks
 export CFLAGS='-Og -g0'
 export CARGO_TARGET_DIR=$repo/target/ci/target CARGO_PROFILE_DEV_DEBUG=false
 
-fail() {
-    echo "FAILED: $*" >&2
-    exit 1
-}
-
 # package DIR NAME: writes a manifest, whose remaining sections are read from stdin.
 package() {
     mkdir -p "$1/src"
