@@ -199,6 +199,8 @@ mod seccomp {
         libc::SYS_fstat,
         libc::SYS_newfstatat,
         libc::SYS_fcntl,
+        libc::SYS_getdents64,
+        libc::SYS_get_robust_list,
     ];
 
     /// Gives the calling thread's [`WANTED`] calls the verdict `wanted`. Any call that is on
@@ -268,6 +270,7 @@ mod seccomp {
                 jemalloc_prof::Leaks::new().profile().unwrap(),
             ];
             let pprof = jemalloc_prof::pprof().unwrap();
+            jemalloc_prof::fragmentation().unwrap();
             assert!(jemalloc_prof::status().available);
             jemalloc_prof::reset().unwrap();
             (dumps, views, pprof)

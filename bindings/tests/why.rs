@@ -145,7 +145,7 @@ fn assert_grown(before: &Accounts, after: &Accounts, expected: &[(Part, f64)]) {
 }
 
 /// Anonymous memory, with this advice, in which every page has been written or only read.
-fn map(mib: usize, advice: i32, is_written: bool) {
+fn map(mib: usize, advice: i32, is_written: bool) -> *mut libc::c_void {
     let (len, flags) = (mib * MIB, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS);
     // SAFETY: the mapping is new, and each access is within it.
     unsafe {
@@ -165,6 +165,7 @@ fn map(mib: usize, advice: i32, is_written: bool) {
                 false => drop(black_box(page.read_volatile())),
             }
         }
+        start
     }
 }
 
@@ -217,6 +218,41 @@ fn each_kind_of_memory_goes_to_its_part() {
             .unwrap();
         is_deep.recv().unwrap();
         check(&[(Part::Stacks, 24.0)]);
+    });
+}
+
+/// The kernel shows these two as one mapping, whenever a new thread's stack lands just below.
+#[test]
+#[cfg(target_env = "gnu")]
+fn a_mapping_right_above_a_stack_is_no_part_of_it() {
+    use std::sync::atomic::{AtomicBool, Ordering};
+    static HAS_STARTED: AtomicBool = AtomicBool::new(false);
+    extern "C" fn rest(_: *mut libc::c_void) -> *mut libc::c_void {
+        HAS_STARTED.store(true, Ordering::Release);
+        loop {
+            thread::park();
+        }
+    }
+    isolated("", || {
+        explain();
+        let before = explain().accounts;
+        let (guard, start) = (64 << 10, map(64, libc::MADV_NOHUGEPAGE, true));
+        // SAFETY: the guard and the stack are within the mapping, which nothing else uses or
+        // unmaps. The options are used only after their `init`.
+        unsafe {
+            assert_eq!(libc::mprotect(start, guard, libc::PROT_NONE), 0);
+            let (mut thread, mut options) = std::mem::zeroed();
+            libc::pthread_attr_init(&mut options);
+            libc::pthread_attr_setstack(&mut options, start.byte_add(guard), 16 * MIB);
+            let code = libc::pthread_create(&mut thread, &options, rest, ptr::null_mut());
+            assert_eq!(code, 0);
+        }
+        // The thread tells the kernel of its descriptor as it starts.
+        while !HAS_STARTED.load(Ordering::Acquire) {
+            thread::yield_now();
+        }
+        let expected = [(Part::Stacks, 16.0), (Part::Other, 48.0)];
+        assert_grown(&before, &explain().accounts, &expected);
     });
 }
 

@@ -4,16 +4,20 @@
 
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader};
+use std::iter;
 use std::ops::Range;
 use std::path::Path;
 
 use jemalloc_profile::pipeline::why::Cause;
 
+use super::threads::stack_ends;
 use crate::error::{Error, Result};
 use crate::runtime::memory::Budget;
 
 /// A thread's stack lies above a guard of at most this size.
 const LARGEST_GUARD: u64 = 64 << 10;
+/// Where no thread is known to use it, a larger mapping than this is not taken for a stack.
+const USUAL_STACK: u64 = 8 << 20;
 /// glibc's heaps for threads are reserved in this size, and aligned to it.
 const GLIBC_HEAP: u64 = 64 << 20;
 /// Go and Java reserve their heaps in the same way, but below this address.
@@ -33,8 +37,12 @@ pub(super) struct Area {
 impl Area {
     /// The whole address space, for a system that does not tell its mappings.
     pub fn everything() -> Self {
+        Self::anonymous(0..u64::MAX)
+    }
+
+    fn anonymous(range: Range<u64>) -> Self {
         Self {
-            range: 0..u64::MAX,
+            range,
             name: String::new(),
             cause: Cause::Anonymous,
             is_anonymous: true,
@@ -65,7 +73,15 @@ impl Line {
     }
 }
 
-fn areas(lines: &[Line]) -> Vec<Area> {
+/// How much of a mapping above a guard is a stack: all before the address that this returns.
+fn end_of_stack(mapping: &Range<u64>, stack_ends: &[u64]) -> Option<u64> {
+    let next = stack_ends.get(stack_ends.partition_point(|&end| end <= mapping.start));
+    let is_usual = mapping.end - mapping.start <= USUAL_STACK;
+    let known = next.copied().filter(|&end| end <= mapping.end);
+    known.or(is_usual.then_some(mapping.end))
+}
+
+fn areas(lines: &[Line], stack_ends: &[u64]) -> Vec<Area> {
     let executable = lines.iter().find(|line| line.name.starts_with('/'));
     let area = |(at, line): (usize, &Line)| {
         let Range { start, end } = line.range;
@@ -77,9 +93,11 @@ fn areas(lines: &[Line]) -> Vec<Area> {
             it.is_reserved() && is_aligned && start >= GLIBC_HEAPS_FROM
         };
         let program = before.filter(|it| executable.is_some_and(|main| main.name == it.name));
+        let is_guarded = line.name.is_empty() && before.is_some_and(is_guard);
+        let stack_end = end_of_stack(&line.range, stack_ends).filter(|_| is_guarded);
         let (cause, name) = match line.name.as_str() {
             "" if after.is_some_and(is_rest_of_heap) => (Cause::OtherMalloc, ""),
-            "" if before.is_some_and(is_guard) => (Cause::Stacks, ""),
+            "" if stack_end.is_some() => (Cause::Stacks, ""),
             // The executable's zeroed data.
             "" => (Cause::Anonymous, program.map_or("", |it| &it.name)),
             "[heap]" => (Cause::OtherMalloc, ""),
@@ -89,17 +107,19 @@ fn areas(lines: &[Line]) -> Vec<Area> {
             name if name.starts_with("/memfd:jemalloc-prof") => (Cause::Samples, ""),
             name => (Cause::Files, name),
         };
-        Area {
-            range: line.range.clone(),
+        let cut = stack_end.filter(|_| cause == Cause::Stacks).unwrap_or(end);
+        let area = Area {
+            range: start..cut,
             name: name.to_owned(),
             cause,
             is_anonymous: !matches!(cause, Cause::Files | Cause::Samples),
-        }
+        };
+        iter::once(area).chain((cut < end).then(|| Area::anonymous(cut..end)))
     };
     // RSS leaves out the pages of hugetlbfs.
     let counts = |line: &Line| line.is_accessible && !line.name.starts_with("/anon_hugepage");
     let lines = lines.iter().enumerate().filter(|entry| counts(entry.1));
-    lines.map(area).collect()
+    lines.flat_map(area).collect()
 }
 
 /// The mappings of the process with this directory in `/proc`, by address.
@@ -118,7 +138,7 @@ pub(super) fn read(process: &Path) -> Result<Vec<Area>> {
             ..line
         }));
     }
-    Ok(areas(&lines))
+    Ok(areas(&lines, &stack_ends(process, &mut budget)?))
 }
 
 /// The kernel's sums, in bytes.
@@ -176,7 +196,7 @@ c000400000-c004000000 ---p 00000000 00:00 0
 7f0006001000-7f0006009000 rw-p 00000000 00:00 0
 7f0007000000-7f0008000000 rw-p 00000000 00:00 0     [anon:pool]";
         let lines: Vec<_> = maps.lines().filter_map(Line::parse).collect();
-        let found = areas(&lines);
+        let found = areas(&lines, &[]);
         let found: Vec<_> = found.iter().map(|it| (it.cause, &*it.name)).collect();
         let expected = [
             (Cause::Files, "/opt/my shop"),
@@ -191,5 +211,21 @@ c000400000-c004000000 ---p 00000000 00:00 0
             (Cause::Anonymous, "[anon:pool]"),
         ];
         assert_eq!(found, expected);
+    }
+
+    #[test]
+    fn a_large_mapping_is_a_stack_only_as_far_as_a_thread_uses_it() {
+        let maps = "\
+1000-2000 ---p 00000000 00:00 0
+2000-4000000 rw-p 00000000 00:00 0";
+        let lines: Vec<_> = maps.lines().filter_map(Line::parse).collect();
+        let cut = |stack_ends: &[u64]| -> Vec<_> {
+            let areas = areas(&lines, stack_ends).into_iter();
+            areas.map(|it| (it.cause, it.range.end)).collect()
+        };
+        let (stack, other) = (Cause::Stacks, Cause::Anonymous);
+        assert_eq!(cut(&[0x9000]), [(stack, 0x9000), (other, 0x400_0000)]);
+        assert_eq!(cut(&[0x400_0000]), [(stack, 0x400_0000)]);
+        assert_eq!(cut(&[0x1000, 0x500_0000]), [(other, 0x400_0000)]);
     }
 }

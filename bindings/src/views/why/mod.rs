@@ -8,6 +8,7 @@ mod maps;
 mod pages;
 mod samples;
 mod survey;
+mod threads;
 mod walk;
 
 use std::path::Path;

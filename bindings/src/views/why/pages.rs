@@ -68,6 +68,11 @@ impl Mul<f64> for Resident {
     }
 }
 
+pub(super) fn page_size() -> u64 {
+    // SAFETY: it only reads a setting.
+    unsafe { libc::sysconf(libc::_SC_PAGESIZE) as u64 }
+}
+
 pub(super) struct Pages {
     file: File,
     page_size: u64,
@@ -80,8 +85,7 @@ impl Pages {
     pub fn open(process: &Path) -> io::Result<Self> {
         Ok(Self {
             file: File::open(process.join("pagemap"))?,
-            // SAFETY: it only reads a setting.
-            page_size: unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as u64,
+            page_size: page_size(),
             chunk: None,
             entries: vec![0; CHUNK as usize * 8],
         })
