@@ -130,6 +130,27 @@ TEST_BEGIN(test_double_free_aborts) {
 }
 TEST_END
 
+static size_t size_in_hook;
+
+static void
+ask_size(void *opaque, const je_prof_event_t *event) {
+	if (event->kind == JE_PROF_EVENT_FREE) {
+		size_in_hook = sallocx((void *)(uintptr_t)event->address, 0);
+	}
+}
+
+TEST_BEGIN(test_hook_asks_the_size_during_realloc) {
+	test_skip_if(!has_slots());
+	static const je_prof_event_hook_t hook = {ask_size, NULL};
+	start(0);
+	SET("prof.event_hook", const void *, &hook);
+	void *moved = rallocx(alloc_at(1, 64), KIB, 0);
+	SET("prof.event_hook", const void *, NULL);
+	expect_zu_eq(size_in_hook, 64, "The size before the move");
+	dallocx(moved, 0);
+}
+TEST_END
+
 /* From here on some objects are promoted, which sized frees must notice. */
 TEST_BEGIN(test_full_region) {
 	test_skip_if(!has_slots());
@@ -146,6 +167,11 @@ TEST_BEGIN(test_full_region) {
 	expect_d_eq(*late, 7, "The contents");
 	expect_u64_eq(status().samples - before, n + 1, "Samples");
 	sdallocx(late, 100, 0);
+
+	uintptr_t slot = (uintptr_t)kept[n / 2];
+	sdallocx(kept[n / 2], size, 0);
+	kept[n / 2] = alloc_at(1, size);
+	expect_true((uintptr_t)kept[n / 2] == slot, "The one free slot is not used");
 	for (size_t i = 0; i < n; i++) {
 		sdallocx(kept[i], size, 0);
 	}
@@ -225,5 +251,6 @@ main(void) {
 	return test_no_reentrancy(test_a_record_and_a_proxy,
 	    test_proxies_fragment_as_the_objects_would,
 	    test_slots_go_back_to_the_system, test_double_free_aborts,
-	    test_full_region, test_custom_arena_keeps_its_objects);
+	    test_hook_asks_the_size_during_realloc, test_full_region,
+	    test_custom_arena_keeps_its_objects);
 }

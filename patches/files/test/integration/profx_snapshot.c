@@ -200,6 +200,18 @@ TEST_BEGIN(test_heavy_sites_are_bounded) {
 }
 TEST_END
 
+/* Such a block is nearly sure to be sampled, but it is under eight intervals. */
+TEST_BEGIN(test_one_large_block_is_not_heavy) {
+	test_skip_if(!HAVE_PROF);
+	start(19);
+	for (size_t site = 1; site <= TOTALS_MAX + 30; site++) {
+		dallocx(alloc_at(site, 3 * MIB), 0);
+	}
+	SNAPSHOT();
+	expect_u64_eq(seen.status.totals_stacks, TOTALS_MAX, "Totals kept");
+}
+TEST_END
+
 static void
 spike(size_t first, size_t n, size_t size) {
 	static void *blocks[NSITES];
@@ -303,6 +315,7 @@ main(void) {
 	    test_totals_overflow,
 	    test_heavy_site_that_begins_late,
 	    test_heavy_sites_are_bounded,
+	    test_one_large_block_is_not_heavy,
 	    test_peak,
 	    test_old_peaks_are_released,
 	    test_spikes_leave_no_records,
