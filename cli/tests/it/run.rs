@@ -1,163 +1,18 @@
 //! `jeheap run` and the agent, on real processes whose heaps are known.
 
+mod host;
 mod why;
 
-use std::io::{BufRead, BufReader, Read, Write};
-use std::net::TcpStream;
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
-use std::process::{Child, ChildStdout, Command, Stdio};
-use std::time::{Duration, Instant};
+use std::process::Command;
+use std::time::Duration;
 
 use jemalloc_profile::Column::{AllocSpace, InuseSpace};
-use jemalloc_profile::{Column, Key, Profile, View};
+use jemalloc_profile::{Key, View};
 
-use crate::support::Desk;
-
-const BLOCK: f64 = (32 << 20) as f64;
-const AGENT: &str = concat!(env!("OUT_DIR"), "/libjemalloc_prof.so");
-
-fn compile(desk: &Desk, source: &str, output: &str, flags: &[&str]) {
-    desk.write("source.c", source);
-    let mut cc = Command::new(std::env::var("CC").unwrap_or("cc".to_owned()));
-    cc.args(["-g", "source.c", "-o", output]).args(flags);
-    assert!(cc.current_dir(desk.path()).status().unwrap().success());
-}
-
-fn with_host() -> Desk {
-    let desk = Desk::new();
-    compile(
-        &desk,
-        include_str!("../data/host.c"),
-        "host",
-        &["-ldl", "-pthread"],
-    );
-    desk
-}
-
-fn eventually<T>(mut attempt: impl FnMut() -> Option<T>) -> T {
-    let started = Instant::now();
-    loop {
-        if let Some(result) = attempt() {
-            return result;
-        }
-        assert!(started.elapsed().as_secs() < 120, "it never happened");
-        std::thread::sleep(Duration::from_millis(20));
-    }
-}
-
-fn saved(desk: &Desk, name: &str) -> Profile {
-    Profile::parse(&desk.read(name)).unwrap()
-}
-
-/// How many blocks a function has in a column.
-fn blocks(profile: &Profile, function: &str, column: Column) -> usize {
-    let mut profile = profile.clone();
-    profile.focus(|name| name == function);
-    (profile.total()[column].value / BLOCK).round() as usize
-}
-
-fn live(profile: &Profile) -> [usize; 2] {
-    ["load_catalog", "fill_session"].map(|function| blocks(profile, function, InuseSpace))
-}
-
-/// A program that is running, and serves.
-struct Served {
-    child: Child,
-    output: BufReader<ChildStdout>,
-    address: String,
-}
-
-fn preloaded(desk: &Desk, variables: &[(&str, &str)], steps: &str) -> Command {
-    let mut command = Command::new("./host");
-    command
-        .args(steps.split(' '))
-        .current_dir(desk.path())
-        .env_clear()
-        .env("LD_PRELOAD", AGENT);
-    command.envs(
-        variables
-            .iter()
-            .map(|(name, value)| (format!("JEMALLOC_PROF_{name}"), value)),
-    );
-    command
-}
-
-fn jeheap(desk: &Desk, arguments: &str) -> Command {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_jeheap"));
-    command
-        .args(arguments.split(' '))
-        .current_dir(desk.path())
-        .env_clear();
-    command
-}
-
-impl Served {
-    /// Returns once `pauses` of its processes have paused.
-    fn start(mut command: Command, pauses: usize) -> Self {
-        let piped = command
-            .stdin(Stdio::piped())
-            .stdout(Stdio::piped())
-            .stderr(Stdio::piped());
-        let mut child = piped.spawn().unwrap();
-        let mut line = String::new();
-        BufReader::new(child.stderr.as_mut().unwrap())
-            .read_line(&mut line)
-            .unwrap();
-        let address = line.split('/').nth(2).expect(&line).to_owned();
-        let output = BufReader::new(child.stdout.take().unwrap());
-        let mut served = Self {
-            child,
-            output,
-            address,
-        };
-        (0..pauses).for_each(|_| served.wait_for_pause());
-        served
-    }
-
-    fn wait_for_pause(&mut self) {
-        let mut line = String::new();
-        self.output.read_line(&mut line).unwrap();
-        assert_eq!(line, "ready\n");
-    }
-
-    fn resume(&mut self) {
-        self.child.stdin.as_mut().unwrap().write_all(b"\n").unwrap();
-        self.wait_for_pause();
-    }
-
-    fn ask(&self, route: &str, header: &str) -> (String, Vec<u8>) {
-        let (mut stream, mut answer) = (TcpStream::connect(&self.address).unwrap(), Vec::new());
-        write!(stream, "GET /debug/pprof/{route} HTTP/1.0\r\n{header}\r\n").unwrap();
-        stream.read_to_end(&mut answer).unwrap();
-        let body = answer
-            .windows(4)
-            .position(|end| end == b"\r\n\r\n")
-            .unwrap()
-            + 4;
-        (
-            String::from_utf8_lossy(&answer[9..12]).into(),
-            answer.split_off(body),
-        )
-    }
-
-    fn text(&self, route: &str) -> String {
-        String::from_utf8(self.ask(route, "").1).unwrap()
-    }
-
-    fn profile(&self, route: &str) -> Profile {
-        Profile::parse(&self.ask(route, "").1).unwrap()
-    }
-
-    /// Lets every process go on to its end, and waits until the collector has gone too.
-    fn finish(mut self) -> String {
-        drop(self.child.stdin.take());
-        let errors = self.child.wait_with_output().unwrap().stderr;
-        eventually(|| TcpStream::connect(&self.address).err());
-        String::from_utf8(errors).unwrap()
-    }
-}
+use self::host::{Served, blocks, compile, eventually, jeheap, live, preloaded, saved, with_host};
 
 #[test]
 fn the_peak_is_there_however_the_program_ends() {

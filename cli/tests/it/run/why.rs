@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::{Served, compile, preloaded, saved};
+use super::host::{Served, compile, preloaded, saved};
 use crate::support::{Desk, MIB, node, ok, response};
 
 fn with_shapes() -> Desk {

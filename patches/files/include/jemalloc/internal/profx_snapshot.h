@@ -71,6 +71,15 @@ typedef struct profx_stack_record_s {
 int  profx_snapshot_take(tsd_t *tsd, profx_snapshot_t *snap, unsigned flags);
 void profx_snapshot_free(profx_snapshot_t *snap);
 
+/*
+ * Two steps of taking it.  The first adds the live samples up into rows, unless
+ * that is NULL, and returns true if memory has run out.  The second gives each
+ * its stack's id, once the stacks have claimed their rows.
+ */
+bool profx_snapshot_copy_samples(
+    tsd_t *tsd, profx_snapshot_t *snap, profx_rows_t *rows);
+void profx_snapshot_link_samples(profx_snapshot_t *snap);
+
 /* Moves a reader of snap->stacks to the next stack, if there is one. */
 bool profx_snapshot_next(profx_reader_t *reader, profx_stack_record_t *stack);
 /* Unpacks its frames, with those of unloaded libraries moved. */
