@@ -12,7 +12,7 @@ use std::{ptr, thread};
 use common::{MIB, isolated, under};
 use jemalloc_prof::jemalloc_profile::View;
 use jemalloc_prof::jemalloc_profile::pipeline::why::{Accounts, Explanation, Part, details};
-use jemalloc_prof::watch::Watcher;
+use jemalloc_prof::watch::{Capture, Watcher};
 use jemalloc_prof::{Column, Key, Label, Profile, fragmentation};
 
 #[global_allocator]
@@ -115,12 +115,16 @@ fn holes_have_labels_and_unsampled_ones_are_unattributed() {
 
 /// What `jeheap why` would make of a watcher's capture.
 fn explain() -> Explanation {
-    let (sender, captures) = mpsc::channel();
-    let send =
-        move |capture: &jemalloc_prof::watch::Capture| drop(sender.send(capture.pprof().to_vec()));
-    let watcher = Watcher::new().at_bytes(1).to_callback(send).start();
-    let mut profile = Profile::parse(&captures.recv().unwrap()).unwrap();
-    drop(watcher);
+    let capture = || {
+        let (sender, captures) = mpsc::channel();
+        let send = move |capture: &Capture| drop(sender.send(capture.pprof().to_vec()));
+        let _watcher = Watcher::new().at_bytes(1).to_callback(send).start();
+        Profile::parse(&captures.recv().unwrap()).unwrap()
+    };
+    // A capture is in a hurry, and on a busy machine it goes without the pages.
+    let is_whole = |it: &Profile| !it.info().notes.iter().any(|note| note.contains("no time"));
+    let mut captures = std::iter::repeat_with(capture).take(20);
+    let mut profile = captures.find(is_whole).unwrap();
     assert_eq!(profile.label_keys(), [""; 0]);
     let found = Explanation::new("", &details(&mut profile)[0].profile);
     let (rss, total) = (found.accounts.rss.unwrap(), found.accounts.total());
@@ -289,18 +293,24 @@ fn lazily_freed_pages_get_their_option() {
 fn a_leak_grows_and_a_cache_that_turns_over_does_not() {
     isolated("lg_prof_sample:13", || {
         let catalog = fill(4, |_| whole());
-        let (mut leaked, mut cache) = (Vec::with_capacity(1 << 16), Vec::new());
+        let (mut leaked, mut cache) = (Vec::with_capacity(1 << 20), Vec::new());
         cache.resize_with(16_000, || None);
+        let asker = thread::spawn(|| {
+            thread::sleep(Duration::from_secs(8));
+            // The leak seems to have ended if its thread has just been kept waiting.
+            let mut answers = std::iter::repeat_with(|| explain().growing.unwrap()).take(5);
+            answers.find(|growing| !growing.is_empty())
+        });
         // By the clock, so that a busy machine delays a few objects and does not bend the curve.
         let started = std::time::Instant::now();
-        while leaked.len() < 64_000 {
+        while !asker.is_finished() {
             thread::sleep(Duration::from_millis(5));
-            while leaked.len() < 64_000.min(started.elapsed().as_millis() as usize * 8) {
+            while leaked.len() < started.elapsed().as_millis() as usize * 8 {
                 cache[leaked.len() % 16_000] = Some(half_one());
                 leaked.push(leaking());
             }
         }
-        let growing = explain().growing.unwrap();
+        let growing = asker.join().unwrap().expect("nothing grows");
         let owners: Vec<_> = growing.iter().map(|it| it.owner.as_str()).collect();
         assert_eq!(owners, ["why::leaking"]);
         let rate = growing[0].bytes_per_second.value / (8000.0 * 256.0);

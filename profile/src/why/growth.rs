@@ -22,6 +22,8 @@ const LONG_ENOUGH_SECONDS: f64 = 600.0;
 /// Any less, and it could be a program that has only just started.
 const SHORTEST_SECONDS: f64 = 2.0;
 const FEWEST_SAMPLES: f64 = 14.0;
+/// The newest sample may be this many mean gaps old. A steady leak's is older once in 3,000 times.
+const LONGEST_PAUSE: f64 = 8.0;
 /// How far the curve may stray from a straight line, as a share of its rise, beyond chance.
 const UNEVENNESS: f64 = 0.12;
 
@@ -131,7 +133,7 @@ fn straight(bins: &[Bin], ages: (f64, f64)) -> Option<Slope> {
     let is_even = lead <= UNEVENNESS + chance && lag <= UNEVENNESS / 2.0 + chance;
     // It may come in bursts, but the present pause must be no longer than its others.
     let pauses = bins.windows(2).map(|pair| pair[1].from - pair[0].to);
-    let pause = (1.5 * pauses.fold(0.0, f64::max)).max(4.0 * span / samples);
+    let pause = (1.5 * pauses.fold(0.0, f64::max)).max(LONGEST_PAUSE * span / samples);
     let rate = bytes / span;
     (is_even && bins[0].from - ages.0 <= pause).then_some(Slope {
         bytes_per_second: Estimate::new(rate, rate * rate / samples),
