@@ -18,6 +18,8 @@ const FIRST: u32 = 53_001;
 static NEXT: AtomicU32 = AtomicU32::new(FIRST);
 /// How many families are being counted. While none is, nobody asks the kernel.
 static OPEN: AtomicU32 = AtomicU32::new(0);
+/// The families before this one have all ended. Their threads may live on, and are left alone.
+static OLDEST: AtomicU32 = AtomicU32::new(FIRST);
 
 /// Those families, each with that of its founder.
 static PARENTS: PerProcess<Vec<(Family, Option<Family>)>> = PerProcess::new();
@@ -33,7 +35,7 @@ impl Family {
         if OPEN.load(Ordering::Relaxed) == 0 {
             return None;
         }
-        let given = FIRST..NEXT.load(Ordering::Relaxed);
+        let given = OLDEST.load(Ordering::Relaxed)..NEXT.load(Ordering::Relaxed);
         NonZeroU32::new(slack().filter(|slack| given.contains(slack))?).map(Self)
     }
 
@@ -63,7 +65,8 @@ impl Family {
                     .to_owned(),
             ));
         };
-        PARENTS.lock().push((Self(mark), Self::current()));
+        let entry = (Self(mark), Self::current());
+        change_families(|families| families.push(entry));
         OPEN.fetch_add(1, Ordering::Relaxed);
         Ok(Founded { family: Self(mark) })
     }
@@ -89,6 +92,14 @@ impl Family {
     }
 }
 
+fn change_families(change: impl FnOnce(&mut Vec<(Family, Option<Family>)>)) {
+    let mut families = PARENTS.lock();
+    change(&mut families);
+    if let Some(oldest) = families.iter().map(|it| it.0.0.get()).min() {
+        OLDEST.store(oldest, Ordering::Relaxed);
+    }
+}
+
 /// Keeps a family's threads sampling everything.
 pub(crate) struct Founded {
     pub family: Family,
@@ -96,7 +107,7 @@ pub(crate) struct Founded {
 
 impl Drop for Founded {
     fn drop(&mut self) {
-        PARENTS.lock().retain(|it| it.0 != self.family);
+        change_families(|families| families.retain(|it| it.0 != self.family));
         OPEN.fetch_sub(1, Ordering::Relaxed);
     }
 }

@@ -33,6 +33,8 @@ use crate::runtime::stack::with_stack;
 
 /// How long [`track_threads`] waits for threads that are still running.
 const PATIENCE: Duration = Duration::from_secs(1);
+/// A thread that sleeps for less may only be waiting for a lock, on its way out.
+const IDLE: Duration = Duration::from_millis(50);
 
 /// Runs `work` with every allocation of this thread sampled, and returns its result with what it
 /// used.
@@ -79,22 +81,28 @@ pub fn track_threads<R>(work: impl FnOnce() -> R) -> Result<(R, Usage)> {
         let _visit = founded.family.visit();
         work()
     };
-    // Twice, since a thread that is ending can sleep on a lock for a moment.
-    let (started, mut quiet) = (Instant::now(), 0);
-    while quiet < 2 && started.elapsed() < PATIENCE {
-        let threads = open.threads_that_may_free();
-        if threads.is_empty() {
-            break;
-        }
-        quiet = match threads.into_iter().any(is_running) {
-            true => 0,
-            false => quiet + 1,
-        };
-        std::thread::sleep(Duration::from_millis(1));
-    }
+    wait_for_threads(&open);
     let mut tally = open.close()?;
     leave_out_list_of_threads(&mut tally)?;
     Ok((result, Usage(tally)))
+}
+
+/// Returns when nothing is live, or no other thread that could free it is at work.
+fn wait_for_threads(open: &Open) {
+    let started = Instant::now();
+    let mut last_busy = started;
+    while started.elapsed() < PATIENCE {
+        let (looked, threads) = (Instant::now(), open.threads_that_may_free());
+        if threads.is_empty() {
+            return;
+        }
+        if threads.into_iter().any(is_running) {
+            last_busy = Instant::now();
+        } else if looked - last_busy >= IDLE {
+            return;
+        }
+        std::thread::sleep(Duration::from_millis(1));
+    }
 }
 
 /// The standard library keeps one list of all threads. Whose start makes it grow is chance.
