@@ -198,6 +198,13 @@ impl fmt::Debug for Watcher {
     }
 }
 
+/// Why a capture was taken. A mark's gives way to the alarm, for which a thread is waiting.
+#[derive(Clone, Copy, PartialEq)]
+enum Cause {
+    Mark,
+    Alarm,
+}
+
 type Ceilings = [Option<Usage>; 3];
 
 struct Watch {
@@ -274,7 +281,7 @@ impl Watch {
                     Ok(capture) => {
                         self.fractions.iter_mut().for_each(|each| each.0.fire());
                         self.bytes.fire();
-                        self.deliver(&capture, shared);
+                        self.deliver(&capture, Cause::Mark, shared);
                     }
                     Err(error) => complain(shared, error),
                 }
@@ -303,7 +310,7 @@ impl Watch {
         };
         let spent = alarm.reserve.spend(|| {
             match Capture::take(resident().unwrap_or(0), None, Some(size)) {
-                Ok(capture) => self.deliver(&capture, shared),
+                Ok(capture) => self.deliver(&capture, Cause::Alarm, shared),
                 Err(Error::OutOfMemory) => complain(
                     shared,
                     "the reserve is too small for a capture; give `at_failed_allocation` more",
@@ -315,7 +322,8 @@ impl Watch {
         alarm.answer(self.options.gap);
     }
 
-    fn deliver(&mut self, capture: &Capture, shared: &Shared) {
+    #[cfg_attr(not(feature = "push"), expect(unused_variables))]
+    fn deliver(&mut self, capture: &Capture, cause: Cause, shared: &Shared) {
         for destination in &mut self.options.destinations {
             let outcome = match destination {
                 Destination::Callback(callback) => {
@@ -328,9 +336,8 @@ impl Watch {
                 #[cfg(feature = "push")]
                 Destination::Endpoint(endpoint) => {
                     // Whatever the server asks for, this thread has to get back to watching.
-                    let is_ringing = || self.alarm.and_then(Alarm::ringing).is_some();
-                    let was_ringing = is_ringing();
-                    let is_needed = || !was_ringing && is_ringing();
+                    let alarm = self.alarm.filter(|_| cause == Cause::Mark);
+                    let is_needed = || alarm.and_then(Alarm::ringing).is_some();
                     endpoint.post(None, capture.file_name(), capture.pprof(), |time| {
                         shared.sleep_unless(time.min(Duration::from_secs(2)), is_needed)
                             && !is_needed()
