@@ -227,7 +227,7 @@ test('a report from jeheap run shows names and labels as text', async () => {
 
 test('paused, loading and failed states say what to do', async () => {
   const node = start([demo, '--node'], { _RJEM_MALLOC_CONF: 'prof_active:false' });
-  const page = await open(`http://${await node.line()}/`);
+  const page = await open(`http://${await node.line()}/#seconds=2m`);
   assert.match(await page.innerText('#answer'), /paused[^]*resume/i);
   assert.match(await page.innerText('#owners'), /no samples/);
   await shoot(page, 'paused');
