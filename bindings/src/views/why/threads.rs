@@ -1,8 +1,9 @@
 //! Where the stacks of a process's threads end.
 //!
 //! The kernel joins a stack and the mapping above it into one, so `maps` shows only where a stack
-//! begins. glibc keeps a thread's descriptor in the top page of its stack, and tells the kernel of
-//! a field in it: the head of the list of robust mutexes.
+//! begins. glibc keeps a thread's descriptor just above its frames, and tells the kernel of a field
+//! in it: the head of the list of robust mutexes. On aarch64 the thread's own variables lie above
+//! that, and are left out.
 
 use std::fs;
 use std::path::Path;
