@@ -171,21 +171,33 @@ impl Image {
         )
     }
 
+    /// Drains the ring, and finds the slots of the processes that have ended. Returns them, and
+    /// whether the ring was read to its end. Whoever else was forked by `cutoff` was alive then.
+    ///
+    /// That takes three steps: read who has been forked, ask who has ended, and read all that those
+    /// wrote. They repeat if the last finds more forks, as behind a record whose writer has died.
+    fn catch_up(&mut self, cutoff: u64, lost: &mut u64) -> (BTreeSet<usize>, bool) {
+        let (mut asked, mut ended) = (self.ending.clone(), BTreeSet::new());
+        self.drain(&ended, lost);
+        loop {
+            let children = self.pending.iter().filter_map(|timed| forked(&timed.2));
+            let open = self.slots().chain(children);
+            ended.extend(open.filter(|&slot| asked.insert(slot) && self.has_ended(slot)));
+            let is_whole = self.drain(&ended, lost);
+            let due = self.pending.iter().take_while(|timed| timed.0 <= cutoff);
+            if (due.filter_map(|timed| forked(&timed.2))).all(|slot| asked.contains(&slot)) {
+                return (ended, is_whole);
+            }
+        }
+    }
+
     /// Its new events up to the time `cutoff`, which is past.
     ///
     /// The time of a process's end is not known, and is taken to be that of its last record. So
-    /// short processes that follow each other do not seem to overlap. That takes three steps: read
-    /// who has been forked, ask who has ended, and read all that those wrote. Whoever is then alive
-    /// was alive at the cut-off.
+    /// short processes that follow each other do not seem to overlap.
     pub fn read(&mut self, cutoff: u64, lost: &mut [u64; 2]) -> Vec<Timed> {
-        self.drain(&BTreeSet::new(), &mut lost[0]);
-        let children = self.pending.iter().filter_map(|timed| forked(&timed.2));
-        let open = self
-            .slots()
-            .chain(children)
-            .filter(|slot| !self.ending.contains(slot));
-        let ended: BTreeSet<_> = open.filter(|&slot| self.has_ended(slot)).collect();
-        if self.drain(&ended, &mut lost[0]) {
+        let (ended, is_whole) = self.catch_up(cutoff, &mut lost[0]);
+        if is_whole {
             self.was_whole = Instant::now();
             self.add_ends(ended);
         } else if !ended.is_empty() && self.was_whole.elapsed() < WRITER_WAIT {
@@ -229,5 +241,46 @@ impl Image {
             self.ring.release_slot(slot);
         }
         self.members.remove(&slot)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::{iter, panic, thread};
+
+    use super::*;
+
+    #[test]
+    fn those_forked_after_one_that_died_in_mid_record_do_not_overlap() {
+        follow_each_other(&[true, false, false, false]);
+        follow_each_other(&[false, true, false, true, true, false]);
+    }
+
+    /// Runs one child for each flag, which says whether it dies in mid-record, and then reads once.
+    fn follow_each_other(kills: &[bool]) {
+        let (ring, file) = Ring::create().unwrap();
+        let mut image = Image::new(Ring::map(&file).unwrap(), 1, None);
+        let parent = ring.claim_slot().unwrap().slot;
+        for &is_killed in kills {
+            let claim = ring.claim_slot().unwrap();
+            let slot = claim.slot as u64;
+            assert!(Record::Fork { slot }.send(&ring, parent));
+            // The kernel marks a thread's end as it does a process's.
+            let child = || {
+                assert!(ring.occupy(claim) && Record::Free { id: 0 }.send(&ring, claim.slot));
+                let death = iter::repeat_with(|| panic::resume_unwind(Box::new(())));
+                is_killed && ring.push(claim.slot, true, 1, death)
+            };
+            let outcome = thread::scope(|scope| scope.spawn(child).join());
+            assert_eq!(outcome.is_err(), is_killed);
+        }
+        let events = image.read(now(), &mut [0; 2]);
+        let words = events.iter().map(|(_, slot, event)| match event {
+            Event::End => ("end", *slot),
+            event => forked(event).map_or(("free", *slot), |child| ("fork", child)),
+        });
+        let lives =
+            (1..=kills.len()).flat_map(|slot| ["fork", "free", "end"].map(|word| (word, slot)));
+        assert_eq!(words.collect::<Vec<_>>(), lives.collect::<Vec<_>>());
     }
 }
