@@ -21,13 +21,15 @@ type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 
 const CLIENTS: usize = 200;
 const PHASE: Duration = Duration::from_secs(5);
-const ROUTES: [&str; 7] = [
+const ROUTES: [&str; 9] = [
     "pprof/heap",
     "pprof/allocs",
     "pprof/peak",
     "pprof/leaks",
     "pprof/heap?seconds=1",
     "pprof/metrics",
+    "pprof/why?format=viewer",
+    "pprof/fragmentation?format=viewer",
     "jemalloc/pprof/heap",
 ];
 
