@@ -55,8 +55,10 @@ pub struct Image {
     ending: BTreeSet<usize>,
     /// The time of the latest record.
     time: u64,
-    /// When the ring could last be read to its end.
-    was_whole: Instant,
+    /// The time of the latest event that has left `pending`.
+    delivered: u64,
+    /// Since when each read has stopped at a record that is still being written.
+    blocked: Option<Instant>,
     /// When the program started.
     pub started: SystemTime,
     /// Where its jemalloc's tables begin.
@@ -85,7 +87,8 @@ impl Image {
             pending: Vec::new(),
             ending: BTreeSet::new(),
             time: 0,
-            was_whole: Instant::now(),
+            delivered: 0,
+            blocked: None,
             started: SystemTime::now(),
             root: 0,
             memory: memory.map(Arc::new),
@@ -149,7 +152,7 @@ impl Image {
     }
 
     pub fn is_stuck(&self) -> bool {
-        self.was_whole.elapsed() > Duration::from_secs(5)
+        (self.blocked).is_some_and(|since| since.elapsed() > Duration::from_secs(5))
     }
 
     /// Moves the ring's records to `pending`, and returns whether that was all of them.
@@ -198,9 +201,11 @@ impl Image {
     pub fn read(&mut self, cutoff: u64, lost: &mut [u64; 2]) -> Vec<Timed> {
         let (ended, is_whole) = self.catch_up(cutoff, &mut lost[0]);
         if is_whole {
-            self.was_whole = Instant::now();
+            self.blocked = None;
             self.add_ends(ended);
-        } else if !ended.is_empty() && self.was_whole.elapsed() < WRITER_WAIT {
+        } else if self.blocked.get_or_insert_with(Instant::now).elapsed() < WRITER_WAIT
+            && !ended.is_empty()
+        {
             // Their ends cannot be placed yet, and without those they would all seem to overlap.
             return Vec::new();
         }
@@ -210,6 +215,7 @@ impl Image {
             member.identity.pid.store(self.pid(slot), Ordering::Relaxed);
         }
         let due = self.pending.partition_point(|timed| timed.0 <= cutoff);
+        self.delivered = (self.pending[..due].last()).map_or(self.delivered, |last| last.0);
         self.pending.drain(..due).collect()
     }
 
@@ -227,7 +233,8 @@ impl Image {
                 .extend(ends.map(|slot| (time, slot, Event::End)));
             self.pending.push((time, slot, event));
         }
-        let before_all = self.pending.last().map_or(self.time, |first| first.0);
+        // The rest have written nothing new. One may have become a program that has, in its own ring.
+        let before_all = self.delivered;
         (self.pending).extend(ended.into_iter().map(|slot| (before_all, slot, Event::End)));
         self.pending.reverse();
     }
@@ -246,9 +253,70 @@ impl Image {
 
 #[cfg(test)]
 mod tests {
+    use std::sync::Barrier;
     use std::{iter, panic, thread};
 
     use super::*;
+    use crate::channel::ring::Claim;
+
+    const FREE: Record<'_> = Record::Free { id: 0 };
+
+    /// A ring whose first slot is claimed, and its reader.
+    fn pair() -> (Ring, Image) {
+        let (ring, file) = Ring::create().unwrap();
+        assert_eq!(ring.claim_slot().unwrap().slot, 0);
+        (ring, Image::new(Ring::map(&file).unwrap(), 1, None))
+    }
+
+    /// Announces a child. A thread can stand in for it, as the kernel marks the ends of both alike.
+    fn fork(ring: &Ring) -> Claim {
+        let claim = ring.claim_slot().unwrap();
+        let slot = claim.slot as u64;
+        assert!(Record::Fork { slot }.send(ring, 0));
+        claim
+    }
+
+    #[test]
+    fn a_reader_that_comes_late_still_waits_for_a_writer() {
+        let (ring, mut image) = pair();
+        let claim = fork(&ring);
+        assert!(thread::scope(|scope| scope.spawn(|| ring.occupy(claim)).join()).unwrap());
+        thread::sleep(WRITER_WAIT);
+        let in_mid_record = iter::repeat_with(|| {
+            assert!(image.read(now(), &mut [0; 2]).is_empty());
+            0
+        });
+        assert!(ring.push(0, true, 1, in_mid_record));
+        let events = image.read(now(), &mut [0; 2]);
+        assert!(matches!(events[..], [_, (_, 1, Event::End)]));
+    }
+
+    #[test]
+    fn a_later_record_of_its_parent_does_not_prolong_a_child() {
+        let (ring, image) = &mut pair();
+        let (claim, barrier) = (fork(ring), Barrier::new(2));
+        // As the tree admits it, once it has read of the fork.
+        let member = Member {
+            id: 0,
+            identity: Arc::default(),
+            since: Instant::now(),
+            libraries: HashMap::new(),
+            names: HashMap::new(),
+            perf_map: PerfMap::default(),
+        };
+        image.members.insert(claim.slot, member);
+        thread::scope(|scope| {
+            let child = scope.spawn(|| (ring.occupy(claim), barrier.wait(), barrier.wait()).0);
+            barrier.wait();
+            let events = image.read(now(), &mut [0; 2]);
+            barrier.wait();
+            assert!(child.join().unwrap() && events.len() == 1);
+        });
+        let gone = now();
+        assert!(FREE.send(ring, 0));
+        let events = image.read(now(), &mut [0; 2]);
+        assert!(matches!(events[..], [(time, 1, Event::End), _] if time <= gone));
+    }
 
     #[test]
     fn those_forked_after_one_that_died_in_mid_record_do_not_overlap() {
@@ -258,16 +326,11 @@ mod tests {
 
     /// Runs one child for each flag, which says whether it dies in mid-record, and then reads once.
     fn follow_each_other(kills: &[bool]) {
-        let (ring, file) = Ring::create().unwrap();
-        let mut image = Image::new(Ring::map(&file).unwrap(), 1, None);
-        let parent = ring.claim_slot().unwrap().slot;
+        let (ring, mut image) = pair();
         for &is_killed in kills {
-            let claim = ring.claim_slot().unwrap();
-            let slot = claim.slot as u64;
-            assert!(Record::Fork { slot }.send(&ring, parent));
-            // The kernel marks a thread's end as it does a process's.
+            let claim = fork(&ring);
             let child = || {
-                assert!(ring.occupy(claim) && Record::Free { id: 0 }.send(&ring, claim.slot));
+                assert!(ring.occupy(claim) && FREE.send(&ring, claim.slot));
                 let death = iter::repeat_with(|| panic::resume_unwind(Box::new(())));
                 is_killed && ring.push(claim.slot, true, 1, death)
             };
