@@ -90,15 +90,15 @@ pub fn track_threads<R>(work: impl FnOnce() -> R) -> Result<(R, Usage)> {
 /// Returns when nothing is live, or no other thread that could free it is at work.
 fn wait_for_threads(open: &Open) {
     let started = Instant::now();
-    let mut last_busy = started;
+    let mut idle_since = None;
     while started.elapsed() < PATIENCE {
         let (looked, threads) = (Instant::now(), open.threads_that_may_free());
         if threads.is_empty() {
             return;
         }
         if threads.into_iter().any(is_running) {
-            last_busy = Instant::now();
-        } else if looked - last_busy >= IDLE {
+            idle_since = None;
+        } else if looked - *idle_since.get_or_insert_with(Instant::now) >= IDLE {
             return;
         }
         std::thread::sleep(Duration::from_millis(1));
