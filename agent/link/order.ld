@@ -18,7 +18,7 @@ SECTIONS {
 		*(.text.*drop_in_place*BTreeMap* .text.*12trim_matches* .text.*LowerHex*)
 		*(.text.*spec_from_iter* .text.*11try_process*)
 		/* The first process also reads the settings, and starts the collector. */
-		*(.text.*jemalloc_prof3env* .text.*pipeline..query..Query* .text.*9printable*)
+		*(.text.*jemalloc_prof3env* .text.*query..Query* .text.*9printable*)
 		*(.text.*3std2io* .text.*drop_in_place*std..io..* .text.*RF$T*Display*)
 		*popcount*(.text .text.*)
 		*.a:libm-*(.text .text.*)

@@ -3,7 +3,7 @@
 
 #![allow(missing_docs)]
 
-pub use jemalloc_profile::pipeline::printable;
+pub use jemalloc_profile::internal::report::printable;
 
 pub use crate::env::{Output, Settings};
 pub use crate::ffi::control::Unsampled;

@@ -11,7 +11,7 @@ use std::{ptr, thread};
 
 use common::{MIB, isolated, under};
 use jemalloc_prof::jemalloc_profile::View;
-use jemalloc_prof::jemalloc_profile::pipeline::why::{Accounts, Explanation, Part, details};
+use jemalloc_prof::jemalloc_profile::internal::why::{Accounts, Explanation, Part, details};
 use jemalloc_prof::watch::{Capture, Watcher};
 use jemalloc_prof::{Column, Key, Label, Profile, fragmentation};
 

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, Parser, Subcommand};
-use jemalloc_profile::pipeline::Format;
+use jemalloc_profile::internal::query::Format;
 
 use crate::check::Check;
 use crate::config::ConfigFile;

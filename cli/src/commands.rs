@@ -4,8 +4,9 @@ use std::collections::BTreeSet;
 use std::path::Path;
 use std::sync::Mutex;
 
-use jemalloc_profile::pipeline::why::details;
-use jemalloc_profile::pipeline::{Format, Query, Span, WHY};
+use jemalloc_profile::internal::query::{Format, Query};
+use jemalloc_profile::internal::views::{Span, WHY};
+use jemalloc_profile::internal::why::details;
 use jemalloc_profile::{Names, Profile};
 
 use crate::args::{Command, Input, Target};
@@ -250,7 +251,7 @@ fn name(
     let wants_lines = input.for_owners && came_unnamed && !input.query.has("names");
     if wants_lines
         && names == Names::Functions
-        && let Err(error) = jemalloc_profile::pipeline::add_program_lines(profile)
+        && let Err(error) = jemalloc_profile::internal::owners::add_program_lines(profile)
     {
         warnings.push(format!("the program's lines are left out: {error}"));
     }

@@ -4,7 +4,8 @@ use std::path::{Path, PathBuf};
 
 use clap::Args;
 use jemalloc_profile::Profile;
-use jemalloc_profile::pipeline::{Query, overrule};
+use jemalloc_profile::internal::owners::overrule;
+use jemalloc_profile::internal::query::Query;
 use regex_lite::Regex;
 
 use crate::failure::{Result, about};

@@ -9,7 +9,7 @@ use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 use clap::{Args, value_parser};
-use jemalloc_profile::pipeline;
+use jemalloc_profile::internal::query::positive_time;
 use ureq::http::{HeaderValue, Uri, header};
 use ureq::tls::{PemItem, RootCerts, TlsConfig};
 
@@ -37,7 +37,7 @@ pub struct Network {
     #[arg(long, value_name = "FILE")]
     pub ca_file: Option<PathBuf>,
     /// How long a node may take, on top of any window
-    #[arg(long, value_name = "TIME", value_parser = pipeline::positive_time, default_value = "30")]
+    #[arg(long, value_name = "TIME", value_parser = positive_time, default_value = "30")]
     pub timeout: Duration,
     /// How many nodes to ask at once [default: 16, or 256 for a window]
     #[arg(short, long, value_name = "N", value_parser = value_parser!(u16).range(1..=1024))]

@@ -1,6 +1,6 @@
 //! Reads `--by`.
 
-use jemalloc_profile::pipeline::ViewSpec;
+use jemalloc_profile::internal::views::ViewSpec;
 use jemalloc_profile::{Key, Profile};
 
 use crate::failure::{Result, usage};

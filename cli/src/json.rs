@@ -2,8 +2,8 @@
 
 use std::time::SystemTime;
 
-use jemalloc_profile::pipeline::why::{Explanation, to_json};
-use jemalloc_profile::pipeline::{Path, Table};
+use jemalloc_profile::internal::report::{Path, Table};
+use jemalloc_profile::internal::why::{Explanation, to_json};
 use jemalloc_profile::{Column, Counts, Estimate, Frame, Key, Profile, Row, Sample};
 use serde_json::{Map, Value, json};
 

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use clap::Args;
-use jemalloc_profile::pipeline::{amount, fitted, heading, place, printable, remark};
+use jemalloc_profile::internal::report::{amount, fitted, heading, place, printable, remark};
 use jemalloc_profile::{Estimate, Frame, Profile};
 use regex_lite::Regex;
 use serde_json::json;

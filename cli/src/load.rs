@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
-use jemalloc_profile::pipeline::why::{Details, details, unexplained_change};
-use jemalloc_profile::pipeline::{Span, ViewSpec};
+use jemalloc_profile::internal::views::{Span, ViewSpec};
+use jemalloc_profile::internal::why::{Details, details, unexplained_change};
 use jemalloc_profile::{Profile, View};
 use ureq::http::Uri;
 

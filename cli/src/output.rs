@@ -4,7 +4,7 @@ use std::fmt::Display;
 use std::io::{self, IsTerminal, Write};
 use std::path::{Path, PathBuf};
 
-pub use jemalloc_profile::pipeline::printable;
+pub use jemalloc_profile::internal::report::printable;
 use tempfile::NamedTempFile;
 
 use crate::failure::{Result, about, usage};

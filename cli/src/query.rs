@@ -3,7 +3,8 @@
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Arg, ArgAction, ArgMatches, Args, Command, FromArgMatches};
 use jemalloc_profile::View;
-use jemalloc_profile::pipeline::{PARAMETERS, Parameter, Query, Stage, ViewSpec};
+use jemalloc_profile::internal::query::{PARAMETERS, Parameter, Query, Stage};
+use jemalloc_profile::internal::views::ViewSpec;
 
 use crate::failure::{Failure, Result, usage};
 

@@ -6,7 +6,8 @@ use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use jemalloc_profile::Names;
-use jemalloc_profile::pipeline::{Query, ViewSpec};
+use jemalloc_profile::internal::query::Query;
+use jemalloc_profile::internal::views::ViewSpec;
 use ureq::http::Uri;
 
 use crate::failure::{Failure, Result, about, usage};

@@ -3,7 +3,7 @@
 use std::path::{Component, Path, PathBuf};
 
 use clap::Args;
-use jemalloc_profile::pipeline::identifier;
+use jemalloc_profile::internal::report::identifier;
 
 use crate::failure::{Result, about};
 

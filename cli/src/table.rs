@@ -1,7 +1,7 @@
 //! The flags of `top` and `diff`, and their report.
 
 use clap::Args;
-use jemalloc_profile::pipeline::Table;
+use jemalloc_profile::internal::report::Table;
 use jemalloc_profile::{Key, Profile};
 
 use crate::failure::{Failed, Result};

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::collections::HashMap;
 
 use clap::Args;
-use jemalloc_profile::pipeline::{amount, fitted, heading, printable, remark};
+use jemalloc_profile::internal::report::{amount, fitted, heading, printable, remark};
 use jemalloc_profile::{Estimate, Profile};
 use serde_json::json;
 

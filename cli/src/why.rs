@@ -4,8 +4,8 @@ use std::path::PathBuf;
 
 use clap::{Arg, Args};
 use jemalloc_profile::Profile;
-use jemalloc_profile::pipeline::why::{Explanation, details, outliers_first, screen};
-use jemalloc_profile::pipeline::{PARAMETERS, Query, Stage};
+use jemalloc_profile::internal::query::{PARAMETERS, Query, Stage};
+use jemalloc_profile::internal::why::{Explanation, details, outliers_first, screen};
 
 use crate::args::Input;
 use crate::failure::{Failed, Result, usage};

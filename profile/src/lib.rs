@@ -21,6 +21,7 @@
 //! ```
 
 #![forbid(unsafe_code)]
+#![cfg_attr(not(feature = "internal"), allow(dead_code, unused_imports))]
 
 mod builder;
 mod cap;
@@ -31,10 +32,12 @@ mod edit;
 mod error;
 mod formats;
 mod info;
+#[cfg(feature = "internal")]
+#[doc(hidden)]
+pub mod internal;
 mod model;
 mod owner;
-#[doc(hidden)]
-pub mod pipeline;
+mod pipeline;
 mod recorded;
 mod role;
 mod sample;

@@ -9,7 +9,7 @@ use std::sync::atomic::Ordering;
 
 use jemalloc_prof::Result;
 use jemalloc_prof::internal::why::{Allocator, Effort, Samples, Subject, Survey};
-use jemalloc_prof::jemalloc_profile::pipeline::why::Member;
+use jemalloc_prof::jemalloc_profile::internal::why::Member;
 
 use super::ledger::{Identity, ProcessId};
 

@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering;
 use jemalloc_prof::Profile;
 use jemalloc_prof::internal::add_label;
 use jemalloc_prof::internal::limits::note_mark;
-use jemalloc_prof::jemalloc_profile::pipeline::why::MARK;
+use jemalloc_prof::jemalloc_profile::internal::why::EVIDENCE;
 use jemalloc_prof::jemalloc_profile::{Builder, Column, Info, Mapping};
 
 use super::ledger::Row;
@@ -47,7 +47,10 @@ impl Legend {
             for (key, value) in own.into_iter().chain(row.labels.into_iter().flatten()) {
                 add_label(&mut labels, key, value, &mut info.notes);
             }
-            labels.extend(row.mark.map(|mark| (MARK.into(), mark.to_string().into())));
+            labels.extend(
+                row.mark
+                    .map(|mark| (EVIDENCE.into(), mark.to_string().into())),
+            );
             let labels = builder.labels(labels.iter().map(|(key, value)| (&**key, &**value)));
             let stack = builder.stack(frames);
             builder.add(stack, labels, None, row.counts);

@@ -8,7 +8,7 @@ use std::os::unix::fs::MetadataExt;
 use std::time::SystemTime;
 
 use jemalloc_prof::internal::open_perf_map;
-use jemalloc_prof::jemalloc_profile::pipeline::perf_map;
+use jemalloc_prof::jemalloc_profile::internal::symbols::perf_map;
 use rustix::fs::{FallocateFlags, fallocate};
 
 use super::procfs::Stat;

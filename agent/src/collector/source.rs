@@ -9,8 +9,8 @@ use std::time::{Duration, SystemTime};
 
 use jemalloc_prof::internal::why::Effort;
 use jemalloc_prof::internal::{Pending, Source, limits, printable};
-use jemalloc_prof::jemalloc_profile::pipeline::Query;
-use jemalloc_prof::jemalloc_profile::pipeline::why::{Accounts, set_accounts};
+use jemalloc_prof::jemalloc_profile::internal::query::Query;
+use jemalloc_prof::jemalloc_profile::internal::why::{Accounts, set_accounts};
 use jemalloc_prof::jemalloc_profile::{Info, Mapping, View};
 use jemalloc_prof::{Error, Problem, Profile, Result, SampleRate, Status, Worker};
 
@@ -216,7 +216,7 @@ impl Source for Collector {
 
     fn heap_text(&self) -> Result<Vec<u8>> {
         let mut query = Query::from(View::Heap);
-        query.format = jemalloc_prof::jemalloc_profile::pipeline::Format::Jeprof;
+        query.format = jemalloc_prof::jemalloc_profile::internal::query::Format::Jeprof;
         jemalloc_prof::internal::render(&query, self.take(&query, None, None, false)?)
     }
 

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant, SystemTime};
 use jemalloc_prof::Limit;
 use jemalloc_prof::internal::{limits, names};
 use jemalloc_prof::jemalloc_profile::Mapping;
-use jemalloc_prof::jemalloc_profile::pipeline::perf_map;
+use jemalloc_prof::jemalloc_profile::internal::symbols::perf_map;
 
 use super::census::Process;
 use super::image::{Event, Image, Member};

@@ -9,7 +9,7 @@ use std::mem::transmute;
 use std::os::unix::fs::OpenOptionsExt;
 use std::{env, io, process};
 
-use jemalloc_prof::jemalloc_profile::pipeline::perf_map;
+use jemalloc_prof::jemalloc_profile::internal::symbols::perf_map;
 
 use super::{Runtime, SINK, note, program_is, send, symbol};
 use crate::channel::read_proc;

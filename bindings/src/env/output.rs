@@ -6,7 +6,8 @@ use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 use std::{fs, process};
 
-use jemalloc_profile::pipeline::{Query, printable};
+use jemalloc_profile::internal::query::Query;
+use jemalloc_profile::internal::report::printable;
 use jemalloc_profile::{Names, View};
 
 use super::about;

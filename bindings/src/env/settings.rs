@@ -5,7 +5,8 @@ use std::net::{SocketAddr, ToSocketAddrs};
 use std::path::{self, PathBuf};
 
 use jemalloc_profile::View;
-use jemalloc_profile::pipeline::{Query, ViewSpec};
+use jemalloc_profile::internal::query::Query;
+use jemalloc_profile::internal::views::ViewSpec;
 
 use super::{Output, about};
 use crate::error::{Error, Result};

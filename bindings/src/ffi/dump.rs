@@ -6,7 +6,7 @@ use std::io::Write;
 use std::panic::{self, AssertUnwindSafe};
 use std::{ptr, slice};
 
-use jemalloc_profile::pipeline::append;
+use jemalloc_profile::internal::query::append;
 use jemalloc_sys_fork::je_prof_writer_t;
 
 use super::control::Unsampled;

@@ -249,7 +249,8 @@ mod tests {
         let reactor = Reactor::start().unwrap();
         let engine = reactor.engine();
         let job = |samples: usize| {
-            let mut query = jemalloc_profile::pipeline::Query::from(jemalloc_profile::View::Heap);
+            let mut query =
+                jemalloc_profile::internal::query::Query::from(jemalloc_profile::View::Heap);
             query.max_samples = Some(samples);
             Job::Profile {
                 query: Arc::new(query),

@@ -4,7 +4,8 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use jemalloc_profile::Profile;
-use jemalloc_profile::pipeline::{Format, Query, Span};
+use jemalloc_profile::internal::query::{Format, Query};
+use jemalloc_profile::internal::views::Span;
 
 use super::body::TEXT;
 use super::error::HttpError;

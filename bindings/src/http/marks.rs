@@ -54,7 +54,7 @@ impl Marks {
         preflight(mark.working_memory)?;
         let (earlier, now) = (Profile::parse(&mark.pprof)?, heap_now()?);
         let mut change = compare(Profile::since, &now, &earlier)?;
-        let note = jemalloc_profile::pipeline::why::unexplained_change(&now, &earlier);
+        let note = jemalloc_profile::internal::why::unexplained_change(&now, &earlier);
         change.info_mut().notes.extend(note);
         Ok(change)
     }

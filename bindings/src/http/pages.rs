@@ -3,8 +3,9 @@
 use std::fmt::{Display, Write};
 use std::time::{Duration, Instant};
 
-use jemalloc_profile::pipeline::why::Part;
-use jemalloc_profile::pipeline::{Span, ViewSpec, printable};
+use jemalloc_profile::internal::report::printable;
+use jemalloc_profile::internal::views::{Span, ViewSpec};
+use jemalloc_profile::internal::why::Part;
 
 use super::body::TEXT;
 use crate::error::{Error, Result};

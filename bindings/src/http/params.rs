@@ -3,7 +3,8 @@
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
-use jemalloc_profile::pipeline::{Format, Query, ViewSpec};
+use jemalloc_profile::internal::query::{Format, Query};
+use jemalloc_profile::internal::views::ViewSpec;
 
 use super::error::HttpError;
 

@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use ::http::{HeaderValue, Method, Request, Response, StatusCode, header};
 use jemalloc_profile::View;
-use jemalloc_profile::pipeline::{Format, Span, ViewSpec};
+use jemalloc_profile::internal::query::Format;
+use jemalloc_profile::internal::views::{Span, ViewSpec};
 
 use super::body::{Body, TEXT};
 use super::engine::Engine;

@@ -15,7 +15,8 @@ use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
 use jemalloc_profile::Profile;
-use jemalloc_profile::pipeline::{DELTA, Query};
+use jemalloc_profile::internal::query::Query;
+use jemalloc_profile::internal::views::DELTA;
 
 use crate::error::{Error, Result};
 use crate::ffi::control::Unsampled;

@@ -106,7 +106,7 @@ pub fn note_mark(notes: &mut Vec<String>, text: &str, value: Option<&str>) {
 
 impl Limit {
     fn advice(&self) -> String {
-        let cause = jemalloc_profile::pipeline::printable(&self.cause);
+        let cause = jemalloc_profile::internal::report::printable(&self.cause);
         let text = match (self.name, cause.is_empty()) {
             ("label_values", false) => &format!(
                 "the label `{cause}` has too many distinct values, so new ones show as `[too many \

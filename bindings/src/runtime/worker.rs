@@ -7,7 +7,7 @@ use std::sync::{Arc, Condvar, MutexGuard, PoisonError};
 use std::thread::{self, ThreadId};
 use std::time::Duration;
 
-use jemalloc_profile::pipeline::printable;
+use jemalloc_profile::internal::report::printable;
 
 use super::fork::PerProcess;
 use super::thread::spawn;

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::collections::{HashMap, HashSet};
 use std::time::{Duration, SystemTime};
 
-use jemalloc_profile::pipeline::why::{MARK, Mark};
+use jemalloc_profile::internal::why::{EVIDENCE, Evidence};
 use jemalloc_profile::{
     Builder, Column, Counts, Estimate, Info, LabelsId, Mapping, Profile, StackId, ThreadId, View,
 };
@@ -98,7 +98,7 @@ pub(crate) struct Assembler {
     by_addresses: HashMap<Vec<u64>, LabelsId>,
     texts: HashMap<LabelsId, LabelTexts>,
     with_extras: HashMap<(LabelsId, [&'static str; 2]), LabelsId>,
-    with_marks: HashMap<(LabelsId, Mark), LabelsId>,
+    with_marks: HashMap<(LabelsId, Evidence), LabelsId>,
 }
 
 /// Go's `inuse` or `alloc` pair of columns.
@@ -294,12 +294,12 @@ impl Assembler {
     }
 
     /// `site` with the mark of a detailed profile.
-    pub(crate) fn mark(&mut self, site: Site, mark: Mark) -> Result<Site> {
+    pub(crate) fn mark(&mut self, site: Site, mark: Evidence) -> Result<Site> {
         if let Some(&labels) = self.with_marks.get(&(site.labels, mark)) {
             return Ok(Site { labels, ..site });
         }
         let mut texts = self.texts.get(&site.labels).cloned().unwrap_or_default();
-        texts.push((MARK.into(), mark.to_string().into()));
+        texts.push((EVIDENCE.into(), mark.to_string().into()));
         let labels = self.label_set(texts)?;
         self.with_marks.insert((site.labels, mark), labels);
         Ok(Site { labels, ..site })

@@ -5,7 +5,8 @@ use std::ptr;
 use std::sync::atomic::{AtomicBool, AtomicPtr, Ordering};
 use std::time::Duration;
 
-use jemalloc_profile::pipeline::{Query, largest_owners};
+use jemalloc_profile::internal::query::Query;
+use jemalloc_profile::internal::report::largest_owners;
 use jemalloc_profile::{Column, Counts, Profile, View};
 use jemalloc_sys_fork::{je_prof_sample_t, je_prof_stack_t, je_prof_status_t};
 

@@ -18,8 +18,8 @@ pub mod testing;
 #[allow(missing_docs, reason = "it is public only for `internal`")]
 pub(crate) mod why;
 
-use jemalloc_profile::pipeline::Query;
-use jemalloc_profile::pipeline::why::holes;
+use jemalloc_profile::internal::query::Query;
+use jemalloc_profile::internal::why::holes;
 use jemalloc_profile::{Profile, View};
 
 pub use heap::snapshot;

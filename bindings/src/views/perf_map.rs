@@ -6,7 +6,7 @@ use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::time::{Duration, SystemTime};
 
 use jemalloc_profile::Profile;
-use jemalloc_profile::pipeline::perf_map;
+use jemalloc_profile::internal::symbols::perf_map;
 
 use crate::error::Result;
 use crate::ffi::ctl;

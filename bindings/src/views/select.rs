@@ -5,7 +5,8 @@ use std::io;
 use std::path::PathBuf;
 use std::sync::OnceLock;
 
-use jemalloc_profile::pipeline::{DebugSearch, Query};
+use jemalloc_profile::internal::query::Query;
+use jemalloc_profile::internal::symbols::DebugSearch;
 use jemalloc_profile::{Mapping, Names, Profile};
 
 use super::source::source;

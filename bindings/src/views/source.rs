@@ -4,8 +4,8 @@ use std::fs::File;
 use std::io;
 use std::sync::OnceLock;
 
-use jemalloc_profile::pipeline::Query;
-use jemalloc_profile::pipeline::why::Accounts;
+use jemalloc_profile::internal::query::Query;
+use jemalloc_profile::internal::why::Accounts;
 use jemalloc_profile::{Mapping, Profile, View};
 
 use super::status::{Problem, Status, status};

@@ -5,7 +5,7 @@ use std::io::{self, Seek};
 use std::path::PathBuf;
 
 use jemalloc_profile::Mapping;
-use jemalloc_profile::pipeline::DebugSearch;
+use jemalloc_profile::internal::symbols::DebugSearch;
 
 use crate::error::Result;
 use crate::ffi::control::Unsampled;

@@ -17,7 +17,8 @@ use std::collections::BTreeSet;
 use std::fmt;
 use std::time::{Duration, Instant};
 
-use jemalloc_profile::pipeline::{Query, blame};
+use jemalloc_profile::internal::query::Query;
+use jemalloc_profile::internal::report::blame;
 use jemalloc_profile::{Column, Counts, Estimate, Names, Profile, View};
 
 use super::assemble::Assembler;

@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant, SystemTime};
 
-use jemalloc_profile::pipeline::why::{accounts, attach};
+use jemalloc_profile::internal::why::{accounts, attach};
 use jemalloc_profile::{Profile, View};
 
 use crate::error::{Error, Result};

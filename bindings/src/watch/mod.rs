@@ -229,7 +229,7 @@ impl Drop for Watch {
 /// The process may not live to be asked, so this is also printed.
 fn complain(shared: &Shared, error: impl fmt::Display) {
     shared.failed(&error);
-    let error = jemalloc_profile::pipeline::printable(&error.to_string());
+    let error = jemalloc_profile::internal::report::printable(&error.to_string());
     let _ = writeln!(io::stderr(), "jemalloc-prof: watcher: {error}");
 }
 

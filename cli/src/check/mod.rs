@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use clap::{ArgGroup, Args};
-use jemalloc_profile::pipeline::Query;
+use jemalloc_profile::internal::query::Query;
 use jemalloc_profile::{Column, Error, Key, Profile, View};
 
 use crate::args::Input;

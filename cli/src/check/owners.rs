@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use jemalloc_profile::pipeline::{Path, Table};
+use jemalloc_profile::internal::report::{Path, Table};
 use jemalloc_profile::{Column, Estimate, Key, Profile};
 
 /// How many paths to each owner are searched for the call that grew.

@@ -1,6 +1,6 @@
 //! The verdicts as text, Markdown and JSON.
 
-use jemalloc_profile::pipeline::{amount, fitted, heading, place, printable};
+use jemalloc_profile::internal::report::{amount, fitted, heading, place, printable};
 use jemalloc_profile::{Estimate, Profile};
 use serde_json::{Map, Value, json};
 

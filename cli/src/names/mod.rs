@@ -11,7 +11,7 @@ use std::path::PathBuf;
 use std::time::SystemTime;
 
 use clap::Args;
-use jemalloc_profile::pipeline::DebugSearch;
+use jemalloc_profile::internal::symbols::DebugSearch;
 use jemalloc_profile::{Error, Mapping, Names, Profile};
 
 use self::debuginfod::Debuginfod;

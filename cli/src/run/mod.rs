@@ -11,7 +11,7 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use clap::Args;
-use jemalloc_profile::pipeline::Query;
+use jemalloc_profile::internal::query::Query;
 use jemalloc_profile::{Names, Profile};
 
 use crate::failure::{Result, about, usage};

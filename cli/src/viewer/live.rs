@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::SystemTime;
 
-use jemalloc_profile::pipeline::{Format, Query, ViewSpec};
+use jemalloc_profile::internal::query::{Format, Query};
+use jemalloc_profile::internal::views::ViewSpec;
 use serde_json::json;
 
 use super::saved::{VIEWS, report_of};

@@ -9,8 +9,9 @@ use std::time::Duration;
 
 use clap::Args;
 use jemalloc_profile::Profile;
-use jemalloc_profile::pipeline::why::details;
-use jemalloc_profile::pipeline::{Query, ViewSpec, WHY};
+use jemalloc_profile::internal::query::Query;
+use jemalloc_profile::internal::views::{ViewSpec, WHY};
+use jemalloc_profile::internal::why::details;
 
 use crate::args::Input;
 use crate::commands::prepare;

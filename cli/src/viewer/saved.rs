@@ -3,8 +3,9 @@
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use jemalloc_prof_viewer::Page;
-use jemalloc_profile::pipeline::why::{details, holes};
-use jemalloc_profile::pipeline::{Format, report};
+use jemalloc_profile::internal::query::Format;
+use jemalloc_profile::internal::viewer::report;
+use jemalloc_profile::internal::why::{details, holes};
 use jemalloc_profile::{Column, Profile, View};
 use serde_json::json;
 
@@ -81,7 +82,7 @@ impl<'a> Saved<'a> {
         }
         let mut sum = Profile::default();
         for inner in details(&mut profile) {
-            if jemalloc_profile::pipeline::why::accounts(&mut inner.profile).is_some() {
+            if jemalloc_profile::internal::why::accounts(&mut inner.profile).is_some() {
                 sum.merge(&holes(&inner.profile))?;
             }
         }

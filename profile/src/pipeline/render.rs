@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use super::query::{Format, Query};
 use crate::formats::text;
-use crate::view::Span;
+use crate::view::{Span, ViewSpec};
 use crate::why::{self, Explanation};
 use crate::{Column, Error, Profile, Result};
 
@@ -44,12 +44,12 @@ impl Query {
         step(profile, preflight, self.fold_runtime, Profile::fold_runtime)?;
         let overrules = !self.mine.is_empty() || !self.skip.is_empty();
         step(profile, preflight, overrules, |profile| {
-            super::overrule(profile, &self.mine, &self.skip);
+            crate::owner::overrule::overrule(profile, &self.mine, &self.skip);
         })?;
 
         profile.details = details;
         let info = profile.info_mut();
-        let of_views = [self.spec, super::ViewSpec::of(info.view)].map(|spec| spec.column);
+        let of_views = [self.spec, ViewSpec::of(info.view)].map(|spec| spec.column);
         let of_view = (of_views.into_iter()).find(|&column| column != Column::default());
         info.default_column = self.column.or(of_view).unwrap_or(info.default_column);
         Ok(())

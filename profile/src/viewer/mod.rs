@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 use crate::counts::NOISE_ERRORS;
 use crate::owner::colour::readable;
 use crate::owner::table::amount;
-use crate::why::{self, Explanation, MARK, Mark};
+use crate::why::{self, EVIDENCE, Evidence, Explanation};
 use crate::{Column, Key, Profile, Result, View};
 use tables::{Sample, Tables};
 
@@ -136,14 +136,14 @@ pub fn report(profile: &Profile, find: Option<FindSource>) -> Result<String> {
     let has_ages = !nodes.is_empty() && nodes.iter().all(|node| node.growing.is_some());
     let uptime = (profile.info.time.zip(profile.info.sampling_since))
         .and_then(|(now, since)| now.duration_since(since).ok());
-    let age = |labels: &[(String, String)]| match labels.iter().find(|it| it.0 == MARK) {
+    let age = |labels: &[(String, String)]| match labels.iter().find(|it| it.0 == EVIDENCE) {
         None => Some(0),
-        Some((_, mark)) => match Mark::parse(mark)? {
-            Mark::Age(step) => Some((500.0 * (step.range().0 + step.range().1)) as u64),
+        Some((_, mark)) => match Evidence::parse(mark)? {
+            Evidence::Age(step) => Some((500.0 * (step.range().0 + step.range().1)) as u64),
             _ => None,
         },
     };
-    let tables = Tables::new(&profile, column, MARK, age);
+    let tables = Tables::new(&profile, column, EVIDENCE, age);
 
     let mut notes = info.notes.clone();
     notes.extend((tables.cut > 0).then(|| {

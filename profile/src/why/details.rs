@@ -1,6 +1,6 @@
 //! What `why` needs beyond a heap profile, and how that travels inside one.
 //!
-//! A node takes a *detailed* profile: its [`Accounts`], and samples that each carry a [`Mark`].
+//! A node takes a *detailed* profile: its [`Accounts`], and samples that each carry [`Evidence`].
 //! Their sum means nothing, so no other tool must see them. They are therefore saved as a profile
 //! within a profile, whose outside is the plain live heap.
 
@@ -11,8 +11,8 @@ use super::{Accounts, Cause};
 use crate::model::Site;
 use crate::{Column, Counts, Estimate, Profile, Result, View};
 
-/// The key of the label that holds a sample's [`Mark`].
-pub const MARK: &str = "jemalloc_prof.why";
+/// The key of the label that holds a sample's [`Evidence`].
+pub const EVIDENCE: &str = "jemalloc_prof.why";
 
 /// Times are kept in steps of a sixteenth of an octave, which is 4.4%, from this one up.
 const SHORTEST_SECONDS: f64 = 0.001;
@@ -37,7 +37,7 @@ impl Step {
 
 /// What a sample of a detailed profile stands for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum Mark {
+pub enum Evidence {
     /// Live objects of this age.
     Age(Step),
     /// The holes that the stack's objects pin, in `inuse_space`.
@@ -46,7 +46,7 @@ pub enum Mark {
     Freed(Step),
 }
 
-impl fmt::Display for Mark {
+impl fmt::Display for Evidence {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Age(step) => write!(f, "age:{}", step.0),
@@ -56,7 +56,7 @@ impl fmt::Display for Mark {
     }
 }
 
-impl Mark {
+impl Evidence {
     /// `None` for a kind that a later release has added.
     pub(crate) fn parse(text: &str) -> Option<Self> {
         // No process is a thousand years old.
@@ -85,15 +85,17 @@ pub struct Details {
 
 /// Makes a profile whose samples have marks a detailed one.
 pub fn set_accounts(profile: &mut Profile, accounts: Accounts) {
-    let mark = Mark::Holes.to_string();
-    let holes = profile.samples().filter(|it| it.label(MARK) == Some(&mark));
+    let mark = Evidence::Holes.to_string();
+    let holes = profile
+        .samples()
+        .filter(|it| it.label(EVIDENCE) == Some(&mark));
     let blamed: f64 = holes.map(|it| it.counts()[Column::InuseSpace].value).sum();
     let rest = accounts.of(Cause::Holes) as f64 - blamed;
     if rest >= 1.0 {
         let frame = profile.marker("[unattributed]");
         let site = Site {
             stack: profile.stacks.intern(&[frame]),
-            labels: profile.intern_labels(vec![(MARK.to_owned(), mark)]),
+            labels: profile.intern_labels(vec![(EVIDENCE.to_owned(), mark)]),
             thread: None,
         };
         let counts = Counts::inuse(Estimate::default(), Estimate::exact(rest), 0);
@@ -118,7 +120,7 @@ pub fn attach(profile: &mut Profile, detailed: &Profile) -> Result<()> {
 
 /// The fragmentation view of a detailed profile.
 pub fn holes(detailed: &Profile) -> Profile {
-    let mut holes = detailed.unmarked(|mark| mark == Some(Mark::Holes));
+    let mut holes = detailed.unmarked(|mark| mark == Some(Evidence::Holes));
     holes.info.view = View::Fragmentation;
     holes
 }
@@ -130,22 +132,24 @@ pub fn details(profile: &mut Profile) -> &mut Vec<Details> {
 
 impl Profile {
     /// The samples of a detailed profile that have a `wanted` mark, without it.
-    pub(super) fn unmarked(&self, wanted: impl Fn(Option<Mark>) -> bool) -> Self {
+    pub(super) fn unmarked(&self, wanted: impl Fn(Option<Evidence>) -> bool) -> Self {
         let mut plain = self.clone();
         plain.info.accounts = None;
-        plain.retain(|sample| wanted(sample.label(MARK).and_then(Mark::parse)));
-        plain.set_label(MARK, "");
+        plain.retain(|sample| wanted(sample.label(EVIDENCE).and_then(Evidence::parse)));
+        plain.set_label(EVIDENCE, "");
         plain
     }
 
     /// Turns a detailed profile into the live heap, which holds it.
     pub(crate) fn pack_details(&mut self) {
-        let has_outside = self.samples().any(|sample| sample.label(MARK).is_none());
+        let has_outside = self
+            .samples()
+            .any(|sample| sample.label(EVIDENCE).is_none());
         let mut plain = self.unmarked(|mark| match mark {
             None => has_outside,
-            Some(mark) => !has_outside && matches!(mark, Mark::Age(_)),
+            Some(mark) => !has_outside && matches!(mark, Evidence::Age(_)),
         });
-        self.retain(|sample| sample.label(MARK).is_some());
+        self.retain(|sample| sample.label(EVIDENCE).is_some());
         let reason = "this profile has live memory only; take the allocs view";
         (plain.info).mark_unrecorded(&[Column::AllocObjects, Column::AllocSpace], reason);
         let profile = std::mem::replace(self, plain);

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, SystemTime};
 
-use super::details::{MARK, Mark};
+use super::details::{EVIDENCE, Evidence};
 use super::growth::{Ages, Slope};
 use crate::owner::Owners;
 use crate::{Column, Estimate, Key, Profile};
@@ -46,13 +46,13 @@ impl Growing {
 /// A detailed profile, with the mark of each set of labels.
 struct Marked<'a> {
     profile: &'a Profile,
-    marks: Vec<Option<Mark>>,
+    marks: Vec<Option<Evidence>>,
     /// The labels that all live samples have.
     common: Vec<&'a (String, String)>,
 }
 
 impl Marked<'_> {
-    fn mark(&self, record: u32) -> Option<Mark> {
+    fn mark(&self, record: u32) -> Option<Evidence> {
         self.marks[self.profile.records[record as usize].site.labels as usize]
     }
 
@@ -65,10 +65,10 @@ impl Marked<'_> {
         for &at in records {
             let counts = &self.profile.records[at as usize].counts;
             match self.mark(at) {
-                Some(Mark::Age(age)) => {
+                Some(Evidence::Age(age)) => {
                     ages.add_live(age, self.bytes(at), counts.inuse_samples as f64);
                 }
-                Some(Mark::Freed(life)) => {
+                Some(Evidence::Freed(life)) => {
                     ages.add_lives(life, counts[Column::AllocObjects].value as usize);
                 }
                 _ => {}
@@ -81,7 +81,9 @@ impl Marked<'_> {
     fn slope(&self, records: &[u32], uptime: f64) -> Option<(Slope, Vec<u32>)> {
         let slope = self.ages(records).slope(uptime)?;
         let is_in = |&at: &u32| match self.mark(at) {
-            Some(Mark::Age(age)) => age.range().1 > slope.ages.0 && age.range().1 <= slope.ages.1,
+            Some(Evidence::Age(age)) => {
+                age.range().1 > slope.ages.0 && age.range().1 <= slope.ages.1
+            }
             _ => false,
         };
         Some((slope, records.iter().copied().filter(is_in).collect()))
@@ -94,7 +96,7 @@ impl Marked<'_> {
         };
         let mut sums = BTreeMap::<_, f64>::new();
         for &at in records {
-            for label in labels(at).iter().filter(|label| label.0 != MARK) {
+            for label in labels(at).iter().filter(|label| label.0 != EVIDENCE) {
                 *sums.entry(label).or_default() += self.bytes(at);
             }
         }
@@ -110,11 +112,11 @@ pub(super) fn find(profile: &Profile) -> Option<Vec<Growing>> {
     let uptime = now.duration_since(profile.info.sampling_since?).ok()?;
     let uptime = uptime.as_secs_f64();
     let mark = |labels: &Vec<(String, String)>| {
-        Mark::parse(&labels.iter().find(|label| label.0 == MARK)?.1)
+        Evidence::parse(&labels.iter().find(|label| label.0 == EVIDENCE)?.1)
     };
     let marks: Vec<_> = profile.labels.iter().map(mark).collect();
     let (mut uses, mut aged) = (BTreeMap::new(), 0);
-    let is_aged = |labels: u32| matches!(marks[labels as usize], Some(Mark::Age(_)));
+    let is_aged = |labels: u32| matches!(marks[labels as usize], Some(Evidence::Age(_)));
     for record in profile.records.iter().filter(|it| is_aged(it.site.labels)) {
         aged += 1;
         for label in &profile.labels[record.site.labels as usize] {

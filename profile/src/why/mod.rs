@@ -14,8 +14,10 @@ mod units;
 
 pub use accounts::{Accounts, Cause, Member, Part};
 pub use advice::unexplained_change;
-pub use details::{Details, MARK, Mark, Step, accounts, attach, details, holes, set_accounts};
-pub use growing::Growing;
+pub use details::{
+    Details, EVIDENCE, Evidence, Step, accounts, attach, details, holes, set_accounts,
+};
+use growing::Growing;
 #[cfg(feature = "json")]
 pub use json::to_json;
 pub use screen::screen;
@@ -65,7 +67,7 @@ impl Explanation {
         Self {
             node,
             accounts,
-            live: profile.unmarked(|mark| matches!(mark, Some(Mark::Age(_)))),
+            live: profile.unmarked(|mark| matches!(mark, Some(Evidence::Age(_)))),
             holes: Some(holes),
             growing: growing::find(profile),
             notes,

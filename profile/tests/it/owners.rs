@@ -1,6 +1,7 @@
 //! Owners of stacks whose frames are given by name, file and library.
 
-use jemalloc_profile::pipeline::{Query, largest_owners};
+use jemalloc_profile::internal::query::Query;
+use jemalloc_profile::internal::report::largest_owners;
 use jemalloc_profile::{Builder, Column, Counts, Estimate, Info, Key, NAMED_FRAMES, Profile, Row};
 
 use crate::support::*;

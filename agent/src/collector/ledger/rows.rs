@@ -6,7 +6,7 @@ use std::sync::Arc;
 use jemalloc_prof::Result;
 use jemalloc_prof::internal::why::{Effort, Sample, Samples};
 use jemalloc_prof::jemalloc_profile::Counts;
-use jemalloc_prof::jemalloc_profile::pipeline::why::Mark;
+use jemalloc_prof::jemalloc_profile::internal::why::Evidence;
 
 use super::sums::Sums;
 use super::{Identity, Ledger, Object, ProcessId, Site, SiteId, ViewLabels, age, churn_labels};
@@ -20,7 +20,7 @@ pub struct Row {
     pub process: Arc<Identity>,
     pub frames: Arc<[u64]>,
     pub labels: ViewLabels,
-    pub mark: Option<Mark>,
+    pub mark: Option<Evidence>,
     pub counts: Counts,
 }
 

@@ -8,7 +8,7 @@ use std::iter;
 use std::ops::Range;
 use std::path::Path;
 
-use jemalloc_profile::pipeline::why::Cause;
+use jemalloc_profile::internal::why::Cause;
 
 use super::threads::stack_ends;
 use crate::error::{Error, Result};

@@ -13,7 +13,7 @@ mod walk;
 
 use std::path::Path;
 
-use jemalloc_profile::pipeline::why::{Accounts, Mark, set_accounts};
+use jemalloc_profile::internal::why::{Accounts, Evidence, set_accounts};
 use jemalloc_profile::{Counts, Profile, View};
 use jemalloc_sys_fork::je_prof_stack_t;
 
@@ -65,7 +65,7 @@ pub(super) fn detailed(effort: Effort) -> Result<Profile> {
 }
 
 /// Gives a survey's rows their stacks.
-struct Marked(Vec<(u64, Mark, Counts)>);
+struct Marked(Vec<(u64, Evidence, Counts)>);
 
 impl Reader for Marked {
     fn stack(

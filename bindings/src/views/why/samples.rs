@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use jemalloc_profile::pipeline::why::Step;
+use jemalloc_profile::internal::why::Step;
 
 use crate::error::{Error, Result};
 

@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::time::Duration;
 
-use jemalloc_profile::pipeline::why::{Accounts, Cause, Mark, Step};
+use jemalloc_profile::internal::why::{Accounts, Cause, Evidence, Step};
 use jemalloc_profile::{Counts, Info};
 
 use super::blame::Blame;
@@ -35,7 +35,7 @@ pub struct Subject<'a> {
 pub struct Survey {
     pub accounts: Accounts,
     /// The samples of a detailed profile, by the key of their stack.
-    rows: Map<(u64, Mark), Counts>,
+    rows: Map<(u64, Evidence), Counts>,
     pub notes: Vec<String>,
     effort: Effort,
 }
@@ -65,8 +65,8 @@ impl Survey {
 
     /// Takes in one of the longest lives of a stack's freed samples.
     pub fn add_life(&mut self, key: u64, nanoseconds: u64) -> Result<()> {
-        let mark = Mark::Freed(Step::of(Duration::from_nanos(nanoseconds)));
-        *self.rows.entry((key, mark))?.or_default() += Mark::one_life();
+        let mark = Evidence::Freed(Step::of(Duration::from_nanos(nanoseconds)));
+        *self.rows.entry((key, mark))?.or_default() += Evidence::one_life();
         Ok(())
     }
 
@@ -78,7 +78,7 @@ impl Survey {
             let counts = one(Counts::inuse, sample.size, sample.weight);
             *self
                 .rows
-                .entry((sample.key, Mark::Age(sample.age)))?
+                .entry((sample.key, Evidence::Age(sample.age)))?
                 .or_default() += counts;
             sampled[usize::from(sample.proxy == Sample::POOLED)] += sample.bytes();
         }
@@ -135,7 +135,7 @@ impl Survey {
         let sums = before.zip(Sums::read(directory)).map(|(a, b)| a.mean(b));
         let accounts = sums.map(|sums| (walk.accounts(sums), sums));
         for (key, holes) in walk.blame.finish() {
-            *self.rows.entry((key, Mark::Holes))?.or_default() += holes;
+            *self.rows.entry((key, Evidence::Holes))?.or_default() += holes;
         }
 
         if let Some(source) = refusal {
@@ -166,7 +166,7 @@ impl Survey {
     }
 
     /// Takes out the samples of the detailed profile, by key.
-    pub fn rows(&mut self) -> Result<Vec<(u64, Mark, Counts)>> {
+    pub fn rows(&mut self) -> Result<Vec<(u64, Evidence, Counts)>> {
         let mut rows = Vec::new();
         (rows.try_reserve_exact(self.rows.0.len())).map_err(|_| Error::OutOfMemory)?;
         let all = std::mem::take(&mut self.rows.0).into_iter();
@@ -176,7 +176,7 @@ impl Survey {
             // A stack's ages come before its other marks. One with nothing live is left out.
             let mut live = None;
             rows.retain(|&(key, mark, _)| {
-                live = if let Mark::Age(_) = mark {
+                live = if let Evidence::Age(_) = mark {
                     Some(key)
                 } else {
                     live

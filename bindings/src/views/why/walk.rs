@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::ops::Range;
 
-use jemalloc_profile::pipeline::why::{Accounts, Cause};
+use jemalloc_profile::internal::why::{Accounts, Cause};
 
 use super::blame::Blame;
 use super::effort::Effort;
