@@ -54,6 +54,30 @@ dist() {
         cargo xtask dist ${1:+--prefix "$1"} "${@:2}" -- 'CFLAGS=-Og -g0' 'CXXFLAGS=-Og -g0'
 }
 
+# installed FILE [--no-agent]: prints the prefix that the steps share. An earlier step has put that file
+# there, unless this one runs alone.
+installed() {
+    local prefix=$repository/target/ci/dist/prefix
+    [ -f "$prefix/$1" ] || dist "$prefix" "${@:2}" >&2 || return
+    echo "$prefix"
+}
+
+# cargo_test ARGS... [-- FLAGS...]: `cargo test`, but it fails if a filter, a `--skip NAME` or a
+# `--test` matches no test. Filters go after the `--`.
+cargo_test() {
+    local build=() listed word
+    while [ $# -gt 0 ] && [ "$1" != -- ]; do build+=("$1") && shift; done
+    [[ " $* " != *' --ignored '* ]] || local only=--ignored
+    listed=$(cargo test "${build[@]}" -- --list ${only:+"$only"}) || return
+    for word in '' "$@"; do
+        [[ $word == -* ]] || grep -q -- "$word.*: test$" <<<"$listed" || fail "no test's name holds '$word'"
+    done
+    if [[ " ${build[*]}" =~ \ --test[\ =] ]] && grep -q '^0 tests' <<<"$listed"; then
+        fail "a program has no tests: ${build[*]}"
+    fi
+    cargo test "${build[@]}" "$@"
+}
+
 # blocks LANGUAGE PAGE [N]: a page's code blocks in that language, or only the Nth of them.
 blocks() {
     awk -v fence="\`\`\`$1" -v only="${3:-}" \

@@ -3,8 +3,7 @@
 # Source it from the repository's root. It works in a temporary directory.
 . .ci/lib.sh
 
-prefix=$PWD/target/ci/dist/prefix
-[ -f "$prefix/lib/libjemalloc_prof.so" ] || dist "$prefix" >&2
+prefix=$(installed lib/libjemalloc_prof.so)
 
 # A copy that any user can read, since some of the programs change theirs.
 work=$(mktemp -d)

@@ -285,7 +285,7 @@ fn every_report_fits_the_terminal() {
     }
 }
 
-/// `.ci/run profile-readers` runs these.
+/// `.ci/run tools-agree` runs these.
 #[cfg(target_os = "linux")]
 mod tools {
     use super::*;

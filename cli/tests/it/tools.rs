@@ -1,4 +1,4 @@
-//! Against stock jemalloc, jeprof and OpenSSL. `.ci/run profile-readers` runs these.
+//! Against stock jemalloc, jeprof and OpenSSL. `.ci/run tools-agree` runs these.
 
 use std::io::{BufRead, BufReader};
 use std::process::{Command, Stdio};

@@ -1,5 +1,5 @@
 //! `tikv-jemalloc-ctl`'s hook setters beside our hooks. It needs a facade, and so a project outside
-//! the workspace, which `.ci/run hooks-beside` makes.
+//! the workspace, which `.ci/run override` makes.
 
 use std::ffi::{c_uint, c_void};
 use std::hint::black_box;

@@ -1,4 +1,4 @@
-//! The real `go tool pprof` and jeprof read our output. `.ci/run profile-readers` runs these.
+//! The real `go tool pprof` and jeprof read our output. `.ci/run tools-agree` runs these.
 
 use std::path::{Path, PathBuf};
 use std::process::Command;

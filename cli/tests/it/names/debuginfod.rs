@@ -24,7 +24,7 @@ fn top_with(desk: &Desk, environment: &str, arguments: &str) -> Run {
     )
 }
 
-/// debuginfod listens on every interface, so `.ci/run names` gives the test a network of its own.
+/// debuginfod listens on every interface, so `.ci/run tools-agree` gives the test a network of its own.
 #[test]
 #[ignore = "needs binutils, dwz and debuginfod"]
 fn a_real_server_fills_the_cache_that_elfutils_reads() {
@@ -32,7 +32,7 @@ fn a_real_server_fills_the_cache_that_elfutils_reads() {
     assert_eq!(
         interfaces.lines().count().saturating_sub(1),
         0,
-        "run this with `.ci/run names`"
+        "run this with `.ci/run tools-agree`"
     );
     let desk = built(
         "library; program; cp app twin; mkdir served; dwz -m served/common -M /nowhere/common app twin

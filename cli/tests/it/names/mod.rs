@@ -1,4 +1,4 @@
-//! Names from real programs and their debug files. `.ci/run names` runs those that need tools.
+//! Names from real programs and their debug files. `.ci/run tools-agree` runs those that need tools.
 
 mod debuginfod;
 mod lines;
