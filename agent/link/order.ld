@@ -12,7 +12,7 @@ SECTIONS {
 		*(.text.*jemalloc_prof_agent..host* .text.*jemalloc_prof_agent..channel*)
 		*(.text.*jemalloc_prof_agent8runtimes* .text.*jemalloc_prof_agent..runtimes*)
 		*(.text.*jemalloc_prof3ffi* .text.*jemalloc_prof..ffi* .text.*reaches_jemalloc*)
-		*(.text.*5model7Mapping* .text.*6rustix3net* .text.*___rust_*)
+		*(.text.*7profile7Mapping* .text.*6rustix3net* .text.*___rust_*)
 		*(.text.*raw_vec* .text.*CharSearcher* .text.*9write_str* .text.*10write_char*)
 		*(.text.*3std4sync* .text.*3std6thread5local* .text.*thread_local* .text.*4core3ops*)
 		*(.text.*drop_in_place*BTreeMap* .text.*12trim_matches* .text.*LowerHex*)

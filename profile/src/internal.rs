@@ -4,49 +4,57 @@
 
 /// A request for a profile, and the steps from there to the bytes of the answer.
 pub mod query {
-    pub use crate::pipeline::{
-        Format, PARAMETERS, Parameter, Preflight, Query, Stage, append, positive_time,
-    };
+    pub use crate::formats::buffer::append;
+    pub use crate::query::parameters::{PARAMETERS, Parameter, Stage, positive_time};
+    pub use crate::query::render::Preflight;
+    pub use crate::query::{Format, Query};
 }
 
 /// The names by which views are asked for, and their defaults.
 pub mod views {
-    pub use crate::view::{DELTA, Span, VIEWS, ViewSpec, WHY};
+    pub use crate::model::view::{DELTA, Span, VIEWS, ViewSpec, WHY};
 }
 
 /// Text and tables for people.
 pub mod report {
-    pub use crate::formats::text::{blame, largest_owners, printable};
-    pub use crate::owner::table::{
-        Path, Table, amount, fitted, heading, identifier, place, remark,
-    };
+    pub use crate::analyses::owner::name::identifier;
+    pub use crate::analyses::owner::paths::Path;
+    pub use crate::formats::printable::printable;
+    pub use crate::reports::table::{Table, amount, fitted, heading, place, remark};
+    pub use crate::reports::text::{blame, largest_owners};
 }
 
 /// Ways to improve the guess at which frame owns a stack.
 pub mod owners {
+    #[cfg(feature = "json")]
+    pub use crate::analyses::owner::languages::has_local_names;
+    pub use crate::analyses::owner::patterns::overrule;
     #[cfg(feature = "dwarf")]
-    pub use crate::owner::lines::add_program_lines;
-    pub use crate::owner::overrule::overrule;
+    pub use crate::symbols::program_lines::add_program_lines;
 }
 
 /// Sources of names for addresses.
 pub mod symbols {
-    pub use crate::formats::perf_map;
-    pub use crate::symbolize::DebugSearch;
+    pub use crate::symbols::perf_map;
+    pub use crate::symbols::search::DebugSearch;
 }
 
 /// Why a process is as big as it is: what a node records, and the answer that follows from it.
 pub mod why {
-    #[cfg(feature = "json")]
-    pub use crate::why::to_json;
-    pub use crate::why::{
-        Accounts, Cause, Details, EVIDENCE, Evidence, Explanation, Member, Part, Step, accounts,
-        attach, details, holes, outliers_first, screen, set_accounts, unexplained_change,
+    pub use crate::analyses::why::details::{
+        EVIDENCE, Evidence, Step, accounts, attach, details, holes, set_accounts,
     };
+    pub use crate::analyses::why::{Explanation, outliers_first};
+    pub use crate::model::Details;
+    pub use crate::model::accounts::{Accounts, Cause, Member, Part};
+    pub use crate::reports::why::advice::unexplained_change;
+    #[cfg(feature = "json")]
+    pub use crate::reports::why::json::to_json;
+    pub use crate::reports::why::screen::screen;
 }
 
 /// The data behind the viewer's page.
 #[cfg(feature = "json")]
 pub mod viewer {
-    pub use crate::viewer::report;
+    pub use crate::reports::viewer::report;
 }

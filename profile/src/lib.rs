@@ -21,43 +21,30 @@
 //! ```
 
 #![forbid(unsafe_code)]
-#![cfg_attr(not(feature = "internal"), allow(dead_code, unused_imports))]
 
-mod builder;
-mod cap;
-mod combine;
-mod counts;
-mod demangle;
-mod edit;
-mod error;
-mod formats;
-mod info;
+// Each group of modules imports only from the groups after it.
 #[cfg(feature = "internal")]
 #[doc(hidden)]
 pub mod internal;
-mod model;
-mod owner;
-mod pipeline;
-mod recorded;
-mod role;
-mod sample;
-mod symbolize;
-mod table;
-mod top;
-mod trim;
-mod view;
-#[cfg(feature = "json")]
-mod viewer;
-mod why;
 
-pub use builder::{Builder, LabelsId, NAMED_FRAMES, StackId, ThreadId};
-pub use counts::{Column, Counts, Estimate};
-pub use error::{Error, Position, Result};
+#[cfg(feature = "internal")]
+mod query;
+
+#[cfg(any(feature = "flamegraph", feature = "internal"))]
+mod reports;
+
+mod analyses;
+mod formats;
+mod symbols;
+
+mod model;
+
+pub use analyses::top::{Key, Row};
 pub use formats::input::MAX_INPUT_BYTES;
 pub use formats::jeprof::jeprof_name;
-pub use info::Info;
-pub use model::{Mapping, Profile, Thread};
-pub use sample::{Frame, Sample};
-pub use symbolize::{Names, build_id, function_names};
-pub use top::{Key, Row};
-pub use view::View;
+pub use model::{
+    Builder, Column, Counts, Error, Estimate, Frame, Info, LabelsId, Mapping, NAMED_FRAMES,
+    Position, Profile, Result, Sample, StackId, Thread, ThreadId, View,
+};
+pub use symbols::look_up::Names;
+pub use symbols::symbolize::{build_id, function_names};

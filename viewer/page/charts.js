@@ -5,7 +5,7 @@ import { isNoise } from './sums.js';
 
 /** @import {Report, Sum} from './types.js' */
 
-/** The colour and the legend's words for each kind of frame, in the order of `profile/src/owner/colour.rs`. */
+/** The colour and the legend's words for each kind of frame, in the order of `profile/src/analyses/owner/languages.rs`. */
 export const KINDS = [
   ['own', 'Own code'],
   ['dependency', 'Dependency'],

@@ -1,7 +1,7 @@
 // The shapes of the page's data. This file has no code, and is not part of the page.
 
 /**
- * One profile, as `profile/src/viewer/` writes it. Sizes are bytes.
+ * One profile, as `profile/src/reports/viewer/` writes it. Sizes are bytes.
  * @typedef {object} Report
  * @property {string} program The executable's name, or empty.
  * @property {string} headline The answer, for a profile with no `nodes`.

@@ -5,7 +5,7 @@ use std::hint::black_box;
 
 use hashbrown::DefaultHashBuilder;
 
-use crate::{Error, Profile, Result};
+use crate::model::{Error, Profile, Result};
 
 /// The least that the tables of a profile may take, whatever the limit on its input.
 const TABLE_BYTES: usize = 512 << 20;

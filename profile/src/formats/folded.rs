@@ -1,16 +1,16 @@
-//! Folded stacks, and the flame graph that is drawn from them.
+//! Folded stacks: one line for each, as flame graph tools read them.
 
 use std::collections::BTreeMap;
 use std::fmt::Write;
 
-use super::text::printable;
-use crate::{Column, Profile};
+use super::printable::printable;
+use crate::model::{Column, Profile};
 
 /// What text formats show for a stack with no frames.
 pub(crate) const NO_STACK: &str = "[no stack]";
 
 /// The format has no escapes, so what it would misread is replaced by a look-alike.
-pub(super) fn frame_text(name: &str) -> String {
+pub(crate) fn frame_text(name: &str) -> String {
     let mut text = printable(name.trim()).replace(';', "\u{ff1b}");
     // A last word that is a number would be taken for a count, and `# ` starts a comment.
     if let Some((words, last)) = text.rsplit_once(' ')

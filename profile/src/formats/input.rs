@@ -6,7 +6,7 @@ use flate2::read::MultiGzDecoder;
 
 use super::budget::{self, Budget};
 use super::{heap_text, legacy, pprof};
-use crate::{Column, Error, Profile, Result};
+use crate::model::{Column, Error, Profile, Result};
 
 /// The most that [`Profile::parse`] and [`Profile::read`] take in, before or after decompression.
 pub const MAX_INPUT_BYTES: usize = 256 << 20;

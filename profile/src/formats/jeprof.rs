@@ -3,8 +3,8 @@
 use std::fmt::{self, Write};
 
 use super::folded::NO_STACK;
-use super::text::printable;
-use crate::{Column, Counts, Profile};
+use super::printable::printable;
+use crate::model::{Column, Counts, Profile, id};
 
 /// Spells a function's name for jeprof, as [`Profile::to_jeprof`] does.
 ///
@@ -55,7 +55,7 @@ impl Profile {
             by_stack[record.site.stack as usize] += record.counts;
         }
         // jeprof adds the counts of an empty stack to the one before, so it gets a frame.
-        let no_stack = [crate::table::id(self.locations.len())];
+        let no_stack = [id(self.locations.len())];
         let stacks = || {
             let stacks = by_stack.iter().zip(0..).filter(|entry| !entry.0.is_zero());
             stacks.map(|(counts, at)| {

@@ -1,18 +1,17 @@
 //! The formats that a profile is read from and written in.
 
 mod budget;
-#[cfg(feature = "flamegraph")]
-pub(crate) mod flame_graph;
-pub(crate) mod folded;
+#[cfg(any(feature = "flamegraph", feature = "internal"))]
+pub mod buffer;
+pub mod folded;
 mod heap_text;
-pub(crate) mod input;
-pub(crate) mod jeprof;
+pub mod input;
+pub mod jeprof;
 mod legacy;
-pub mod perf_map;
-pub(crate) mod pprof;
-pub(crate) mod text;
+mod pprof;
+pub mod printable;
 
-use crate::{Info, Mapping};
+use crate::model::{Info, Mapping};
 
 /// The default of both jemalloc and Go.
 const USUAL_RATE: u64 = 512 << 10;

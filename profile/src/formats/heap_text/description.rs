@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 use hashbrown::HashMap;
 
 use super::lines::Cursor;
-use crate::{Builder, Info, LabelsId, Mapping, NAMED_FRAMES};
+use crate::model::{Builder, Info, LabelsId, Mapping, NAMED_FRAMES};
 
 /// Other readers take such a line for an empty mapping.
 pub const PREFIX: &[u8] = b"0-0 ---p 0 00:00 0 jemalloc:";

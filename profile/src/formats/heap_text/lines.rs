@@ -1,6 +1,6 @@
 //! Takes a dump's text apart into lines, and those into words and numbers.
 
-use crate::{Error, Position};
+use crate::model::{Error, Position};
 
 /// `[objects, bytes]`, cumulative and then live.
 pub type Pairs = [[f64; 2]; 2];

@@ -5,7 +5,7 @@ use hashbrown::HashMap;
 use super::description::{self, Description, Names};
 use super::lines::{Cursor, Lines, Skipped};
 use crate::formats::put_main_first;
-use crate::{Info, Mapping, Result};
+use crate::model::{Info, Mapping, Result};
 
 /// Follows the path of a mapping whose place in its file is not known, so that no file matches it.
 const NO_OFFSET: &[u8] = b" (offset unknown)";

@@ -1,7 +1,7 @@
 //! The first line of a legacy profile, which says how its numbers become estimates.
 
-use super::{JAVA, Pair, contains, decimal, pairs, split_once};
-use crate::Info;
+use super::words::{JAVA, Pair, contains, decimal, pairs, split_once};
+use crate::model::Info;
 
 /// The format has no rate, and this is the one that pprof takes it to have.
 const JAVA_RATE: u64 = 512 << 10;

@@ -1,8 +1,8 @@
 //! The list of mapped files that ends a legacy profile.
 
-use super::{hex, split_once, words};
-use crate::Mapping;
+use super::words::{hex, split_once, words};
 use crate::formats::put_main_first;
+use crate::model::Mapping;
 
 /// A longer `build=` is no directory, and would be copied into every path.
 const LONGEST_BUILD: usize = 256;

@@ -7,55 +7,13 @@
 mod header;
 mod maps;
 mod names;
+mod words;
 
+use self::header::Header;
+use self::names::Names;
+use self::words::{JAVA, Pair, contains, decimal, hex, lines, pairs, split_once, words};
 use super::assumed_rate;
-use crate::{Builder, Column, Counts, Error, Info, LabelsId, Position, Profile, Result};
-use header::Header;
-use names::Names;
-
-/// `[objects, bytes]`.
-type Pair = [i64; 2];
-
-const JAVA: &[u8] = b"--- heapz 1 ---";
-
-/// The lines that are not blank, trimmed, each with its number.
-fn lines(text: &[u8]) -> impl Iterator<Item = (usize, &[u8])> {
-    let lines = text.split(|&byte| byte == b'\n').map(<[u8]>::trim_ascii);
-    (1..).zip(lines).filter(|(_, line)| !line.is_empty())
-}
-
-fn words(text: &[u8]) -> impl DoubleEndedIterator<Item = &[u8]> {
-    let words = text.split(u8::is_ascii_whitespace);
-    words.filter(|word| !word.is_empty())
-}
-
-fn split_once(text: &[u8], separator: u8) -> Option<(&[u8], &[u8])> {
-    let at = memchr::memchr(separator, text)?;
-    Some((&text[..at], &text[at + 1..]))
-}
-
-fn contains(text: &[u8], part: &str) -> bool {
-    memchr::memmem::find(text, part.as_bytes()).is_some()
-}
-
-fn decimal<T: std::str::FromStr>(digits: &[u8]) -> Option<T> {
-    str::from_utf8(digits).ok()?.parse().ok()
-}
-
-fn hex(word: &[u8]) -> Option<u64> {
-    let digits = word.strip_prefix(b"0x").unwrap_or(word);
-    u64::from_str_radix(str::from_utf8(digits).ok()?, 16).ok()
-}
-
-/// The live and cumulative pairs of `1: 2 [3: 4]`, which may follow a logger's prefix.
-fn pairs(text: &[u8]) -> Option<[Pair; 2]> {
-    let text = text.trim_ascii_end().strip_suffix(b"]")?;
-    let parts = text.rsplit(|byte| b":[ \t".contains(byte));
-    let mut numbers = parts.filter(|part| !part.is_empty()).map(decimal);
-    let mut pair = || Some([numbers.next()??, numbers.next()??]).map(|[bytes, n]| [n, bytes]);
-    let cumulative = pair()?;
-    Some([pair()?, cumulative])
-}
+use crate::model::{Builder, Column, Counts, Error, Info, LabelsId, Position, Profile, Result};
 
 /// Whether a line can come before the header: a warning, or part of jeprof's symbol table.
 fn is_preamble(line: &[u8]) -> bool {

@@ -2,9 +2,8 @@
 
 use hashbrown::HashMap;
 
-use super::{decimal, hex, split_once};
-use crate::Profile;
-use crate::model::{Function, Line};
+use super::words::{decimal, hex, split_once};
+use crate::model::{Function, Line, Profile};
 
 #[derive(Clone, Copy, Default)]
 struct Name<'a> {

@@ -1,6 +1,6 @@
 //! Finds our four columns among the sample types of another program's profile.
 
-use crate::{Column, Info};
+use crate::model::{Column, Info};
 
 /// A sample type's name and unit.
 pub(super) type SampleType = (String, String);

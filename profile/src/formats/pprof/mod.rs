@@ -3,9 +3,10 @@
 //! Readers skip fields that they do not know, so standard errors and the process's totals travel
 //! in a field of that kind. As columns or labels they would break Alloy's deltas.
 
+mod cap;
 mod columns;
 pub(super) mod read;
-pub(crate) mod write;
+mod write;
 
 /// Changes only if a reader would get wrong numbers by skipping what it does not know.
 const EXTENSION_VERSION: u32 = 1;
@@ -75,7 +76,7 @@ struct Extension {
     unrecorded: Vec<String>,
     /// Only in a profile that lies in another's `DETAILS`.
     #[prost(message, optional, tag = "9")]
-    accounts: Option<crate::why::Accounts>,
+    accounts: Option<crate::model::accounts::Accounts>,
 }
 
 #[derive(prost::Message)]

@@ -9,10 +9,10 @@ use super::columns::{self, Meaning, SampleType};
 use super::{ERROR_SCALE, EXTENSION_VERSION, field};
 use crate::formats::assumed_rate;
 use crate::formats::budget::{Budget, ENTRY_BYTES, FRAME_BYTES, LONGEST_ENTRY, over};
-use crate::model::{Detail, Function, Line, Location, Site};
-use crate::table::id;
-use crate::why::Details;
-use crate::{Column, Counts, Error, Estimate, Info, Mapping, Profile, Result, View};
+use crate::model::{
+    Column, Counts, Detail, Details, Error, Estimate, Function, Info, Line, Location, Mapping,
+    Profile, Result, Site, View, id,
+};
 
 /// A field of the top-level message.
 #[derive(Clone, Copy)]

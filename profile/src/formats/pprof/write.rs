@@ -9,9 +9,7 @@ use hashbrown::HashMap;
 use prost::Message;
 
 use super::{ERROR_SCALE, EXTENSION_VERSION, field};
-use crate::model::Detail;
-use crate::why::Details;
-use crate::{Column, Profile};
+use crate::model::{Column, Detail, Details, Profile};
 
 /// What pprof should trim once it has named the frames itself. It drops the match nearest the root
 /// with all its callees, so this lists only functions that never call the program's own.
@@ -39,10 +37,27 @@ impl Profile {
         encode(self, &mut gzip)?;
         gzip.finish()?.flush()
     }
+
+    /// The bytes of the pprof form before compression.
+    pub(super) fn pprof_size(&self) -> usize {
+        struct Counter(usize);
+        impl Write for Counter {
+            fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+                self.0 += bytes.len();
+                Ok(bytes.len())
+            }
+            fn flush(&mut self) -> io::Result<()> {
+                Ok(())
+            }
+        }
+        let mut counter = Counter(0);
+        encode(self, &mut counter).expect("counting cannot fail");
+        counter.0
+    }
 }
 
 /// Writes uncompressed pprof.
-pub(crate) fn encode(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
+fn encode(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
     let mut encoder = Encoder {
         profile,
         out,

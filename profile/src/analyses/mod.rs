@@ -1,0 +1,8 @@
+//! What follows from a profile's names and numbers: whose code a frame is, and what is growing.
+
+pub mod owner;
+mod role;
+pub mod top;
+mod trim;
+#[cfg(feature = "internal")]
+pub mod why;

@@ -1,0 +1,230 @@
+//! Sums by owner, function, label or thread.
+
+use hashbrown::HashMap;
+
+use super::owner::Owners;
+use super::owner::calls::Call;
+use crate::model::{Column, Counts, Location, Profile, Record, Table, View};
+
+/// The values of a churn profile's `lifetime` label that are under 100 ms.
+const SHORT_LIFETIMES: [&str; 3] = ["<1ms", "1ms-10ms", "10ms-100ms"];
+
+/// What [`Profile::top`] groups by.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Key {
+    /// The function that allocated: the leaf of the stack.
+    Function,
+    /// That function with its file and line, where known.
+    Line,
+    /// Every function on the stack. A sample counts once for each, so rows overlap.
+    Caller,
+    /// The thread's name, or else its number.
+    Thread,
+    /// The value of the label with this key.
+    Label(String),
+    /// The innermost function that is the program's own: not an allocator or its wrapper, a
+    /// container, a standard library or a dependency. It is guessed from names, source paths and
+    /// libraries, and [`Profile::mark_mine`] overrules the guess.
+    Owner,
+}
+
+/// One group of samples.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Row {
+    /// The group's value for each key, or `None` where its samples have no such frame, thread or label.
+    pub keys: Vec<Option<String>>,
+    /// The group's sums.
+    pub counts: Counts,
+    /// In a churn profile, the share of the column, from 0 to 1, that was freed within 100 ms.
+    pub short_lived: Option<f64>,
+    /// With [`Key::Owner`], what the owner called to get the most of this memory, such as
+    /// `serde_json::from_str`. `None` if it called `malloc` itself.
+    pub via: Option<String>,
+    /// With [`Key::Owner`], the source file of that call, where known.
+    pub file: Option<String>,
+    /// The line in that file.
+    pub line: Option<u32>,
+}
+
+/// Gives each sample's values for a key as numbers, so that grouping compares no text.
+struct Values<'a> {
+    profile: &'a Profile,
+    key: &'a Key,
+    owners: Option<&'a Owners<'a>>,
+    texts: Table<String>,
+    /// By location, owner, thread or set of labels.
+    known: HashMap<u32, Vec<u32>>,
+}
+
+impl Values<'_> {
+    /// An owner's text ends in a NUL and its scope, which are not shown.
+    fn text(&self, at: u32) -> String {
+        let text = &self.texts[at as usize];
+        let owner = text.rsplit_once('\0').filter(|_| *self.key == Key::Owner);
+        owner.map_or(text.as_str(), |parts| parts.0).to_owned()
+    }
+
+    fn of(&mut self, record: &Record, out: &mut Vec<Option<u32>>) {
+        let site = &record.site;
+        let stack = self.profile.stacks.get(site.stack);
+        let owners = self.owners.filter(|_| *self.key == Key::Owner);
+        let owner = owners.and_then(|owners| Some(owners.of(site.stack)?.frame));
+        let sources = match self.key {
+            Key::Owner => owner.as_slice(),
+            Key::Function | Key::Line => &stack[..stack.len().min(1)],
+            Key::Caller => stack,
+            Key::Thread => site.thread.as_slice(),
+            Key::Label(_) => std::slice::from_ref(&site.labels),
+        };
+        out.clear();
+        for &source in sources {
+            let texts = || {
+                match owners {
+                    Some(owners) => {
+                        let name = owners.frame(source).name();
+                        vec![format!("{name}\0{}", owners.scope(source))]
+                    }
+                    None => texts(self.profile, self.key, source as usize),
+                }
+                .into_iter()
+                .map(|text| self.texts.intern(text))
+                .collect()
+            };
+            out.extend(
+                self.known
+                    .entry(source)
+                    .or_insert_with(texts)
+                    .iter()
+                    .copied()
+                    .map(Some),
+            );
+        }
+        out.sort_unstable();
+        out.dedup();
+        if out.is_empty() {
+            out.push(None);
+        }
+    }
+}
+
+fn texts(profile: &Profile, key: &Key, source: usize) -> Vec<String> {
+    let frames = || {
+        let location: &Location = &profile.locations[source];
+        profile.frames_at(location)
+    };
+    match key {
+        Key::Function | Key::Owner => frames()
+            .take(1)
+            .map(|frame| frame.name().into_owned())
+            .collect(),
+        Key::Caller => frames().map(|frame| frame.name().into_owned()).collect(),
+        Key::Line => (frames().take(1))
+            .map(|frame| match (frame.file, frame.line) {
+                (Some(file), Some(line)) => format!("{} {file}:{line}", frame.name()),
+                (Some(file), None) => format!("{} {file}", frame.name()),
+                (None, _) => frame.name().into_owned(),
+            })
+            .collect(),
+        Key::Thread => vec![profile.threads[source].label()],
+        Key::Label(key) => profile.labels[source]
+            .iter()
+            .filter(|label| label.0 == *key)
+            .map(|label| label.1.clone())
+            .collect(),
+    }
+}
+
+impl Profile {
+    /// Sums the samples for each combination of `keys`. Rows are ordered by the size of `column`,
+    /// whatever its sign, largest first. Those where it rounds to zero are left out.
+    pub fn top(&self, column: Column, keys: &[Key]) -> Vec<Row> {
+        let owners = keys.contains(&Key::Owner).then(|| Owners::new(self));
+        let groups = self.groups(column, keys, owners.as_ref());
+        groups.into_iter().map(|group| group.0).collect()
+    }
+
+    /// The rows of [`top`](Self::top). Given `owners`, each comes with its records' positions.
+    pub(crate) fn groups(
+        &self,
+        column: Column,
+        keys: &[Key],
+        owners: Option<&Owners>,
+    ) -> Vec<(Row, Vec<u32>)> {
+        let is_short = |label: &(String, String)| {
+            label.0 == "lifetime" && SHORT_LIFETIMES.contains(&label.1.as_str())
+        };
+        let short_lived: Vec<_> = self
+            .labels
+            .iter()
+            .map(|labels| labels.iter().any(is_short))
+            .collect();
+        let mut values: Vec<_> = keys
+            .iter()
+            .map(|key| Values {
+                profile: self,
+                key,
+                owners,
+                texts: Table::default(),
+                known: HashMap::new(),
+            })
+            .collect();
+        let mut choices = vec![Vec::new(); keys.len()];
+        let mut groups = HashMap::<Vec<Option<u32>>, (Counts, f64, Vec<u32>)>::new();
+        let mut group = Vec::new();
+        for (record, at) in self.records.iter().zip(0..) {
+            for (values, choices) in values.iter_mut().zip(&mut choices) {
+                values.of(record, choices);
+            }
+            for mut combination in 0..choices.iter().map(Vec::len).product() {
+                group.clear();
+                for choices in &choices {
+                    group.push(choices[combination % choices.len()]);
+                    combination /= choices.len();
+                }
+                let (counts, short, records) = groups.entry_ref(group.as_slice()).or_default();
+                *counts += record.counts;
+                records.extend(owners.map(|_| at));
+                if short_lived[record.site.labels as usize] {
+                    *short += record.counts[column].value;
+                }
+            }
+        }
+        let has_lifetimes = self.info.view == View::Churn && !self.info.is_diff;
+        let size = |counts: &Counts| counts[column].value.abs();
+        let mut rows: Vec<_> = (groups.into_iter())
+            .filter(|(_, (counts, ..))| size(counts) >= 0.5)
+            .map(|(group, (counts, short, records))| {
+                (
+                    Row {
+                        keys: group
+                            .iter()
+                            .zip(&values)
+                            .map(|(at, values)| at.map(|at| values.text(at)))
+                            .collect(),
+                        counts,
+                        short_lived: has_lifetimes.then(|| short / counts[column].value),
+                        via: None,
+                        file: None,
+                        line: None,
+                    },
+                    records,
+                )
+            })
+            .collect();
+        if let Some(owners) = owners.filter(|_| keys.contains(&Key::Owner)) {
+            for (row, records) in &mut rows {
+                let Call { via, file, line } =
+                    owners.largest_call(records, column, row.counts[column].value);
+                (row.via, row.file, row.line) = (via.map(Into::into), file.map(Into::into), line);
+            }
+        }
+        rows.sort_by(|(a, _), (b, _)| {
+            size(&b.counts)
+                .total_cmp(&size(&a.counts))
+                .then_with(|| a.keys.cmp(&b.keys))
+        });
+        rows
+    }
+}

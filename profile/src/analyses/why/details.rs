@@ -1,0 +1,149 @@
+//! What `why` needs beyond a heap profile, and how that travels inside one.
+//!
+//! A node takes a *detailed* profile: its [`Accounts`], and samples that each carry [`Evidence`].
+//! Their sum means nothing, so no other tool must see them. They are therefore saved as a profile
+//! within a profile, whose outside is the plain live heap.
+
+use std::fmt;
+use std::time::Duration;
+
+use crate::model::accounts::{Accounts, Cause};
+use crate::model::{Column, Counts, Details, Estimate, Profile, Result, Site, View};
+
+/// The key of the label that holds a sample's [`Evidence`].
+pub const EVIDENCE: &str = "jemalloc_prof.why";
+
+/// Times are kept in steps of a sixteenth of an octave, which is 4.4%, from this one up.
+const SHORTEST_SECONDS: f64 = 0.001;
+const STEPS_PER_OCTAVE: f64 = 16.0;
+
+/// A short range of lengths of time.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Step(u16);
+
+impl Step {
+    /// The step that holds `time`.
+    pub fn of(time: Duration) -> Self {
+        Self(((time.as_secs_f64() / SHORTEST_SECONDS).log2() * STEPS_PER_OCTAVE) as u16)
+    }
+
+    /// Where it begins and ends, in seconds.
+    pub(crate) fn range(self) -> (f64, f64) {
+        let edge = |at: f64| SHORTEST_SECONDS * (at / STEPS_PER_OCTAVE).exp2();
+        (edge(self.0.into()), edge(f64::from(self.0) + 1.0))
+    }
+}
+
+/// What a sample of a detailed profile stands for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Evidence {
+    /// Live objects of this age.
+    Age(Step),
+    /// The holes that the stack's objects pin, in `inuse_space`.
+    Holes,
+    /// Some of the longest lives of the stack's freed samples, counted in `alloc_objects`.
+    Freed(Step),
+}
+
+impl fmt::Display for Evidence {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Age(step) => write!(f, "age:{}", step.0),
+            Self::Holes => f.write_str("holes"),
+            Self::Freed(step) => write!(f, "freed:{}", step.0),
+        }
+    }
+}
+
+impl Evidence {
+    /// `None` for a kind that a later release has added.
+    pub(crate) fn parse(text: &str) -> Option<Self> {
+        // No process is a thousand years old.
+        let step = |text: &str| text.parse().ok().filter(|&at| at < 720).map(Step);
+        match text.split_once(':') {
+            Some(("age", at)) => step(at).map(Self::Age),
+            Some(("freed", at)) => step(at).map(Self::Freed),
+            _ => (text == "holes").then_some(Self::Holes),
+        }
+    }
+
+    /// The counts of one life with the mark [`Freed`](Self::Freed).
+    pub fn one_life() -> Counts {
+        Counts::alloc(Estimate::exact(1.0), Estimate::default(), 1)
+    }
+}
+
+/// Makes a profile whose samples have marks a detailed one.
+pub fn set_accounts(profile: &mut Profile, accounts: Accounts) {
+    let mark = Evidence::Holes.to_string();
+    let holes = profile
+        .samples()
+        .filter(|it| it.label(EVIDENCE) == Some(&mark));
+    let blamed: f64 = holes.map(|it| it.counts()[Column::InuseSpace].value).sum();
+    let rest = accounts.of(Cause::Holes) as f64 - blamed;
+    if rest >= 1.0 {
+        let frame = profile.marker("[unattributed]");
+        let site = Site {
+            stack: profile.stacks.intern(&[frame]),
+            labels: profile.intern_labels(vec![(EVIDENCE.to_owned(), mark)]),
+            thread: None,
+        };
+        let counts = Counts::inuse(Estimate::default(), Estimate::exact(rest), 0);
+        profile.accumulate(site, counts);
+    }
+    profile.info.accounts = Some(accounts);
+}
+
+/// A detailed profile's accounts.
+pub fn accounts(profile: &mut Profile) -> Option<&mut Accounts> {
+    profile.info.accounts.as_mut()
+}
+
+/// Makes a heap profile a detailed one, which is saved with its present samples on the outside.
+pub fn attach(profile: &mut Profile, detailed: &Profile) -> Result<()> {
+    let mut info = profile.info.clone();
+    profile.merge(detailed)?;
+    (info.accounts, info.notes) = (detailed.info.accounts.clone(), profile.info.notes.clone());
+    profile.info = info;
+    Ok(())
+}
+
+/// The fragmentation view of a detailed profile.
+pub fn holes(detailed: &Profile) -> Profile {
+    let mut holes = detailed.unmarked(|mark| mark == Some(Evidence::Holes));
+    holes.info.view = View::Fragmentation;
+    holes
+}
+
+/// The detailed profiles that `profile` holds.
+pub fn details(profile: &mut Profile) -> &mut Vec<Details> {
+    &mut profile.details
+}
+
+impl Profile {
+    /// The samples of a detailed profile that have a `wanted` mark, without it.
+    pub(super) fn unmarked(&self, wanted: impl Fn(Option<Evidence>) -> bool) -> Self {
+        let mut plain = self.clone();
+        plain.info.accounts = None;
+        plain.retain(|sample| wanted(sample.label(EVIDENCE).and_then(Evidence::parse)));
+        plain.set_label(EVIDENCE, "");
+        plain
+    }
+
+    /// Turns a detailed profile into the live heap, which holds it.
+    pub(crate) fn pack_details(&mut self) {
+        let has_outside = self
+            .samples()
+            .any(|sample| sample.label(EVIDENCE).is_none());
+        let mut plain = self.unmarked(|mark| match mark {
+            None => has_outside,
+            Some(mark) => !has_outside && matches!(mark, Evidence::Age(_)),
+        });
+        self.retain(|sample| sample.label(EVIDENCE).is_some());
+        let reason = "this profile has live memory only; take the allocs view";
+        (plain.info).mark_unrecorded(&[Column::AllocObjects, Column::AllocSpace], reason);
+        let profile = std::mem::replace(self, plain);
+        let node = String::new();
+        self.details.push(Details { node, profile });
+    }
+}

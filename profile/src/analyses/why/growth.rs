@@ -1,0 +1,152 @@
+//! Tells steady growth from the ages of live samples.
+//!
+//! Draw the bytes that have survived against the time of their allocation. Start-up is a step at
+//! the left, a cache that has filled is a slope that ends, and a leak is a slope that reaches the
+//! present. So is a cache that turns over, but its stack has freed objects as old as any that it
+//! holds. Hence only ages beyond the stack's longest lives count.
+
+use std::collections::BTreeMap;
+
+use super::details::Step;
+use crate::model::Estimate;
+
+/// This much of a process's life is taken for start-up.
+const STARTUP: f64 = 0.05;
+/// Ages up to this many times the [`LIVES`]th longest life are those of objects in passing.
+const PASSING: f64 = 1.25;
+const LIVES: usize = 4;
+const YOUNGEST_SECONDS: f64 = 0.05;
+/// Growth must have lasted for this share of the process's life, or for this long.
+const SHORTEST_SHARE: f64 = 0.1;
+const LONG_ENOUGH_SECONDS: f64 = 600.0;
+/// Any less, and it could be a program that has only just started.
+const SHORTEST_SECONDS: f64 = 2.0;
+const FEWEST_SAMPLES: f64 = 14.0;
+/// The newest sample may be this many mean gaps old. A steady leak's is older once in 3,000 times.
+const LONGEST_PAUSE: f64 = 8.0;
+/// How far the curve may stray from a straight line, as a share of its rise, beyond chance.
+const UNEVENNESS: f64 = 0.12;
+
+/// What is known of some stacks' objects.
+#[derive(Clone, Default)]
+pub(super) struct Ages {
+    /// Live bytes, and the number of samples behind them.
+    live: BTreeMap<Step, (f64, f64)>,
+    /// The longest lives of those that were freed, the longest first.
+    lives: Vec<Step>,
+}
+
+/// Bytes that survive at a steady rate.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Slope {
+    pub bytes_per_second: Estimate,
+    /// The ages that it was measured between, in seconds. The greater is how long it has gone on.
+    pub ages: (f64, f64),
+}
+
+#[derive(Clone, Copy)]
+struct Bin {
+    from: f64,
+    to: f64,
+    bytes: f64,
+    samples: f64,
+}
+
+impl Ages {
+    pub fn add_live(&mut self, age: Step, bytes: f64, samples: f64) {
+        if bytes > 0.0 {
+            let sum = self.live.entry(age).or_default();
+            *sum = (sum.0 + bytes, sum.1 + samples.max(1.0));
+        }
+    }
+
+    pub fn add_lives(&mut self, life: Step, count: usize) {
+        (self.lives).extend(std::iter::repeat_n(life, count.min(LIVES)));
+        self.lives.sort_by(|a, b| b.cmp(a));
+        self.lives.truncate(LIVES);
+    }
+
+    /// The youngest first.
+    fn bins(&self) -> impl Iterator<Item = Bin> {
+        self.live.iter().map(|(step, &(bytes, samples))| {
+            let (from, to) = step.range();
+            Bin {
+                from,
+                to,
+                bytes,
+                samples,
+            }
+        })
+    }
+
+    /// The surviving bytes at each of `points` even times, from the start to the present.
+    pub fn curve(&self, uptime: f64, points: usize) -> Vec<f64> {
+        let older_than = |age: f64| {
+            // Whatever seems older than the process is there from the first point on.
+            let share = |bin: Bin| ((bin.to - age) / (bin.to - bin.from)).clamp(0.0, 1.0);
+            self.bins().map(|bin| bin.bytes * share(bin)).sum()
+        };
+        let age = |at: usize| uptime * (1.0 - at as f64 / points as f64);
+        (1..=points).map(|at| older_than(age(at))).collect()
+    }
+
+    /// The steady growth that reaches the present, if there is any.
+    pub fn slope(&self, uptime: f64) -> Option<Slope> {
+        let passing = self.lives.get(LIVES - 1).map(|life| life.range().1);
+        let passing = (PASSING * passing.unwrap_or(0.0)).max(YOUNGEST_SECONDS);
+        let youngest = Step::of(std::time::Duration::from_secs_f64(passing));
+        let (youngest, oldest) = (youngest.range().1, uptime * (1.0 - STARTUP));
+        let bins = (self.bins()).filter(|bin| bin.to > youngest && bin.to <= oldest);
+        let bins: Vec<_> = bins.collect();
+        let shortest = (uptime * SHORTEST_SHARE).clamp(SHORTEST_SECONDS, LONG_ENOUGH_SECONDS);
+        let slopes = (1..=bins.len()).filter_map(|len| {
+            let (window, earlier) = bins.split_at(len);
+            let ages = (youngest, window[len - 1].to);
+            let is_long = ages.1 - ages.0 >= shortest.max(youngest);
+            let slope = is_long.then(|| straight(window, ages)).flatten()?;
+            (ages.1 >= uptime / 2.0 || begins(&slope, earlier, oldest)).then_some(slope)
+        });
+        // This is greatest where the window reaches back just to the slope's beginning.
+        let score = |it: &Slope| it.bytes_per_second.value * (it.ages.1 - it.ages.0).sqrt();
+        slopes.max_by(|a, b| score(a).total_cmp(&score(b)))
+    }
+}
+
+/// The slope of `bins`, if they are spread evenly over `ages`.
+fn straight(bins: &[Bin], ages: (f64, f64)) -> Option<Slope> {
+    let span = ages.1 - ages.0;
+    let bytes: f64 = bins.iter().map(|bin| bin.bytes).sum();
+    // A few large objects among many small ones count as few samples.
+    let squares: f64 = bins.iter().map(|it| it.bytes.powi(2) / it.samples).sum();
+    let samples = bytes * bytes / squares;
+    if samples < FEWEST_SAMPLES {
+        return None;
+    }
+    let (mut below, mut lead, mut lag) = (0.0, 0.0f64, 0.0f64);
+    for bin in bins {
+        lag = lag.max((bin.from - ages.0) / span - below);
+        below += bin.bytes / bytes;
+        lead = lead.max(below - (bin.to - ages.0) / span);
+    }
+    let chance = samples.sqrt().recip();
+    // Too few young bytes mean that it is slowing, as a cache does that nears its size.
+    let is_even = lead <= UNEVENNESS + chance && lag <= UNEVENNESS / 2.0 + chance;
+    // It may come in bursts, but the present pause must be no longer than its others.
+    let pauses = bins.windows(2).map(|pair| pair[1].from - pair[0].to);
+    let pause = (1.5 * pauses.fold(0.0, f64::max)).max(LONGEST_PAUSE * span / samples);
+    let rate = bytes / span;
+    (is_even && bins[0].from - ages.0 <= pause).then_some(Slope {
+        bytes_per_second: Estimate::new(rate, rate * rate / samples),
+        ages,
+    })
+}
+
+/// Whether far less survives from just before the slope. Otherwise it is the tail of a curve that
+/// is levelling off.
+fn begins(slope: &Slope, earlier: &[Bin], oldest: f64) -> bool {
+    let (youngest, since) = slope.ages;
+    let until = (2.0 * since - youngest).min(oldest);
+    let earlier = earlier.iter().take_while(|bin| bin.from < until);
+    let bytes: f64 = earlier.map(|bin| bin.bytes).sum();
+    bytes <= 0.5 * slope.bytes_per_second.value * (until - since)
+}

@@ -1,0 +1,163 @@
+//! Why a process is as big as it is, and what in it is growing.
+
+pub mod details;
+pub mod growing;
+mod growth;
+#[cfg(test)]
+mod simulation;
+
+use self::details::{Evidence, holes};
+use self::growing::Growing;
+use super::top::{Key, Row};
+use crate::model::accounts::{Accounts, Cause, Part};
+use crate::model::{Column, Info, Profile, View};
+
+/// The answer for one node.
+pub struct Explanation {
+    /// The node's name, or empty.
+    pub node: String,
+    /// The parts of RSS.
+    pub accounts: Accounts,
+    /// What is live.
+    pub live: Profile,
+    /// The holes that it pins, if they were looked for.
+    pub holes: Option<Profile>,
+    /// The owners that grow, the fastest first, if the profile has ages.
+    pub growing: Option<Vec<Growing>>,
+    /// What limits the answer.
+    pub notes: Vec<String>,
+}
+
+impl Explanation {
+    /// From a named profile. One that is not detailed gives what its totals tell.
+    pub fn new(node: &str, profile: &Profile) -> Self {
+        let (node, mut notes) = (node.to_owned(), profile.info.notes.clone());
+        let Some(accounts) = profile.info.accounts.clone() else {
+            let live = profile.total()[Column::InuseSpace].value as u64;
+            let mut info = profile.info.clone();
+            if info.view != View::Heap {
+                // They are those of the moment when it was saved, not of its samples.
+                info.totals.clear();
+            }
+            notes.push(not_detailed(&info));
+            return Self {
+                node,
+                accounts: Accounts::from_totals(&info, live),
+                live: profile.clone(),
+                holes: None,
+                growing: None,
+                notes,
+            };
+        };
+        let holes = holes(profile);
+        Self {
+            node,
+            accounts,
+            live: profile.unmarked(|mark| matches!(mark, Some(Evidence::Age(_)))),
+            holes: Some(holes),
+            growing: growing::find(profile),
+            notes,
+        }
+    }
+
+    /// The largest part.
+    pub fn verdict(&self) -> Part {
+        let parts = Part::ALL.into_iter().rev();
+        (parts.max_by_key(|&part| self.accounts.part(part))).unwrap_or(Part::Live)
+    }
+
+    /// The profile that says who is to blame for a part, if one does.
+    pub fn blame(&self, part: Part) -> Option<&Profile> {
+        match part {
+            Part::Live => Some(&self.live),
+            Part::Fragmentation => self.holes.as_ref(),
+            _ => None,
+        }
+    }
+
+    /// Its owners, the largest first.
+    pub fn owners(&self, part: Part) -> Vec<Row> {
+        let top = |profile: &Profile| profile.top(Column::InuseSpace, &[Key::Owner]);
+        self.blame(part).map(top).unwrap_or_default()
+    }
+
+    /// How long until the cgroup's limit is reached, if all that grows goes on as it has.
+    pub fn seconds_left(&self) -> Option<f64> {
+        let growing = self.growing.iter().flatten();
+        let rate: f64 = growing.map(|owner| owner.bytes_per_second.value).sum();
+        let room = self.accounts.limit?.saturating_sub(self.accounts.used?);
+        (rate > 0.0).then(|| room as f64 / rate)
+    }
+
+    /// What nodes are compared by: each part, and the bytes that have grown.
+    fn measures(&self) -> Vec<f64> {
+        let parts = Part::ALL.map(|part| self.accounts.part(part) as f64);
+        let grown = self.growing.iter().flatten().map(Growing::grown).sum();
+        parts.into_iter().chain([grown]).collect()
+    }
+}
+
+/// The note for a profile that has no accounts.
+fn not_detailed(info: &Info) -> String {
+    let basis = match info.view {
+        View::Heap if info.total("allocated").is_some() => {
+            "the parts follow from its totals, with stacks and files under `other`"
+        }
+        _ => "only its samples are known",
+    };
+    format!(
+        "this profile has no page counts or ages, so {basis}; \
+         `jeheap why NODE -o FILE` saves one that has"
+    )
+}
+
+/// Orders nodes by how far each is from the fleet's median, and then by size.
+pub fn outliers_first(nodes: Vec<Explanation>) -> Vec<Explanation> {
+    let measures: Vec<_> = nodes.iter().map(Explanation::measures).collect();
+    let median = |at: usize| {
+        let mut values: Vec<_> = measures.iter().map(|node| node[at]).collect();
+        values.sort_by(f64::total_cmp);
+        // Of two nodes, the smaller is taken for the usual one.
+        values[(values.len() - 1) / 2]
+    };
+    let medians: Vec<_> = (0..measures.first().map_or(0, Vec::len))
+        .map(median)
+        .collect();
+    let distance = |node: &Vec<f64>| {
+        let gaps = node.iter().zip(&medians).map(|(a, b)| (a - b).abs());
+        gaps.sum::<f64>() as u64
+    };
+    let mut nodes: Vec<_> = measures.iter().map(distance).zip(nodes).collect();
+    nodes.sort_by_key(|(distance, node)| std::cmp::Reverse((*distance, node.accounts.total())));
+    nodes.into_iter().map(|(_, node)| node).collect()
+}
+
+impl Accounts {
+    /// For a process whose pages were not counted: what follows from a profile's totals, or else
+    /// from the `live` bytes of its samples. All else is then [`Part::Other`].
+    pub fn from_totals(info: &Info, live: u64) -> Self {
+        let total = |name| info.total(name);
+        let allocated = total("allocated").unwrap_or(live);
+        let active = total("active").unwrap_or(0).max(allocated);
+        let metadata = total("metadata").unwrap_or(0);
+        let dirty =
+            (total("resident").unwrap_or(0)).saturating_sub(active.saturating_add(metadata));
+        let mut accounts = Self::default();
+        accounts.rss = total("rss");
+        // jemalloc also counts pages that were never touched, so the least certain come last.
+        let mut left = accounts.rss.unwrap_or(u64::MAX);
+        let rest = total("resident").map_or(Cause::Unsorted, |_| Cause::Anonymous);
+        for (cause, bytes) in [
+            (Cause::Objects, allocated),
+            (Cause::Holes, active - allocated),
+            (Cause::Tables, metadata),
+            (Cause::Dirty, dirty),
+            (rest, accounts.rss.unwrap_or(0)),
+        ] {
+            accounts.add(cause, "", bytes.min(left));
+            left -= bytes.min(left);
+        }
+        accounts.absent = allocated - accounts.of(Cause::Objects);
+        accounts
+    }
+}

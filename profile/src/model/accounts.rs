@@ -1,0 +1,253 @@
+//! Where a node's resident memory is.
+
+use std::fmt;
+
+/// How many mappings keep their names, for each cause.
+const NAMED: usize = 8;
+
+/// One of the shares that add up to RSS.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Part {
+    /// Objects in use.
+    Live,
+    /// Holes in pages that live objects pin.
+    Fragmentation,
+    /// Freed, and not yet given back.
+    Cached,
+    /// The allocator's and the profiler's own.
+    Metadata,
+    /// The threads' stacks.
+    Stacks,
+    /// Mapped files and shared memory.
+    Files,
+    /// Anonymous memory that is not jemalloc's.
+    Other,
+}
+
+impl Part {
+    /// In the order in which they are shown.
+    pub const ALL: [Self; 7] = [
+        Self::Live,
+        Self::Fragmentation,
+        Self::Cached,
+        Self::Metadata,
+        Self::Stacks,
+        Self::Files,
+        Self::Other,
+    ];
+
+    /// Its name in reports, JSON and metrics.
+    pub const fn name(self) -> &'static str {
+        match self {
+            Self::Live => "live",
+            Self::Fragmentation => "fragmentation",
+            Self::Cached => "cached",
+            Self::Metadata => "metadata",
+            Self::Stacks => "stacks",
+            Self::Files => "files",
+            Self::Other => "other",
+        }
+    }
+}
+
+impl fmt::Display for Part {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.name())
+    }
+}
+
+/// What keeps a page resident. The numbers are saved in profiles. Their upper digit is the part,
+/// so a reader can place a cause that it does not know.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Cause {
+    /// jemalloc's objects.
+    Objects = 0x00,
+    /// Objects in an interpreter's own pools, as estimated from samples.
+    PooledObjects = 0x01,
+    /// Free places in slabs.
+    Holes = 0x10,
+    /// The extra page that each large object has with `cache_oblivious`.
+    Padding = 0x11,
+    /// Free pages that wait for `dirty_decay_ms`.
+    Dirty = 0x20,
+    /// Free pages that were given up with `MADV_FREE`, which the kernel has not yet taken.
+    Muzzy = 0x21,
+    /// Pages that jemalloc has given back or never used. Huge pages or `mlockall` keep them.
+    Retained = 0x22,
+    /// Free objects in the threads' caches.
+    ThreadCaches = 0x23,
+    /// jemalloc's tables, with the profiler's stacks.
+    Tables = 0x30,
+    /// The profiler's samples.
+    Samples = 0x31,
+    /// The threads' stacks.
+    Stacks = 0x40,
+    /// Mapped files and shared memory.
+    Files = 0x50,
+    /// Any other anonymous memory.
+    Anonymous = 0x60,
+    /// The heap of the C library's own `malloc`.
+    OtherMalloc = 0x61,
+    /// Anonymous memory that may be jemalloc's or not.
+    Unsorted = 0x62,
+}
+
+#[derive(Clone, PartialEq, prost::Message)]
+struct Entry {
+    #[prost(uint32, tag = "1")]
+    cause: u32,
+    /// That of a mapping, or empty.
+    #[prost(string, tag = "2")]
+    name: String,
+    #[prost(uint64, tag = "3")]
+    bytes: u64,
+}
+
+impl Entry {
+    fn part(&self) -> Part {
+        let known = Part::ALL.get(self.cause as usize >> 4);
+        known.copied().unwrap_or(Part::Other)
+    }
+}
+
+/// One process of a tree.
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct Member {
+    /// Its id.
+    #[prost(uint32, tag = "1")]
+    pub pid: u32,
+    /// Its program's name.
+    #[prost(string, tag = "2")]
+    pub name: String,
+    /// Its resident set.
+    #[prost(uint64, tag = "3")]
+    pub rss: u64,
+}
+
+/// The resident bytes of a process or a tree of them, by cause. It is saved as it stands here.
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct Accounts {
+    #[prost(message, repeated, tag = "1")]
+    entries: Vec<Entry>,
+    /// The kernel's figure.
+    #[prost(uint64, optional, tag = "2")]
+    pub rss: Option<u64>,
+    /// Bytes of live objects that are not resident: never touched, or in swap.
+    #[prost(uint64, tag = "3")]
+    pub absent: u64,
+    /// Bytes in swap.
+    #[prost(uint64, tag = "4")]
+    pub swap: u64,
+    /// Anonymous bytes that forked processes share. Each one's RSS has them.
+    #[prost(uint64, tag = "5")]
+    pub shared: u64,
+    /// The cgroup's limit.
+    #[prost(uint64, optional, tag = "6")]
+    pub limit: Option<u64>,
+    /// What counts towards that limit.
+    #[prost(uint64, optional, tag = "7")]
+    pub used: Option<u64>,
+    /// The longest of any arena that has dirty pages, where -1 is for ever.
+    #[prost(sint64, optional, tag = "8")]
+    pub dirty_decay_ms: Option<i64>,
+    /// Whether jemalloc has its own threads to give pages back.
+    #[prost(bool, tag = "9")]
+    pub background_thread: bool,
+    /// The processes, if there are several, the largest first.
+    #[prost(message, repeated, tag = "10")]
+    pub members: Vec<Member>,
+    /// The environment variable that holds this jemalloc's options, if it is known.
+    #[prost(string, tag = "11")]
+    pub variable: String,
+}
+
+fn sum(bytes: impl Iterator<Item = u64>) -> u64 {
+    bytes.fold(0, u64::saturating_add)
+}
+
+impl Accounts {
+    /// Adds bytes to a cause. `name` is a mapping's, or empty.
+    pub fn add(&mut self, cause: Cause, name: &str, bytes: u64) {
+        self.add_entry(cause as u32, name, bytes);
+    }
+
+    fn add_entry(&mut self, cause: u32, name: &str, bytes: u64) {
+        let is_it = |entry: &&mut Entry| entry.cause == cause && entry.name == name;
+        if let Some(entry) = self.entries.iter_mut().find(is_it) {
+            entry.bytes = entry.bytes.saturating_add(bytes);
+        } else if bytes > 0 {
+            let name = name.to_owned();
+            self.entries.push(Entry { cause, name, bytes });
+        }
+        // The smallest mapping gives up its name, and keeps its bytes.
+        let named = (self.entries.iter().enumerate())
+            .filter(|(_, entry)| entry.cause == cause && !entry.name.is_empty());
+        if named.clone().count() > NAMED
+            && let Some((at, _)) = named.min_by_key(|(_, entry)| entry.bytes)
+        {
+            let smallest = self.entries.swap_remove(at);
+            self.add_entry(cause, "", smallest.bytes);
+        }
+    }
+
+    /// Moves up to `bytes` that have no name from one cause to another.
+    pub fn transfer(&mut self, from: Cause, to: Cause, bytes: u64) {
+        let is_it = |entry: &&mut Entry| entry.cause == from as u32 && entry.name.is_empty();
+        if let Some(entry) = self.entries.iter_mut().find(is_it) {
+            let moved = entry.bytes.min(bytes);
+            entry.bytes -= moved;
+            self.add(to, "", moved);
+        }
+    }
+
+    pub(crate) fn variable(&self) -> &str {
+        match self.variable.as_str() {
+            "" => "MALLOC_CONF",
+            name => name,
+        }
+    }
+
+    /// Adds another process of the same tree.
+    pub fn merge(&mut self, other: &Self) {
+        for entry in &other.entries {
+            self.add_entry(entry.cause, &entry.name, entry.bytes);
+        }
+        self.rss = self
+            .rss
+            .into_iter()
+            .chain(other.rss)
+            .reduce(u64::saturating_add);
+        self.absent += other.absent;
+        self.swap += other.swap;
+        self.shared += other.shared;
+        let decays = self.dirty_decay_ms.into_iter().chain(other.dirty_decay_ms);
+        self.dirty_decay_ms = decays.max_by_key(|&time| time as u64);
+        self.background_thread |= other.background_thread;
+    }
+
+    /// The bytes of a cause.
+    pub fn of(&self, cause: Cause) -> u64 {
+        let entries = self.entries.iter().filter(|it| it.cause == cause as u32);
+        sum(entries.map(|entry| entry.bytes))
+    }
+
+    /// The bytes of a part.
+    pub fn part(&self, part: Part) -> u64 {
+        let entries = self.entries.iter().filter(|entry| entry.part() == part);
+        sum(entries.map(|entry| entry.bytes))
+    }
+
+    /// The sum of the parts.
+    pub fn total(&self) -> u64 {
+        sum(self.entries.iter().map(|entry| entry.bytes))
+    }
+
+    /// A part's named mappings, the largest first.
+    pub fn mappings(&self, part: Part) -> Vec<(&str, u64)> {
+        let named = |entry: &&Entry| entry.part() == part && !entry.name.is_empty();
+        let named = self.entries.iter().filter(named);
+        let mut mappings: Vec<_> = named.map(|it| (it.name.as_str(), it.bytes)).collect();
+        mappings.sort_by_key(|&(name, bytes)| (std::cmp::Reverse(bytes), name));
+        mappings
+    }
+}

@@ -1,0 +1,277 @@
+//! Sums and differences of profiles.
+
+use hashbrown::HashMap;
+
+use super::counts::{Column, Counts, Estimate};
+use super::error::{Error, Result};
+use super::info::Info;
+use super::profile::{Line, Location, Mapping, Profile, Record, Site};
+use super::storage::id;
+
+const CUMULATIVE: [Column; 2] = [Column::AllocObjects, Column::AllocSpace];
+
+impl Profile {
+    /// Adds `other`, which may come from another process or build.
+    ///
+    /// Code of the same build matches wherever it was loaded, and named frames match by name. A
+    /// stack that is already here takes no more memory. Totals add up. `Profile::default()` is a
+    /// starting point for any view.
+    pub fn merge(&mut self, other: &Self) -> Result<()> {
+        if self.records.is_empty() && self.info == Info::default() {
+            self.info = other.info.clone();
+        } else {
+            self.check_view(other)?;
+            self.info.merge(&other.info);
+        }
+        self.import(other, |sum, counts| *sum += counts);
+        self.details.extend_from_slice(&other.details);
+        Ok(())
+    }
+
+    /// This profile minus `base`, with their sampling errors taken as independent.
+    pub fn diff(&self, base: &Self) -> Result<Self> {
+        let mut diff = self.combined(base, |sum, counts| *sum += -counts)?;
+        diff.info.is_diff = true;
+        Ok(diff)
+    }
+
+    /// What changed in one process since `earlier`, like Go's `?seconds=N`.
+    ///
+    /// The cumulative columns hold what was allocated in between, with the error of only those
+    /// samples. If the process restarted or its profile was reset, they count from then.
+    pub fn since(&self, earlier: &Self) -> Result<Self> {
+        let mut change = self.after(earlier, true)?;
+        change.info.is_diff = true;
+        Ok(change)
+    }
+
+    /// What one process allocated since `earlier`, and what is live now. No value is negative.
+    /// This is the form to push to Pyroscope.
+    pub fn interval(&self, earlier: &Self) -> Result<Self> {
+        self.after(earlier, false)
+    }
+
+    fn after(&self, earlier: &Self, subtract_live: bool) -> Result<Self> {
+        let restarted = self
+            .info
+            .sampling_since
+            .zip(earlier.info.time)
+            .is_some_and(|(since, then)| since > then);
+        // A window's counts start from zero, so an earlier window's samples are not among them.
+        if subtract_live && self.info.duration.is_some() {
+            return self.diff(earlier);
+        }
+        self.combined(earlier, |sum, counts| {
+            if !restarted {
+                for column in CUMULATIVE {
+                    let (now, then) = (sum[column], counts[column]);
+                    let grown = Estimate::new(
+                        now.value - then.value,
+                        (now.variance - then.variance).max(0.0),
+                    );
+                    sum[column] = if grown.value > now.value * 1e-12 {
+                        grown
+                    } else {
+                        Estimate::default()
+                    };
+                }
+                sum.alloc_samples = sum.alloc_samples.saturating_sub(counts.alloc_samples);
+            }
+            if subtract_live {
+                *sum += -Counts::inuse(
+                    counts[Column::InuseObjects],
+                    counts[Column::InuseSpace],
+                    counts.inuse_samples,
+                );
+            }
+        })
+    }
+
+    fn combined(&self, base: &Self, subtract: impl FnMut(&mut Counts, Counts)) -> Result<Self> {
+        self.check_view(base)?;
+        let mut result = Self {
+            info: self.info.clone(),
+            ..Self::default()
+        };
+        result.info.inherit_unrecorded(&base.info);
+        result.import(self, |sum, counts| *sum += counts);
+        result.import(base, subtract);
+        result.records.edit().retain(|record| {
+            Column::ALL
+                .iter()
+                .any(|&column| record.counts[column] != Estimate::default())
+        });
+        result.info.duration = self
+            .info
+            .time
+            .zip(base.info.time)
+            .and_then(|(now, then)| now.duration_since(then).ok());
+        Ok(result)
+    }
+
+    fn check_view(&self, other: &Self) -> Result<()> {
+        let (ours, theirs) = (self.info.view, other.info.view);
+        if ours == theirs {
+            Ok(())
+        } else {
+            Err(Error::DifferentViews(ours, theirs))
+        }
+    }
+
+    /// Hands each of `other`'s counts to `combine`, with ours for the same site.
+    fn import(&mut self, other: &Self, mut combine: impl FnMut(&mut Counts, Counts)) {
+        let mut importer = Importer::new(self, other);
+        let (mut labels, mut threads) = (
+            vec![None; other.labels.len()],
+            vec![None; other.threads.len()],
+        );
+        let mut stacks = vec![None; other.stacks.len()];
+        let mut stack = Vec::new();
+        for record in other.records.iter() {
+            let theirs = record.site;
+            let site = Site {
+                stack: *stacks[theirs.stack as usize].get_or_insert_with(|| {
+                    stack.clear();
+                    stack.extend(
+                        other
+                            .stacks
+                            .get(theirs.stack)
+                            .iter()
+                            .map(|&at| importer.location(self, at)),
+                    );
+                    self.stacks.intern(&stack)
+                }),
+                labels: *labels[theirs.labels as usize].get_or_insert_with(|| {
+                    self.labels
+                        .intern(other.labels[theirs.labels as usize].clone())
+                }),
+                thread: theirs.thread.map(|at| {
+                    *threads[at as usize].get_or_insert_with(|| {
+                        self.threads.intern(other.threads[at as usize].clone())
+                    })
+                }),
+            };
+            let at = self.records.intern(Record {
+                site,
+                counts: Counts::default(),
+            });
+            combine(&mut self.records.value_mut(at).counts, record.counts);
+        }
+    }
+}
+
+/// Finds or makes our location for each of another profile's.
+struct Importer<'a> {
+    other: &'a Profile,
+    mappings: Vec<u32>,
+    locations: Vec<Option<u32>>,
+    named_frames: HashMap<Vec<Line>, u32>,
+}
+
+/// The same part of the same build, wherever it was loaded.
+fn identity(mapping: &Mapping) -> (Vec<u8>, u64, u64) {
+    let file = if mapping.build_id.is_empty() {
+        &mapping.path
+    } else {
+        mapping.build_id.as_bytes()
+    };
+    (
+        file.to_vec(),
+        mapping.file_offset,
+        mapping.limit.wrapping_sub(mapping.start),
+    )
+}
+
+impl<'a> Importer<'a> {
+    fn new(into: &mut Profile, other: &'a Profile) -> Self {
+        let mut known: HashMap<_, _> = into.mappings.iter().map(identity).zip(0..).collect();
+        let mapping = |theirs: &Mapping| {
+            let at = *known.entry(identity(theirs)).or_insert_with(|| {
+                into.mappings.push(theirs.clone());
+                id(into.mappings.len() - 1)
+            });
+            let ours = &mut into.mappings[at as usize];
+            ours.detail = ours.detail.max(theirs.detail);
+            at
+        };
+        let mappings = other.mappings.iter().map(mapping).collect();
+        let named = (into.locations.iter().zip(0..))
+            .filter(|(location, _)| {
+                into.mapping_of(location)
+                    .is_some_and(Mapping::holds_named_frames)
+            })
+            .map(|(location, at)| (location.lines.clone(), at));
+        Self {
+            other,
+            mappings,
+            locations: vec![None; other.locations.len()],
+            named_frames: named.collect(),
+        }
+    }
+
+    #[inline]
+    fn location(&mut self, into: &mut Profile, at: u32) -> u32 {
+        self.locations[at as usize].unwrap_or_else(|| {
+            let ours = self.translate(into, &self.other.locations[at as usize]);
+            *self.locations[at as usize].insert(ours)
+        })
+    }
+
+    fn translate(&mut self, into: &mut Profile, theirs: &Location) -> u32 {
+        let line = |line: &Line| Line {
+            function: into
+                .functions
+                .intern(self.other.functions[line.function as usize].clone()),
+            ..*line
+        };
+        let mut location = Location {
+            lines: theirs.lines.iter().map(line).collect(),
+            ..*theirs
+        };
+        if let Some(at) = theirs.mapping {
+            let (from, to) = (
+                &self.other.mappings[at as usize],
+                self.mappings[at as usize],
+            );
+            location.mapping = Some(to);
+            location.address = theirs
+                .address
+                .wrapping_sub(from.start)
+                .wrapping_add(into.mappings[to as usize].start);
+            if from.holds_named_frames() && !location.lines.is_empty() {
+                return *self
+                    .named_frames
+                    .entry(location.lines.clone())
+                    .or_insert_with(|| into.locations.intern(location));
+            }
+        }
+        into.locations.intern(location)
+    }
+}
+
+impl Info {
+    fn merge(&mut self, other: &Self) {
+        self.time = self.time.max(other.time);
+        self.duration = self.duration.max(other.duration);
+        self.peak_time = self.peak_time.max(other.peak_time);
+        self.sampling_since = self.sampling_since.max(other.sampling_since);
+        self.sample_rate = self.sample_rate.max(other.sample_rate);
+        self.is_diff |= other.is_diff;
+        self.accounts = None;
+        self.inherit_unrecorded(other);
+        for (name, bytes) in &other.totals {
+            match self.totals.iter_mut().find(|total| total.0 == *name) {
+                Some(total) => total.1 = total.1.saturating_add(*bytes),
+                None => self.totals.push((name.clone(), *bytes)),
+            }
+        }
+        let mut known: hashbrown::HashSet<_> = self.notes.iter().cloned().collect();
+        self.notes.extend(
+            other
+                .notes
+                .iter()
+                .filter(|&note| known.insert(note.clone()))
+                .cloned(),
+        );
+    }
+}

@@ -1,0 +1,160 @@
+//! Turns linker names into readable ones.
+
+use cpp_demangle::{DemangleOptions, Symbol};
+
+use super::profile::Function;
+
+impl Function {
+    /// A function that is known by its linker name, mangled or not.
+    pub(crate) fn from_symbol(symbol: String, file: String) -> Self {
+        let base = without_clone_suffix(without_version(&symbol));
+        match demangle(base).unwrap_or_else(|| base.to_owned()) {
+            name if name != symbol => Self {
+                name,
+                system_name: symbol,
+                file,
+            },
+            _ => Self {
+                name: symbol,
+                system_name: String::new(),
+                file,
+            },
+        }
+    }
+}
+
+/// Leaves out what differs between builds, such as Rust's hashes, and C++ parameter lists.
+fn demangle(symbol: &str) -> Option<String> {
+    // Both libraries also accept the name without its underscore, which plain words can match.
+    if !symbol.starts_with('_') {
+        return None;
+    }
+    if let Ok(rust) = rustc_demangle::try_demangle(symbol) {
+        return Some(format!("{rust:#}"));
+    }
+    let cpp = symbol
+        .starts_with("_Z")
+        .then(|| Symbol::new(symbol).ok())??;
+    let options = DemangleOptions::new().no_params().no_return_type();
+    let mut name = Bounded(String::new());
+    cpp.structured_demangle(&mut name, &options).ok()?;
+    Some(name.0)
+}
+
+/// A mangled C++ name can refer to its own parts, and so double its length with every few bytes.
+struct Bounded(String);
+
+impl std::fmt::Write for Bounded {
+    fn write_str(&mut self, text: &str) -> std::fmt::Result {
+        // rustc-demangle stops at this length too.
+        let fits = self.0.len() + text.len() <= 1_000_000;
+        fits.then(|| self.0.push_str(text)).ok_or(std::fmt::Error)
+    }
+}
+
+/// Whether the text could be the linker name of a C, C++ or Rust function. Go's have dots and may
+/// have an `@`, which belong to the name.
+fn is_linker_name(text: &str) -> bool {
+    let is_word = |c: char| c.is_alphanumeric() || c == '_' || c == '$';
+    !text.is_empty() && (text.starts_with("_ZN") || text.chars().all(is_word))
+}
+
+/// A full symbol table spells a versioned function as `f@@GLIBC_2.2.5` or `f@GLIBC_2.0`.
+fn without_version(symbol: &str) -> &str {
+    match symbol.split_once('@') {
+        Some((base, _)) if is_linker_name(base) => base,
+        _ => symbol,
+    }
+}
+
+/// What GCC and LLVM append to the copies and pieces that they make of a function.
+const CLONE_KINDS: &[&str] = &[
+    "__uniq",
+    "cfi",
+    "clone",
+    "cold",
+    "constprop",
+    "isra",
+    "llvm",
+    "localalias",
+    "lto_priv",
+    "part",
+    "specialized",
+];
+
+/// Compilers split and specialise `f` into `f.cold`, `f.part.0` and the like, and number private
+/// functions as `f.123`.
+fn without_clone_suffix(symbol: &str) -> &str {
+    let is_number = |part: &str| !part.is_empty() && part.bytes().all(|byte| byte.is_ascii_digit());
+    let mut rest = symbol;
+    // This is how c++filt spells the suffixes.
+    while let Some((base, _)) = rest
+        .rsplit_once(" [clone .")
+        .filter(|_| rest.ends_with(']'))
+    {
+        rest = base;
+    }
+    // Go numbers its closures, as in `main.func1.2`, so there a bare number stays.
+    let mut with_number = rest;
+    while let Some((base, part)) = rest.rsplit_once('.') {
+        if base.is_empty() || !is_number(part) && !CLONE_KINDS.contains(&part) {
+            break;
+        }
+        // Without a number after it, such a word may be the function's own name: `maps.clone`.
+        let is_numbered = rest.len() < with_number.len();
+        if !is_numbered && !is_number(part) && !matches!(part, "cfi" | "cold" | "localalias") {
+            break;
+        }
+        rest = base;
+        if !is_number(part) {
+            with_number = rest;
+        }
+    }
+    if is_linker_name(rest) {
+        rest
+    } else {
+        with_number
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn names_are_readable_and_the_same_in_every_build() {
+        for (symbol, name) in [
+            ("_ZN3app4load17h0123456789abcdefE", "app::load"),
+            ("_ZN3app4load17h0123456789abcdefE.llvm.123", "app::load"),
+            ("_RNvCs1234_3app4load", "app::load"),
+            ("_ZN2db5Table6insertEi", "db::Table::insert"),
+            ("_ZN2db5Table6insertEi.cold", "db::Table::insert"),
+            ("_Znwm", "operator new"),
+            ("grow.isra.0.cold", "grow"),
+            ("grow.constprop.0.isra.0", "grow"),
+            ("grow.123", "grow"),
+            ("grow.12.cold.1", "grow"),
+            ("grow.localalias", "grow"),
+            ("grow.__uniq.8812.llvm.77", "grow"),
+            ("grow(int) [clone .part.0] [clone .cold]", "grow(int)"),
+            ("fopen@@GLIBC_2.2.5", "fopen"),
+            ("fopen@GLIBC_2.0", "fopen"),
+            ("_Znwm@@GLIBCXX_3.4", "operator new"),
+            ("_ZN3app4load17h0123456789abcdefE.41", "app::load"),
+            ("_RNvCs1234_3app4load.41", "app::load"),
+            ("_ZN2db5Table6insertEi.7", "db::Table::insert"),
+            ("main.func1.2", "main.func1.2"),
+            ("maps.clone", "maps.clone"),
+            ("main.part", "main.part"),
+            ("example.org/db@v2.Open", "example.org/db@v2.Open"),
+            (".1", ".1"),
+            ("ZN3fooE", "ZN3fooE"),
+            ("_Z", "_Z"),
+        ] {
+            assert_eq!(
+                Function::from_symbol(symbol.to_owned(), String::new()).name,
+                name
+            );
+        }
+    }
+}

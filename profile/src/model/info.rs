@@ -1,0 +1,95 @@
+//! What a profile says about itself and its process.
+
+use std::time::{Duration, SystemTime};
+
+use super::accounts::Accounts;
+use super::counts::Column;
+use super::view::View;
+
+/// Facts about a profile as a whole. Start from `Info::default()` and set what is known.
+#[derive(Clone, Debug, Default, PartialEq)]
+#[non_exhaustive]
+pub struct Info {
+    /// The question that the profile answers.
+    pub view: View,
+    /// The column that viewers show first.
+    pub default_column: Column,
+    /// When it was taken.
+    pub time: Option<SystemTime>,
+    /// The window that it covers, ending at `time`. A snapshot has none: Parca files any profile
+    /// with a duration as a rate.
+    pub duration: Option<Duration>,
+    /// When the high-water mark was, for [`View::Peak`].
+    pub peak_time: Option<SystemTime>,
+    /// Mean bytes between samples, or 0 if unknown.
+    pub sample_rate: u64,
+    /// When sampling began or was last reset. Older allocations are not in the profile.
+    pub sampling_since: Option<SystemTime>,
+    /// Whether the values are differences between two profiles.
+    pub is_diff: bool,
+    /// The process's totals in bytes, by name: `allocated`, `active`, `resident`, `rss` and so on.
+    pub totals: Vec<(String, u64)>,
+    /// Remarks for the reader, such as `12 events dropped`.
+    pub notes: Vec<String>,
+    /// For each column that was never recorded, the reason.
+    pub(crate) unrecorded: [Option<String>; 4],
+    /// The parts of RSS, in a [detailed](super::Details) profile.
+    pub(crate) accounts: Option<Accounts>,
+}
+
+impl Info {
+    /// The entry of [`totals`](Self::totals) with this name.
+    pub fn total(&self, name: &str) -> Option<u64> {
+        self.totals
+            .iter()
+            .find(|total| total.0 == name)
+            .map(|total| total.1)
+    }
+
+    /// Says that these columns were never recorded. `reason` should name the option that records
+    /// them. The mark survives pprof, and passes to any sum or difference with this profile.
+    pub fn mark_unrecorded(&mut self, columns: &[Column], reason: &str) {
+        for &column in columns {
+            self.unrecorded[column as usize].get_or_insert_with(|| reason.to_owned());
+        }
+    }
+
+    /// A sum or difference is wrong in any column that one of its terms lacks.
+    pub(crate) fn inherit_unrecorded(&mut self, other: &Self) {
+        for (column, reason) in Column::ALL.into_iter().zip(&other.unrecorded) {
+            if let Some(reason) = reason {
+                self.mark_unrecorded(&[column], reason);
+            }
+        }
+    }
+
+    /// The facts that pprof has no field for, one line each, as `go tool pprof -comments` shows them.
+    pub fn describe(&self) -> Vec<String> {
+        let before =
+            |event: Option<SystemTime>| Some(self.time?.duration_since(event?).ok()?.as_secs_f64());
+        let mut lines = Vec::new();
+        if self.view != View::Heap {
+            lines.push(format!("view: {}", self.view));
+        }
+        if let Some(seconds) = before(self.peak_time) {
+            lines.push(format!("the peak was {seconds:.1} s before this profile"));
+        }
+        if self.sample_rate > 0 {
+            let since =
+                before(self.sampling_since).map(|seconds| format!(", for the last {seconds:.1} s"));
+            lines.push(format!(
+                "one sample per {} bytes{}",
+                self.sample_rate,
+                since.unwrap_or_default()
+            ));
+        }
+        if !self.totals.is_empty() {
+            let mib = |(name, bytes): &(String, u64)| {
+                format!("{name} {:.1} MiB", *bytes as f64 / 1048576.0)
+            };
+            lines.push(self.totals.iter().map(mib).collect::<Vec<_>>().join(", "));
+        }
+        lines.extend(self.notes.iter().cloned());
+        lines
+    }
+}

@@ -1,0 +1,28 @@
+//! A profile as data, and the operations that need no knowledge of formats or of code.
+
+#[cfg_attr(not(feature = "internal"), expect(dead_code))]
+pub mod accounts;
+mod builder;
+mod combine;
+mod counts;
+mod demangle;
+mod edit;
+mod error;
+mod info;
+mod profile;
+mod sample;
+mod storage;
+#[cfg_attr(not(feature = "internal"), expect(dead_code))]
+pub mod view;
+
+pub use builder::{Builder, LabelsId, StackId, ThreadId};
+#[cfg(feature = "json")]
+pub(crate) use counts::NOISE_ERRORS;
+pub use counts::{Column, Counts, Estimate};
+pub use error::{Error, Position, Result};
+pub use info::Info;
+pub(crate) use profile::{Detail, Function, Line, Location, Record, Site, hex};
+pub use profile::{Details, Mapping, NAMED_FRAMES, Profile, Thread};
+pub use sample::{Frame, Sample};
+pub(crate) use storage::{Stacks, Table, id};
+pub use view::View;

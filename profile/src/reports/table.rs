@@ -1,0 +1,318 @@
+//! The table of a profile's largest rows, as text for people.
+
+use std::io::{self, Write};
+
+use super::shorten::shorten;
+use crate::analyses::owner::Owners;
+use crate::analyses::owner::paths::Path;
+use crate::analyses::top::{Key, Row};
+use crate::formats::printable::printable;
+use crate::model::{Column, Estimate, Profile};
+
+/// With no width to fit, one long name should not push every row's numbers off the screen.
+const WIDEST_PADDING: usize = 60;
+
+/// Sooner than cut an owner's name shorter than this, its via goes on a line of its own.
+const NARROWEST: usize = 28;
+
+/// The label whose values need no key beside them.
+const NODE: &str = "node";
+
+/// The rows of a report.
+pub struct Table<'a> {
+    /// What it is a table of.
+    pub profile: &'a Profile,
+    /// The column that it shows.
+    pub column: Column,
+    /// What its rows are grouped by.
+    pub keys: Vec<Key>,
+    /// The rows, each with the largest paths to it if those were asked for.
+    pub rows: Vec<(Row, Vec<Path<'a>>)>,
+    /// How many rows the limit left out.
+    pub omitted: usize,
+}
+
+impl<'a> Table<'a> {
+    /// At most `limit` rows, or all if that is 0, with at most `paths` paths to each.
+    pub fn new(
+        profile: &'a Profile,
+        column: Column,
+        keys: Vec<Key>,
+        limit: usize,
+        paths: usize,
+    ) -> Self {
+        let owners = (paths > 0 || keys.contains(&Key::Owner)).then(|| Owners::new(profile));
+        let mut groups = profile.groups(column, &keys, owners.as_ref());
+        if profile.info().is_diff {
+            groups.sort_by_key(|group| group.0.counts[column].is_noise());
+        }
+        let omitted = if limit == 0 {
+            0
+        } else {
+            groups.len().saturating_sub(limit)
+        };
+        groups.truncate(groups.len() - omitted);
+        let with_paths = |(row, records): (Row, Vec<u32>)| match &owners {
+            Some(owners) if paths > 0 => (row, owners.largest_paths(&records, column, paths)),
+            _ => (row, Vec::new()),
+        };
+        let rows = groups.into_iter().map(with_paths).collect();
+        Self {
+            profile,
+            column,
+            keys,
+            rows,
+            omitted,
+        }
+    }
+
+    /// Writes the profile's facts and the rows. Given a `width`, names are shortened to fit it.
+    pub fn write(&self, out: &mut impl Write, width: Option<usize>) -> io::Result<()> {
+        out.write_all(heading(self.profile, self.column, width).as_bytes())?;
+        self.write_rows(out, width)?;
+        if self.omitted > 0 {
+            writeln!(out, "# {} more rows; -n 0 shows all", self.omitted)?;
+        }
+        Ok(())
+    }
+
+    /// Writes only the rows.
+    pub(crate) fn write_rows(&self, out: &mut impl Write, width: Option<usize>) -> io::Result<()> {
+        let total = self.profile.total()[self.column];
+        let mut rows: Vec<_> = self
+            .rows
+            .iter()
+            .map(|row| self.cells(&row.0, total))
+            .collect();
+        let is_via_below = width.is_some_and(|width| self.fit(&mut rows, width));
+        for via in rows
+            .iter_mut()
+            .filter_map(|cells| cells.get_mut(self.keys.len() + 3))
+        {
+            *via = shorten(via, WIDEST_PADDING);
+        }
+        let widths = widths(&rows, width.unwrap_or(WIDEST_PADDING));
+        let value = self.keys.len();
+        for (cells, (row, paths)) in rows.iter().zip(&self.rows) {
+            let mut line = String::new();
+            for (at, (cell, &width)) in cells.iter().zip(&widths).enumerate() {
+                if at == value {
+                    line += &format!("{cell:>width$} ");
+                } else if at <= value + 2 || width > 0 || !cell.is_empty() {
+                    line += &format!("{cell:width$}  ");
+                }
+            }
+            writeln!(out, "{}", line.trim_end())?;
+            if is_via_below && paths.is_empty() {
+                let [via, place] = call_site(row.via.as_deref(), row.file.as_deref(), row.line);
+                if !(via.is_empty() && place.is_empty()) {
+                    writeln!(out, "{}", fitted("    ", &via, &place, width))?;
+                }
+            }
+            self.write_paths(out, paths, width)?;
+        }
+        Ok(())
+    }
+
+    /// Shortens the widest cells until the rows fit. Returns whether that took leaving out each
+    /// row's via and line.
+    fn fit(&self, rows: &mut [Vec<String>], width: usize) -> bool {
+        let keys = self.keys.len();
+        let natural = widths(rows, usize::MAX);
+        let total = |limits: &dyn Fn(usize) -> usize, columns: usize| -> usize {
+            let shown = natural[..columns].iter().enumerate();
+            let shown = shown.filter(|&(at, &width)| width > 0 || at < keys + 3);
+            let cut = shown.map(|(at, &width)| width.min(limits(at)) + 2);
+            cut.sum::<usize>().saturating_sub(3)
+        };
+        // A place needs less room than a name: its end says enough.
+        let limit = |most: usize, at: usize| match at {
+            _ if at < keys => most,
+            _ if at < keys + 3 => usize::MAX,
+            _ if at == keys + 3 => most,
+            _ => most * 2 / 3,
+        };
+        let is_via_below = total(&|at| limit(NARROWEST, at), natural.len()) > width;
+        let columns = natural
+            .len()
+            .saturating_sub(if is_via_below { 2 } else { 0 });
+        let widest = natural.iter().max().map_or(0, |widest| 2 * widest);
+        let fits = |&most: &usize| total(&|at| limit(most, at), columns) <= width;
+        let most = (4..=widest).rev().find(fits).unwrap_or(4);
+        for cells in rows {
+            cells.truncate(columns);
+            for (at, cell) in cells.iter_mut().enumerate() {
+                *cell = shorten(cell, limit(most, at));
+            }
+        }
+        is_via_below
+    }
+
+    fn write_paths(
+        &self,
+        out: &mut impl Write,
+        paths: &[Path],
+        width: Option<usize>,
+    ) -> io::Result<()> {
+        for path in paths {
+            let (value, error) = amount(self.profile, self.column, path.counts[self.column]);
+            let via = path
+                .via
+                .as_ref()
+                .map(|via| format!("via {}", printable(via)));
+            let start = format!("    {value} {error}  ");
+            writeln!(
+                out,
+                "{}",
+                fitted(&start, &via.unwrap_or_default(), "", width)
+            )?;
+            for frame in &path.frames {
+                let (name, place) = (printable(&frame.name()), place(frame.file, frame.line));
+                writeln!(out, "{}", fitted("      ", &name, &place, width))?;
+            }
+            if path.is_cut {
+                writeln!(out, "      …")?;
+            }
+        }
+        Ok(())
+    }
+
+    /// The keys, the value, its error, a remark, the via and the line.
+    fn cells(&self, row: &Row, total: Estimate) -> Vec<String> {
+        let key = |(key, value): (&Key, &Option<String>)| match (key, value) {
+            (_, None) => "-".to_owned(),
+            (Key::Label(key), Some(value)) if key != NODE => printable(&format!("{key}={value}")),
+            (Key::Thread, Some(value)) => printable(&format!("thread={value}")),
+            (_, Some(value)) => printable(value),
+        };
+        let estimate = row.counts[self.column];
+        let (value, error) = amount(self.profile, self.column, estimate);
+        let mut remark = remark(self.profile, estimate, total);
+        if let Some(share) = row.short_lived {
+            remark += &format!("  {:3.0}% short-lived", 100.0 * share);
+        }
+        let keys = self.keys.iter().zip(&row.keys).map(key);
+        keys.chain([value, error, remark])
+            .chain(call_site(row.via.as_deref(), row.file.as_deref(), row.line))
+            .collect()
+    }
+}
+
+/// For each column, its widest cell that is no wider than `most`.
+fn widths(rows: &[Vec<String>], most: usize) -> Vec<usize> {
+    let width = |at: usize| {
+        let widths = rows.iter().map(|cells| cells[at].chars().count());
+        widths.filter(|&width| width <= most).max().unwrap_or(0)
+    };
+    (0..rows.first().map_or(0, Vec::len)).map(width).collect()
+}
+
+/// A via, and a file and line. Either may be empty.
+pub(crate) fn call_site(via: Option<&str>, file: Option<&str>, line: Option<u32>) -> [String; 2] {
+    let via = via.map(|via| format!("via {}", printable(via)));
+    [via.unwrap_or_default(), place(file, line)]
+}
+
+/// `src/catalog.rs:12`. A file under the current directory is given from there.
+pub fn place(file: Option<&str>, line: Option<u32>) -> String {
+    let Some(file) = file else {
+        return String::new();
+    };
+    let here = (std::env::current_dir().ok()).filter(|here| here.parent().is_some());
+    let relative =
+        here.and_then(|here| std::path::Path::new(file).strip_prefix(here).ok()?.to_str());
+    let file = printable(relative.unwrap_or(file));
+    line.map_or(file.clone(), |line| format!("{file}:{line}"))
+}
+
+/// A line of `start`, a name and a place. The last two are shortened to fit.
+pub fn fitted(start: &str, name: &str, place: &str, width: Option<usize>) -> String {
+    let room = width.map_or(usize::MAX, |width| {
+        width.saturating_sub(start.chars().count()).max(8)
+    });
+    let gap = if name.is_empty() || place.is_empty() {
+        ""
+    } else {
+        "  "
+    };
+    let room = room - gap.len();
+    let place = shorten(
+        place,
+        room.saturating_sub(name.chars().count()).max(room / 3),
+    );
+    let name = shorten(name, room - place.chars().count());
+    format!("{start}{name}{gap}{place}").trim_end().to_owned()
+}
+
+/// The comment lines above a report: the total, and the profile's facts.
+pub fn heading(profile: &Profile, column: Column, width: Option<usize>) -> String {
+    let info = profile.info();
+    let total = profile.total()[column];
+    let (value, error) = amount(profile, column, total);
+    let mut first = format!("{column}: {value} {error}");
+    if let Some(duration) = info.duration {
+        first += &format!(" over {:.1} s", duration.as_secs_f64());
+    }
+    if info.is_diff && total.is_noise() {
+        first += " (noise)";
+    }
+    let mut text = String::new();
+    for fact in [first].into_iter().chain(info.describe()) {
+        let mut used = 0;
+        for word in printable(&fact).split(' ') {
+            let length = 1 + word.chars().count();
+            if used == 0 || width.is_some_and(|width| used + length > width) {
+                text += if used == 0 { "#" } else { "\n#" };
+                used = 1;
+            }
+            text.extend([" ", word]);
+            used += length;
+        }
+        text.push('\n');
+    }
+    text
+}
+
+/// A value's share of the total, or in a difference, whether it is noise.
+pub fn remark(profile: &Profile, estimate: Estimate, total: Estimate) -> String {
+    match profile.info().is_diff {
+        true if estimate.is_noise() => "(noise)".to_owned(),
+        false if total.value > 0.0 => format!("{:5.1}%", 100.0 * estimate.value / total.value),
+        _ => String::new(),
+    }
+}
+
+/// `39 MiB` and `±5`: the error is in the value's unit.
+pub fn amount(profile: &Profile, column: Column, estimate: Estimate) -> (String, String) {
+    let size = estimate.value.abs().max(estimate.standard_error());
+    let units = [
+        (1u64 << 40, " TiB"),
+        (1 << 30, " GiB"),
+        (1 << 20, " MiB"),
+        (1 << 10, " KiB"),
+    ];
+    let (scale, unit) = match units.into_iter().find(|unit| size >= unit.0 as f64) {
+        _ if !column.is_bytes() => (1, ""),
+        unit => unit.unwrap_or((1, " B")),
+    };
+    let (value, error) = (
+        estimate.value / scale as f64,
+        estimate.standard_error() / scale as f64,
+    );
+    let decimals = match error {
+        _ if scale == 1 => 0,
+        0.005..0.095 if value.abs() < 10.0 => 2,
+        _ if value.abs() < 10.0 => 1,
+        0.05..0.95 => 1,
+        _ => 0,
+    };
+    let sign = if profile.info().is_diff && value >= 0.0 {
+        "+"
+    } else {
+        ""
+    };
+    (
+        format!("{sign}{value:.decimals$}{unit}"),
+        format!("±{error:.decimals$}"),
+    )
+}

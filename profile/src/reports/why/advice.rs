@@ -1,0 +1,286 @@
+//! The verdict and the next step, in sentences.
+
+use crate::analyses::owner::origin::is_language_runtime;
+use crate::analyses::why::Explanation;
+use crate::model::accounts::{Accounts, Cause, Part};
+use crate::model::{Column, Profile, View};
+use crate::reports::units::{percent, rate, size, time};
+
+/// Growth leads the answer once it has added this much of RSS.
+const NOTABLE_GROWTH: f64 = 0.03;
+
+impl Explanation {
+    /// The answer in one sentence. It begins with the code to open, where there is any.
+    pub fn headline(&self) -> String {
+        let total = self.accounts.total() as f64;
+        let mut growing = self.growing.iter().flatten();
+        let Some(first) = growing.find(|owner| owner.grown() >= NOTABLE_GROWTH * total) else {
+            return self.largest_part();
+        };
+        let left = self.seconds_left().map(time);
+        let left = left.map(|left| format!("; the limit is {left} away"));
+        let labels = first
+            .labels
+            .iter()
+            .map(|(key, value)| format!("{key}={value}"));
+        let under = (!first.labels.is_empty())
+            .then(|| format!(", under {}", labels.collect::<Vec<_>>().join(" and ")));
+        format!(
+            "{} has grown by {} for {}{}{}.",
+            first.owner,
+            rate(first.bytes_per_second).0,
+            time(first.seconds),
+            under.unwrap_or_default(),
+            left.unwrap_or_default()
+        )
+    }
+
+    /// The verdict in one sentence.
+    pub fn largest_part(&self) -> String {
+        let (part, total) = (self.verdict(), self.accounts.total() as f64);
+        let bytes = self.accounts.part(part);
+        let (amount, share) = (size(bytes), percent(bytes as f64, total));
+        let share = match self.accounts.rss {
+            Some(_) => format!("{share} of RSS"),
+            None => format!("{share} of what is known"),
+        };
+        let owner = self.owners(part).into_iter().find_map(|row| {
+            let bytes = row.counts[Column::InuseSpace].value as u64;
+            let owner = row.keys.into_iter().next().flatten()?;
+            // Names in brackets stand for what has no stack.
+            (!owner.starts_with('[')).then_some((owner, size(bytes)))
+        });
+        let mapping = self.accounts.mappings(part).into_iter().next();
+        let mapping = mapping.filter(|mapping| mapping.1 > bytes / 4);
+        let most_in = mapping.map(|(name, bytes)| format!("; {} of it is {name}", size(bytes)));
+        let most_in = most_in.unwrap_or_default();
+        match (part, owner) {
+            (Part::Live, Some((owner, its))) => {
+                format!("{owner} holds {its}; live objects take {amount}, {share}.")
+            }
+            (Part::Live, None) => format!("Live objects take {amount}, {share}."),
+            (Part::Fragmentation, Some((owner, its))) => {
+                format!("{owner} pins {its} of holes; fragmentation takes {amount}, {share}.")
+            }
+            (Part::Fragmentation, None) => format!("Fragmentation takes {amount}, {share}."),
+            (Part::Cached, _) => {
+                format!("{amount}, {share}, is freed, and jemalloc has not given it back.")
+            }
+            (Part::Metadata, _) => format!("The allocator's own tables take {amount}, {share}."),
+            (Part::Stacks, _) => format!("The threads' stacks take {amount}, {share}."),
+            (Part::Files, _) => format!("Mapped files take {amount}, {share}{most_in}."),
+            (Part::Other, _) if self.is_unsorted() => {
+                format!("{amount}, {share}, is not in live objects; no more is known of it.")
+            }
+            (Part::Other, _) => format!("{amount}, {share}, is not jemalloc's{most_in}."),
+        }
+    }
+
+    /// What to do about the largest part.
+    pub fn next_step(&self) -> String {
+        let accounts = &self.accounts;
+        let largest = |causes: &[Cause]| {
+            let causes = causes.iter().rev().copied();
+            causes.max_by_key(|&cause| accounts.of(cause))
+        };
+        let set = |option: &str| format!("{}={option}", accounts.variable());
+        match self.verdict() {
+            Part::Live => self.about_live(),
+            Part::Fragmentation
+                if largest(&[Cause::Holes, Cause::Padding]) == Some(Cause::Padding) =>
+            {
+                format!(
+                    "Each large object has a page of padding. {} removes it.",
+                    set("cache_oblivious:false")
+                )
+            }
+            Part::Fragmentation if self.holes.is_none() => {
+                "The fragmentation view of the running process says who pins the holes.".into()
+            }
+            Part::Fragmentation => "These objects outlived their neighbours of the same size, and \
+                keep the pages that they shared. Copy them anew after a mass deletion, or give \
+                them an arena of their own."
+                .into(),
+            Part::Cached => {
+                let causes = [
+                    Cause::Dirty,
+                    Cause::Muzzy,
+                    Cause::Retained,
+                    Cause::ThreadCaches,
+                ];
+                about_cached(accounts, largest(&causes), &set)
+            }
+            Part::Metadata if accounts.of(Cause::Samples) > accounts.of(Cause::Tables) => format!(
+                "Most of it is the profiler's samples. Sample less often: {}.",
+                set("lg_prof_sample:21")
+            ),
+            Part::Metadata => format!(
+                "The tables grow with the arenas, the threads and the heap's highest mark, and \
+                 never shrink. Use fewer arenas: {}.",
+                set("narenas:2")
+            ),
+            Part::Stacks => "A stack keeps every page that it has ever reached. Use fewer \
+                threads, or move large arrays and deep recursion off their stacks."
+                .into(),
+            Part::Files => "The kernel takes back clean pages of files before it kills for \
+                memory. Shared memory and tmpfs stay until they are unmapped and removed."
+                .into(),
+            Part::Other => self.about_other(),
+        }
+    }
+
+    /// What the parts alone would leave out or overstate.
+    pub fn remarks(&self) -> Vec<String> {
+        let accounts = &self.accounts;
+        let least = (accounts.total() / 20).max(1 << 20);
+        let untouched = accounts.absent.saturating_sub(accounts.swap);
+        let remarks = [
+            (
+                untouched,
+                "more is allocated but was never touched, so it is not in RSS",
+            ),
+            (accounts.swap, "more is in swap"),
+            (
+                accounts.shared,
+                "is shared after fork, and counts in each process's RSS",
+            ),
+            (
+                accounts.of(Cause::Muzzy),
+                "of `cached` goes back when the kernel needs it",
+            ),
+        ];
+        let notable = remarks.into_iter().filter(|remark| remark.0 >= least);
+        let mut remarks: Vec<_> = notable
+            .map(|(bytes, what)| format!("{} {what}.", size(bytes)))
+            .collect();
+        if accounts.members.len() > 1 {
+            let largest = accounts.members.iter().take(3);
+            let largest = largest.map(|it| format!("{} ({}) {}", it.name, it.pid, size(it.rss)));
+            remarks.push(format!(
+                "Largest: {}.",
+                largest.collect::<Vec<_>>().join(", ")
+            ));
+        }
+        remarks
+    }
+
+    fn is_unsorted(&self) -> bool {
+        self.accounts.of(Cause::Unsorted) > self.accounts.part(Part::Other) / 2
+    }
+
+    fn about_live(&self) -> String {
+        let sampled = self.live.total()[Column::InuseSpace];
+        let most = sampled.value + 4.0 * sampled.standard_error();
+        let rate = self.live.info.sample_rate as f64;
+        // An object that forked processes share is sampled once.
+        let live = (self.accounts.part(Part::Live)).saturating_sub(self.accounts.shared);
+        if most + 8.0 * rate < 0.7 * live as f64 {
+            return format!(
+                "These samples cover only {}: a filter left out the rest, or sampling began late, \
+                 was paused or was reset. The status says which.",
+                size(sampled.value as u64)
+            );
+        }
+        "Open the first owner. `jeheap top --stacks` shows its callers, and `jeheap source` its \
+         lines."
+            .into()
+    }
+
+    fn about_other(&self) -> String {
+        let accounts = &self.accounts;
+        let mut mappings = self.live.mappings.iter();
+        if self.is_unsorted() {
+            "The note below says why.".into()
+        } else if accounts.of(Cause::OtherMalloc) > accounts.of(Cause::Anonymous) {
+            "The C library's malloc is at work beside jemalloc. To see its callers, build with the \
+             feature `override_malloc`, or start the program under `jeheap run`."
+                .into()
+        } else if let Some(runtime) = mappings.find(|it| is_language_runtime(it)) {
+            format!(
+                "{} maps the heap of its own language, which no malloc sees. Use that runtime's \
+                 heap tools and limits for it.",
+                runtime.file_name()
+            )
+        } else {
+            "The program maps it itself, or through another allocator. If that is the C library's, \
+             the feature `override_malloc` or `jeheap run` shows its callers. If not, `perf trace \
+             -e mmap --call-graph dwarf` does."
+                .into()
+        }
+    }
+}
+
+fn about_cached(accounts: &Accounts, cause: Option<Cause>, set: &dyn Fn(&str) -> String) -> String {
+    match (cause, accounts.dirty_decay_ms) {
+        (Some(Cause::Muzzy), _) => format!(
+            "These pages were given up with MADV_FREE: the kernel takes them when it needs them, \
+             and counts them until then. {} returns them at once.",
+            set("muzzy_decay_ms:0")
+        ),
+        (Some(Cause::Retained), _) => format!(
+            "jemalloc does not use these pages, but transparent huge pages or mlockall keep them. \
+             For the former, set {}.",
+            set("thp:never")
+        ),
+        (Some(Cause::ThreadCaches), _) => format!(
+            "It is in the threads' caches. Use fewer threads, or set {}.",
+            set("tcache_max:4096")
+        ),
+        (_, Some(..0)) => format!(
+            "dirty_decay_ms is -1, which keeps free pages for ever. Set {}.",
+            set("dirty_decay_ms:10000,background_thread:true")
+        ),
+        (_, Some(decay @ 1001..)) if accounts.background_thread => format!(
+            "It goes back within {}. For sooner, set {}.",
+            time(decay as f64 / 1000.0),
+            set("dirty_decay_ms:1000")
+        ),
+        (_, Some(10_001..)) => format!(
+            "Free pages wait long, and go back only while their arena is in use. Set {}.",
+            set("dirty_decay_ms:10000,background_thread:true")
+        ),
+        _ if accounts.background_thread => format!(
+            "It is freed as fast as it goes back. To keep none, set {}.",
+            set("dirty_decay_ms:0")
+        ),
+        _ => format!(
+            "Free pages go back only while their arena is in use. To return them when it is idle \
+             too, set {}.",
+            set("background_thread:true")
+        ),
+    }
+}
+
+/// A note for the difference of two profiles, if RSS moved and the live heap did not.
+pub fn unexplained_change(later: &Profile, earlier: &Profile) -> Option<String> {
+    /// A smaller change of RSS is not worth a note: in bytes, and as a share.
+    const LEAST: (f64, f64) = (16.0 * 1_048_576.0, 0.1);
+    let (now, then) = (&later.info, &earlier.info);
+    let change = |name| Some(now.total(name)? as f64 - then.total(name)? as f64);
+    let sampled = |profile: &Profile| profile.total()[Column::InuseSpace].value;
+    let live = change("allocated").unwrap_or_else(|| sampled(later) - sampled(earlier));
+    let rss = change("rss")?;
+    let least = LEAST.0.max(LEAST.1 * then.total("rss")? as f64);
+    if now.view != View::Heap || rss.abs() < least || live / rss > 0.5 {
+        return None;
+    }
+    let signed = |bytes: f64| {
+        let sign = if bytes < 0.0 { '-' } else { '+' };
+        format!("{sign}{}", size(bytes.abs() as u64))
+    };
+    let holes = change("active").map(|active| active - live);
+    let cached = (change("resident").zip(change("active"))).map(|(all, active)| all - active);
+    let outside = change("resident").map(|resident| rss - resident);
+    let parts = [
+        (holes, ", mostly in fragmentation"),
+        (cached, ", mostly in freed pages that jemalloc keeps"),
+        (outside, ", mostly outside jemalloc"),
+    ];
+    let is_most = |part: &(Option<f64>, _)| part.0.is_some_and(|bytes| bytes / rss > 0.5);
+    Some(format!(
+        "RSS moved by {}{}, and the live heap by {}; `jeheap why` accounts for all of it",
+        signed(rss),
+        parts.into_iter().find(is_most).map_or("", |part| part.1),
+        signed(live)
+    ))
+}

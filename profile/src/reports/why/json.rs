@@ -1,0 +1,57 @@
+//! The answer as JSON, for `jeheap why --json` and the viewer.
+
+use std::time::UNIX_EPOCH;
+
+use serde_json::{Map, Value, json};
+
+use crate::analyses::top::Row;
+use crate::analyses::why::Explanation;
+use crate::analyses::why::growing::Growing;
+use crate::model::Column;
+use crate::model::accounts::Part;
+
+/// One node's answer.
+pub fn to_json(node: &Explanation) -> Value {
+    /// How many owners are listed for the largest part.
+    const OWNERS: usize = 20;
+    let owner = |row: Row| {
+        let sum = row.counts[Column::InuseSpace];
+        let mut object =
+            json!({ "value": sum.value.round() as i64, "error": sum.standard_error().round() });
+        object["owner"] = json!(row.keys.first());
+        object["via"] = json!(row.via);
+        object["owner_file"] = json!(row.file);
+        object["owner_line"] = json!(row.line);
+        object
+    };
+    let growing = |it: &Growing| {
+        json!({
+            "owner": it.owner,
+            "via": it.via,
+            "owner_file": it.file,
+            "owner_line": it.line,
+            "labels": it.labels.iter().map(|(key, value)| (key.clone(), json!(value))).collect::<Map<_, _>>(),
+            "bytes_per_second": it.bytes_per_second.value,
+            "error": it.bytes_per_second.standard_error(),
+            "since": it.since.duration_since(UNIX_EPOCH).unwrap_or_default().as_secs_f64(),
+            "curve": it.curve.iter().map(|&bytes| bytes as u64).collect::<Vec<_>>(),
+        })
+    };
+    let (accounts, verdict) = (&node.accounts, node.verdict());
+    let part = |part: Part| (part.name().to_owned(), json!(accounts.part(part)));
+    let mapping = |(name, bytes)| json!({ "name": name, "value": bytes });
+    json!({
+        "node": node.node,
+        "rss": accounts.rss,
+        "limit": accounts.limit,
+        "parts": Part::ALL.into_iter().map(part).collect::<Map<_, _>>(),
+        "verdict": verdict.name(),
+        "answer": node.headline(),
+        "next_step": node.next_step(),
+        "owners": node.owners(verdict).into_iter().take(OWNERS).map(owner).collect::<Value>(),
+        "mappings": accounts.mappings(verdict).into_iter().map(mapping).collect::<Value>(),
+        "growing": node.growing.iter().flatten().map(growing).collect::<Value>(),
+        "seconds_left": node.seconds_left(),
+        "notes": node.remarks().iter().chain(&node.notes).collect::<Vec<_>>(),
+    })
+}

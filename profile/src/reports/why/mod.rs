@@ -1,0 +1,6 @@
+//! An [`Explanation`](crate::analyses::why::Explanation) in words, on a screen and as JSON.
+
+pub mod advice;
+#[cfg(feature = "json")]
+pub mod json;
+pub mod screen;

@@ -1,0 +1,200 @@
+//! The answer as one screen of text.
+
+use std::fmt::Write;
+use std::time::UNIX_EPOCH;
+
+use crate::analyses::top::Key;
+use crate::analyses::why::Explanation;
+use crate::analyses::why::growing::Growing;
+use crate::formats::printable::printable;
+use crate::model::Column;
+use crate::model::accounts::Part;
+use crate::reports::table::{Table, call_site, fitted};
+use crate::reports::units::{percent, rate, size, time};
+
+const ROWS: usize = 5;
+const BAR: f64 = 30.0;
+/// Sentences are wrapped here, unless the terminal is narrower.
+const WIDEST: usize = 100;
+
+/// The first node in full, and a line for each node if there are several.
+pub fn screen(nodes: &[Explanation], width: Option<usize>) -> String {
+    let mut screen = Screen {
+        text: String::new(),
+        width,
+    };
+    if let Some(first) = nodes.first() {
+        match nodes.len() {
+            1 => screen.sentence("", &first.headline()),
+            _ => {
+                screen.sentence("", &format!("{}: {}", first.node, first.headline()));
+                screen.fleet(nodes);
+            }
+        }
+        screen.parts(first, nodes.len() > 1);
+        screen.verdict(first);
+        screen.growth(first);
+        for note in &first.notes {
+            screen.sentence("# ", note);
+        }
+    }
+    screen.text
+}
+
+struct Screen {
+    text: String,
+    width: Option<usize>,
+}
+
+impl Screen {
+    fn line(&mut self, line: &str) {
+        self.text.extend([line.trim_end(), "\n"]);
+    }
+
+    /// Each line begins with `start`. Output to a file or a pipe is not wrapped, so it can be searched.
+    fn sentence(&mut self, start: &str, sentence: &str) {
+        let width = self.width.map(|width| width.min(WIDEST));
+        let mut line = String::new();
+        for word in printable(sentence).split(' ') {
+            let is_full = |width: usize| line.chars().count() + word.chars().count() > width;
+            if !line.is_empty() && width.is_some_and(is_full) {
+                self.line(&std::mem::take(&mut line));
+            }
+            let start = if line.is_empty() { start } else { "" };
+            line.extend([start, word, " "]);
+        }
+        self.line(&line);
+    }
+
+    fn fleet(&mut self, nodes: &[Explanation]) {
+        let names: Vec<_> = nodes.iter().map(|node| printable(&node.node)).collect();
+        let widest = names.iter().map(|name| name.chars().count()).max();
+        let widest = widest.unwrap_or(0).min(WIDEST);
+        self.line("\nNodes, the least like the others first");
+        for (node, name) in nodes.iter().zip(&names) {
+            let (accounts, part) = (&node.accounts, node.verdict());
+            let rss = size(accounts.rss.unwrap_or(accounts.total()));
+            let share = percent(accounts.part(part) as f64, accounts.total() as f64);
+            let growing = node.growing.iter().flatten().next().map(|first| {
+                let rate = rate(first.bytes_per_second).0;
+                printable(&format!("+{rate} in {}", first.owner))
+            });
+            let start = format!("  {name:widest$}  {rss:>8}  {share:>4} {part:13}  ");
+            self.line(&fitted(
+                &start,
+                &growing.unwrap_or_default(),
+                "",
+                self.width,
+            ));
+        }
+    }
+
+    fn parts(&mut self, node: &Explanation, is_named: bool) {
+        let accounts = &node.accounts;
+        let mut heading = (accounts.rss).map_or("RSS is not known".into(), |rss| {
+            format!("RSS {}", size(rss))
+        });
+        if is_named {
+            let _ = write!(heading, " on {}", node.node);
+        }
+        if accounts.members.len() > 1 {
+            let _ = write!(heading, " in {} processes", accounts.members.len());
+        }
+        if let Some((limit, used)) = accounts.limit.zip(accounts.used) {
+            let share = percent(used as f64, limit as f64);
+            let _ = write!(heading, "; the cgroup is at {share} of its {}", size(limit));
+        }
+        self.line("");
+        self.sentence("", &heading);
+        let total = accounts.total().max(1) as f64;
+        for part in Part::ALL {
+            let bytes = accounts.part(part);
+            let bar = "█".repeat((BAR * bytes as f64 / total).round() as usize);
+            let (amount, share) = (size(bytes), percent(bytes as f64, total));
+            self.line(&format!("  {part:13} {amount:>8} {share:>4}  {bar}"));
+        }
+        for remark in node.remarks() {
+            self.sentence("  ", &remark);
+        }
+    }
+
+    fn verdict(&mut self, node: &Explanation) {
+        let part = node.verdict();
+        self.line("");
+        if node.headline() != node.largest_part() {
+            self.sentence("", &node.largest_part());
+        } else if node.blame(part).is_some() {
+            let what = if part == Part::Live {
+                "live memory"
+            } else {
+                "holes"
+            };
+            self.line(&format!("Owners of the {what}"));
+        }
+        if let Some(profile) = node.blame(part) {
+            let table = Table::new(profile, Column::InuseSpace, vec![Key::Owner], ROWS, 0);
+            let mut rows = Vec::new();
+            // Writing to a vector cannot fail.
+            let _ = table.write_rows(&mut rows, self.width.map(|width| width.saturating_sub(2)));
+            for row in String::from_utf8_lossy(&rows).lines() {
+                self.line(&format!("  {row}"));
+            }
+        }
+        for (name, bytes) in node.accounts.mappings(part).into_iter().take(ROWS) {
+            let start = format!("  {:>8}  ", size(bytes));
+            self.line(&fitted(&start, "", &printable(name), self.width));
+        }
+        self.sentence("", &format!("Next: {}", node.next_step()));
+    }
+
+    fn growth(&mut self, node: &Explanation) {
+        let Some(growing) = &node.growing else {
+            return;
+        };
+        self.line("");
+        if growing.is_empty() {
+            return self.line("Nothing grows steadily.");
+        }
+        let left = node.seconds_left().map(time);
+        let left = left.map(|left| format!(", with {left} left until the limit"));
+        self.line(&format!("Growing{}", left.unwrap_or_default()));
+        for owner in growing.iter().take(ROWS) {
+            let mut name = owner.owner.clone();
+            for (key, value) in &owner.labels {
+                let _ = write!(name, "  {key}={value}");
+            }
+            let [via, place] = call_site(owner.via.as_deref(), owner.file.as_deref(), owner.line);
+            let name = format!("{}  {via}", printable(&name));
+            self.line(&fitted("  ", name.trim_end(), &place, self.width));
+            let (rate, error) = rate(owner.bytes_per_second);
+            let (curve, since) = (sparkline(&owner.curve), since(owner));
+            self.line(&format!("    {curve}  +{rate} {error}  {since}"));
+        }
+        if growing.len() > ROWS {
+            self.line(&format!(
+                "  and {} more; --json has all",
+                growing.len() - ROWS
+            ));
+        }
+    }
+}
+
+/// `since 03:12 UTC, 9.5 h ago`. The time of day would mislead for what began on another day.
+fn since(owner: &Growing) -> String {
+    let since = owner.since.duration_since(UNIX_EPOCH).unwrap_or_default();
+    let (minutes, ago) = (since.as_secs() / 60, time(owner.seconds));
+    match owner.seconds {
+        600.0..86_400.0 => {
+            let (hour, minute) = (minutes / 60 % 24, minutes % 60);
+            format!("since {hour:02}:{minute:02} UTC, {ago} ago")
+        }
+        _ => format!("since {ago} ago"),
+    }
+}
+
+fn sparkline(curve: &[f64]) -> String {
+    const BARS: [char; 8] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
+    let top = curve.iter().copied().fold(1.0, f64::max);
+    let bar = |bytes: &f64| BARS[((bytes / top * 7.0).round() as usize).min(7)];
+    curve.iter().map(bar).collect()
+}
