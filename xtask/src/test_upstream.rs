@@ -1,5 +1,6 @@
 //! `cargo xtask test-upstream`: jemalloc's C tests, ours among them.
 
+use std::collections::BTreeSet;
 use std::process::{Command, Stdio};
 use std::time::Instant;
 use std::{env, fs, iter};
@@ -12,6 +13,9 @@ use crate::{Result, repo};
 
 /// The one patch that `--unpatched` keeps: without it the Makefile does not know our tests.
 const BUILD_PATCH: &str = "build-new-files.patch";
+
+/// What may be skipped. Any other skip is a failure, so that no test stops running unnoticed.
+const EXPECTED_SKIPS: &str = include_str!("expected_skips.txt");
 
 pub fn run(mut args: Args) -> Result {
     let (all, debug) = (args.flag("--all"), args.flag("--debug"));
@@ -52,17 +56,15 @@ pub fn run(mut args: Args) -> Result {
     build.set_namespace(iter::empty())?;
 
     let sources = build.variable("TESTS_UNIT) $(TESTS_INTEGRATION) $(TESTS_INTEGRATION_CPP")?;
+    let holds = |test: &str, filter: &str| test["test/".len()..].contains(filter);
     let tests: Vec<_> = sources
         .split_whitespace()
         .filter_map(|source| Some(source.rsplit_once('.')?.0))
-        .filter(|test| {
-            filters
-                .iter()
-                .any(|filter| test["test/".len()..].contains(filter))
-        })
+        .filter(|test| filters.iter().any(|filter| holds(test, filter)))
         .collect();
-    if tests.is_empty() {
-        return Err(format!("no test's name holds any of {filters:?}").into());
+    let is_idle = |filter: &&String| !tests.iter().any(|test| holds(test, filter));
+    if let Some(filter) = filters.iter().find(is_idle) {
+        return Err(format!("no test's name holds `{filter}`").into());
     }
 
     // A stale program must not stand in for one that no longer builds, or is linked another way.
@@ -92,12 +94,18 @@ pub fn run(mut args: Args) -> Result {
         .map_err(|error| format!("cannot run GNU make: {error}"))?;
 
     let prefix = format!("timeout -k 5 {timeout} {runner}");
+    let setting = format!(
+        "{} {} {}",
+        host.as_deref().unwrap_or(env::consts::ARCH),
+        if debug { "debug" } else { "release" },
+        if link_statically { "static" } else { "shared" }
+    );
     let mut failed = Vec::new();
     for test in &tests {
         // As in upstream's `make check`, integration tests also run with the profiler on.
         let both = all && test.starts_with("test/integration/") && !test.contains("prof");
         for conf in iter::once("").chain(both.then_some("prof:true")) {
-            if !passes(&build, test, &prefix, conf)? {
+            if !passes(&build, test, &prefix, conf, &setting)? {
                 failed.push(*test);
             }
         }
@@ -127,7 +135,7 @@ fn upstream_with_our_tests() -> Result<Tree> {
 }
 
 /// Runs one test through upstream's harness, which applies its `.sh` file.
-fn passes(build: &Configured, test: &str, prefix: &str, conf: &str) -> Result<bool> {
+fn passes(build: &Configured, test: &str, prefix: &str, conf: &str, setting: &str) -> Result<bool> {
     if !build.dir.join(test).is_file() {
         println!("FAILED  {test} does not build");
         return Ok(false);
@@ -143,12 +151,11 @@ fn passes(build: &Configured, test: &str, prefix: &str, conf: &str) -> Result<bo
     let said = String::from_utf8_lossy(&output.stdout);
     // The harness takes exit code 1 for "skipped", but a loader or a runner may fail with it too.
     let counts = said.lines().rfind(|line| line.starts_with("--- pass:"));
-    if output.status.success() && said.lines().filter(|line| !line.is_empty()).count() == 2 {
-        // Only the harness's heading and summary: the test is not for this platform.
-        println!("skipped {test}");
-        return Ok(true);
-    }
-    let passed = output.status.success() && counts.is_some();
+    // With only the harness's heading and summary, the test is not for this platform.
+    let is_empty = said.lines().filter(|line| !line.is_empty()).count() == 2;
+    let counts = counts.or((is_empty && output.status.success()).then_some("skipped"));
+    let unexpected = unexpected_skips(test, setting, &said, counts == Some("skipped"));
+    let passed = output.status.success() && counts.is_some() && unexpected.is_empty();
     let (verdict, seconds) = (
         if passed { "ok    " } else { "FAILED" },
         started.elapsed().as_secs_f32(),
@@ -160,5 +167,49 @@ fn passes(build: &Configured, test: &str, prefix: &str, conf: &str) -> Result<bo
     if !passed {
         println!("{said}");
     }
+    for case in unexpected {
+        println!("{test} skipped {case} on {setting}, which expected_skips.txt does not list");
+    }
     Ok(passed)
+}
+
+/// The cases that a test's output reports as skipped, or `*` for the whole test, less those listed.
+fn unexpected_skips<'a>(
+    test: &str,
+    setting: &str,
+    said: &'a str,
+    whole: bool,
+) -> BTreeSet<&'a str> {
+    // Upstream's other tests skip by the hundred, for features that we do not build.
+    if !test.contains("prof") && !test.ends_with("/thread_event") {
+        return BTreeSet::new();
+    }
+    let skips = said.lines().filter(|line| line.ends_with("): skip"));
+    let cases = skips.filter_map(|line| line.split(' ').next());
+    let mut cases: BTreeSet<_> = cases.chain(whole.then_some("*")).collect();
+    for line in EXPECTED_SKIPS.lines() {
+        if let [place, name, listed @ ..] = &Vec::from_iter(line.split_whitespace())[..]
+            && (*place == "any" || setting.contains(place))
+            && test.strip_prefix("test/") == Some(name)
+        {
+            cases.retain(|case| !listed.contains(case));
+        }
+    }
+    cases
+}
+
+#[test]
+fn a_skip_is_expected_only_where_it_is_listed() {
+    let said = "test_a (non-reentrant): pass\ntest_b (libc-reentrant): skip\n";
+    let skips = |setting, said, whole| {
+        Vec::from_iter(unexpected_skips(
+            "test/integration/profx_unwind_locks",
+            setting,
+            said,
+            whole,
+        ))
+    };
+    assert_eq!(skips("i686 debug shared", said, false), ["test_b"]);
+    assert_eq!(skips("x86_64 debug shared", "", true), ["*"]);
+    assert!(skips("i686 debug shared", "", true).is_empty());
 }
