@@ -11,6 +11,7 @@ mod owners;
 mod questions;
 #[cfg(all(feature = "agent", target_os = "linux", target_env = "gnu"))]
 mod run;
+mod saved;
 mod support;
 #[cfg(target_os = "linux")]
 mod tools;
