@@ -3,7 +3,7 @@
 mod common;
 
 use std::hint::black_box;
-use std::thread;
+use std::{ptr, thread};
 
 use common::{MIB, assert_estimates, is_child, isolated, passes, rerun, under};
 use jemalloc_prof::{Column, Error, Frame, Problem, SampleRate, profile, status};
@@ -153,6 +153,19 @@ fn status_flags_the_spelling_that_is_ignored() {
             .to_string()
             .contains(&format!("note: {ignored} is set"))
     );
+}
+
+#[test]
+fn the_unwinder_and_the_number_of_totals_can_be_chosen() {
+    isolated("prof_unwinder:libgcc,prof_totals_max:1000", || {
+        let _held = block("@held");
+        assert_eq!((status().unwinder, mib_under("@held")), ("libgcc", 64));
+        let (mut most, mut len) = (0usize, size_of::<usize>());
+        let (name, old) = (c"opt.prof_totals_max".as_ptr(), (&raw mut most).cast());
+        // SAFETY: the name gives a size_t, and takes nothing.
+        let code = unsafe { jemalloc_sys_fork::mallctl(name, old, &mut len, ptr::null_mut(), 0) };
+        assert_eq!((code, most), (0, 1000));
+    });
 }
 
 #[test]

@@ -10,10 +10,10 @@ use std::io::Write;
 use std::net::SocketAddr;
 
 use common::{MIB, isolated, under};
-use jemalloc_prof::Column::{AllocSpace, InuseSpace};
+use jemalloc_prof::Column::{AllocSpace, InuseObjects, InuseSpace};
 use jemalloc_prof::http::Routes;
 use jemalloc_prof::{Churn, Frame, Label, Leaks, Profile};
-use wire::{Message, ask, connect, get};
+use wire::{Message, ask, connect, eventually, get};
 
 #[global_allocator]
 static ALLOC: jemalloc_prof::Jemalloc = jemalloc_prof::Jemalloc;
@@ -47,9 +47,26 @@ fn every_parameter_works_on_every_view() {
                 ("focus=%5Equeries::hold$&max_samples=1", 2),
                 ("ignore=hold&fold_runtime=1", 0),
                 ("column=inuse%5Fobjects", 2),
+                (
+                    "debug=0&names=functions&labels=tags&label=tenant=c&focus=hold",
+                    1,
+                ),
             ] {
                 assert_eq!(blocks(&answer(query).profile()), expected, "{view}?{query}");
             }
+            assert_eq!(
+                answer("column=inuse_objects")
+                    .profile()
+                    .info()
+                    .default_column,
+                InuseObjects
+            );
+            // A gzip file ends with its length before compression.
+            let length = |answer: &Message| u32::from_le_bytes(*answer.body.last_chunk().unwrap());
+            let capped = answer("max_bytes=2000");
+            assert!(length(&capped) <= 2000 && length(&answer("")) > 2000);
+            assert_eq!(blocks(&capped.profile()), 2, "{view}");
+            answer("debug=1&column=inuse_space").is(200, "tenant=c");
             let allocated = answer("column=alloc_space");
             match view {
                 "peak" | "leaks" => _ = allocated.is(400, "take the allocs view"),
@@ -66,6 +83,71 @@ fn every_parameter_works_on_every_view() {
             answer("focus=(").is(400, "regular expression");
         }
     });
+}
+
+#[test]
+fn a_flame_graph_draws_any_view() {
+    isolated("", || {
+        let node = start(Routes::new());
+        let _held = hold("tenant", "kept");
+        drop(hold("tenant", "freed"));
+        for (view, has_freed) in [
+            ("heap", false),
+            ("peak", true),
+            ("leaks&older_than=0&after=0", false),
+        ] {
+            let graph = get(node, &format!("flamegraph?view={view}")).is(200, "tenant=kept");
+            assert_eq!(graph.text().contains("tenant=freed"), has_freed, "{view}");
+        }
+        let tagged = get(node, "flamegraph?labels=tags").is(200, "queries::hold");
+        assert!(!tagged.text().contains("tenant="));
+        let churn = std::thread::spawn(move || get(node, "flamegraph?view=churn&seconds=1"));
+        eventually(|| {
+            drop(hold("tenant", "brief"));
+            churn.is_finished()
+        });
+        churn.join().unwrap().is(200, "tenant=brief");
+    });
+}
+
+#[test]
+fn each_route_has_its_type_and_all_its_figures() {
+    let (node, _held) = (start(Routes::new()), hold("tenant", "a"));
+    for (route, kind) in [
+        ("flamegraph", "image/svg+xml"),
+        ("stats", "application/json"),
+        ("metrics", "text/plain; version=0.0.4"),
+        ("status", "text/plain"),
+        ("heap?debug=1", "text/plain"),
+        ("heap?seconds=0", "text/plain"),
+    ] {
+        assert!(
+            get(node, route)
+                .header("content-type")
+                .unwrap()
+                .starts_with(kind),
+            "{route}"
+        );
+    }
+    let heap = get(node, "heap");
+    assert_eq!(
+        heap.header("content-disposition"),
+        Some("attachment; filename=\"heap.pb.gz\"")
+    );
+
+    let stats: serde_json::Value = serde_json::from_slice(&get(node, "stats").body).unwrap();
+    let metrics = get(node, "metrics").text();
+    let has = |name: &str| metrics.contains(&format!("\njemalloc_{name} "));
+    for total in "allocated active resident metadata mapped retained rss".split(' ') {
+        assert!(
+            stats[total].is_u64() && has(&format!("{total}_bytes")),
+            "{total}"
+        );
+    }
+    let figures = "live_samples stacks record_bytes padding_bytes truncated_backtraces_total short_backtraces_total";
+    for figure in figures.split(' ') {
+        assert!(has(&format!("prof_{figure}")), "{figure}");
+    }
 }
 
 #[test]

@@ -145,3 +145,92 @@ fn bad_input_names_the_cause() {
         desk.run(arguments).exits(2, "");
     }
 }
+
+/// A dump with its names, a thread, and frames of the allocator and the runtime.
+const DUMP: &str = "--- symbol\nbinary=/no/such/program\n0x1000 malloc\n0x2000 load\n0x3000 fill
+0x4000 std::rt::lang_start\n0x5000 serve\n---\n--- heap\nheap_v2/1
+  t*: 3: 6000 [9: 18000]\n  t7: 3: 6000 [0: 0] worker
+@ 0x1000 0x2001 0x4001 0x5001\n  t*: 1: 4000 [3: 12000]\n  t7: 1: 4000 [0: 0]
+@ 0x1000 0x3001 0x5001\n  t*: 2: 2000 [6: 6000]\n  t7: 2: 2000 [0: 0]\n";
+
+#[test]
+fn each_option_shapes_the_json() {
+    let desk = desk();
+    desk.write("dump", DUMP);
+    desk.run("diff dump in --output change").ok();
+    #[rustfmt::skip]
+    let cases = [
+        ("top dump --limit 1", "/omitted_rows", json!(1)),
+        ("top dump in --limit 0", "/total/value", json!((52 << 20) + 6000)),
+        ("top dump --by thread", "/rows/0/thread", json!("worker")),
+        ("top dump --by caller", "/rows/0/caller", json!("serve")),
+        ("top dump --column inuse_objects", "/total/value", json!(3)),
+        ("top dump --column alloc_objects", "/total/value", json!(9)),
+        ("top dump --column alloc_space", "/total/value", json!(18000)),
+        ("top dump --function ^fi", "/total/value", json!(2000)),
+        ("top dump --keep-allocator", "/rows/0/function", json!("malloc")),
+        ("top in --by label:tenant", "/rows/1/labels/tenant", json!("b")),
+        ("top in --by label", "/rows/1/labels/tenant", json!("b")),
+        ("top in --by labels", "/rows/1/labels/tenant", json!("b")),
+        ("top change --focus fill", "/total/value", json!(-2000)),
+        ("convert dump --focus load", "/samples/0/frames/1/function", json!("std::rt::lang_start")),
+        ("convert dump --focus load --fold-runtime", "/samples/0/frames/1/function", json!("serve")),
+        ("convert dump --focus load -c inuse_space", "/samples/0/thread", json!({ "id": 7, "name": "worker" })),
+        ("flamegraph in --label tenant=a", "/children/0/name", json!("tenant=a")),
+    ];
+    for (arguments, place, expected) in cases {
+        let found = desk.run(&format!("{arguments} --json")).ok().json();
+        assert_eq!(
+            found.pointer(place),
+            Some(&expected),
+            "{arguments}: {found}"
+        );
+    }
+}
+
+#[test]
+fn a_format_is_chosen_by_name_or_by_extension() {
+    let desk = Desk::new();
+    desk.write("dump", DUMP);
+    for (format, extensions, mark) in [
+        ("folded", "folded collapsed txt", &b"serve;fill 2000\n"[..]),
+        ("jeprof", "heap jeprof", b"\nheap_v2/"),
+        ("svg", "svg", b"<svg"),
+        ("json", "json", b"\"samples\""),
+        ("pprof", "pb.gz", b"\x1f\x8b"),
+    ] {
+        let bytes = desk.run(&format!("convert dump --to {format}")).ok().bytes;
+        assert!(bytes.windows(mark.len()).any(|it| it == mark), "{format}");
+        for extension in extensions.split(' ') {
+            desk.run(&format!("convert dump --output a.{extension}"))
+                .ok();
+            assert!(desk.read(&format!("a.{extension}")) == bytes, "{extension}");
+        }
+    }
+    for (arguments, text) in [
+        (
+            "convert dump --to folded --by thread -c inuse_objects",
+            "thread=worker;serve;fill 2\n",
+        ),
+        ("flamegraph dump --title Mine", ">Mine<"),
+        ("--version", env!("CARGO_PKG_VERSION")),
+    ] {
+        assert!(desk.run(arguments).ok().out.contains(text), "{arguments}");
+    }
+}
+
+#[test]
+fn a_cap_in_bytes_keeps_the_total() {
+    let (desk, names) = (
+        Desk::new(),
+        Vec::from_iter((0..500).map(|n| format!("f{n}"))),
+    );
+    let sites = Vec::from_iter(names.iter().map(|name| (&**name, &[][..], 1.0)));
+    desk.write("in", profile(&sites).to_pprof());
+    desk.run("convert in --max-bytes 4000 -o out").ok();
+    let file = desk.read("out");
+    // A gzip file ends with its length before compression.
+    assert!(u32::from_le_bytes(*file.last_chunk().unwrap()) <= 4000);
+    let total = Profile::parse(&file).unwrap().total()[Column::InuseSpace];
+    assert_eq!(total.value, 500.0 * MIB);
+}

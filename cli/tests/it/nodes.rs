@@ -240,6 +240,8 @@ fn churn_shows_each_sites_short_lived_share() {
         run.rows(),
         [format!("{node} parse 32 MiB ±4 100.0% 75% short-lived")]
     );
+    let report = desk.run(&format!("top {node} --view churn --json")).json();
+    assert_eq!(report["rows"][0]["short_lived"], 0.75);
     let saved = desk
         .run(&format!("collect {node} --view churn -o -"))
         .ok()
@@ -268,4 +270,38 @@ fn lines_are_asked_of_the_node_unless_it_has_none_to_give() {
     let routes = requests.iter().map(|head| head.split(['/', ' ']).nth(4));
     let expected = ["peak?names=lines", "peak?names=lines", "peak"];
     assert_eq!(routes.flatten().collect::<Vec<_>>(), expected);
+}
+
+#[test]
+fn nodes_and_the_token_can_be_given_in_other_ways() {
+    let (desk, node) = (Desk::new(), node(|_| ok(&[("load", &[], 1.0)])));
+    let asked_with = |token: &str| {
+        let request = node.requests.lock().unwrap().pop().unwrap();
+        assert!(request.starts_with("GET /debug/pprof/heap "), "{request}");
+        assert!(request.contains(&format!(": Bearer {token}")), "{request}");
+    };
+    desk.pipe("top --nodes - --jobs 1 --token first", node.name.as_bytes())
+        .ok();
+    asked_with("first");
+
+    desk.write("empty", "");
+    let url = format!("http://{}/debug/pprof/heap", node.name);
+    let mut top = std::process::Command::new(env!("CARGO_BIN_EXE_jeheap"));
+    top.args(["top", "--json", "-j", "1", &url, "empty"])
+        .current_dir(desk.path());
+    let output = top
+        .env_clear()
+        .env("JEHEAP_TOKEN", "second")
+        .output()
+        .unwrap();
+    asked_with("second");
+    let report: serde_json::Value = serde_json::from_slice(&output.stdout).unwrap();
+    assert_eq!(report["rows"][0]["labels"]["node"], url);
+    assert_eq!(report["failed"][0]["source"], "empty");
+    assert!(
+        report["failed"][0]["error"]
+            .as_str()
+            .unwrap()
+            .contains("empty")
+    );
 }
