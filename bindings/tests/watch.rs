@@ -21,8 +21,6 @@ static ALLOC: jemalloc_prof::Jemalloc = jemalloc_prof::Jemalloc;
 
 const V2: [&str; 2] = ["memory.max", "memory.current"];
 const V1: [&str; 2] = ["memory.limit_in_bytes", "memory.usage_in_bytes"];
-/// Many polls, unless the machine is busy. Only checks that nothing happens wait for this.
-const A_WHILE: Duration = Duration::from_millis(100);
 
 fn scratch(name: &str) -> PathBuf {
     let path = Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("watch-{name}"));
@@ -35,6 +33,21 @@ fn scratch(name: &str) -> PathBuf {
 fn set(directory: &Path, name: &str, value: impl ToString) {
     fs::write(directory.join("next"), value.to_string() + "\n").unwrap();
     fs::rename(directory.join("next"), directory.join(name)).unwrap();
+}
+
+/// Returns once the watcher has opened the file three more times, and so has acted on what it holds.
+#[cfg(target_os = "linux")]
+fn polled(file: &Path) {
+    use std::{io::Read, os::fd::FromRawFd};
+
+    let path = std::ffi::CString::new(file.as_os_str().as_encoded_bytes()).unwrap();
+    // SAFETY: the descriptor is new, and the path is a C string.
+    let mut events = unsafe {
+        let fd = libc::inotify_init1(libc::IN_NONBLOCK | libc::IN_CLOEXEC);
+        assert!(libc::inotify_add_watch(fd, path.as_ptr(), libc::IN_OPEN) >= 0);
+        fs::File::from_raw_fd(fd)
+    };
+    (0..3).for_each(|_| eventually(|| events.read(&mut [0; 4096]).is_ok()));
 }
 
 fn cgroup(name: &str, [limit, usage]: [&str; 2]) -> PathBuf {
@@ -147,6 +160,7 @@ fn memory_high_has_marks_of_its_own() {
     worker.stop();
 }
 
+#[cfg(target_os = "linux")]
 #[test]
 fn fractions_follow_either_version_of_cgroups() {
     let stats = [
@@ -164,16 +178,16 @@ fn fractions_follow_either_version_of_cgroups() {
         set(&directory, "memory.stat", stat);
         set(&directory, usage, 1000);
         let (worker, next) = start(quick().cgroup(&directory));
-        thread::sleep(A_WHILE);
+        polled(&directory.join(usage));
         set(&directory, usage, 1110);
         assert_eq!(next(), (810, 1000));
-        thread::sleep(A_WHILE);
+        polled(&directory.join(usage));
         set(&directory, limit, 820);
         assert_eq!(next(), (810, 820));
 
         set(&directory, usage, "garbled");
         eventually(|| worker.failures() > 0);
-        thread::sleep(A_WHILE);
+        polled(&directory.join(usage));
         assert!(worker.last_error().unwrap().contains(usage));
         assert_eq!((worker.delivered(), worker.failures()), (2, 1));
         worker.stop();

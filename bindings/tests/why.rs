@@ -3,6 +3,7 @@
 #![cfg(target_os = "linux")]
 
 mod common;
+mod wire;
 
 use std::hint::black_box;
 use std::sync::mpsc;
@@ -263,11 +264,11 @@ fn a_mapping_right_above_a_stack_is_no_part_of_it() {
 fn assert_cached(advice: &str) {
     drop(fill(96, |_| whole()));
     // Pages decay only while something calls the allocator.
-    for _ in 0..3 {
-        thread::sleep(Duration::from_millis(20));
+    wire::eventually(|| {
         // SAFETY: the name, which is for all arenas, takes nothing.
         unsafe { jemalloc_prof::internal::ctl::write::<()>(c"arena.4096.decay", None).unwrap() };
-    }
+        explain().next_step().contains(advice)
+    });
     let found = explain();
     let cached = found.accounts.part(Part::Cached);
     assert!(cached > 90 * MIB as u64, "{:?}", found.accounts);

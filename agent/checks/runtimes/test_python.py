@@ -110,8 +110,10 @@ for _ in range(200):
             subprocess.Popen([JEHEAP, "run", "-o", "out.pb.gz", *command], stderr=log) as run,
         ):
             try:
+                deadline = time.monotonic() + 120
                 while "Booting" not in (text := Path(log.name).read_text(encoding="utf-8")):
                     self.assertIsNone(run.poll(), text)
+                    self.assertLess(time.monotonic(), deadline, text)
                     time.sleep(0.1)
                 for _ in range(24):
                     with urlopen(text.split("Listening at: ")[1].split()[0], timeout=120) as answer:

@@ -134,11 +134,12 @@ count_signals(void) {
 }
 
 static void *
-outlive_main(void *unused) {
-	usleep(200000);
+outlive_main(void *first) {
+	CHECK(pthread_join((pthread_t)first, NULL) == 0);
+	pause_here();
 	fill_session();
 	pause_here();
-	return unused;
+	return NULL;
 }
 
 static void
@@ -251,7 +252,7 @@ main(int argc, char **argv, char **envp) {
 			}
 		}
 		STEP("handover") {
-			pthread_create(&thread, NULL, outlive_main, NULL);
+			pthread_create(&thread, NULL, outlive_main, (void *)pthread_self());
 			pthread_exit(NULL);
 		}
 		else {

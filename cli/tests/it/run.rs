@@ -7,7 +7,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::Command;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use jemalloc_profile::Column::{AllocSpace, InuseSpace};
 use jemalloc_profile::{Key, View};
@@ -141,13 +141,16 @@ fn windows_follow_the_tree() {
             .unwrap()
     });
     let mut routes = Vec::from(routes);
-    for _ in 0..50 {
-        routes.retain_mut(|route| route.try_wait().unwrap().is_none());
-        if !routes.is_empty() {
+    // The program has 50 rounds, so they are spread out, and some fall in each window.
+    let mut last = Instant::now();
+    eventually(|| {
+        if last.elapsed() > Duration::from_millis(500) {
             served.resume();
-            std::thread::sleep(Duration::from_millis(500));
+            last = Instant::now();
         }
-    }
+        routes.retain_mut(|route| route.try_wait().unwrap().is_none());
+        routes.is_empty().then_some(())
+    });
     for view in ["heap", "leaks", "churn"] {
         let [catalogs, sessions] = live(&saved(&desk, view));
         assert!(catalogs == 0 && sessions > 0, "{view}");
@@ -200,7 +203,11 @@ fn the_program_cannot_tell() {
 fn a_process_lives_on_after_its_first_thread() {
     let desk = with_host();
     let command = preloaded(&desk, &[("SERVE", "127.0.0.1:0")], "catalog handover");
-    let served = Served::start(command, 1);
+    let mut served = Served::start(command, 1);
+    let status = format!("/proc/{}/status", served.child.id());
+    eventually(|| std::fs::read_to_string(&status).unwrap().find("(zombie)"));
+    assert_eq!(live(&served.profile("heap")), [1, 0]);
+    served.resume();
     assert_eq!(live(&served.profile("heap")), [1, 1]);
     served.finish();
 }
