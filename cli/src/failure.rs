@@ -1,6 +1,6 @@
 //! The ways in which a command ends badly.
 
-use std::fmt::Display;
+use std::fmt::{self, Display};
 
 pub type Result<T> = std::result::Result<T, Failure>;
 
@@ -16,13 +16,19 @@ pub enum Failure {
 }
 
 impl Failure {
-    /// The message and the exit code.
-    pub fn into_parts(self) -> (String, u8) {
+    pub fn exit_code(&self) -> u8 {
         match self {
-            Self::Usage(message) => (message, 2),
-            Self::Failed(message) => (message, 1),
-            Self::WithCode(message, code) => (message, code),
+            Self::Usage(_) => 2,
+            Self::Failed(_) => 1,
+            Self::WithCode(_, code) => *code,
         }
+    }
+}
+
+impl Display for Failure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (Self::Usage(message) | Self::Failed(message) | Self::WithCode(message, _)) = self;
+        f.write_str(message)
     }
 }
 

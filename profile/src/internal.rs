@@ -20,7 +20,7 @@ pub mod report {
     pub use crate::analyses::owner::name::identifier;
     pub use crate::analyses::owner::paths::Path;
     pub use crate::formats::printable::printable;
-    pub use crate::reports::table::{Table, amount, fitted, heading, place, remark};
+    pub use crate::reports::table::{NODE, Table, amount, fitted, heading, place, remark};
     pub use crate::reports::text::{blame, largest_owners};
 }
 

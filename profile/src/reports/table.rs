@@ -15,8 +15,8 @@ const WIDEST_PADDING: usize = 60;
 /// Sooner than cut an owner's name shorter than this, its via goes on a line of its own.
 const NARROWEST: usize = 28;
 
-/// The label whose values need no key beside them.
-const NODE: &str = "node";
+/// The label that holds a node's name. Its values need no key beside them.
+pub const NODE: &str = "node";
 
 /// The rows of a report.
 pub struct Table<'a> {

@@ -149,7 +149,7 @@ impl DebugSearch<'_> {
                 Ok(_) => continue,
                 Err(error) => format!(": {error}"),
             };
-            unfit.get_or_insert(Error::Binary(format!("{}{reason}", path.display())));
+            unfit.get_or_insert(unavailable(format!("{}{reason}", path.display())));
         }
         unfit.map_or(Ok(None), Err)
     }
@@ -158,4 +158,9 @@ impl DebugSearch<'_> {
 /// Ids come from profiles, and become parts of paths and URLs.
 fn is_build_id(id: &str) -> bool {
     (3..=128).contains(&id.len()) && id.bytes().all(|byte| byte.is_ascii_hexdigit())
+}
+
+/// The error for a debug file, or a part of one, that is missing or unfit. Another copy may do.
+pub(super) fn unavailable(reason: String) -> Error {
+    Error::Io(std::io::Error::new(std::io::ErrorKind::NotFound, reason))
 }

@@ -9,7 +9,7 @@ use object::{Object, ObjectSection, ReadCache, ReadRef};
 
 use crate::model::{Error, Result, hex};
 use crate::symbols::elf::{Elf, Source};
-use crate::symbols::search::{DebugSearch, directories_of, path_of};
+use crate::symbols::search::{DebugSearch, directories_of, path_of, unavailable};
 
 pub(super) type Slice<'a> = gimli::EndianSlice<'a, gimli::RunTimeEndian>;
 
@@ -112,7 +112,7 @@ pub(super) fn supplement<'a>(
             }
         }
     }
-    Err(Error::Binary(format!(
+    Err(unavailable(format!(
         "part of its DWARF is in {}, which is missing",
         link.display()
     )))

@@ -20,7 +20,7 @@ use self::files::{Slice, damaged, endian_of};
 use self::frame::EntryId;
 pub(super) use self::frame::SourceFrame;
 use super::elf::Elf;
-use super::search::DebugSearch;
+use super::search::{DebugSearch, unavailable};
 use crate::model::{Error, Result};
 
 pub(super) struct Lines {
@@ -97,7 +97,7 @@ pub(super) fn look_up(
     }
     short_names::qualify(frames.iter_mut().flatten());
     let problem = match missing.values().min() {
-        Some(name) => Some(Error::Binary(format!(
+        Some(name) => Some(unavailable(format!(
             "its split DWARF is in no .dwp file, and {} is missing or stale",
             name.display()
         ))),

@@ -1,0 +1,367 @@
+//! The verdicts as text, Markdown and JSON.
+
+use jemalloc_profile::internal::report::{amount, fitted, heading, place, printable};
+use jemalloc_profile::{Estimate, Profile};
+use serde_json::{Map, Value, json};
+
+use super::budget::{Amount, Budget, Verdict};
+use super::owners::{Owner, Subject};
+use crate::failure::Failed;
+use crate::output::json;
+
+/// How many findings are told, and how many owners for each.
+const FINDINGS: usize = 10;
+const OWNERS: usize = 5;
+
+pub(super) fn advice(rate: Option<u64>, has_baseline: bool) -> String {
+    let Some(rate) = rate else {
+        return "the sampling is too coarse to judge this budget; allow more".to_owned();
+    };
+    let flag = match rate.ilog2() {
+        20.. => format!("{}MiB", rate >> 20),
+        10.. => format!("{}KiB", rate >> 10),
+        _ => rate.to_string(),
+    };
+    format!(
+        "the sampling is too coarse to judge this budget; take {} with --rate {flag} (lg_prof_sample:{})",
+        if has_baseline {
+            "both profiles"
+        } else {
+            "the profile"
+        },
+        rate.ilog2()
+    )
+}
+
+/// A name as Markdown that shows it as it is.
+fn code(text: &str) -> String {
+    let text = printable(text);
+    let longest = text.split(|c| c != '`').map(str::len).max().unwrap_or(0);
+    let (fence, pad) = ("`".repeat(longest + 1), if longest > 0 { " " } else { "" });
+    match text.is_empty() {
+        true => text,
+        false => format!("{fence}{pad}{text}{pad}{fence}"),
+    }
+}
+
+pub struct Finding<'a> {
+    pub subject: &'a Subject,
+    pub budget: Budget,
+    pub verdict: Verdict,
+}
+
+/// An owner to blame.
+struct Blamed<'a> {
+    owner: &'a Owner,
+    /// Its change, or with no baseline all that it has.
+    amount: Estimate,
+    remark: &'static str,
+}
+
+pub(super) struct Report<'a> {
+    now: &'a Profile,
+    baseline: Option<&'a Profile>,
+    /// The worst first.
+    findings: Vec<Finding<'a>>,
+}
+
+impl<'a> Report<'a> {
+    pub fn new(
+        now: &'a Profile,
+        baseline: Option<&'a Profile>,
+        mut findings: Vec<Finding<'a>>,
+    ) -> Self {
+        let rank = |finding: &Finding| {
+            let amounts = finding.subject.amounts;
+            match finding.verdict {
+                Verdict::Broken => (
+                    0,
+                    finding.budget.allowed(amounts.baseline.value) - amounts.now.value,
+                ),
+                Verdict::Undecided(_) => (1, -amounts.now.value),
+                Verdict::Within => (2, -amounts.now.value),
+            }
+        };
+        findings.sort_by(|a, b| {
+            rank(a)
+                .0
+                .cmp(&rank(b).0)
+                .then(rank(a).1.total_cmp(&rank(b).1))
+        });
+        Self {
+            now,
+            baseline,
+            findings,
+        }
+    }
+
+    pub fn verdict(&self) -> Verdict {
+        self.findings
+            .first()
+            .map_or(Verdict::Within, |it| it.verdict)
+    }
+
+    /// Those with the worst verdict, and what to say of the rest.
+    fn told(&self) -> (&[Finding<'a>], Option<String>) {
+        let is_like = |it: &&Finding| title(it.verdict) == title(self.verdict());
+        let told = self
+            .findings
+            .iter()
+            .take_while(is_like)
+            .take(FINDINGS)
+            .count();
+        let (told, rest) = self.findings.split_at(told);
+        let counts = rest.chunk_by(|a, b| title(a.verdict) == title(b.verdict));
+        let counts =
+            counts.map(|same| format!("{} {}", same.len(), title(same[0].verdict).to_lowercase()));
+        let counts = counts.collect::<Vec<_>>().join(", ");
+        (
+            told,
+            (!rest.is_empty()).then(|| format!("of the rest: {counts}")),
+        )
+    }
+
+    fn blamed(&self, finding: &Finding<'a>) -> Vec<Blamed<'a>> {
+        let owners = &finding.subject.owners;
+        let gone = owners.iter().filter(|it| it.amounts.now.value == 0.0);
+        let gone: Vec<_> = gone
+            .map(|it| it.amounts.baseline)
+            .filter(|it| !it.is_noise())
+            .collect();
+        let blame = |owner: &'a Owner| {
+            let (amount, is_new) = (owner.amounts.change(), owner.amounts.baseline.value == 0.0);
+            let remark = match self.baseline {
+                None => "",
+                _ if amount.is_noise() => "noise",
+                _ if is_new && gone.iter().any(|&was| (amount - was).is_noise()) => "renamed?",
+                _ if is_new => "new",
+                _ => "",
+            };
+            Blamed {
+                owner,
+                amount,
+                remark,
+            }
+        };
+        let mut blamed: Vec<_> = owners
+            .iter()
+            .map(blame)
+            .filter(|it| it.amount.value > 0.0)
+            .collect();
+        let is_doubtful = |it: &Blamed| matches!(it.remark, "noise" | "renamed?");
+        blamed.sort_by(|a, b| {
+            (is_doubtful(a).cmp(&is_doubtful(b))).then(b.amount.value.total_cmp(&a.amount.value))
+        });
+        if blamed.first().is_some_and(|it| !is_doubtful(it)) {
+            blamed.retain(|it| it.remark != "noise");
+        }
+        blamed.truncate(if finding.verdict == Verdict::Broken {
+            OWNERS
+        } else {
+            0
+        });
+        blamed
+    }
+
+    fn size(&self, estimate: Estimate) -> String {
+        let (value, error) = amount(self.now, self.now.info().default_column, estimate);
+        format!("{} {error}", value.trim_start_matches('+'))
+    }
+
+    fn share(&self, blamed: &Blamed) -> String {
+        let sign = if self.baseline.is_some() { "+" } else { "" };
+        format!("{sign}{}", self.size(blamed.amount))
+    }
+
+    /// `name` makes a user's text safe for where the sentence goes.
+    fn sentence(&self, finding: &Finding<'a>, name: fn(&str) -> String) -> String {
+        let Subject {
+            labels,
+            owner,
+            amounts,
+            ..
+        } = finding.subject;
+        let label = |(key, value): &(String, Option<String>)| match value {
+            Some(value) => name(&format!("{key}={value}")),
+            None => format!("memory with no {}", name(key)),
+        };
+        let parts: Vec<_> = (owner.as_deref().map(name).into_iter())
+            .chain(labels.iter().map(label))
+            .collect();
+        let subject = if parts.is_empty() {
+            "the total".to_owned()
+        } else {
+            parts.join(" under ")
+        };
+        let exact = |value| {
+            let text = amount(
+                self.now,
+                self.now.info().default_column,
+                Estimate::exact(value),
+            )
+            .0;
+            text.trim_start_matches('+').to_owned()
+        };
+        let (now, then) = (self.size(amounts.now), self.size(amounts.baseline));
+        let facts = match finding.budget {
+            Budget::Max(_) => format!(
+                "is {now}, and may be {}",
+                exact(finding.budget.allowed(0.0))
+            ),
+            Budget::Growth(allowed) => {
+                let allowed = match allowed {
+                    Amount::Percent(percent) => format!("{percent}%"),
+                    Amount::Plain(size) | Amount::Bytes(size) => exact(size),
+                };
+                let percent = 100.0 * amounts.change().value / amounts.baseline.value;
+                let percent = if percent.is_finite() {
+                    format!(" ({percent:+.0}%)")
+                } else {
+                    String::new()
+                };
+                format!("went from {then} to {now}{percent}, and may grow by {allowed}")
+            }
+        };
+        let blamed = self.blamed(finding);
+        let first = blamed
+            .first()
+            .filter(|it| owner.is_none() && matches!(it.remark, "" | "new"));
+        let culprit = first.map(|it| {
+            let verb = if self.baseline.is_some() {
+                "grew by"
+            } else {
+                "has"
+            };
+            format!("{} {verb} {}; ", name(&it.owner.name), self.size(it.amount))
+        });
+        format!("{}{subject} {facts}.", culprit.unwrap_or_default())
+    }
+
+    fn advice(&self) -> Option<String> {
+        let Verdict::Undecided(rate) = self.verdict() else {
+            return None;
+        };
+        Some(format!("T{}.", &advice(rate, self.baseline.is_some())[1..]))
+    }
+
+    fn baseline_notes(&self) -> impl Iterator<Item = String> {
+        let notes = self.baseline.into_iter().flat_map(|it| &it.info().notes);
+        notes.map(|note| format!("the baseline: {note}"))
+    }
+
+    pub fn text(&self, width: Option<usize>) -> String {
+        let ((told, rest), mut lines) = (self.told(), Vec::new());
+        for finding in told {
+            lines.push(format!(
+                "{}: {}",
+                title(finding.verdict),
+                self.sentence(finding, printable)
+            ));
+            for blamed in self.blamed(finding) {
+                let call = blamed.owner.call();
+                let mut name = blamed.owner.name.clone();
+                name.extend((!blamed.remark.is_empty()).then(|| format!(" ({})", blamed.remark)));
+                name.extend(call.via.map(|via| format!("  via {via}")));
+                let start = format!("{:>18}  ", self.share(&blamed));
+                lines.push(fitted(
+                    &start,
+                    &printable(&name),
+                    &place(call.file.as_deref(), call.line),
+                    width,
+                ));
+            }
+        }
+        lines.extend(self.advice());
+        let notes = rest.into_iter().chain(self.baseline_notes());
+        lines.extend(notes.map(|note| format!("# {}", printable(&note))));
+        lines.join("\n") + "\n" + &heading(self.now, self.now.info().default_column, width)
+    }
+
+    pub fn markdown(&self) -> String {
+        let ((told, rest), info) = (self.told(), self.now.info());
+        let mut parts = vec![format!(
+            "### Memory: {}",
+            title(self.verdict()).to_lowercase()
+        )];
+        for finding in told {
+            let sentence = self.sentence(finding, code);
+            let (first, rest) = sentence.split_at(1);
+            parts.push(first.to_uppercase() + rest);
+            let row = |blamed: &Blamed| {
+                let call = blamed.owner.call();
+                let (via, at) = (
+                    call.via.unwrap_or_default(),
+                    place(call.file.as_deref(), call.line),
+                );
+                let [name, via, at] =
+                    [&blamed.owner.name, &via, &at].map(|text| code(text).replace('|', "\\|"));
+                format!(
+                    "\n| {name} {} | {} | {via} | {at} |",
+                    blamed.remark,
+                    self.share(blamed)
+                )
+            };
+            let rows: String = self.blamed(finding).iter().map(row).collect();
+            let amount = if self.baseline.is_some() {
+                "Change"
+            } else {
+                "Amount"
+            };
+            parts
+                .extend((!rows.is_empty()).then(|| {
+                    format!("| Owner | {amount} | Via | Line |\n|---|--:|---|---|{rows}")
+                }));
+        }
+        parts.extend(self.advice());
+        let facts = format!(
+            "{} view, {}; ± is one standard error",
+            info.view, info.default_column
+        );
+        let notes = info.notes.iter().cloned().chain(self.baseline_notes());
+        let items = [facts]
+            .into_iter()
+            .chain(rest)
+            .chain(notes.map(|note| code(&note)));
+        parts.push(items.map(|item| format!("- {item}\n")).collect());
+        parts.join("\n\n")
+    }
+
+    pub fn json(&self, failed: &Failed) -> String {
+        let owner = |blamed: &Blamed| {
+            let (mut row, call) = (json::estimate(blamed.amount), blamed.owner.call());
+            (row["owner"], row["via"]) = (json!(blamed.owner.name), json!(call.via));
+            (row["owner_file"], row["owner_line"]) = (json!(call.file), json!(call.line));
+            row
+        };
+        let row = |finding: &Finding<'a>| {
+            let Subject {
+                labels, amounts, ..
+            } = finding.subject;
+            let mut row = json::estimate(amounts.now);
+            row["labels"] = labels
+                .iter()
+                .map(|(key, value)| (key.clone(), json!(value)))
+                .collect::<Map<_, _>>()
+                .into();
+            row["owner"] = json!(finding.subject.owner);
+            row["baseline"] = json!(self.baseline.map(|_| json::estimate(amounts.baseline)));
+            row["allowed"] = json!(finding.budget.allowed(amounts.baseline.value).round() as i64);
+            (row["verdict"], row["rate"]) = match finding.verdict {
+                Verdict::Broken => (json!("broken"), Value::Null),
+                Verdict::Undecided(rate) => (json!("undecided"), json!(rate)),
+                Verdict::Within => (json!("within"), Value::Null),
+            };
+            row["owners"] = self.blamed(finding).iter().map(owner).collect();
+            row
+        };
+        json::report(self.now, failed, self.findings.iter().map(row).collect())
+    }
+}
+
+fn title(verdict: Verdict) -> &'static str {
+    match verdict {
+        Verdict::Broken => "Over budget",
+        Verdict::Undecided(_) => "Too close to call",
+        Verdict::Within => "Within budget",
+    }
+}

@@ -1,0 +1,55 @@
+//! `jeheap diff`: what changed between two profiles, or on nodes over a window.
+
+use std::path::PathBuf;
+
+use clap::Args;
+use jemalloc_profile::internal::views::Span;
+
+use crate::failure::{Failed, Result, usage};
+use crate::input::Input;
+use crate::input::source::Source;
+use crate::output::Output;
+use crate::output::table::TableFlags;
+
+#[derive(Args)]
+pub struct Diff {
+    /// Also write the difference to this pprof file
+    #[arg(short, long, value_name = "FILE")]
+    output: Option<PathBuf>,
+    #[command(flatten)]
+    table: TableFlags,
+    #[command(flatten)]
+    input: Input,
+}
+
+impl Diff {
+    pub fn run(mut self) -> Result<Failed> {
+        self.input.for_owners = self.table.shows_owners();
+        let output = Output::beside_report(self.output.as_deref())?;
+        let mut query = self.input.query(true, &self.table.by)?;
+        let (input, window) = (self.input, query.window.take());
+        let (mut profile, failed) =
+            input.prepare(&query, |loader, sources| match (window, sources) {
+                (Some(_), _) if matches!(query.spec.span, Span::Window(_)) => usage(format!(
+                    "{0} covers a window already; use `jeheap top --view {0} --seconds N`",
+                    query.spec.name
+                )),
+                (Some(window), _) if sources.iter().all(Source::is_node) => {
+                    loader.change(sources, window)
+                }
+                (Some(_), _) => {
+                    usage("--seconds compares nodes with themselves; leave it out to compare files")
+                }
+                (None, [base, new @ ..])
+                    if new.len() == 1 || !new.is_empty() && !base.is_node() =>
+                {
+                    loader.difference(base, new)
+                }
+                (None, _) => usage("give two profiles, the older first, or nodes and --seconds N"),
+            })?;
+        input.shape(&mut profile, &query)?;
+        self.table.print(&profile, &failed)?;
+        output.map_or(Ok(()), |output| output.write(&profile.to_pprof()))?;
+        Ok(failed)
+    }
+}

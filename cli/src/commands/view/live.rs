@@ -1,0 +1,113 @@
+//! The routes of a node that the page uses, answered for a fleet.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::SystemTime;
+
+use jemalloc_profile::internal::query::{Format, Query};
+use jemalloc_profile::internal::views::ViewSpec;
+use serde_json::json;
+
+use super::server::{Answer, Request};
+use super::take::{take, take_view};
+use crate::failure::{Failed, Failure, Result, usage};
+use crate::input::Input;
+use crate::input::flags::no_preflight;
+use crate::input::load::Earlier;
+use crate::output::page::{VIEWS, report_of};
+use crate::output::source_files::SourceFiles;
+
+/// How many marks are kept, the newest.
+const MARKS: usize = 8;
+
+pub struct Live<'a> {
+    input: &'a Input,
+    /// What the flags ask for.
+    query: Query,
+    files: &'a SourceFiles,
+    title: String,
+    /// By their times in Unix milliseconds, each with the nodes that did not answer then.
+    marks: Mutex<BTreeMap<String, Arc<(Earlier, Failed)>>>,
+}
+
+impl<'a> Live<'a> {
+    pub fn new(input: &'a Input, query: Query, files: &'a SourceFiles, title: String) -> Self {
+        let marks = Mutex::default();
+        Self {
+            input,
+            query,
+            files,
+            title,
+            marks,
+        }
+    }
+
+    pub fn answer(&self, request: &Request) -> Answer {
+        let answer = match (request.route, ViewSpec::named(request.route)) {
+            ("", _) => {
+                let settings = json!({ "isLive": true, "views": VIEWS, "title": self.title });
+                let page = jemalloc_prof_viewer::page(&[("settings", &settings.to_string())], "");
+                Ok(Answer::page(&page))
+            }
+            ("mark", _) if request.is_post => self.mark(),
+            (_, Some(spec)) => self.profile(spec, request.parameters),
+            _ => Ok(Answer::unknown()),
+        };
+        answer.unwrap_or_else(|failure| Answer::failure(failure.to_string()))
+    }
+
+    fn mark(&self) -> Result<Answer> {
+        let query = Query {
+            spec: ViewSpec::of(jemalloc_profile::View::Heap),
+            ..self.query.clone()
+        };
+        let (mut loader, nodes) = self.input.loader(&query)?;
+        let earlier = loader.earlier(&nodes);
+        if earlier.is_empty() {
+            return Err(loader.failed.to_failure());
+        }
+        let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+        let id = now.as_millis().to_string();
+        let mut marks = self.marks.lock().unwrap_or_else(PoisonError::into_inner);
+        marks.insert(id.clone(), Arc::new((earlier, loader.failed)));
+        if marks.len() > MARKS {
+            marks.pop_first();
+        }
+        Ok(Answer::ok("text/plain", id.into()))
+    }
+
+    fn profile(&self, spec: &'static ViewSpec, parameters: &str) -> Result<Answer> {
+        let mut pairs: Vec<_> = form_urlencoded::parse(parameters.as_bytes())
+            .into_owned()
+            .collect();
+        let mark = pairs.extract_if(.., |pair| pair.0 == "mark").last();
+        let mut query = Query {
+            spec,
+            ..self.query.clone()
+        };
+        query.set_all(&pairs).map_err(Failure::Usage)?;
+        let (profile, _) = match mark {
+            None => take_view(self.input, &query)?,
+            Some((_, id)) => {
+                let marks = self.marks.lock().unwrap_or_else(PoisonError::into_inner);
+                let Some(earlier) = marks.get(&id).cloned() else {
+                    return usage("that mark is gone, after a restart or newer marks; mark again");
+                };
+                drop(marks);
+                take(self.input, &query, |loader, _| {
+                    loader.failed.0.clone_from(&earlier.1.0);
+                    loader.since(&earlier.0)
+                })?
+            }
+        };
+        Ok(match query.format {
+            Format::Viewer => {
+                Answer::ok("application/json", report_of(&profile, self.files)?.into())
+            }
+            _ => Answer::ok(
+                "application/octet-stream",
+                query.render(profile, no_preflight)?,
+            ),
+        })
+    }
+}

@@ -1,0 +1,170 @@
+//! From a command's sources and flags to one named, filtered profile.
+
+pub mod config;
+pub mod fetch;
+pub mod flags;
+pub mod load;
+pub mod names;
+mod pool;
+pub mod source;
+
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+use std::sync::Mutex;
+
+use clap::Args;
+use jemalloc_profile::internal::owners::add_program_lines;
+use jemalloc_profile::internal::query::Query;
+use jemalloc_profile::internal::report::NODE;
+use jemalloc_profile::internal::why::details;
+use jemalloc_profile::{Names, Profile};
+
+use self::config::ConfigFile;
+use self::fetch::{Fetcher, Network};
+use self::flags::{QueryFlags, no_preflight};
+use self::load::Loader;
+use self::names::{Namer, Places, Warning};
+use self::source::Source;
+use crate::failure::{Failed, Result};
+use crate::terminal::warn;
+
+#[derive(Args)]
+pub struct Input {
+    /// HOST:PORT, a URL, a pprof or .heap file, or - for standard input
+    #[arg(value_name = "SOURCE")]
+    pub sources: Vec<PathBuf>,
+    #[command(flatten)]
+    pub network: Network,
+    #[command(flatten)]
+    pub naming: Naming,
+    #[command(flatten)]
+    pub query: QueryFlags<true>,
+    /// The same as --label node=NODE
+    #[arg(long, help_heading = "Filters")]
+    pub node: Vec<String>,
+    #[command(flatten)]
+    pub config: ConfigFile,
+    /// Whether the command shows owners.
+    #[arg(skip)]
+    pub for_owners: bool,
+    /// The sources, for a command that reads them more than once.
+    #[arg(skip)]
+    pub resolved: Option<Vec<Source>>,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Names")]
+pub struct Naming {
+    #[command(flatten)]
+    pub places: Places,
+    /// The same as --names lines: ask nodes, and the programs on this machine, for lines and inlined functions
+    #[arg(long)]
+    pub lines: bool,
+}
+
+impl Input {
+    /// See [`QueryFlags::query`]. `by` is a table's keys.
+    pub fn query(&self, own_window: bool, by: &[String]) -> Result<Query> {
+        let mut query = self.query.query(own_window)?;
+        if self.naming.lines || by.iter().any(|key| key == "line") {
+            query.names = Some(Names::Lines);
+        }
+        let nodes = self.node.iter().map(|node| (NODE.to_owned(), node.clone()));
+        query.labels.extend(nodes);
+        Ok(query)
+    }
+
+    pub fn loader(&self, query: &Query) -> Result<(Loader, Vec<Source>)> {
+        let sources = match &self.resolved {
+            Some(sources) => source::again(sources, query)?,
+            None => source::resolve(&self.sources, &self.network.nodes, self.query.view, query)?,
+        };
+        let loader = Loader {
+            fetcher: Fetcher::new(&self.network, query.duration())?,
+            failed: Failed::default(),
+        };
+        Ok((loader, sources))
+    }
+
+    /// The sum of the sources, named, trimmed and filtered.
+    pub fn merged(&self, query: &Query) -> Result<(Profile, Failed)> {
+        self.prepare(query, Loader::merged)
+    }
+
+    /// Gets a profile with `load`, then names, trims and filters it.
+    pub fn prepare(
+        &self,
+        query: &Query,
+        load: impl FnOnce(&mut Loader, &[Source]) -> Result<Profile>,
+    ) -> Result<(Profile, Failed)> {
+        let (mut loader, sources) = self.loader(query)?;
+        let namer = Namer::new(&self.naming.places)?;
+        let mut profile = load(&mut loader, &sources)?;
+        if !loader.failed.is_empty() {
+            let note = format!("left out, having failed: {}", loader.failed.names());
+            profile.info_mut().notes.push(note);
+        }
+        let name = |profile: &mut Profile| self.name(profile, &namer, query, &sources);
+        name(&mut profile)?.into_iter().for_each(warn_once);
+        for inner in details(&mut profile) {
+            // What is missing there has just been said.
+            name(&mut inner.profile)?;
+        }
+        let had_samples = profile.samples().len() > 0;
+        query.select(&mut profile, no_preflight)?;
+        if had_samples && profile.samples().len() == 0 {
+            warn("no sample passes the filters");
+        }
+        Ok((profile, loader.failed))
+    }
+
+    /// Shapes a prepared profile for a report, and applies what the user said of its owners.
+    pub fn shape(&self, profile: &mut Profile, query: &Query) -> Result<()> {
+        query.shape(profile, no_preflight)?;
+        self.config.apply(profile, query)
+    }
+
+    /// Whether `--node` lets this node through.
+    pub fn wants_node(&self, node: &String) -> bool {
+        self.node.is_empty() || self.node.contains(node)
+    }
+
+    /// Returns what to say of the names that are missing.
+    fn name(
+        &self,
+        profile: &mut Profile,
+        namer: &Namer,
+        query: &Query,
+        sources: &[Source],
+    ) -> Result<Vec<Warning>> {
+        let Some(names) = query.names else {
+            return Ok(Vec::new());
+        };
+        let came_unnamed = (profile.mappings().first()).is_some_and(|main| !main.has_names());
+        // Missing names are weighed by the column that will be shown.
+        let info = profile.info_mut();
+        info.default_column = query.column.unwrap_or(info.default_column);
+        let mut warnings = namer.name(profile, names, names::written(sources))?;
+        // An optimised program's owners are often inlined, and only its debug information shows them.
+        let wants_lines = self.for_owners && came_unnamed && !self.query.has("names");
+        if wants_lines
+            && names == Names::Functions
+            && let Err(error) = add_program_lines(profile)
+        {
+            let subject = "the program's lines are left out";
+            warnings.push(Warning::new(subject, format!(": {error}")));
+        }
+        Ok(warnings)
+    }
+}
+
+/// A command that reads several profiles speaks of each subject once.
+fn warn_once(warning: Warning) {
+    static SAID: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
+    if SAID
+        .lock()
+        .is_ok_and(|mut said| said.insert(warning.subject.clone()))
+    {
+        warn(warning);
+    }
+}

@@ -1,0 +1,69 @@
+//! The flags of `top` and `diff`, and their report.
+
+use clap::Args;
+use jemalloc_profile::internal::report::Table;
+use jemalloc_profile::{Key, Profile};
+
+use super::{Output, grouping, json};
+use crate::failure::{Failed, Result};
+use crate::room;
+use crate::terminal::width;
+
+/// How many paths `--stacks` shows for each row.
+const PATHS: usize = 3;
+
+#[derive(Args)]
+pub struct TableFlags {
+    /// Group by owner, function, line, caller, thread, node or any label's key [default: the labels and owner; in JSON, the labels and function]
+    #[arg(long, value_name = "KEY,...", value_delimiter = ',')]
+    pub by: Vec<String>,
+    /// How many rows to show; 0 for all
+    #[arg(short = 'n', long, value_name = "ROWS", default_value_t = 20)]
+    limit: usize,
+    /// Show the largest paths to each row, without plumbing
+    #[arg(long)]
+    stacks: bool,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+impl TableFlags {
+    pub fn shows_owners(&self) -> bool {
+        let is_owner = |key: &String| matches!(key.trim(), "owner" | "frame:owner");
+        self.by.iter().any(is_owner) || self.by.is_empty() && !self.json
+    }
+
+    pub fn print(&self, profile: &Profile, failed: &Failed) -> Result<()> {
+        Output::Stdout.write(&self.text(profile, failed, width())?)
+    }
+
+    pub fn text(
+        &self,
+        profile: &Profile,
+        failed: &Failed,
+        width: Option<usize>,
+    ) -> Result<Vec<u8>> {
+        profile.check_column(profile.info().default_column)?;
+        room::check_text(profile, 1)?;
+        // Scripts rely on the key `function`.
+        let default = if self.json { Key::Function } else { Key::Owner };
+        let keys = grouping::keys(profile, &self.by, default);
+        let paths = if self.stacks { PATHS } else { 0 };
+        let table = Table::new(
+            profile,
+            profile.info().default_column,
+            keys,
+            self.limit,
+            paths,
+        );
+        let mut text = Vec::new();
+        if self.json {
+            text = json::table(&table, failed).into();
+        } else {
+            // Writing to a vector cannot fail.
+            let _ = table.write(&mut text, width);
+        }
+        Ok(text)
+    }
+}
