@@ -355,46 +355,39 @@ fn an_exit_waits_for_the_dumps_of_a_removed_hook() {
 
 type TextFn = unsafe extern "C" fn(*mut c_void, c_int, *const c_char, usize);
 
-/// Sets a hook as a C program would, by its bare pointer. `dump` gets the hook that was there.
+/// Sets `prof.dump_hook`, as a C program would.
 fn set_c_hook(dump: TextFn) {
-    let hook = Box::leak(Box::new(je_prof_dump_hook_t {
+    let mut hook = &*Box::leak(Box::new(je_prof_dump_hook_t {
         dump: Some(dump),
         opaque: ptr::null_mut(),
     }));
-    let (name, mut len) = (c"prof.dump_hook".as_ptr(), size_of::<usize>());
-    // SAFETY: the name gives and takes a pointer to a hook, and this one lasts for good.
-    unsafe {
-        let old = (&raw mut hook.opaque).cast();
-        assert_eq!(mallctl(name, old, &mut len, ptr::null_mut(), 0), 0);
-        let mut hook = ptr::from_ref(hook);
-        let new = (&raw mut hook).cast();
-        assert_eq!(mallctl(name, ptr::null_mut(), ptr::null_mut(), new, len), 0);
-    }
+    let (name, none) = (c"prof.dump_hook".as_ptr(), ptr::null_mut());
+    let (new, len) = ((&raw mut hook).cast(), size_of::<usize>());
+    // SAFETY: the name takes a pointer to a hook, and this one lasts for good.
+    assert_eq!(unsafe { mallctl(name, none, none.cast(), new, len) }, 0);
 }
 
 #[test]
-fn a_dump_that_a_c_hook_passes_on_has_a_profile() {
-    unsafe extern "C" fn pass_on(next: *mut c_void, cause: c_int, text: *const c_char, len: usize) {
-        // SAFETY: `next` is the hook that jemalloc had, and the rest are a hook's arguments.
-        unsafe {
-            let next = &*next.cast::<je_prof_dump_hook_t>();
-            next.dump.unwrap()(next.opaque, cause, text, len);
-        }
+fn a_c_hook_and_the_closure_both_get_each_dump() {
+    static C_DUMPS: AtomicUsize = AtomicUsize::new(0);
+    extern "C" fn count(_: *mut c_void, _: c_int, _: *const c_char, len: usize) {
+        C_DUMPS.fetch_add(usize::from(len > 0), SeqCst);
     }
     isolated(ALL, || {
         Label::new("k", "v").scope(|| keep_distinct_stacks(1));
-        let (_, dumps) = install(DumpHook::new().every(64 * MIB), Dump::profile);
-        set_c_hook(pass_on);
+        let hook = install(DumpHook::new().every(64 * MIB), Dump::profile);
+        set_c_hook(count);
         churn(64);
-        let mut profile = dumps.recv_timeout(PATIENCE).unwrap().unwrap();
+        let mut profile = rest(hook).remove(0).unwrap();
         assert_eq!(outlines_of(&profile), ["k=v;0"]);
         profile.focus(|name| name.ends_with("::keep"));
-        assert_eq!(profile.total()[Column::InuseSpace].value.round(), 8.0);
+        assert_eq!(profile.total()[Column::InuseSpace].value, 8.0);
+        assert_eq!(C_DUMPS.load(SeqCst), 1);
     });
 }
 
 #[test]
-fn the_exit_dump_arrives_though_a_c_hook_has_taken_over() {
+fn the_exit_dump_arrives_beside_a_c_hook() {
     extern "C" fn ignore(_: *mut c_void, _: c_int, _: *const c_char, _: usize) {}
     let left = in_folder(ALL, || {
         DumpHook::new().at_exit().install(slowly_print).unwrap();

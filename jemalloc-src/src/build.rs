@@ -119,6 +119,7 @@ impl Build {
 
     /// Lays out the headers, and the library's other name, as `make install` does.
     fn install(&self, built: &Artifacts) -> Result<()> {
+        // `profx_private.h` is left out: only our own crates use it, through their bindings.
         for header in ["jemalloc/jemalloc.h", "jemalloc/jemalloc_prof.h"] {
             let from = built.build_dir().join("include").join(header);
             if from.is_file() {

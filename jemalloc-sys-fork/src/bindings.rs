@@ -25,136 +25,6 @@ pub const JE_PROF_DUMP_HIGH_WATER: u32 = 2;
 pub const JE_PROF_DUMP_EXIT: u32 = 3;
 pub const JE_PROF_EVENT_ALLOC: u32 = 1;
 pub const JE_PROF_EVENT_FREE: u32 = 2;
-unsafe extern "C" {
-    #[cfg_attr(prefixed, link_name = "_rjem_malloc_conf")]
-    pub static mut malloc_conf: *const ::core::ffi::c_char;
-}
-unsafe extern "C" {
-    #[cfg_attr(prefixed, link_name = "_rjem_malloc_conf_2_conf_harder")]
-    pub static mut malloc_conf_2_conf_harder: *const ::core::ffi::c_char;
-}
-unsafe extern "C" {
-    #[cfg_attr(prefixed, link_name = "_rjem_malloc_message")]
-    pub static mut malloc_message: ::core::option::Option<
-        unsafe extern "C" fn(cbopaque: *mut ::core::ffi::c_void, s: *const ::core::ffi::c_char),
-    >;
-}
-unsafe extern "C" {
-    #[cfg_attr(prefixed, link_name = "_rjem_malloc")]
-    pub fn malloc(size: usize) -> *mut ::core::ffi::c_void;
-}
-unsafe extern "C" {
-    #[cfg_attr(prefixed, link_name = "_rjem_calloc")]
-    pub fn calloc(num: usize, size: usize) -> *mut ::core::ffi::c_void;
-}
-unsafe extern "C" {
-    #[cfg_attr(prefixed, link_name = "_rjem_posix_memalign")]
-    pub fn posix_memalign(
-        memptr: *mut *mut ::core::ffi::c_void,
-        alignment: usize,
-        size: usize,
-    ) -> ::core::ffi::c_int;
-}
-unsafe extern "C" {
-    #[cfg_attr(prefixed, link_name = "_rjem_aligned_alloc")]
-    pub fn aligned_alloc(alignment: usize, size: usize) -> *mut ::core::ffi::c_void;
-}
-unsafe extern "C" {
-    #[cfg_attr(prefixed, link_name = "_rjem_realloc")]
-    pub fn realloc(ptr: *mut ::core::ffi::c_void, size: usize) -> *mut ::core::ffi::c_void;
-}
-unsafe extern "C" {
-    #[cfg_attr(prefixed, link_name = "_rjem_free")]
-    pub fn free(ptr: *mut ::core::ffi::c_void);
-}
-unsafe extern "C" {
-    #[cfg_attr(prefixed, link_name = "_rjem_free_sized")]
-    pub fn free_sized(ptr: *mut ::core::ffi::c_void, size: usize);
-}
-unsafe extern "C" {
-    #[cfg_attr(prefixed, link_name = "_rjem_free_aligned_sized")]
-    pub fn free_aligned_sized(ptr: *mut ::core::ffi::c_void, alignment: usize, size: usize);
-}
-unsafe extern "C" {
-    #[cfg_attr(prefixed, link_name = "_rjem_mallocx")]
-    pub fn mallocx(size: usize, flags: ::core::ffi::c_int) -> *mut ::core::ffi::c_void;
-}
-unsafe extern "C" {
-    #[cfg_attr(prefixed, link_name = "_rjem_rallocx")]
-    pub fn rallocx(
-        ptr: *mut ::core::ffi::c_void,
-        size: usize,
-        flags: ::core::ffi::c_int,
-    ) -> *mut ::core::ffi::c_void;
-}
-unsafe extern "C" {
-    #[cfg_attr(prefixed, link_name = "_rjem_xallocx")]
-    pub fn xallocx(
-        ptr: *mut ::core::ffi::c_void,
-        size: usize,
-        extra: usize,
-        flags: ::core::ffi::c_int,
-    ) -> usize;
-}
-unsafe extern "C" {
-    #[cfg_attr(prefixed, link_name = "_rjem_sallocx")]
-    pub fn sallocx(ptr: *const ::core::ffi::c_void, flags: ::core::ffi::c_int) -> usize;
-}
-unsafe extern "C" {
-    #[cfg_attr(prefixed, link_name = "_rjem_dallocx")]
-    pub fn dallocx(ptr: *mut ::core::ffi::c_void, flags: ::core::ffi::c_int);
-}
-unsafe extern "C" {
-    #[cfg_attr(prefixed, link_name = "_rjem_sdallocx")]
-    pub fn sdallocx(ptr: *mut ::core::ffi::c_void, size: usize, flags: ::core::ffi::c_int);
-}
-unsafe extern "C" {
-    #[cfg_attr(prefixed, link_name = "_rjem_nallocx")]
-    pub fn nallocx(size: usize, flags: ::core::ffi::c_int) -> usize;
-}
-unsafe extern "C" {
-    #[cfg_attr(prefixed, link_name = "_rjem_mallctl")]
-    pub fn mallctl(
-        name: *const ::core::ffi::c_char,
-        oldp: *mut ::core::ffi::c_void,
-        oldlenp: *mut usize,
-        newp: *mut ::core::ffi::c_void,
-        newlen: usize,
-    ) -> ::core::ffi::c_int;
-}
-unsafe extern "C" {
-    #[cfg_attr(prefixed, link_name = "_rjem_mallctlnametomib")]
-    pub fn mallctlnametomib(
-        name: *const ::core::ffi::c_char,
-        mibp: *mut usize,
-        miblenp: *mut usize,
-    ) -> ::core::ffi::c_int;
-}
-unsafe extern "C" {
-    #[cfg_attr(prefixed, link_name = "_rjem_mallctlbymib")]
-    pub fn mallctlbymib(
-        mib: *const usize,
-        miblen: usize,
-        oldp: *mut ::core::ffi::c_void,
-        oldlenp: *mut usize,
-        newp: *mut ::core::ffi::c_void,
-        newlen: usize,
-    ) -> ::core::ffi::c_int;
-}
-unsafe extern "C" {
-    #[cfg_attr(prefixed, link_name = "_rjem_malloc_stats_print")]
-    pub fn malloc_stats_print(
-        write_cb: ::core::option::Option<
-            unsafe extern "C" fn(arg1: *mut ::core::ffi::c_void, arg2: *const ::core::ffi::c_char),
-        >,
-        je_cbopaque: *mut ::core::ffi::c_void,
-        opts: *const ::core::ffi::c_char,
-    );
-}
-unsafe extern "C" {
-    #[cfg_attr(prefixed, link_name = "_rjem_malloc_usable_size")]
-    pub fn malloc_usable_size(ptr: *const ::core::ffi::c_void) -> usize;
-}
 pub type extent_hooks_t = extent_hooks_s;
 pub type extent_alloc_t = ::core::option::Option<
     unsafe extern "C" fn(
@@ -433,28 +303,6 @@ impl Default for je_prof_visitor_s {
 pub type je_prof_visitor_t = je_prof_visitor_s;
 #[repr(C)]
 #[derive(Debug, Copy, Clone)]
-pub struct je_prof_visitor_v2_s {
-    pub v1: je_prof_visitor_t,
-    pub total: ::core::option::Option<
-        unsafe extern "C" fn(
-            opaque: *mut ::core::ffi::c_void,
-            name: *const ::core::ffi::c_char,
-            bytes: u64,
-        ) -> ::core::ffi::c_int,
-    >,
-}
-impl Default for je_prof_visitor_v2_s {
-    fn default() -> Self {
-        let mut s = ::core::mem::MaybeUninit::<Self>::uninit();
-        unsafe {
-            ::core::ptr::write_bytes(s.as_mut_ptr(), 0, 1);
-            s.assume_init()
-        }
-    }
-}
-pub type je_prof_visitor_v2_t = je_prof_visitor_v2_s;
-#[repr(C)]
-#[derive(Debug, Copy, Clone)]
 pub struct je_prof_name_s {
     pub kind: u32,
     pub line: u32,
@@ -499,12 +347,12 @@ impl Default for je_prof_context_s {
 pub type je_prof_context_t = je_prof_context_s;
 #[repr(C)]
 #[derive(Debug, Copy, Clone)]
-pub struct je_prof_context_v2_s {
-    pub v1: je_prof_context_t,
+pub struct je_prof_deep_context_s {
+    pub head: je_prof_context_t,
     pub more: *mut je_prof_entry_t,
     pub more_max: usize,
 }
-impl Default for je_prof_context_v2_s {
+impl Default for je_prof_deep_context_s {
     fn default() -> Self {
         let mut s = ::core::mem::MaybeUninit::<Self>::uninit();
         unsafe {
@@ -513,23 +361,7 @@ impl Default for je_prof_context_v2_s {
         }
     }
 }
-pub type je_prof_context_v2_t = je_prof_context_v2_s;
-#[repr(C)]
-#[derive(Debug, Copy, Clone)]
-pub struct je_prof_sized_hook_s {
-    pub hook: *const ::core::ffi::c_void,
-    pub size: usize,
-}
-impl Default for je_prof_sized_hook_s {
-    fn default() -> Self {
-        let mut s = ::core::mem::MaybeUninit::<Self>::uninit();
-        unsafe {
-            ::core::ptr::write_bytes(s.as_mut_ptr(), 0, 1);
-            s.assume_init()
-        }
-    }
-}
-pub type je_prof_sized_hook_t = je_prof_sized_hook_s;
+pub type je_prof_deep_context_t = je_prof_deep_context_s;
 #[repr(C)]
 #[derive(Debug, Copy, Clone)]
 pub struct je_prof_dump_hook_s {
@@ -554,52 +386,14 @@ impl Default for je_prof_dump_hook_s {
 }
 pub type je_prof_dump_hook_t = je_prof_dump_hook_s;
 #[repr(C)]
-#[derive(Debug, Default, Copy, Clone)]
-pub struct je_prof_records_s {
-    pub visit: ::core::option::Option<
-        unsafe extern "C" fn(
-            records: *const je_prof_records_s,
-            visitor: *const ::core::ffi::c_void,
-            size: usize,
-        ) -> ::core::ffi::c_int,
-    >,
-    pub release: ::core::option::Option<unsafe extern "C" fn(records: *mut je_prof_records_s)>,
-    pub size: usize,
-}
-pub type je_prof_records_t = je_prof_records_s;
-#[repr(C)]
 #[derive(Debug, Copy, Clone)]
-pub struct je_prof_dump_hook_v2_s {
-    pub v1: je_prof_dump_hook_t,
-    pub dump_records: ::core::option::Option<
-        unsafe extern "C" fn(
-            opaque: *mut ::core::ffi::c_void,
-            cause: ::core::ffi::c_int,
-            text: *const ::core::ffi::c_char,
-            len: usize,
-            records: *mut je_prof_records_t,
-        ),
-    >,
-}
-impl Default for je_prof_dump_hook_v2_s {
-    fn default() -> Self {
-        let mut s = ::core::mem::MaybeUninit::<Self>::uninit();
-        unsafe {
-            ::core::ptr::write_bytes(s.as_mut_ptr(), 0, 1);
-            s.assume_init()
-        }
-    }
-}
-pub type je_prof_dump_hook_v2_t = je_prof_dump_hook_v2_s;
-#[repr(C)]
-#[derive(Debug, Copy, Clone)]
-pub struct je_prof_dump_hook_v3_s {
-    pub v2: je_prof_dump_hook_v2_t,
-    pub dump_due: ::core::option::Option<
+pub struct je_prof_dump_due_hook_s {
+    pub due: ::core::option::Option<
         unsafe extern "C" fn(opaque: *mut ::core::ffi::c_void, cause: ::core::ffi::c_int),
     >,
+    pub opaque: *mut ::core::ffi::c_void,
 }
-impl Default for je_prof_dump_hook_v3_s {
+impl Default for je_prof_dump_due_hook_s {
     fn default() -> Self {
         let mut s = ::core::mem::MaybeUninit::<Self>::uninit();
         unsafe {
@@ -608,7 +402,7 @@ impl Default for je_prof_dump_hook_v3_s {
         }
     }
 }
-pub type je_prof_dump_hook_v3_t = je_prof_dump_hook_v3_s;
+pub type je_prof_dump_due_hook_t = je_prof_dump_due_hook_s;
 #[repr(C)]
 #[derive(Debug, Copy, Clone)]
 pub struct je_prof_event_s {
@@ -701,3 +495,308 @@ impl Default for je_prof_failure_hook_s {
     }
 }
 pub type je_prof_failure_hook_t = je_prof_failure_hook_s;
+unsafe extern "C" {
+    #[cfg_attr(prefixed, link_name = "_rjem_malloc_conf")]
+    pub static mut malloc_conf: *const ::core::ffi::c_char;
+    #[cfg_attr(prefixed, link_name = "_rjem_malloc_conf_2_conf_harder")]
+    pub static mut malloc_conf_2_conf_harder: *const ::core::ffi::c_char;
+    #[cfg_attr(prefixed, link_name = "_rjem_malloc_message")]
+    pub static mut malloc_message: ::core::option::Option<
+        unsafe extern "C" fn(cbopaque: *mut ::core::ffi::c_void, s: *const ::core::ffi::c_char),
+    >;
+    #[cfg_attr(prefixed, link_name = "_rjem_malloc")]
+    pub fn malloc(size: usize) -> *mut ::core::ffi::c_void;
+    #[cfg_attr(prefixed, link_name = "_rjem_calloc")]
+    pub fn calloc(num: usize, size: usize) -> *mut ::core::ffi::c_void;
+    #[cfg_attr(prefixed, link_name = "_rjem_posix_memalign")]
+    pub fn posix_memalign(
+        memptr: *mut *mut ::core::ffi::c_void,
+        alignment: usize,
+        size: usize,
+    ) -> ::core::ffi::c_int;
+    #[cfg_attr(prefixed, link_name = "_rjem_aligned_alloc")]
+    pub fn aligned_alloc(alignment: usize, size: usize) -> *mut ::core::ffi::c_void;
+    #[cfg_attr(prefixed, link_name = "_rjem_realloc")]
+    pub fn realloc(ptr: *mut ::core::ffi::c_void, size: usize) -> *mut ::core::ffi::c_void;
+    #[cfg_attr(prefixed, link_name = "_rjem_free")]
+    pub fn free(ptr: *mut ::core::ffi::c_void);
+    #[cfg_attr(prefixed, link_name = "_rjem_free_sized")]
+    pub fn free_sized(ptr: *mut ::core::ffi::c_void, size: usize);
+    #[cfg_attr(prefixed, link_name = "_rjem_free_aligned_sized")]
+    pub fn free_aligned_sized(ptr: *mut ::core::ffi::c_void, alignment: usize, size: usize);
+    #[cfg_attr(prefixed, link_name = "_rjem_mallocx")]
+    pub fn mallocx(size: usize, flags: ::core::ffi::c_int) -> *mut ::core::ffi::c_void;
+    #[cfg_attr(prefixed, link_name = "_rjem_rallocx")]
+    pub fn rallocx(
+        ptr: *mut ::core::ffi::c_void,
+        size: usize,
+        flags: ::core::ffi::c_int,
+    ) -> *mut ::core::ffi::c_void;
+    #[cfg_attr(prefixed, link_name = "_rjem_xallocx")]
+    pub fn xallocx(
+        ptr: *mut ::core::ffi::c_void,
+        size: usize,
+        extra: usize,
+        flags: ::core::ffi::c_int,
+    ) -> usize;
+    #[cfg_attr(prefixed, link_name = "_rjem_sallocx")]
+    pub fn sallocx(ptr: *const ::core::ffi::c_void, flags: ::core::ffi::c_int) -> usize;
+    #[cfg_attr(prefixed, link_name = "_rjem_dallocx")]
+    pub fn dallocx(ptr: *mut ::core::ffi::c_void, flags: ::core::ffi::c_int);
+    #[cfg_attr(prefixed, link_name = "_rjem_sdallocx")]
+    pub fn sdallocx(ptr: *mut ::core::ffi::c_void, size: usize, flags: ::core::ffi::c_int);
+    #[cfg_attr(prefixed, link_name = "_rjem_nallocx")]
+    pub fn nallocx(size: usize, flags: ::core::ffi::c_int) -> usize;
+    #[cfg_attr(prefixed, link_name = "_rjem_mallctl")]
+    pub fn mallctl(
+        name: *const ::core::ffi::c_char,
+        oldp: *mut ::core::ffi::c_void,
+        oldlenp: *mut usize,
+        newp: *mut ::core::ffi::c_void,
+        newlen: usize,
+    ) -> ::core::ffi::c_int;
+    #[cfg_attr(prefixed, link_name = "_rjem_mallctlnametomib")]
+    pub fn mallctlnametomib(
+        name: *const ::core::ffi::c_char,
+        mibp: *mut usize,
+        miblenp: *mut usize,
+    ) -> ::core::ffi::c_int;
+    #[cfg_attr(prefixed, link_name = "_rjem_mallctlbymib")]
+    pub fn mallctlbymib(
+        mib: *const usize,
+        miblen: usize,
+        oldp: *mut ::core::ffi::c_void,
+        oldlenp: *mut usize,
+        newp: *mut ::core::ffi::c_void,
+        newlen: usize,
+    ) -> ::core::ffi::c_int;
+    #[cfg_attr(prefixed, link_name = "_rjem_malloc_stats_print")]
+    pub fn malloc_stats_print(
+        write_cb: ::core::option::Option<
+            unsafe extern "C" fn(arg1: *mut ::core::ffi::c_void, arg2: *const ::core::ffi::c_char),
+        >,
+        je_cbopaque: *mut ::core::ffi::c_void,
+        opts: *const ::core::ffi::c_char,
+    );
+    #[cfg_attr(prefixed, link_name = "_rjem_malloc_usable_size")]
+    pub fn malloc_usable_size(ptr: *const ::core::ffi::c_void) -> usize;
+}
+
+/// For this project's own crates. It may change in any release.
+#[doc(hidden)]
+pub mod private {
+    use super::*;
+    pub const PROFX_PRIVATE_VERSION: u32 = 1;
+    pub const PROFX_NAME_SPACING: u32 = 8;
+    #[repr(C)]
+    #[derive(Debug, Copy, Clone)]
+    pub struct profx_total_t {
+        pub name: *const ::core::ffi::c_char,
+        pub bytes: u64,
+    }
+    #[repr(C)]
+    #[derive(Debug, Copy, Clone)]
+    pub struct profx_dump_t {
+        pub text: *const ::core::ffi::c_char,
+        pub len: usize,
+        pub totals: *const profx_total_t,
+        pub ntotals: usize,
+        pub size: usize,
+    }
+    #[repr(C)]
+    #[derive(Debug, Copy, Clone)]
+    pub struct profx_process_t {
+        pub copy: ::core::option::Option<
+            unsafe extern "C" fn(
+                opaque: *mut ::core::ffi::c_void,
+                from: usize,
+                to: *mut ::core::ffi::c_void,
+                size: usize,
+            ) -> ::core::ffi::c_int,
+        >,
+        pub opaque: *mut ::core::ffi::c_void,
+        pub root: usize,
+    }
+    pub const PROFX_EXTENT_SLAB: profx_extent_kind_t = 0;
+    pub const PROFX_EXTENT_LARGE: profx_extent_kind_t = 1;
+    pub const PROFX_EXTENT_PROMOTED: profx_extent_kind_t = 2;
+    pub const PROFX_EXTENT_DIRTY: profx_extent_kind_t = 3;
+    pub const PROFX_EXTENT_MUZZY: profx_extent_kind_t = 4;
+    pub const PROFX_EXTENT_RETAINED: profx_extent_kind_t = 5;
+    pub const PROFX_EXTENT_METADATA: profx_extent_kind_t = 6;
+    pub const PROFX_EXTENT_SLOTS: profx_extent_kind_t = 7;
+    pub type profx_extent_kind_t = ::core::ffi::c_uint;
+    #[repr(C)]
+    #[derive(Debug, Copy, Clone)]
+    pub struct profx_extent_t {
+        pub start: usize,
+        pub size: usize,
+        pub usize_: usize,
+        pub nused: u32,
+        pub kind: profx_extent_kind_t,
+    }
+    #[repr(C)]
+    #[derive(Debug, Default, Copy, Clone)]
+    pub struct profx_arena_sums_t {
+        pub internal: u64,
+        pub thread_caches: u64,
+        pub dirty_decay_ms: i64,
+        pub background_thread: u64,
+    }
+    #[repr(C)]
+    #[derive(Debug, Default, Copy, Clone)]
+    pub struct profx_census_sample_t {
+        pub stack_id: u64,
+        pub time: u64,
+        pub size: u64,
+        pub weight: f64,
+        pub proxy: usize,
+    }
+    #[repr(C)]
+    #[derive(Debug, Copy, Clone)]
+    pub struct profx_private_t {
+        pub version: u64,
+        pub dump_take: ::core::option::Option<unsafe extern "C" fn() -> *mut profx_dump_t>,
+        pub dump_release: ::core::option::Option<unsafe extern "C" fn(dump: *mut profx_dump_t)>,
+        pub dump_visit: ::core::option::Option<
+            unsafe extern "C" fn(
+                dump: *const profx_dump_t,
+                visitor: *const je_prof_visitor_t,
+            ) -> ::core::ffi::c_int,
+        >,
+        pub extents_root: usize,
+        pub extents: ::core::option::Option<
+            unsafe extern "C" fn(
+                process: *const profx_process_t,
+                cursor: *mut usize,
+                limit: usize,
+                extents: *mut profx_extent_t,
+                max: usize,
+            ) -> usize,
+        >,
+        pub arenas: ::core::option::Option<
+            unsafe extern "C" fn(
+                process: *const profx_process_t,
+                ranges: *mut profx_extent_t,
+                max: usize,
+                sums: *mut profx_arena_sums_t,
+            ) -> usize,
+        >,
+        pub samples: ::core::option::Option<
+            unsafe extern "C" fn(
+                give: ::core::option::Option<
+                    unsafe extern "C" fn(
+                        arg1: *mut ::core::ffi::c_void,
+                        arg2: *const profx_census_sample_t,
+                    ) -> ::core::ffi::c_int,
+                >,
+                opaque: *mut ::core::ffi::c_void,
+            ) -> ::core::ffi::c_int,
+        >,
+        pub lifetimes: ::core::option::Option<
+            unsafe extern "C" fn(
+                give: ::core::option::Option<
+                    unsafe extern "C" fn(
+                        arg1: *mut ::core::ffi::c_void,
+                        stack_id: u64,
+                        ns: u64,
+                    ) -> ::core::ffi::c_int,
+                >,
+                opaque: *mut ::core::ffi::c_void,
+            ) -> ::core::ffi::c_int,
+        >,
+        pub proxy: ::core::option::Option<unsafe extern "C" fn(address: usize) -> usize>,
+        pub sample_all_if: ::core::option::Option<
+            unsafe extern "C" fn(
+                ask: ::core::option::Option<unsafe extern "C" fn() -> ::core::ffi::c_int>,
+            ),
+        >,
+    }
+    #[repr(C)]
+    #[derive(Debug)]
+    pub struct profx_unwind_thread_s {
+        _unused: [u8; 0],
+    }
+    pub type profx_unwind_thread_t = profx_unwind_thread_s;
+    pub const profx_unwind_complete: profx_unwind_end_t = 0;
+    pub const profx_unwind_truncated: profx_unwind_end_t = 1;
+    pub const profx_unwind_short: profx_unwind_end_t = 2;
+    pub type profx_unwind_end_t = ::core::ffi::c_uint;
+    #[repr(C)]
+    #[derive(Debug, Copy, Clone)]
+    pub struct profx_foreign_frame_t {
+        pub pc: usize,
+        pub sp: usize,
+        pub fp: usize,
+        pub readable_end: usize,
+        pub names: *mut usize,
+        pub nnames: ::core::ffi::c_uint,
+        pub max_names: ::core::ffi::c_uint,
+    }
+    pub const profx_foreign_unknown: profx_foreign_result_t = 0;
+    pub const profx_foreign_stepped: profx_foreign_result_t = 1;
+    pub const profx_foreign_stuck: profx_foreign_result_t = 2;
+    pub type profx_foreign_result_t = ::core::ffi::c_uint;
+    pub type profx_foreign_step_t = ::core::option::Option<
+        unsafe extern "C" fn(
+            opaque: *mut ::core::ffi::c_void,
+            frame: *mut profx_foreign_frame_t,
+        ) -> profx_foreign_result_t,
+    >;
+    #[repr(C)]
+    #[derive(Debug, Copy, Clone)]
+    pub struct profx_runtime_stack_t {
+        pub frames: *mut usize,
+        pub sps: *mut usize,
+        pub len: ::core::ffi::c_uint,
+        pub max: ::core::ffi::c_uint,
+        pub end: profx_unwind_end_t,
+        pub thread: *mut profx_unwind_thread_t,
+    }
+    pub type profx_runtime_hook_t =
+        ::core::option::Option<unsafe extern "C" fn(stack: *mut profx_runtime_stack_t)>;
+    unsafe extern "C" {
+        #[link_name = "\u{1}_rjem_je_profx_event_libraries"]
+        pub fn profx_event_libraries(
+            event: *const je_prof_event_t,
+            visit: ::core::option::Option<
+                unsafe extern "C" fn(
+                    opaque: *mut ::core::ffi::c_void,
+                    id: u32,
+                    mapping: *const je_prof_mapping_t,
+                ),
+            >,
+            opaque: *mut ::core::ffi::c_void,
+        ) -> c_bool;
+        #[link_name = "\u{1}_rjem_je_profx_runtime_set_hook"]
+        pub fn profx_runtime_set_hook(hook: profx_runtime_hook_t);
+        #[link_name = "\u{1}_rjem_je_profx_runtime_walk"]
+        pub fn profx_runtime_walk(
+            stack: *mut profx_runtime_stack_t,
+            step: profx_foreign_step_t,
+            opaque: *mut ::core::ffi::c_void,
+        );
+        #[link_name = "\u{1}_rjem_je_profx_runtime_library"]
+        pub fn profx_runtime_library(
+            stack: *const profx_runtime_stack_t,
+            ending: *const ::core::ffi::c_char,
+            range: *mut usize,
+        ) -> c_bool;
+        #[link_name = "\u{1}_rjem_je_profx_runtime_variable"]
+        pub fn profx_runtime_variable(
+            thread: *mut profx_unwind_thread_t,
+            pc: usize,
+            name: *const ::core::ffi::c_char,
+        ) -> usize;
+        #[link_name = "\u{1}_rjem_je_profx_name_intern_runtime"]
+        pub fn profx_name_intern_runtime(name: *const je_prof_name_t) -> usize;
+        #[link_name = "\u{1}_rjem_je_profx_peek_readable"]
+        pub fn profx_peek_readable(addr: usize) -> c_bool;
+        #[link_name = "\u{1}_rjem_je_profx_runtime_sample_after"]
+        pub fn profx_runtime_sample_after(skipped: usize);
+        #[link_name = "\u{1}_rjem_je_profx_runtime_sample_interval"]
+        pub fn profx_runtime_sample_interval() -> u64;
+        #[link_name = "\u{1}_rjem_je_profx_runtime_owns"]
+        pub fn profx_runtime_owns(ptr: *const ::core::ffi::c_void) -> c_bool;
+    }
+}

@@ -12,6 +12,7 @@ use std::{io, ptr, slice};
 
 use jemalloc_prof::internal::why::{Census, Sample};
 use jemalloc_prof::internal::{ctl, names};
+use jemalloc_sys_fork::private::profx_event_libraries;
 use jemalloc_sys_fork::{
     self as sys, je_prof_event_hook_t, je_prof_event_t, je_prof_mapping_t, je_prof_sample_t,
 };
@@ -20,20 +21,7 @@ use crate::channel::record::{Record, STACK_LIBRARIES, UNKNOWN_LIBRARY};
 use crate::channel::ring::{Claim, Ring};
 use crate::runtimes::picked_object;
 
-/// How far apart the addresses of names are: `PROFX_NAME_SPACING`.
-const NAME_SPACING: u64 = 8;
-
-type LibraryVisitor = unsafe extern "C" fn(*mut c_void, u32, *const je_prof_mapping_t);
-
-unsafe extern "C" {
-    /// Private to jemalloc, which is linked into this library. See `profx_hooks.h`.
-    #[link_name = "_rjem_je_profx_event_libraries"]
-    fn visit_libraries(
-        event: *const je_prof_event_t,
-        visit: LibraryVisitor,
-        opaque: *mut c_void,
-    ) -> bool;
-}
+const NAME_SPACING: u64 = sys::private::PROFX_NAME_SPACING as u64;
 
 /// What belongs to one process. The kernel zeroes it in a child, however that was forked.
 struct Own {
@@ -212,7 +200,7 @@ unsafe extern "C" fn on_event(_: *mut c_void, raw: *const je_prof_event_t) {
         len: 0,
     };
     // SAFETY: the event is jemalloc's own, and the visitor is given what it expects.
-    if !unsafe { visit_libraries(raw, on_library, ptr::from_mut(&mut libraries).cast()) } {
+    if !unsafe { profx_event_libraries(raw, Some(on_library), (&raw mut libraries).cast()) } {
         libraries.push(UNKNOWN_LIBRARY);
     }
     let mut sample = event.sample;

@@ -51,7 +51,7 @@ pub fn start(sink: Option<Sink>) {
     // hook is a function that does what jemalloc asks of it.
     unsafe {
         libc::dlerror();
-        ffi::set_hook(on_sample);
+        ffi::set_hook(Some(on_sample));
     }
 }
 

@@ -1,6 +1,6 @@
 //! A sample's stack, as a runtime sees it and edits it. Nothing here calls `malloc` or panics.
 
-use std::ffi::{CStr, c_int, c_uint, c_void};
+use std::ffi::{CStr, c_uint, c_void};
 use std::ops::Range;
 use std::{ptr, slice};
 
@@ -93,7 +93,7 @@ pub struct Registers {
 /// A frame of code that is in no file.
 pub struct ForeignFrame<'a> {
     raw: &'a mut RawFrame,
-    thread: *mut c_void,
+    thread: *mut ffi::Thread,
 }
 
 impl ForeignFrame<'_> {
@@ -156,23 +156,23 @@ impl<'a> Stack<'a> {
     ///
     /// `raw` must be what jemalloc has passed to the hook, which must not return during `'a`.
     pub unsafe fn walk<F: FnMut(&mut ForeignFrame) -> Step>(raw: *mut RawStack, step: F) -> Self {
-        type Walk<F> = (F, *mut c_void, bool);
+        type Walk<F> = (F, *mut ffi::Thread, bool);
         unsafe extern "C" fn on_frame<F: FnMut(&mut ForeignFrame) -> Step>(
             walk: *mut c_void,
             raw: *mut RawFrame,
-        ) -> c_int {
+        ) -> c_uint {
             // SAFETY: `walk` is the value below, and the frame is lent for this call.
             let ((step, thread, has_unknown_code), raw) =
                 unsafe { (&mut *walk.cast::<Walk<F>>(), &mut *raw) };
             let thread = *thread;
             let step = step(&mut ForeignFrame { raw, thread });
             *has_unknown_code |= step == Step::Unknown;
-            step as c_int
+            step as c_uint
         }
         // SAFETY: the caller's promise. Both arrays are this thread's, and hold `max` words.
         unsafe {
             let mut walk: Walk<F> = (step, (*raw).thread, false);
-            ffi::walk(raw, on_frame::<F>, (&raw mut walk).cast());
+            ffi::walk(raw, Some(on_frame::<F>), (&raw mut walk).cast());
             let raw = &mut *raw;
             Self {
                 frames: slice::from_raw_parts_mut(raw.frames, raw.max as usize),
@@ -197,7 +197,8 @@ impl<'a> Stack<'a> {
     pub fn library(&self, ending: &CStr) -> Option<Range<usize>> {
         let mut range = [0; 2];
         // SAFETY: the stack has been walked, the text is a C string, and the call fills the array.
-        unsafe { ffi::library(self.raw, ending.as_ptr(), &mut range) }.then_some(range[0]..range[1])
+        unsafe { ffi::library(self.raw, ending.as_ptr(), range.as_mut_ptr()) }
+            .then_some(range[0]..range[1])
     }
 
     /// Adds labels, the innermost first. If need be, frames at the root make room for them.

@@ -1,28 +1,21 @@
-//! What each of jemalloc's pages is for, and where its samples lie. It mirrors `profx_census.h`.
+//! What each of jemalloc's pages is for, and where its samples lie.
 
 use std::ffi::{c_int, c_void};
+use std::mem::MaybeUninit;
 use std::ops::Range;
 use std::{ptr, slice};
 
-use super::ctl;
+use jemalloc_sys_fork::private::{self as raw, profx_extent_t, profx_private_t, profx_process_t};
+pub(crate) use raw::{profx_arena_sums_t as ArenaSums, profx_census_sample_t as RawSample};
+
 use super::dump::Failure;
+use super::{ctl, private};
 use crate::error::{Error, Result};
 
-const NAME: &std::ffi::CStr = c"prof.experimental_census";
-const VERSION: u64 = 1;
 /// How many extents are listed at a time.
 const BATCH: usize = 256;
 
-#[repr(C)]
-struct RawProcess {
-    copy: Option<unsafe extern "C" fn(*mut c_void, usize, *mut c_void, usize) -> bool>,
-    opaque: *mut c_void,
-    root: usize,
-}
-
 #[derive(Clone, Copy, Debug, PartialEq)]
-#[repr(u32)]
-#[expect(dead_code, reason = "jemalloc makes them")]
 pub(crate) enum Kind {
     Slab,
     Large,
@@ -38,7 +31,6 @@ pub(crate) enum Kind {
 
 /// A run of pages with one use.
 #[derive(Clone, Copy, Debug)]
-#[repr(C)]
 pub(crate) struct Extent {
     start: usize,
     size: usize,
@@ -55,42 +47,36 @@ impl Extent {
     }
 }
 
-#[derive(Clone, Copy, Debug, Default)]
-#[repr(C)]
-pub(crate) struct ArenaSums {
-    /// Bytes in objects that are jemalloc's own.
-    pub(crate) internal: u64,
-    pub(crate) thread_caches: u64,
-    pub(crate) dirty_decay_ms: i64,
-    pub(crate) background_thread: u64,
+impl From<&profx_extent_t> for Extent {
+    fn from(extent: &profx_extent_t) -> Self {
+        Self {
+            start: extent.start,
+            size: extent.size,
+            object_size: extent.usize_,
+            objects: extent.nused,
+            kind: match extent.kind {
+                raw::PROFX_EXTENT_SLAB => Kind::Slab,
+                raw::PROFX_EXTENT_LARGE => Kind::Large,
+                raw::PROFX_EXTENT_PROMOTED => Kind::Promoted,
+                raw::PROFX_EXTENT_MUZZY => Kind::Muzzy,
+                raw::PROFX_EXTENT_RETAINED => Kind::Retained,
+                raw::PROFX_EXTENT_METADATA => Kind::Metadata,
+                raw::PROFX_EXTENT_SLOTS => Kind::Slots,
+                _ => Kind::Dirty,
+            },
+        }
+    }
 }
 
-#[repr(C)]
-pub(crate) struct RawSample {
-    pub(crate) stack_id: u64,
-    pub(crate) time: u64,
-    pub(crate) size: u64,
-    pub(crate) weight: f64,
-    pub(crate) proxy: usize,
-}
-
-type GiveSample = unsafe extern "C" fn(*mut c_void, *const RawSample) -> c_int;
-type GiveLifetime = unsafe extern "C" fn(*mut c_void, u64, u64) -> c_int;
-
-/// jemalloc's table of functions.
-#[repr(C)]
-pub struct Census {
-    version: u64,
-    root: usize,
-    next: unsafe extern "C" fn(&RawProcess, &mut usize, usize, *mut Extent, usize) -> usize,
-    arenas: unsafe extern "C" fn(&RawProcess, *mut Extent, usize, &mut ArenaSums) -> usize,
-    samples: unsafe extern "C" fn(GiveSample, *mut c_void) -> c_int,
-    lifetimes: unsafe extern "C" fn(GiveLifetime, *mut c_void) -> c_int,
-    proxy: unsafe extern "C" fn(usize) -> usize,
-}
+/// The census's part of jemalloc's table, in which every function is set.
+#[repr(transparent)]
+pub struct Census(profx_private_t);
 
 /// A closure that C calls, with its failure.
-struct Callback<'a, T>(&'a mut dyn FnMut(&T) -> Result<()>, Failure);
+struct Callback<'a, T> {
+    give: &'a mut dyn FnMut(&T) -> Result<()>,
+    failure: Failure,
+}
 
 impl<T> Callback<'_, T> {
     /// # Safety
@@ -98,35 +84,35 @@ impl<T> Callback<'_, T> {
     /// `opaque` must be the `Callback<T>` of the call in progress.
     unsafe fn call(opaque: *mut c_void, value: &T) -> c_int {
         // SAFETY: the caller's promise; jemalloc makes one callback at a time.
-        let Self(give, failure) = unsafe { &mut *opaque.cast::<Self>() };
+        let Self { give, failure } = unsafe { &mut *opaque.cast::<Self>() };
         failure.catch(|| give(value))
     }
 
-    fn pass_to(mut self, call: impl FnOnce(*mut c_void) -> c_int) -> Result<()> {
+    /// Runs `call` with the `opaque` that stands for `give`, unless this is inside a hook.
+    fn pass(
+        give: &mut dyn FnMut(&T) -> Result<()>,
+        call: impl FnOnce(*mut c_void) -> c_int,
+    ) -> Result<()> {
         ctl::ready()?;
-        let result = match call(ptr::from_mut(&mut self).cast()) {
+        let failure = Failure::default();
+        let mut callback = Callback { give, failure };
+        let result = match call(ptr::from_mut(&mut callback).cast()) {
             0 => Ok(()),
-            code => Err(ctl::error(NAME, code)),
+            code => Err(ctl::error(private::NAME, code)),
         };
-        self.1.or(result)
+        callback.failure.or(result)
     }
 }
 
 impl Census {
     pub fn get() -> Result<&'static Self> {
-        // SAFETY: the name gives a pointer to a static, which in any version begins with its number.
-        unsafe {
-            let census = ctl::read::<*const Self>(NAME)?;
-            match census.cast::<u64>().read() {
-                VERSION => Ok(&*census),
-                _ => Err(Error::Unpatched),
-            }
-        }
+        // SAFETY: `Self` is a transparent wrapper of the table.
+        Ok(unsafe { &*ptr::from_ref(private::table()?).cast() })
     }
 
     /// The address from which another process can find this one's extents.
     pub fn root(&self) -> u64 {
-        self.root as u64
+        self.0.extents_root as u64
     }
 
     /// The block that stands for a sampled object in its slab, or 0. A hook may call it.
@@ -135,8 +121,8 @@ impl Census {
     ///
     /// The object must be live.
     pub unsafe fn proxy(&self, address: usize) -> u64 {
-        // SAFETY: the caller's promise.
-        unsafe { (self.proxy)(address) as u64 }
+        // SAFETY: the function is set, and the caller vouches for the object.
+        unsafe { self.0.proxy.unwrap_unchecked()(address) as u64 }
     }
 
     /// Gives each live sample, with no lock held.
@@ -145,8 +131,10 @@ impl Census {
             // SAFETY: jemalloc passes our pointer back, with a record that lasts for the call.
             unsafe { Callback::call(opaque, &*sample) }
         }
-        // SAFETY: the callback gets what it expects, and `pass_to` has ruled out a hook.
-        Callback(give, Failure::default()).pass_to(|to| unsafe { (self.samples)(each, to) })
+        // SAFETY: the function is set, `each` gets what it expects, and `pass` has ruled out a hook.
+        Callback::pass(give, |to| unsafe {
+            self.0.samples.unwrap_unchecked()(Some(each), to)
+        })
     }
 
     /// Gives the longest lives of each stack's freed samples, as the stack's id and nanoseconds.
@@ -156,7 +144,9 @@ impl Census {
             unsafe { Callback::call(opaque, &[stack_id, nanoseconds]) }
         }
         // SAFETY: as in `samples`.
-        Callback(give, Failure::default()).pass_to(|to| unsafe { (self.lifetimes)(each, to) })
+        Callback::pass(give, |to| unsafe {
+            self.0.lifetimes.unwrap_unchecked()(Some(each), to)
+        })
     }
 }
 
@@ -175,7 +165,7 @@ impl<'a> Allocator<'a> {
     pub(crate) fn own() -> Result<Self> {
         ctl::ready()?;
         let (census, copy) = (Census::get()?, None);
-        let root = census.root;
+        let root = census.0.extents_root;
         Ok(Self { census, root, copy })
     }
 
@@ -186,22 +176,22 @@ impl<'a> Allocator<'a> {
     }
 
     /// The result is valid while `self` is borrowed.
-    fn raw(&mut self) -> RawProcess {
+    fn raw(&mut self) -> profx_process_t {
         unsafe extern "C" fn copy(
             opaque: *mut c_void,
             at: usize,
             to: *mut c_void,
             len: usize,
-        ) -> bool {
+        ) -> c_int {
             // SAFETY: `opaque` is the closure below, and `to` has room for `len` bytes, which get
             // values before a slice is made of them.
             unsafe {
                 to.cast::<u8>().write_bytes(0, len);
                 let to = slice::from_raw_parts_mut(to.cast(), len);
-                (*opaque.cast::<CopyMemory<'_>>())(at as u64, to)
+                (*opaque.cast::<CopyMemory<'_>>())(at as u64, to).into()
             }
         }
-        RawProcess {
+        profx_process_t {
             copy: self.copy.is_some().then_some(copy),
             opaque: (self.copy.as_mut()).map_or(ptr::null_mut(), |it| ptr::from_mut(it).cast()),
             root: self.root,
@@ -212,19 +202,16 @@ impl<'a> Allocator<'a> {
     pub(crate) fn next(&mut self, range: &mut Range<u64>, extents: &mut Vec<Extent>) {
         let address = |address: u64| usize::try_from(address).unwrap_or(usize::MAX);
         let (mut cursor, limit) = (address(range.start), address(range.end));
+        let mut batch = [MaybeUninit::<profx_extent_t>::uninit(); BATCH];
+        let (process, to) = (self.raw(), batch.as_mut_ptr().cast());
+        // SAFETY: the function is set, `batch` has room for that many, and jemalloc says how many
+        // it has filled in.
+        let found = unsafe {
+            let list = self.census.0.extents.unwrap_unchecked();
+            slice::from_raw_parts(to, list(&process, &mut cursor, limit, to, BATCH))
+        };
         extents.clear();
-        extents.reserve(BATCH);
-        // SAFETY: there is room for that many, and jemalloc says how many it has filled in.
-        unsafe {
-            let to = extents.as_mut_ptr();
-            extents.set_len((self.census.next)(
-                &self.raw(),
-                &mut cursor,
-                limit,
-                to,
-                BATCH,
-            ));
-        }
+        extents.extend(found.iter().map(Extent::from));
         range.start = if cursor >= limit {
             range.end
         } else {
@@ -240,15 +227,20 @@ impl<'a> Allocator<'a> {
         for _ in 0..2 {
             (ranges.try_reserve(len + BATCH)).map_err(|_| Error::OutOfMemory)?;
             let (to, room) = (ranges.as_mut_ptr(), ranges.capacity());
-            // SAFETY: there is room for that many.
-            len = unsafe { (self.census.arenas)(&self.raw(), to, room, &mut sums) };
+            // SAFETY: the function is set, and there is room for that many.
+            len = unsafe {
+                self.census.0.arenas.unwrap_unchecked()(&self.raw(), to, room, &mut sums)
+            };
             if len <= room {
                 break;
             }
         }
         // SAFETY: jemalloc has filled in as many as there are, or as fit.
         unsafe { ranges.set_len(len.min(ranges.capacity())) };
-        ranges.sort_unstable_by_key(|range: &Extent| range.start);
-        Ok((len > 0).then_some((ranges, sums)))
+        ranges.sort_unstable_by_key(|range| range.start);
+        let mut extents = Vec::new();
+        (extents.try_reserve(ranges.len())).map_err(|_| Error::OutOfMemory)?;
+        extents.extend(ranges.iter().map(Extent::from));
+        Ok((len > 0).then_some((extents, sums)))
     }
 }

@@ -5,5 +5,6 @@ pub(crate) mod control;
 pub(crate) mod ctl;
 pub(crate) mod dump;
 pub(crate) mod names;
+pub(crate) mod private;
 pub(crate) mod snapshot;
 pub(crate) mod stats;

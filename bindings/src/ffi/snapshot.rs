@@ -5,14 +5,15 @@ use std::ptr::{self, NonNull};
 use std::slice;
 
 use jemalloc_profile::Mapping;
+use jemalloc_sys_fork::private::{profx_dump_t, profx_private_t};
 use jemalloc_sys_fork::{
-    je_prof_counts_t, je_prof_mapping_t, je_prof_records_t, je_prof_sample_t, je_prof_stack_t,
-    je_prof_status_t, je_prof_visitor_t, je_prof_visitor_v2_t,
+    je_prof_counts_t, je_prof_mapping_t, je_prof_sample_t, je_prof_stack_t, je_prof_status_t,
+    je_prof_visitor_t,
 };
 
-use super::ctl;
 use super::dump::Failure;
-use crate::error::Result;
+use super::{ctl, private};
+use crate::error::{Error, Result};
 
 /// Gets a snapshot's parts, in the order of its methods. An error ends the visit.
 pub trait Visitor {
@@ -129,37 +130,24 @@ unsafe extern "C" fn sample<V: Visitor>(to: *mut c_void, sample: *const je_prof_
     unsafe { with(to, |visitor: &mut V| visitor.sample(&*sample)) }
 }
 
-unsafe extern "C" fn total<V: Visitor>(to: *mut c_void, name: *const c_char, bytes: u64) -> c_int {
-    // SAFETY: as in `status`.
-    unsafe {
-        let name = CStr::from_ptr(name);
-        with(to, |visitor: &mut V| {
-            visitor.total(&name.to_string_lossy(), bytes)
-        })
-    }
-}
-
 /// Gives `call` the C form of `visitor`, which is valid until it returns.
 fn with_callbacks<V: Visitor>(
     visitor: &mut V,
-    call: impl FnOnce(&je_prof_visitor_v2_t) -> Result<()>,
+    call: impl FnOnce(&je_prof_visitor_t) -> Result<()>,
 ) -> Result<()> {
     let mut visit = Visit {
         visitor,
         failure: Failure::default(),
     };
-    let result = call(&je_prof_visitor_v2_t {
-        v1: je_prof_visitor_t {
-            opaque: ptr::from_mut(&mut visit).cast(),
-            status: V::STATUS.then_some(status::<V>),
-            mapping: Some(mapping::<V>),
-            thread: Some(thread::<V>),
-            stack: V::STACKS.then_some(stack::<V>),
-            peak: V::PEAK.then_some(peak::<V>),
-            live: V::STACKS.then_some(live::<V>),
-            sample: V::SAMPLES.then_some(sample::<V>),
-        },
-        total: Some(total::<V>),
+    let result = call(&je_prof_visitor_t {
+        opaque: ptr::from_mut(&mut visit).cast(),
+        status: V::STATUS.then_some(status::<V>),
+        mapping: Some(mapping::<V>),
+        thread: Some(thread::<V>),
+        stack: V::STACKS.then_some(stack::<V>),
+        peak: V::PEAK.then_some(peak::<V>),
+        live: V::STACKS.then_some(live::<V>),
+        sample: V::SAMPLES.then_some(sample::<V>),
     });
     visit.failure.or(result)
 }
@@ -168,52 +156,70 @@ fn with_callbacks<V: Visitor>(
 pub fn visit<V: Visitor>(visitor: &mut V) -> Result<()> {
     // SAFETY: the name takes a visitor, and uses it only during the call.
     with_callbacks(visitor, |callbacks| unsafe {
-        ctl::write(c"prof.snapshot", Some(&callbacks.v1))
+        ctl::write(c"prof.snapshot", Some(callbacks))
     })
 }
 
-/// A snapshot that jemalloc has given to the dump hook. It has no peaks and no single samples.
-pub(crate) struct Records(NonNull<je_prof_records_t>);
+/// A dump's text, with the snapshot that it was made from. Both lie outside the heap. The snapshot
+/// has no peaks and no single samples.
+pub(crate) struct Records {
+    dump: NonNull<profx_dump_t>,
+    table: &'static profx_private_t,
+}
 
-// SAFETY: jemalloc lets any thread release it.
+// SAFETY: jemalloc lets any thread release a dump.
 unsafe impl Send for Records {}
-// SAFETY: visits only read it, and may run at once.
+// SAFETY: visits only read a dump, and may overlap.
 unsafe impl Sync for Records {}
 
 impl Records {
-    /// # Safety
-    ///
-    /// `raw` must be null, or have come to a dump hook and not been passed on to anything else.
-    pub(crate) unsafe fn own(raw: *mut je_prof_records_t) -> Option<Self> {
-        NonNull::new(raw).map(Self)
+    pub(crate) fn take() -> Result<Self> {
+        ctl::ready()?;
+        let table = private::table()?;
+        // SAFETY: the table has every function, and `ready` has ruled out a hook.
+        let dump = unsafe { table.dump_take.unwrap_unchecked()() };
+        let dump = NonNull::new(dump).ok_or(Error::OutOfMemory)?;
+        Ok(Self { dump, table })
     }
 
-    fn raw(&self) -> je_prof_records_t {
-        // SAFETY: it is valid and unchanged until it is released.
-        unsafe { self.0.read() }
+    fn raw(&self) -> &profx_dump_t {
+        // SAFETY: a dump is valid and unchanged until it is released.
+        unsafe { self.dump.as_ref() }
     }
 
-    /// The bytes of memory that it holds.
+    pub(crate) fn text(&self) -> &[u8] {
+        // SAFETY: the text is never null, and lasts as long as the dump.
+        unsafe { slice::from_raw_parts(self.raw().text.cast(), self.raw().len) }
+    }
+
+    /// The bytes of memory that the text and the snapshot hold.
     pub(crate) fn size(&self) -> usize {
         self.raw().size
     }
 
     pub fn visit<V: Visitor>(&self, visitor: &mut V) -> Result<()> {
         with_callbacks(visitor, |callbacks| {
-            let (address, size) = (ptr::from_ref(callbacks).cast(), size_of_val(callbacks));
-            // SAFETY: jemalloc always sets the function, which uses the visitor only during the call.
-            match unsafe { self.raw().visit.unwrap_unchecked()(self.0.as_ptr(), address, size) } {
+            // SAFETY: the table has every function, and this one keeps neither argument.
+            match unsafe { self.table.dump_visit.unwrap_unchecked()(self.dump.as_ptr(), callbacks) }
+            {
                 0 => Ok(()),
-                code => Err(ctl::error(c"prof.dump_hook", code)),
+                code => Err(ctl::error(private::NAME, code)),
             }
+        })?;
+        // SAFETY: the totals lie in the dump.
+        let totals = unsafe { slice::from_raw_parts(self.raw().totals, self.raw().ntotals) };
+        totals.iter().try_for_each(|total| {
+            // SAFETY: each name is a constant C string.
+            let name = unsafe { CStr::from_ptr(total.name) };
+            visitor.total(&name.to_string_lossy(), total.bytes)
         })
     }
 }
 
 impl Drop for Records {
     fn drop(&mut self) {
-        // SAFETY: jemalloc always sets the function, and this is the only call of it.
-        unsafe { self.raw().release.unwrap_unchecked()(self.0.as_ptr()) }
+        // SAFETY: the table has every function, and this is the dump's only release.
+        unsafe { self.table.dump_release.unwrap_unchecked()(self.dump.as_ptr()) }
     }
 }
 

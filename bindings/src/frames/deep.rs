@@ -1,12 +1,14 @@
 //! The part of a thread's stack of names that does not fit in jemalloc's own array.
 //!
-//! It lives in a block that exists only while the stack is that deep, so a thread's end has nothing
+//! That part lives in a block that exists only while the stack is that deep, so a thread's end has nothing
 //! to free. A block that a C program has given to the context is used, but never grown or freed.
 
 use std::cell::Cell;
 use std::ptr;
 
-use jemalloc_sys_fork::{self as sys, JE_PROF_CONTEXT_MAX, je_prof_context_v2_t, je_prof_entry_t};
+use jemalloc_sys_fork::{
+    self as sys, JE_PROF_CONTEXT_MAX, je_prof_deep_context_t, je_prof_entry_t,
+};
 
 use crate::ffi::control::Unsampled;
 
@@ -22,17 +24,22 @@ thread_local! {
 /// The `more` of the calling thread's context, under the rules of `ThreadStack`. It points to
 /// `more_max` entries, and those that are not in use are zeros.
 #[derive(Clone, Copy)]
-pub(super) struct Deep(pub(super) *mut je_prof_context_v2_t);
+pub(super) struct Deep(pub(super) *mut je_prof_deep_context_t);
 
 impl Deep {
-    fn block(self) -> (*mut je_prof_entry_t, usize) {
-        // SAFETY: see the type.
-        unsafe { ((*self.0).more, (*self.0).more_max) }
+    fn more(self) -> *mut je_prof_entry_t {
+        // SAFETY: the context is this thread's own, and lasts as long as the thread.
+        unsafe { (*self.0).more }
+    }
+
+    fn more_max(self) -> usize {
+        // SAFETY: as in `more`.
+        unsafe { (*self.0).more_max }
     }
 
     /// Puts `new` in place of the block, which is ours or null, and frees that.
     fn replace(self, new: *mut je_prof_entry_t, len: usize) {
-        let old = self.block().0;
+        let old = self.more();
         OWN.set(new);
         // SAFETY: see the type. `old` is from `mallocx`, and nothing points to it any more.
         unsafe {
@@ -46,19 +53,19 @@ impl Deep {
 
     /// How many entries the whole context can keep now.
     pub(super) fn capacity(self) -> u32 {
-        JE_PROF_CONTEXT_MAX + self.block().1.min(DEEPEST as usize) as u32
+        JE_PROF_CONTEXT_MAX + self.more_max().min(DEEPEST as usize) as u32
     }
 
     /// The entry at this depth of the whole context, if there is room for it.
     pub(super) fn place(self, at: u32) -> Option<*mut je_prof_entry_t> {
-        let (index, (block, len)) = (at.checked_sub(JE_PROF_CONTEXT_MAX)? as usize, self.block());
-        (index < len).then(|| block.wrapping_add(index))
+        let index = at.checked_sub(JE_PROF_CONTEXT_MAX)? as usize;
+        (index < self.more_max()).then(|| self.more().wrapping_add(index))
     }
 
-    /// The same, after making room if it can.
+    /// Like [`place`](Self::place), but first grows a block of ours that is too short.
     #[cold]
     pub(super) fn make_place(self, at: u32) -> Option<*mut je_prof_entry_t> {
-        let (old, old_len) = self.block();
+        let (old, old_len) = (self.more(), self.more_max());
         let is_ours = old.is_null() || old == OWN.get();
         if (self.capacity()..DEEPEST).contains(&at) && is_ours {
             let len = ((at - JE_PROF_CONTEXT_MAX + 1).next_power_of_two() as usize)
@@ -79,10 +86,10 @@ impl Deep {
         self.place(at)
     }
 
-    /// The stack has gone from the length `from` down to `to`.
+    /// Clears the entries that the stack has left, in going from the length `from` down to `to`.
     #[cold]
     pub(super) fn shrink(self, from: u32, to: u32) {
-        if to <= JE_PROF_CONTEXT_MAX && self.block().0 == OWN.get() {
+        if to <= JE_PROF_CONTEXT_MAX && self.more() == OWN.get() {
             return self.replace(ptr::null_mut(), 0);
         }
         for place in (to.max(JE_PROF_CONTEXT_MAX)..from).map_while(|at| self.place(at)) {

@@ -8,7 +8,7 @@ use std::marker::PhantomData;
 use std::ptr;
 use std::sync::atomic::{Ordering, compiler_fence};
 
-use jemalloc_sys_fork::{JE_PROF_CONTEXT_MAX, je_prof_context_v2_t, je_prof_entry_t};
+use jemalloc_sys_fork::{JE_PROF_CONTEXT_MAX, je_prof_deep_context_t, je_prof_entry_t};
 
 use super::deep::Deep;
 use crate::ffi::ctl;
@@ -23,7 +23,7 @@ pub(crate) fn more_frames() -> usize {
 
 thread_local! {
     /// Null until it is asked for, and dangling if there is no profiler.
-    static CONTEXT: Cell<*mut je_prof_context_v2_t> = const { Cell::new(ptr::null_mut()) };
+    static CONTEXT: Cell<*mut je_prof_deep_context_t> = const { Cell::new(ptr::null_mut()) };
 }
 
 /// A thread's context. It lies in that thread's own storage, lasts as long as the thread, and is
@@ -32,7 +32,7 @@ thread_local! {
 /// Writes are volatile, because the compiler assumes that allocating reads none of our memory.
 /// The two counts are read so too, or it would make one wide load, which stalls on their stores.
 #[derive(Clone, Copy)]
-pub(crate) struct ThreadStack(*mut je_prof_context_v2_t);
+pub(crate) struct ThreadStack(*mut je_prof_deep_context_t);
 
 impl ThreadStack {
     #[inline]
@@ -45,9 +45,9 @@ impl ThreadStack {
     }
 
     #[cold]
-    fn fetch() -> *mut je_prof_context_v2_t {
+    fn fetch() -> *mut je_prof_deep_context_t {
         // SAFETY: the name gives a pointer to the thread's context.
-        let context = unsafe { ctl::try_exchange::<(), _>(c"thread.prof.context_v2", None) };
+        let context = unsafe { ctl::try_exchange::<(), _>(c"thread.prof.deep_context", None) };
         let context = context.unwrap_or(ptr::dangling_mut());
         CONTEXT.set(context);
         context
@@ -56,7 +56,7 @@ impl ThreadStack {
     #[inline]
     pub(crate) fn len(self) -> u32 {
         // SAFETY: see the type.
-        unsafe { (&raw const (*self.0).v1.len).read_volatile() }
+        unsafe { (&raw const (*self.0).head.len).read_volatile() }
     }
 
     #[inline]
@@ -71,19 +71,19 @@ impl ThreadStack {
     #[inline]
     fn write_len(self, len: u32) {
         // SAFETY: see the type. jemalloc copes with any length.
-        unsafe { (&raw mut (*self.0).v1.len).write_volatile(len) }
+        unsafe { (&raw mut (*self.0).head.len).write_volatile(len) }
     }
 
     #[inline]
     pub(crate) fn base(self) -> u32 {
         // SAFETY: see the type.
-        unsafe { (&raw const (*self.0).v1.base).read_volatile() }
+        unsafe { (&raw const (*self.0).head.base).read_volatile() }
     }
 
     #[inline]
     pub(crate) fn set_base(self, base: u32) {
         // SAFETY: see the type. jemalloc copes with any base.
-        unsafe { (&raw mut (*self.0).v1.base).write_volatile(base) }
+        unsafe { (&raw mut (*self.0).head.base).write_volatile(base) }
     }
 
     #[inline]
@@ -98,13 +98,13 @@ impl ThreadStack {
         self.len().min(Deep(self.0).capacity())
     }
 
-    /// It is all zeros if it was not kept.
+    /// An entry that was not kept reads as all zeros.
     pub(crate) fn entry(self, at: u32) -> je_prof_entry_t {
         // SAFETY: see the type; indexing checks the bounds, and so does `place`.
         unsafe {
             match Deep(self.0).place(at) {
                 Some(place) => place.read(),
-                None if at < JE_PROF_CONTEXT_MAX => (*self.0).v1.entries[at as usize],
+                None if at < JE_PROF_CONTEXT_MAX => (*self.0).head.entries[at as usize],
                 None => je_prof_entry_t { name: 0, anchor: 0 },
             }
         }
@@ -115,7 +115,7 @@ impl ThreadStack {
     pub(crate) fn set_entry(self, at: u32, entry: je_prof_entry_t) {
         if at < JE_PROF_CONTEXT_MAX {
             // SAFETY: see the type; the index is in bounds.
-            unsafe { (&raw mut (*self.0).v1.entries[at as usize]).write_volatile(entry) }
+            unsafe { (&raw mut (*self.0).head.entries[at as usize]).write_volatile(entry) }
         } else if let Some(place) = Deep(self.0).make_place(at) {
             // SAFETY: the place is in the context's block.
             unsafe { place.write_volatile(entry) }

@@ -1,15 +1,12 @@
 //! Automatic dumps that are due. The thread that sets one off only counts it, and ours makes it.
 
-use std::ffi::c_int;
 use std::sync::OnceLock;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 
-use jemalloc_sys_fork::{JE_PROF_DUMP_HIGH_WATER, JE_PROF_DUMP_INTERVAL};
-
-use crate::ffi::ctl;
+use super::dumps::DumpCause;
 
 /// A backlog of interval dumps is worked on for this long. The rest of it is dropped.
 const CATCH_UP: Duration = Duration::from_secs(1);
@@ -20,27 +17,22 @@ const HIGH_WATER_GAP: Duration = Duration::from_millis(100);
 pub(super) struct Due {
     intervals: AtomicU64,
     high_water: AtomicBool,
-    /// Whether no more are taken, and whether the thread has then made the last.
+    /// No more dumps are taken.
     closed: AtomicBool,
+    /// The thread has made the last dump.
     ended: AtomicBool,
     thread: OnceLock<Thread>,
 }
 
-/// Gives jemalloc's hook a dump. Returns whether there is a hook.
-fn dump(cause: u32) -> bool {
-    // SAFETY: the name takes an int.
-    unsafe { ctl::write(c"prof.dump_to_hook", Some(&(cause as c_int))) }.is_ok()
-}
-
 impl Due {
     /// Runs inside the allocator. Returns false if dumps are no longer taken.
-    pub(super) fn add(&self, is_interval: bool) -> bool {
+    pub(super) fn add(&self, cause: DumpCause) -> bool {
         if self.closed.load(SeqCst) {
             return false;
         }
-        let is_news = match is_interval {
-            true => self.intervals.fetch_add(1, SeqCst) == 0,
-            false => !self.high_water.swap(true, SeqCst),
+        let is_news = match cause {
+            DumpCause::Interval => self.intervals.fetch_add(1, SeqCst) == 0,
+            _ => !self.high_water.swap(true, SeqCst),
         };
         if is_news {
             self.wake();
@@ -56,14 +48,16 @@ impl Due {
         self.thread.wait();
     }
 
-    /// Makes dumps until [`settle`](Self::settle), and tells `dropped` how many it has left out.
-    pub(super) fn serve(&self, dropped: impl Fn(u64)) {
+    /// Calls `dump` for each that is due until [`settle`](Self::settle), and tells `dropped` how
+    /// many it has left out.
+    pub(super) fn serve(&self, dump: impl Fn(DumpCause), dropped: impl Fn(u64)) {
         self.thread.get_or_init(thread::current);
         let mut rested = Instant::now();
         loop {
             let (is_last, started) = (self.closed.load(SeqCst), Instant::now());
             let mut left = self.intervals.swap(0, SeqCst);
-            while left > 0 && dump(JE_PROF_DUMP_INTERVAL) {
+            while left > 0 {
+                dump(DumpCause::Interval);
                 left -= 1;
                 if started.elapsed() > CATCH_UP {
                     break;
@@ -72,7 +66,7 @@ impl Due {
             dropped(left);
             let started = Instant::now();
             if (is_last || started >= rested) && self.high_water.swap(false, SeqCst) {
-                dropped((!dump(JE_PROF_DUMP_HIGH_WATER)).into());
+                dump(DumpCause::HighWater);
                 rested = Instant::now() + HIGH_WATER_GAP.max(9 * started.elapsed());
             }
             if is_last {

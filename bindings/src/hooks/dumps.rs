@@ -1,29 +1,26 @@
 //! jemalloc's automatic dumps, as bytes for a closure.
 
 use std::cell::Cell;
-use std::ffi::{c_char, c_int, c_void};
+use std::collections::VecDeque;
+use std::ffi::{c_int, c_void};
 use std::panic::{self, AssertUnwindSafe};
-use std::sync::OnceLock;
-use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize, Ordering};
-use std::thread::{self, Thread};
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, Ordering};
+use std::sync::{Condvar, Mutex, OnceLock, PoisonError};
 use std::time::{Duration, Instant, SystemTime};
-use std::{fmt, process, ptr, slice};
+use std::{fmt, process, ptr};
 
-use jemalloc_sys_fork::{
-    self as sys, je_prof_dump_hook_t, je_prof_dump_hook_v2_t, je_prof_dump_hook_v3_t,
-    je_prof_records_t, je_prof_sized_hook_t,
-};
+use jemalloc_sys_fork::{self as sys, je_prof_dump_due_hook_t};
 
+use super::Static;
 use super::due::Due;
 use super::list::List;
-use super::queue::{Item, Queue, Receiver};
 use crate::error::Result;
 use crate::ffi::control::Unsampled;
 use crate::ffi::ctl;
 use crate::ffi::snapshot::Records;
-use crate::runtime::at_exit_once;
 use crate::runtime::limits::Cap;
 use crate::runtime::thread::spawn;
+use crate::runtime::{at_exit_once, lock};
 
 /// How long an exiting process waits for the closure.
 const EXIT_WAIT: Duration = Duration::from_secs(10);
@@ -41,43 +38,31 @@ pub enum DumpCause {
 }
 
 /// An automatic dump.
-pub struct Dump(Item<Header, u8>);
-
-/// All of a dump but its text.
-struct Header {
+pub struct Dump {
     cause: DumpCause,
     time: SystemTime,
-    records: Option<Records>,
-    /// The sum that `records` counts towards while it lasts.
-    records_bytes: &'static AtomicUsize,
-}
-
-impl Drop for Header {
-    fn drop(&mut self) {
-        let size = self.records.as_ref().map_or(0, Records::size);
-        self.records_bytes.fetch_sub(size, Ordering::Relaxed);
-    }
+    records: Records,
 }
 
 impl Dump {
     /// Why it was made.
     pub fn cause(&self) -> DumpCause {
-        self.0.header().cause
+        self.cause
     }
 
     /// When it was made.
     pub fn time(&self) -> SystemTime {
-        self.0.header().time
+        self.time
     }
 
     /// The profile as `heap_v2` text, as [`dump`](crate::dump) gives it.
     pub fn bytes(&self) -> &[u8] {
-        self.0.items()
+        self.records.text()
     }
 
     /// The snapshot that the text was made from.
-    pub(crate) fn records(&self) -> Option<&Records> {
-        self.0.header().records.as_ref()
+    pub(crate) fn records(&self) -> &Records {
+        &self.records
     }
 }
 
@@ -113,31 +98,47 @@ pub struct DumpHook {
     capacity: usize,
 }
 
-/// One installation. It is never freed, because the allocator may still be inside it.
-struct Shared {
+/// An installed hook. It is never freed, because the allocator may still be inside it.
+///
+/// The allocator touches only `due` and `dropped`. The *dumper* thread makes the dumps that are due
+/// and queues them, and the *worker* thread gives them to the closure.
+struct Installation {
     options: DumpHook,
-    queue: Queue<Header, u8>,
-    /// What the queued dumps hold besides their text.
-    records_bytes: AtomicUsize,
-    /// How many dumps the closure has yet to begin.
-    waiting: AtomicUsize,
     due: Due,
-    worker: OnceLock<Thread>,
+    dropped: AtomicU64,
+    /// A forked child never locks the queue: a thread that it lacks may have held the lock.
+    queue: Mutex<Queue>,
+    queue_changed: Condvar,
+    worker_started: OnceLock<()>,
+    /// The process that has the two threads.
     process: u32,
-    closed: AtomicBool,
-    removed: AtomicBool,
 }
 
-static INSTALLATIONS: List<Shared> = List::new();
-static CURRENT: AtomicPtr<Shared> = AtomicPtr::new(ptr::null_mut());
+#[derive(Default)]
+struct Queue {
+    waiting: VecDeque<Dump>,
+    /// The bytes in the waiting dumps, and in the one that the closure has.
+    held: usize,
+    /// The process is exiting, and only the exit's dump is let in.
+    exiting: bool,
+    /// No dump is let in, and the worker ends with the last that is waiting.
+    removed: bool,
+}
+
+static INSTALLATIONS: List<Installation> = List::new();
+static CURRENT: AtomicPtr<Installation> = AtomicPtr::new(ptr::null_mut());
+
+static HOOK: Static<je_prof_dump_due_hook_t> = Static(je_prof_dump_due_hook_t {
+    due: Some(on_due),
+    opaque: ptr::null_mut(),
+});
 
 thread_local! {
     static IS_WORKER: Cell<bool> = const { Cell::new(false) };
-    static IN_ON_EXIT: Cell<bool> = const { Cell::new(false) };
 }
 
-fn current() -> Option<&'static Shared> {
-    // SAFETY: it is null or one of `INSTALLATIONS`.
+fn current() -> Option<&'static Installation> {
+    // SAFETY: the pointer is null or one of `INSTALLATIONS`.
     unsafe { CURRENT.load(Ordering::SeqCst).as_ref() }
 }
 
@@ -194,60 +195,31 @@ impl DumpHook {
         static AT_EXIT: AtomicBool = AtomicBool::new(false);
         at_exit_once(&AT_EXIT, on_exit)?;
 
-        let shared = INSTALLATIONS.add(Shared {
-            queue: Queue::new(self.capacity, Cap::Dumps),
-            waiting: AtomicUsize::new(0),
-            due: Due::default(),
-            records_bytes: AtomicUsize::new(0),
+        let new = INSTALLATIONS.add(Installation {
             options: self,
-            worker: OnceLock::new(),
+            due: Due::default(),
+            dropped: AtomicU64::new(0),
+            queue: Mutex::default(),
+            queue_changed: Condvar::new(),
+            worker_started: OnceLock::new(),
             process: process::id(),
-            closed: AtomicBool::new(false),
-            removed: AtomicBool::new(false),
         });
-        // It is not sampled, or the work on one dump could set off the next, for ever.
-        spawn(c"jemalloc-dumps", move || {
-            IS_WORKER.set(true);
-            shared.worker.get_or_init(thread::current);
-            shared.work(closure);
-        })?;
-        shared.worker.wait();
-        let maker = move || shared.due.serve(|dumps| shared.queue.count_dropped(dumps));
-        spawn(c"jemalloc-dumper", maker).inspect_err(|_| shared.stop())?;
-        shared.due.wait_for_thread();
+        // Neither thread is sampled, or the work on one dump could set off the next, for ever.
+        spawn(c"jemalloc-dumps", move || new.work(closure))?;
+        new.worker_started.wait();
+        let dumper = || (new.due).serve(|cause| new.dump(cause), |dumps| new.count_dropped(dumps));
+        spawn(c"jemalloc-dumper", dumper).inspect_err(|_| new.stop())?;
+        new.due.wait_for_thread();
         current().inspect(|earlier| earlier.settle());
 
-        let earlier = CURRENT.swap(ptr::from_ref(shared).cast_mut(), Ordering::SeqCst);
-        // SAFETY: it is null or one of `INSTALLATIONS`.
+        let earlier = CURRENT.swap(ptr::from_ref(new).cast_mut(), Ordering::SeqCst);
+        // SAFETY: the pointer is null or one of `INSTALLATIONS`.
         if let Some(earlier) = unsafe { earlier.as_ref() } {
             earlier.stop();
         }
         apply()?;
-        Ok(InstalledDumpHook(shared))
+        Ok(InstalledDumpHook(new))
     }
-}
-
-/// What jemalloc is given. Its address tells it from a hook of the program's.
-struct Hook(je_prof_dump_hook_v3_t);
-
-// SAFETY: it never changes, and its one pointer to data is null.
-unsafe impl Sync for Hook {}
-
-static HOOK: Hook = Hook(je_prof_dump_hook_v3_t {
-    v2: je_prof_dump_hook_v2_t {
-        v1: je_prof_dump_hook_t {
-            dump: Some(on_text_alone),
-            opaque: ptr::null_mut(),
-        },
-        dump_records: Some(on_dump),
-    },
-    dump_due: Some(on_due),
-});
-
-fn jemalloc_has_our_hook() -> bool {
-    // SAFETY: the name gives a pointer.
-    unsafe { ctl::read::<*const je_prof_dump_hook_v3_t>(c"prof.dump_hook") }
-        .is_ok_and(|hook| ptr::eq(hook, &HOOK.0))
 }
 
 /// Sets jemalloc up for the current hook, again if another thread changes that meanwhile.
@@ -255,191 +227,168 @@ fn apply() -> Result<()> {
     /// Whether it was a hook that turned high-water dumps on, rather than the program.
     static OWNS_HIGH_WATER: AtomicBool = AtomicBool::new(false);
     loop {
-        let shared = current();
-        let options = shared.map_or(DumpHook::new(), |shared| shared.options.clone());
-        let hook = je_prof_sized_hook_t {
-            hook: shared.map_or(ptr::null(), |_| ptr::from_ref(&HOOK.0).cast()),
-            size: size_of_val(&HOOK.0),
-        };
-        // SAFETY: the names take a bool, a size_t, and a hook that lasts for good.
+        let applied = current();
+        let options = applied.map_or(DumpHook::new(), |applied| applied.options.clone());
+        let hook = applied.map(|_| &HOOK.0);
+        // SAFETY: the names take a bool, a size_t, and null or a hook that lasts for good.
         unsafe {
             // High-water dumps must not be on without the hook, or they would go to files.
             if !options.high_water && OWNS_HIGH_WATER.swap(false, Ordering::Relaxed) {
                 ctl::write(c"prof.gdump", Some(&false))?;
             }
-            ctl::write(c"prof.dump_hook", Some(&hook))?;
+            ctl::write(c"prof.dump_due_hook", Some(&hook))?;
             ctl::write(c"prof.dump_interval", Some(&options.interval))?;
             if options.high_water && !ctl::exchange::<_, bool>(c"prof.gdump", &true)? {
                 OWNS_HIGH_WATER.store(true, Ordering::Relaxed);
             }
         }
-        if current().map(ptr::from_ref) == shared.map(ptr::from_ref) {
+        if current().map(ptr::from_ref) == applied.map(ptr::from_ref) {
             return Ok(());
         }
     }
 }
 
-impl Shared {
-    fn work(&'static self, mut closure: impl FnMut(&Dump)) {
-        let mut receiver = Receiver::new(&self.queue);
-        loop {
-            if let Some(item) = receiver.pop() {
-                self.waiting.fetch_sub(1, Ordering::SeqCst);
-                // The panic has been reported by now, and the closure's state is its own affair.
-                let _ = panic::catch_unwind(AssertUnwindSafe(|| closure(&Dump(item))));
-            } else if !self.removed.load(Ordering::SeqCst) {
-                // The closure may have used up a wake-up, but then the queue was looked at since.
-                thread::park();
-            } else if self.queue.is_idle() {
-                return;
-            } else {
-                thread::yield_now();
-            }
-        }
+impl Installation {
+    fn has_threads(&self) -> bool {
+        self.process == process::id()
     }
 
-    fn wake(&self) {
-        if let Some(worker) = self.worker.get() {
-            worker.unpark();
+    fn count_dropped(&self, dumps: u64) {
+        self.dropped.fetch_add(dumps, Ordering::Relaxed);
+        Cap::Dumps.count(dumps);
+    }
+
+    /// Makes a dump for the closure, and another for any hook that C code has set.
+    fn dump(&self, cause: DumpCause) {
+        let _own = Unsampled::enter();
+        if !Records::take().is_ok_and(|records| self.offer(cause, records)) {
+            self.count_dropped(1);
+        }
+        let cause = match cause {
+            DumpCause::Interval => sys::JE_PROF_DUMP_INTERVAL,
+            DumpCause::HighWater => sys::JE_PROF_DUMP_HIGH_WATER,
+            DumpCause::Exit => sys::JE_PROF_DUMP_EXIT,
+        };
+        let (name, none) = (c"prof.dump_to_hook", ptr::null_mut());
+        // SAFETY: the name takes an int, and gives nothing. It fails if there is no such hook.
+        let _ = unsafe { ctl::call(name, none, none.cast(), Some(&(cause as c_int))) };
+    }
+
+    /// Returns whether the dump has been let into the queue.
+    fn offer(&self, cause: DumpCause, records: Records) -> bool {
+        let time = SystemTime::now();
+        let mut queue = lock(&self.queue);
+        let has_room =
+            queue.waiting.is_empty() || queue.held + records.text().len() <= self.options.capacity;
+        let is_wanted = cause == DumpCause::Exit || (has_room && !queue.exiting);
+        if !is_wanted || queue.removed || queue.waiting.try_reserve(1).is_err() {
+            return false;
+        }
+        queue.held += records.size();
+        queue.waiting.push_back(Dump {
+            cause,
+            time,
+            records,
+        });
+        self.queue_changed.notify_all();
+        true
+    }
+
+    /// Waits for the next dump. There is none once the hook is removed and the queue is empty.
+    fn next(&self) -> Option<Dump> {
+        let is_idle = |queue: &mut Queue| queue.waiting.is_empty() && !queue.removed;
+        let queue = self.queue_changed.wait_while(lock(&self.queue), is_idle);
+        queue
+            .unwrap_or_else(PoisonError::into_inner)
+            .waiting
+            .pop_front()
+    }
+
+    fn work(&self, mut closure: impl FnMut(&Dump)) {
+        IS_WORKER.set(true);
+        self.worker_started.get_or_init(|| ());
+        while let Some(dump) = self.next() {
+            let size = dump.records.size();
+            // The panic has been reported by now, and the closure's state is its own affair.
+            let _ = panic::catch_unwind(AssertUnwindSafe(|| closure(&{ dump })));
+            lock(&self.queue).held -= size;
+            self.queue_changed.notify_all();
         }
     }
 
     /// Has the dumps that are due made now, and takes no more.
     fn settle(&self) {
-        if self.has_worker() {
+        if self.has_threads() {
             self.due.settle(EXIT_WAIT);
         }
     }
 
-    /// Lets in no more dumps but the exit's.
-    fn close(&self) {
-        self.closed.store(true, Ordering::SeqCst);
-        self.queue.set_capacity(0);
-    }
-
+    /// Lets both threads end.
     fn stop(&self) {
-        self.close();
-        if self.has_worker() {
+        if self.has_threads() {
+            lock(&self.queue).removed = true;
+            self.queue_changed.notify_all();
             self.due.settle(Duration::ZERO);
         }
-        self.removed.store(true, Ordering::SeqCst);
-        self.wake();
-    }
-
-    fn has_worker(&self) -> bool {
-        self.process == process::id()
-    }
-
-    fn offer(&'static self, cause: DumpCause, text: Option<&[u8]>, records: Option<Records>) {
-        let Some(text) = text.filter(|_| self.has_worker()) else {
-            return self.queue.count_dropped(1);
-        };
-        let size = records.as_ref().map_or(0, Records::size);
-        let others = self.records_bytes.fetch_add(size, Ordering::Relaxed);
-        let is_first = self.waiting.fetch_add(1, Ordering::SeqCst) == 0;
-        let room = match cause {
-            DumpCause::Exit => usize::MAX,
-            _ if is_first && !self.closed.load(Ordering::SeqCst) => usize::MAX,
-            _ => self.queue.capacity().saturating_sub(others),
-        };
-        let header = Header {
-            cause,
-            time: SystemTime::now(),
-            records,
-            records_bytes: &self.records_bytes,
-        };
-        if !self.queue.push_within(room, header, text) {
-            self.waiting.fetch_sub(1, Ordering::SeqCst);
-        }
-        self.wake();
     }
 }
 
 /// Lets the closures finish, also those that have been replaced, unless one of them is exiting.
 fn wait_for_closures() {
     let started = Instant::now();
-    for shared in INSTALLATIONS.iter().filter(|shared| shared.has_worker()) {
+    for installation in INSTALLATIONS.iter().filter(|it| it.has_threads()) {
+        let mut queue = lock(&installation.queue);
         // Other threads may go on allocating, and must not keep the queue busy.
-        shared.close();
-        while !shared.queue.is_idle() && !IS_WORKER.get() && started.elapsed() < EXIT_WAIT {
-            thread::sleep(Duration::from_millis(1));
-        }
+        queue.exiting = true;
+        let patience = EXIT_WAIT.saturating_sub(started.elapsed());
+        let is_busy = |queue: &mut Queue| queue.held > 0 && !IS_WORKER.get();
+        drop((installation.queue_changed).wait_timeout_while(queue, patience, is_busy));
     }
 }
 
-/// Runs inside the allocator.
+/// Runs inside the allocator, except for the exit's dump under `prof_final`.
 extern "C" fn on_due(_: *mut c_void, cause: c_int) {
-    let is_interval = cause as u32 != sys::JE_PROF_DUMP_HIGH_WATER;
-    if let Some(shared) = current()
-        && !(shared.has_worker() && shared.due.add(is_interval))
-        && (is_interval || !shared.has_worker())
-    {
-        shared.queue.count_dropped(1);
+    let Some(current) = current() else { return };
+    match cause as u32 {
+        _ if !current.has_threads() => current.count_dropped(1),
+        // Nothing of ours runs after jemalloc's exit handler.
+        sys::JE_PROF_DUMP_EXIT => {
+            current.dump(DumpCause::Exit);
+            wait_for_closures();
+        }
+        // High-water dumps are merged anyway, so one that comes too late is no loss.
+        sys::JE_PROF_DUMP_HIGH_WATER => _ = current.due.add(DumpCause::HighWater),
+        _ if current.due.add(DumpCause::Interval) => {}
+        _ => current.count_dropped(1),
     }
-}
-
-/// Runs on the thread that makes the dump, which jemalloc takes to be inside the allocator.
-unsafe extern "C" fn on_dump(
-    _: *mut c_void,
-    cause: c_int,
-    text: *const c_char,
-    len: usize,
-    records: *mut je_prof_records_t,
-) {
-    let cause = match cause as u32 {
-        sys::JE_PROF_DUMP_HIGH_WATER => DumpCause::HighWater,
-        sys::JE_PROF_DUMP_EXIT => DumpCause::Exit,
-        _ => DumpCause::Interval,
-    };
-    // SAFETY: unless it is null, `text` holds `len` bytes for the length of this call.
-    let text = (!text.is_null()).then(|| unsafe { slice::from_raw_parts(text.cast(), len) });
-    // SAFETY: jemalloc has given them to this hook.
-    let records = unsafe { Records::own(records) };
-    if let Some(shared) = current() {
-        shared.offer(cause, text, records);
-    }
-    // With `prof_final` nothing of ours runs after this. Otherwise `on_exit` does the waiting.
-    if cause == DumpCause::Exit && !IN_ON_EXIT.get() {
-        wait_for_closures();
-    }
-}
-
-/// Only a hook of the program's that has replaced ours, and passes its text on, calls this.
-unsafe extern "C" fn on_text_alone(to: *mut c_void, cause: c_int, text: *const c_char, len: usize) {
-    // SAFETY: the arguments are a dump hook's.
-    unsafe { on_dump(to, cause, text, len, ptr::null_mut()) }
 }
 
 extern "C" fn on_exit() {
-    current().inspect(|shared| shared.settle());
-    match current().filter(|shared| shared.has_worker()) {
-        // jemalloc's own handler comes after this one, and dumps to whichever hook it has.
-        Some(_) if ctl::flag(c"opt.prof_final") && jemalloc_has_our_hook() => return,
-        // A hook of the program's may pass that dump on, and the closure must not get two.
-        Some(_) if ctl::flag(c"opt.prof_final") => {}
-        Some(shared) if shared.options.at_exit => {
-            let _own = Unsampled::enter();
-            let cause = sys::JE_PROF_DUMP_EXIT as c_int;
-            IN_ON_EXIT.set(true);
-            // SAFETY: the name takes an int.
-            let through_hook = || unsafe { ctl::write(c"prof.dump_to_hook", Some(&cause)) };
-            if !jemalloc_has_our_hook() || through_hook().is_err() {
-                shared.offer(DumpCause::Exit, crate::dump().ok().as_deref(), None);
+    if let Some(current) = current().filter(|current| current.has_threads()) {
+        current.settle();
+        if ctl::flag(c"opt.prof_final") {
+            // SAFETY: the name gives a pointer to this type.
+            let hook =
+                unsafe { ctl::read::<*const je_prof_dump_due_hook_t>(c"prof.dump_due_hook") };
+            if hook.is_ok_and(|hook| ptr::eq(hook, &HOOK.0)) {
+                // jemalloc's exit handler comes after this one, and `on_due` does the rest.
+                return;
             }
+        } else if current.options.at_exit {
+            current.dump(DumpCause::Exit);
         }
-        _ => {}
     }
     wait_for_closures();
 }
 
 /// A [`DumpHook`] that has been installed. Dropping this leaves it so.
 #[derive(Clone, Copy)]
-pub struct InstalledDumpHook(&'static Shared);
+pub struct InstalledDumpHook(&'static Installation);
 
 impl InstalledDumpHook {
     /// How many dumps have been lost, to a full queue, by falling behind or for lack of memory.
     pub fn dropped(&self) -> u64 {
-        self.0.queue.dropped()
+        self.0.dropped.load(Ordering::Relaxed)
     }
 
     /// Takes the hook away, unless another has replaced it. The closure still gets the dumps that

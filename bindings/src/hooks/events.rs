@@ -11,7 +11,6 @@ use super::queue::{Item, Queue, Receiver};
 use crate::error::Result;
 use crate::ffi::control::Unsampled;
 use crate::ffi::ctl;
-use crate::runtime::limits::Cap;
 
 /// Whether an [`Event`] begins an object's life or ends it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -176,7 +175,7 @@ impl Events {
             SLOTS.add(Slot {
                 claimed: AtomicBool::new(true),
                 open: AtomicBool::new(false),
-                queue: Queue::new(0, Cap::Events),
+                queue: Queue::new(),
             })
         });
         let dropped_before = slot.queue.dropped();

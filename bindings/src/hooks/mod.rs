@@ -127,7 +127,7 @@ pub(crate) fn nested_events() -> u64 {
     NESTED_EVENTS.load(Ordering::Relaxed)
 }
 
-/// Puts `ours` in one of jemalloc's slots. What C code had put there goes to `earlier`.
+/// Sets the hook `name` to `ours`. The hook that C code had set goes to `earlier`.
 ///
 /// # Safety
 ///
@@ -141,7 +141,7 @@ unsafe fn connect<H>(name: &CStr, ours: &'static H, earlier: &AtomicPtr<H>) -> R
         }
         let unset = ptr::dangling_mut();
         let first = earlier.compare_exchange(unset, found, Ordering::AcqRel, Ordering::Acquire);
-        // Any other hook came after ours, and it is for that one to call ours.
+        // A hook installed after ours must chain to ours, so do not overwrite it.
         if first.err().is_none_or(|known| known == found) || found.is_null() {
             ctl::write(name, Some(&ours))?;
         }

@@ -1,9 +1,8 @@
-//! A queue out of the allocator, bounded in bytes.
+//! The queue of events out of the allocator, bounded in bytes.
 //!
 //! Pushing never waits for the receiver and never calls Rust's global allocator, which may be
 //! anything. A thread that vanishes in a fork costs at worst the item that it was pushing.
 
-use std::ffi::c_void;
 use std::marker::PhantomData;
 use std::ptr::{self, NonNull};
 use std::slice;
@@ -30,43 +29,6 @@ impl<H, T> Node<H, T> {
     }
 }
 
-/// From this size on, a block is mapped. In jemalloc's heap, a dump would itself count towards the
-/// next interval, high-water mark and sample.
-#[cfg(unix)]
-const MAPPED: usize = 8 << 10;
-
-/// `size` bytes, aligned for any node, or null. `size` is not zero.
-fn allocate(size: usize) -> *mut c_void {
-    #[cfg(unix)]
-    if size >= MAPPED {
-        let access = libc::PROT_READ | libc::PROT_WRITE;
-        let flags = libc::MAP_PRIVATE | libc::MAP_ANON;
-        // SAFETY: it asks for new memory, anywhere.
-        let block = unsafe { libc::mmap(ptr::null_mut(), size, access, flags, -1, 0) };
-        return if block == libc::MAP_FAILED {
-            ptr::null_mut()
-        } else {
-            block
-        };
-    }
-    // SAFETY: the size is not zero.
-    unsafe { sys::mallocx(size, sys::MALLOCX_ALIGN(ALIGN)) }
-}
-
-/// # Safety
-///
-/// `block` must be from `allocate(size)`, and not be used again.
-unsafe fn release(block: *mut c_void, size: usize) {
-    #[cfg(unix)]
-    if size >= MAPPED {
-        // SAFETY: the caller's promise.
-        unsafe { libc::munmap(block, size) };
-        return;
-    }
-    // SAFETY: the caller's promise.
-    unsafe { sys::sdallocx(block, size, sys::MALLOCX_ALIGN(ALIGN)) }
-}
-
 pub(crate) struct Queue<H, T> {
     /// The newest first.
     head: AtomicPtr<Node<H, T>>,
@@ -74,65 +36,49 @@ pub(crate) struct Queue<H, T> {
     bytes: AtomicUsize,
     capacity: AtomicUsize,
     dropped: AtomicU64,
-    /// What the status calls its drops.
-    cap: Cap,
 }
 
 impl<H: Send, T: Copy + Send> Queue<H, T> {
-    pub(crate) const fn new(capacity: usize, cap: Cap) -> Self {
+    /// A queue with no capacity yet.
+    pub(crate) const fn new() -> Self {
         Self {
             head: AtomicPtr::new(ptr::null_mut()),
             bytes: AtomicUsize::new(0),
-            capacity: AtomicUsize::new(capacity),
+            capacity: AtomicUsize::new(0),
             dropped: AtomicU64::new(0),
-            cap,
         }
-    }
-
-    pub(crate) fn capacity(&self) -> usize {
-        self.capacity.load(Ordering::SeqCst)
     }
 
     pub(crate) fn set_capacity(&self, bytes: usize) {
         self.capacity.store(bytes, Ordering::SeqCst);
     }
 
-    /// Whether no item is being pushed, waiting or in use.
-    pub(crate) fn is_idle(&self) -> bool {
-        self.bytes.load(Ordering::SeqCst) == 0
-    }
-
     pub(crate) fn dropped(&self) -> u64 {
         self.dropped.load(Ordering::Relaxed)
     }
 
-    pub(crate) fn count_dropped(&self, items: u64) {
-        self.dropped.fetch_add(items, Ordering::Relaxed);
-        self.cap.count(items);
+    fn count_dropped(&self) {
+        self.dropped.fetch_add(1, Ordering::Relaxed);
+        Cap::Events.count(1);
     }
 
     /// Copies an item in, or counts it as dropped.
     pub(crate) fn push(&self, header: H, items: &[T]) {
-        self.push_within(self.capacity(), header, items);
-    }
-
-    /// The same within another capacity. Returns whether the item is in.
-    pub(crate) fn push_within(&self, capacity: usize, header: H, items: &[T]) -> bool {
+        let capacity = self.capacity.load(Ordering::SeqCst);
         let size = Node::<H, T>::size(items.len());
         let reserve = |bytes: usize| bytes.checked_add(size).filter(|&sum| sum <= capacity);
         let reserved = self
             .bytes
             .fetch_update(Ordering::SeqCst, Ordering::SeqCst, reserve);
         if reserved.is_err() {
-            self.count_dropped(1);
-            return false;
+            return self.count_dropped();
         }
         const { assert!(align_of::<Node<H, T>>() <= ALIGN) };
-        let node = allocate(size).cast::<Node<H, T>>();
+        // SAFETY: the size is not zero.
+        let node = unsafe { sys::mallocx(size, sys::MALLOCX_ALIGN(ALIGN)) }.cast::<Node<H, T>>();
         if node.is_null() {
             self.bytes.fetch_sub(size, Ordering::SeqCst);
-            self.count_dropped(1);
-            return false;
+            return self.count_dropped();
         }
         // SAFETY: the block has room for the node and its items, and is ours until it is linked.
         unsafe {
@@ -152,7 +98,6 @@ impl<H: Send, T: Copy + Send> Queue<H, T> {
                 .head
                 .fetch_update(Ordering::Release, Ordering::Relaxed, link);
         }
-        true
     }
 }
 
@@ -233,7 +178,7 @@ impl<H, T> Drop for Item<H, T> {
         // SAFETY: the block was made with this size, and nothing else points to it.
         unsafe {
             self.node.drop_in_place();
-            release(self.node.as_ptr().cast(), size);
+            sys::sdallocx(self.node.as_ptr().cast(), size, sys::MALLOCX_ALIGN(ALIGN));
         }
         self.bytes.fetch_sub(size, Ordering::SeqCst);
     }

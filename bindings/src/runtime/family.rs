@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use super::fork::PerProcess;
 use crate::error::{Error, Result};
 use crate::ffi::control::{SampleAll, Unsampled};
-use crate::ffi::ctl;
+use crate::ffi::private;
 
 /// In nanoseconds.
 const FIRST: u32 = 53_001;
@@ -41,12 +41,11 @@ impl Family {
 
     /// A new one, with no threads yet. The calling thread must be unsampled.
     pub(crate) fn found() -> Result<Founded> {
-        extern "C" fn has_one() -> bool {
-            Family::current().is_some()
+        extern "C" fn has_one() -> std::ffi::c_int {
+            Family::current().is_some().into()
         }
-        let ask: extern "C" fn() -> bool = has_one;
-        // SAFETY: the name takes such a function, which must neither allocate nor lock.
-        unsafe { ctl::write(c"prof.experimental_sample_all_if", Some(&ask)) }?;
+        // SAFETY: the table has every function, and `has_one` neither allocates nor locks.
+        unsafe { private::table()?.sample_all_if.unwrap_unchecked()(Some(has_one)) };
 
         let before = slack();
         let unused = std::iter::repeat_with(|| NEXT.fetch_add(1, Ordering::Relaxed))

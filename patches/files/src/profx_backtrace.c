@@ -6,8 +6,8 @@
 #include "jemalloc/internal/profx_hooks.h"
 #include "jemalloc/internal/profx_libraries.h"
 #include "jemalloc/internal/profx_names.h"
-#include "jemalloc/internal/profx_runtime.h"
 #include "jemalloc/internal/profx_slots.h"
+#include "jemalloc/internal/profx_unwind.h"
 
 /*
  * A backtrace is, from its leaf: native frames, with the thread's named frames
@@ -87,8 +87,8 @@ je_prof_context_t *
 profx_context(tsd_t *tsd) {
 #ifdef JEMALLOC_PROF
 	/* Not in tsd, which on some systems is freed before the thread ends. */
-	static __thread je_prof_context_v2_t JEMALLOC_TLS_MODEL context;
-	tsd_profxp_get(tsd)->context = &context.v1;
+	static __thread je_prof_deep_context_t JEMALLOC_TLS_MODEL context;
+	tsd_profxp_get(tsd)->context = &context.head;
 #endif
 	return tsd_profxp_get(tsd)->context;
 }
@@ -333,8 +333,8 @@ add_labels(
  */
 static JEMALLOC_NOINLINE bool
 backtrace_deep(tsd_t *tsd, prof_bt_t *bt, void *first) {
-	profx_thread_t       *thread = tsd_profxp_get(tsd);
-	je_prof_context_v2_t *deep = (je_prof_context_v2_t *)thread->context;
+	profx_thread_t         *thread = tsd_profxp_get(tsd);
+	je_prof_deep_context_t *deep = (je_prof_deep_context_t *)thread->context;
 	if (deep->more_max == 0) {
 		profx_context_count_cut();
 		return false;
@@ -343,7 +343,7 @@ backtrace_deep(tsd_t *tsd, prof_bt_t *bt, void *first) {
 	profx_context_condense(deep, &condensed);
 	thread->context = &condensed;
 	profx_backtrace(tsd, bt, first);
-	thread->context = &deep->v1;
+	thread->context = &deep->head;
 	return true;
 }
 

@@ -36,7 +36,7 @@ give_samples(void *arg) {
 	for (unsigned i = 0; i < walk->len; i++) {
 		profx_census_sample_t *sample = &walk->samples[i];
 		profx_counts_t         counts;
-		profx_counts_of(&counts, (size_t)sample->usize, walk->lg_samples[i]);
+		profx_counts_of(&counts, (size_t)sample->size, walk->lg_samples[i]);
 		sample->weight = profx_objects(counts.objs_shifted);
 		if (walk->give(walk->opaque, sample) != 0) {
 			return true;
@@ -46,8 +46,9 @@ give_samples(void *arg) {
 	return false;
 }
 
-static int
-samples(int (*give)(void *, const profx_census_sample_t *), void *opaque) {
+int
+profx_census_samples(
+    int (*give)(void *, const profx_census_sample_t *), void *opaque) {
 	sample_walk_t walk;
 	walk.give = give;
 	walk.opaque = opaque;
@@ -81,8 +82,8 @@ copy_lifetimes(void *tape, const profx_stack_t *stack) {
 	}
 }
 
-static int
-lifetimes(int (*give)(void *, uint64_t, uint64_t), void *opaque) {
+int
+profx_census_lifetimes(int (*give)(void *, uint64_t, uint64_t), void *opaque) {
 	profx_tape_t tape = {NULL, NULL, 0};
 	int err = profx_stacks_scan(&tape, lifetime_words, copy_lifetimes, &tape)
 	    ? ENOMEM
@@ -102,11 +103,8 @@ lifetimes(int (*give)(void *, uint64_t, uint64_t), void *opaque) {
 	return err;
 }
 
-static uintptr_t
-proxy(uintptr_t address) {
+uintptr_t
+profx_census_proxy(uintptr_t address) {
 	const void *object = (const void *)address;
 	return profx_is_slot(object) ? (uintptr_t)profx_slot_proxy(object) : 0;
 }
-
-const profx_census_t profx_census = {PROFX_CENSUS_VERSION, &profx_extents_root,
-    profx_extents_next, profx_extents_arenas, samples, lifetimes, proxy};

@@ -19,12 +19,12 @@ profx_context_ncut(void) {
 	return atomic_load_zu(&ncut, ATOMIC_RELAXED);
 }
 
-/* One that was counted but not kept reads as the mark. */
+/* An entry that was counted but not kept reads as the mark. */
 static je_prof_entry_t
-entry_at(const je_prof_context_v2_t *deep, size_t index) {
+entry_at(const je_prof_deep_context_t *deep, size_t index) {
 	static const je_prof_entry_t lost = {PROFX_NAME_MORE_FRAMES, 0};
 	if (index < JE_PROF_CONTEXT_MAX) {
-		return deep->v1.entries[index];
+		return deep->head.entries[index];
 	}
 	index -= JE_PROF_CONTEXT_MAX;
 	return index < deep->more_max
@@ -51,9 +51,9 @@ has_key_of(const je_prof_entry_t *labels, size_t nlabels, uintptr_t label) {
 
 void
 profx_context_condense(
-    const je_prof_context_v2_t *deep, je_prof_context_t *condensed) {
+    const je_prof_deep_context_t *deep, je_prof_context_t *condensed) {
 	/* One entry stands for all that are past the end of `more`. */
-	size_t end = deep->v1.len, base = deep->v1.base;
+	size_t end = deep->head.len, base = deep->head.base;
 	if (base < end && end - JE_PROF_CONTEXT_MAX > deep->more_max) {
 		end = JE_PROF_CONTEXT_MAX + deep->more_max + 1;
 		base = base < end ? base : end - 1;

@@ -2,7 +2,6 @@
 
 #include "jemalloc/internal/prof_inlines.h"
 #include "jemalloc/internal/profx_backtrace.h"
-#include "jemalloc/internal/profx_census.h"
 #include "jemalloc/internal/profx_context.h"
 #include "jemalloc/internal/profx_ctl.h"
 #include "jemalloc/internal/profx_heavy.h"
@@ -14,8 +13,6 @@
 #include "jemalloc/internal/profx_snapshot.h"
 
 typedef profx_ctl_args_t args_t;
-
-atomic_p_t profx_sample_all_if;
 
 static bool
 reads(const args_t *args) {
@@ -58,13 +55,17 @@ take(const args_t *args, void *value, size_t size, size_t old_size) {
 	return 0;
 }
 
-/* Copies a structure of callbacks, which may be of any version. */
+/* Copies the argument of a name that needs one, and gives nothing back. */
 static int
-take_callbacks(const args_t *args, void *value, size_t size) {
+write_only(const args_t *args, void *value, size_t size) {
 	if (args->oldp != NULL || args->oldlenp != NULL) {
 		return EPERM;
 	}
-	return profx_callbacks_copy(value, size, args->newp, args->newlen);
+	if (args->newp == NULL || args->newlen != size) {
+		return EINVAL;
+	}
+	memcpy(value, args->newp, size);
+	return 0;
 }
 
 /******************************************************************************/
@@ -113,7 +114,7 @@ dump_buffer(tsd_t *tsd, const args_t *args) {
 static int
 dump_stream(tsd_t *tsd, const args_t *args) {
 	je_prof_writer_t writer;
-	int              err = take_callbacks(args, &writer, sizeof(writer));
+	int              err = write_only(args, &writer, sizeof(writer));
 	if (err != 0 || !profx_writer_is_valid(&writer)) {
 		return err != 0 ? err : EINVAL;
 	}
@@ -128,19 +129,18 @@ dump_stream(tsd_t *tsd, const args_t *args) {
 
 static int
 snapshot(tsd_t *tsd, const args_t *args) {
-	je_prof_visitor_v2_t visitor;
-	int err = take_callbacks(args, &visitor, sizeof(visitor));
+	je_prof_visitor_t visitor;
+	int err = write_only(args, &visitor, sizeof(visitor));
 	if (err != 0) {
 		return err;
 	}
-	bool stacks = visitor.v1.stack != NULL || visitor.v1.peak != NULL
-	    || visitor.v1.live != NULL;
+	bool stacks = visitor.stack != NULL || visitor.peak != NULL
+	    || visitor.live != NULL;
 	unsigned flags = (stacks ? PROFX_SNAPSHOT_STACKS : 0)
-	    | (visitor.v1.status == NULL ? PROFX_SNAPSHOT_NO_SUMS : 0)
-	    | (visitor.v1.peak != NULL ? PROFX_SNAPSHOT_PEAK : 0)
-	    | (visitor.v1.sample != NULL ? PROFX_SNAPSHOT_SAMPLES : 0)
-	    | (visitor.v1.mapping != NULL ? PROFX_SNAPSHOT_MAPPINGS : 0)
-	    | (visitor.total != NULL ? PROFX_SNAPSHOT_FACTS : 0);
+	    | (visitor.status == NULL ? PROFX_SNAPSHOT_NO_SUMS : 0)
+	    | (visitor.peak != NULL ? PROFX_SNAPSHOT_PEAK : 0)
+	    | (visitor.sample != NULL ? PROFX_SNAPSHOT_SAMPLES : 0)
+	    | (visitor.mapping != NULL ? PROFX_SNAPSHOT_MAPPINGS : 0);
 	profx_snapshot_t snap;
 	err = profx_snapshot_take(tsd, &snap, flags);
 	if (err == 0) {
@@ -150,10 +150,7 @@ snapshot(tsd_t *tsd, const args_t *args) {
 	return err;
 }
 
-/*
- * A caller with an older header gets the members that it knows of.  One that
- * leaves out the sums is spared their locks, and so is a hook.
- */
+/* A length that leaves out the sums spares their locks, and so does a hook. */
 static int
 status(tsd_t *tsd, const args_t *args) {
 	if (args->newp != NULL) {
@@ -232,57 +229,43 @@ name_lookup(const args_t *args) {
 	return err;
 }
 
+/* Each kind of hook starts with its function. */
 static bool
-is_hook_form(size_t size) {
-	return size == sizeof(void *) || size == sizeof(je_prof_sized_hook_t);
-}
-
-static bool
-is_hook(const je_prof_sized_hook_t *sized, bool has_size) {
-	if ((uintptr_t)sized->hook % sizeof(void *) != 0
-	    || (has_size
-	        && (sized->size < PROFX_HOOK_SIZE_MIN
-	            || sized->size % sizeof(void *) != 0))) {
+is_hook(const void *hook) {
+	void (*function)(void);
+	if ((uintptr_t)hook % sizeof(void *) != 0) {
 		return false;
 	}
-	/* Each kind of hook starts with its function. */
-	void (*function)(void);
-	memcpy(&function, sized->hook, sizeof(function));
+	memcpy(&function, hook, sizeof(function));
 	return function != NULL;
 }
 
-/* A bare pointer is the start of a je_prof_sized_hook_t. */
 static int
-swap_hook(profx_hook_slot_t *slot, const args_t *args) {
-	if ((reads(args) && !is_hook_form(*args->oldlenp))
-	    || (args->newp != NULL && !is_hook_form(args->newlen))) {
+swap_hook(atomic_p_t *current, const args_t *args) {
+	void *hook;
+	if (!sized(args, sizeof(hook), sizeof(hook))) {
 		return EINVAL;
 	}
-	je_prof_sized_hook_t sized = {NULL, 0};
 	if (args->newp == NULL) {
-		sized = profx_hook_get(slot);
+		hook = atomic_load_p(current, ATOMIC_ACQUIRE);
 	} else {
-		memcpy(&sized, args->newp, args->newlen);
-		if (sized.hook != NULL
-		    && !is_hook(&sized, args->newlen == sizeof(sized))) {
+		memcpy(&hook, args->newp, sizeof(hook));
+		if (hook != NULL && !is_hook(hook)) {
 			return EINVAL;
 		}
-		sized = profx_hook_swap(slot, sized);
+		hook = atomic_exchange_p(current, hook, ATOMIC_ACQ_REL);
 	}
-	give(args, &sized, reads(args) ? *args->oldlenp : 0);
+	give(args, &hook, sizeof(hook));
 	return 0;
 }
 
 static int
 dump_to_hook(tsd_t *tsd, const args_t *args) {
 	int cause;
-	if (args->oldp != NULL || args->oldlenp != NULL) {
-		return EPERM;
+	int err = write_only(args, &cause, sizeof(cause));
+	if (err != 0) {
+		return err;
 	}
-	if (args->newp == NULL || args->newlen != sizeof(cause)) {
-		return EINVAL;
-	}
-	memcpy(&cause, args->newp, sizeof(cause));
 	return profx_dump_to_hook_now(tsd, cause) ? 0 : ESRCH;
 }
 
@@ -324,17 +307,6 @@ sample_all(tsd_t *tsd, const args_t *args) {
 	return 0;
 }
 
-static int
-sample_all_if(const args_t *args) {
-	void *ask;
-	if (args->newp == NULL || reads(args) || args->newlen != sizeof(ask)) {
-		return EINVAL;
-	}
-	memcpy(&ask, args->newp, sizeof(ask));
-	atomic_store_p(&profx_sample_all_if, ask, ATOMIC_RELAXED);
-	return 0;
-}
-
 /******************************************************************************/
 
 int
@@ -365,12 +337,10 @@ profx_ctl(tsd_t *tsd, profx_ctl_id_t id, const profx_ctl_args_t *args) {
 		return in_hook ? EDEADLK : dump_stream(tsd, args);
 	case PROFX_CTL_prof_snapshot:
 		return in_hook ? EDEADLK : snapshot(tsd, args);
-	case PROFX_CTL_prof_experimental_census: {
-		const profx_census_t *census = &profx_census;
-		return read_only(args, &census, sizeof(census));
+	case PROFX_CTL_prof_private: {
+		const profx_private_t *table = &profx_private;
+		return read_only(args, &table, sizeof(table));
 	}
-	case PROFX_CTL_prof_experimental_sample_all_if:
-		return sample_all_if(args);
 	case PROFX_CTL_prof_status:
 		return status(tsd, args);
 	case PROFX_CTL_prof_peak_reset:
@@ -381,6 +351,8 @@ profx_ctl(tsd_t *tsd, profx_ctl_id_t id, const profx_ctl_args_t *args) {
 		return name_lookup(args);
 	case PROFX_CTL_prof_dump_hook:
 		return swap_hook(&profx_hook_dump, args);
+	case PROFX_CTL_prof_dump_due_hook:
+		return swap_hook(&profx_hook_dump_due, args);
 	case PROFX_CTL_prof_dump_to_hook:
 		return in_hook ? EDEADLK : dump_to_hook(tsd, args);
 	case PROFX_CTL_prof_dump_interval:
@@ -394,7 +366,7 @@ profx_ctl(tsd_t *tsd, profx_ctl_id_t id, const profx_ctl_args_t *args) {
 	case PROFX_CTL_prof_limit:
 		return limit(args);
 	case PROFX_CTL_thread_context:
-	case PROFX_CTL_thread_context_v2:
+	case PROFX_CTL_thread_deep_context:
 		return context(tsd, args);
 	case PROFX_CTL_thread_sample_all:
 		return in_hook ? EDEADLK : sample_all(tsd, args);

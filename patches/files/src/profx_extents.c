@@ -5,7 +5,7 @@
 #include "jemalloc/internal/background_thread.h"
 #include "jemalloc/internal/base.h"
 #include "jemalloc/internal/emap.h"
-#include "jemalloc/internal/profx_extents.h"
+#include "jemalloc/internal/profx_census.h"
 #include "jemalloc/internal/profx_region.h"
 #include "jemalloc/internal/profx_totals.h"
 #include "jemalloc/internal/sz.h"
@@ -71,7 +71,7 @@ static bool
 copy(const reader_t *reader, const void *from, void *to, size_t size) {
 	const profx_process_t *process = reader->process;
 	if (process->copy != NULL) {
-		return process->copy(process->opaque, (uintptr_t)from, to, size);
+		return process->copy(process->opaque, (uintptr_t)from, to, size) != 0;
 	}
 	copy_racing(from, to, size);
 	return true;
@@ -278,7 +278,8 @@ typedef struct ranges_s {
 } ranges_t;
 
 static void
-add_range(ranges_t *ranges, uintptr_t start, size_t size, uint32_t kind) {
+add_range(ranges_t *ranges, uintptr_t start, size_t size,
+    profx_extent_kind_t kind) {
 	if (ranges->len < ranges->max) {
 		profx_extent_t range = {start, size, 0, 0, kind};
 		ranges->items[ranges->len] = range;

@@ -4,7 +4,6 @@
 #include "jemalloc/internal/prof_inlines.h"
 #include "jemalloc/internal/profx_backtrace.h"
 #include "jemalloc/internal/profx_libraries.h"
-#include "jemalloc/internal/profx_runtime.h"
 #include "jemalloc/internal/profx_unwind_parts.h"
 
 static atomic_p_t runtime_hook;

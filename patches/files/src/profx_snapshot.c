@@ -289,7 +289,7 @@ profx_snapshot_take(tsd_t *tsd, profx_snapshot_t *snap, unsigned flags) {
 	bool text = (flags & PROFX_SNAPSHOT_TEXT) != 0;
 	bool stacks = text || (flags & PROFX_SNAPSHOT_STACKS);
 	bool met_lost = false;
-	if (text || (flags & PROFX_SNAPSHOT_FACTS)) {
+	if (text) {
 		profx_facts_read(tsd, &snap->status, &snap->facts);
 	}
 	if ((stacks ? copy_stacks(tsd, snap, &met_lost)

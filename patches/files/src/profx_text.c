@@ -392,3 +392,15 @@ profx_text_copy(const profx_snapshot_t *snap, char *buf, size_t *len) {
 	}
 	return err;
 }
+
+char *
+profx_text_map(const profx_snapshot_t *snap, size_t *len) {
+	char *text = profx_text_copy(snap, NULL, len) == 0
+	    ? (char *)profx_map(*len)
+	    : NULL;
+	if (text != NULL && profx_text_copy(snap, text, len) != 0) {
+		profx_unmap(text, *len);
+		text = NULL;
+	}
+	return text;
+}

@@ -97,21 +97,10 @@ visit_samples(const profx_snapshot_t *snap, const je_prof_visitor_t *visitor) {
 	return stop;
 }
 
-static int
-visit_totals(const profx_totals_t *totals, const je_prof_visitor_v2_t *visitor) {
-	int stop = 0;
-	for (unsigned i = 0; stop == 0 && i < totals->len; i++) {
-		stop = visitor->total(visitor->v1.opaque, totals->items[i].name,
-		    totals->items[i].bytes);
-	}
-	return stop;
-}
-
 int
-profx_visit(profx_snapshot_t *snap, const je_prof_visitor_v2_t *latest) {
-	const je_prof_visitor_t *visitor = &latest->v1;
-	uint64_t                 local[LOCAL_FRAMES], *frames = local;
-	size_t                   size = snap->max_frames * sizeof(uint64_t);
+profx_visit(profx_snapshot_t *snap, const je_prof_visitor_t *visitor) {
+	uint64_t local[LOCAL_FRAMES], *frames = local;
+	size_t   size = snap->max_frames * sizeof(uint64_t);
 	if (snap->max_frames > LOCAL_FRAMES
 	    && (frames = (uint64_t *)profx_map(size)) == NULL) {
 		return ENOMEM;
@@ -122,9 +111,7 @@ profx_visit(profx_snapshot_t *snap, const je_prof_visitor_v2_t *latest) {
 	    || (visitor->mapping != NULL && visit_mappings(snap, visitor))
 	    || (visitor->thread != NULL && visit_threads(snap, visitor))
 	    || visit_stacks(snap, frames, visitor)
-	    || (visitor->sample != NULL && visit_samples(snap, visitor))
-	    || (latest->total != NULL
-	        && visit_totals(&snap->facts.totals, latest));
+	    || (visitor->sample != NULL && visit_samples(snap, visitor));
 	if (frames != local) {
 		profx_unmap(frames, size);
 	}

@@ -20,15 +20,8 @@
  *
  * Times are nanoseconds since jemalloc started, on the monotonic clock.
  *
- * How members get added.  A structure never changes once it is released, so
- * that code which lists all of its members goes on compiling, in any language.
- * A later version is a new type, NAME_v2_t and so on, whose first member is the
- * version before it.  An added member is always optional: 0 or NULL in it means
- * what its absence did.
- *
- * A writer, a visitor or a hook is passed with its size, which may be that of
- * any version, also of one that this jemalloc does not know.  Members past that
- * size count as NULL, and members that jemalloc does not know are ignored.
+ * A structure never changes once it is released, so code that lists all of its
+ * members goes on compiling, in any language.
  */
 
 #include <stddef.h>
@@ -176,16 +169,6 @@ typedef struct je_prof_visitor_s {
 	int (*sample)(void *opaque, const je_prof_sample_t *sample);
 } je_prof_visitor_t;
 
-typedef struct je_prof_visitor_v2_s {
-	je_prof_visitor_t v1;
-	/*
-	 * The process as the snapshot began: stats.allocated, .active, .resident,
-	 * .metadata, .mapped and .retained by the last part of their names, and
-	 * "rss".  Those that cannot be had are left out.
-	 */
-	int (*total)(void *opaque, const char *name, uint64_t bytes);
-} je_prof_visitor_v2_t;
-
 /******************************************************************************/
 /* Named frames and labels: prof.name_intern and prof.name_lookup. */
 
@@ -241,7 +224,7 @@ typedef struct je_prof_entry_s {
 /*
  * Only its own thread may touch a context.  Code that switches fibers saves and
  * restores it as it does registers, by copying.  Fibers that nest deeper than
- * JE_PROF_CONTEXT_MAX copy the second version, each with an array of its own.
+ * JE_PROF_CONTEXT_MAX copy a deep context, each with an array of its own.
  */
 typedef struct je_prof_context_s {
 	/* Entries past JE_PROF_CONTEXT_MAX are counted, but not kept. */
@@ -275,36 +258,37 @@ je_prof_pop(je_prof_context_t *context) {
 }
 
 /*
- * The same context, from thread.prof.context_v2, with room for deeper nesting.
+ * The thread's context with room for deeper nesting: thread.prof.deep_context.
  * A sample then keeps the innermost label of each key and the frames at both
- * ends, where the first version loses all that is past JE_PROF_CONTEXT_MAX.
+ * ends, where je_prof_push() loses all that is past JE_PROF_CONTEXT_MAX.
  */
-typedef struct je_prof_context_v2_s {
-	je_prof_context_t v1;
+typedef struct je_prof_deep_context_s {
+	/* What thread.prof.context points to. */
+	je_prof_context_t head;
 	/*
-	 * The entries after those of v1, in an array of the program's that has
+	 * The entries after those of head, in an array of the program's that has
 	 * room for more_max.  Those that are not in use must be all zeros.
 	 */
 	je_prof_entry_t *more;
 	size_t           more_max;
-} je_prof_context_v2_t;
+} je_prof_deep_context_t;
 
 static inline void
-je_prof_push_v2(
-    je_prof_context_v2_t *context, uintptr_t name, const void *anchor) {
-	size_t index = (size_t)context->v1.len - JE_PROF_CONTEXT_MAX;
+je_prof_deep_push(
+    je_prof_deep_context_t *context, uintptr_t name, const void *anchor) {
+	size_t index = (size_t)context->head.len - JE_PROF_CONTEXT_MAX;
 	if (index < context->more_max) {
 		context->more[index].name = name;
 		context->more[index].anchor = (uintptr_t)anchor;
 	}
-	je_prof_push(&context->v1, name, anchor);
+	je_prof_push(&context->head, name, anchor);
 }
 
 static inline void
-je_prof_pop_v2(je_prof_context_v2_t *context) {
+je_prof_deep_pop(je_prof_deep_context_t *context) {
 	size_t index;
-	je_prof_pop(&context->v1);
-	index = (size_t)context->v1.len - JE_PROF_CONTEXT_MAX;
+	je_prof_pop(&context->head);
+	index = (size_t)context->head.len - JE_PROF_CONTEXT_MAX;
 	if (index < context->more_max) {
 		context->more[index].name = context->more[index].anchor = 0;
 	}
@@ -312,25 +296,14 @@ je_prof_pop_v2(je_prof_context_v2_t *context) {
 
 /******************************************************************************/
 /*
- * Hooks.  prof.dump_hook, prof.event_hook, prof.backtrace_hook and
- * prof.failure_hook each swap a pointer to one of these structures, NULL for
- * none.  Nothing waits for calls that are under way, so a structure must stay
- * valid and unchanged for good.
- *
- * A bare pointer stands for a structure's first version.  For any version, write
- * a je_prof_sized_hook_t instead.  Either form can be read.  Writing back the
- * sized form restores the hook.  So does writing back a bare pointer, unless
- * another hook of a later version was set meanwhile: then it restores only the
- * first version's members.
+ * Hooks.  prof.dump_hook, prof.dump_due_hook, prof.event_hook,
+ * prof.backtrace_hook and prof.failure_hook each swap a pointer to one of these
+ * structures, NULL for none.  Nothing waits for calls that are under way, so a
+ * structure must stay valid and unchanged for good.
  *
  * A hook runs inside an allocation function.  It may allocate and free; what
  * it allocates is not sampled.
  */
-
-typedef struct je_prof_sized_hook_s {
-	const void *hook;
-	size_t      size;
-} je_prof_sized_hook_t;
 
 #define JE_PROF_DUMP_INTERVAL 1
 #define JE_PROF_DUMP_HIGH_WATER 2
@@ -347,44 +320,15 @@ typedef struct je_prof_dump_hook_s {
 } je_prof_dump_hook_t;
 
 /*
- * The snapshot that a dump's text was made from.  It belongs to the hook, which
- * may pass it to another thread, and must release it once.  When memory is
- * short it may lie in an arena that the program made for the dumping thread, so
- * release it before that arena is reset or destroyed.
+ * Is told that an automatic dump is due, and jemalloc makes none, neither for a
+ * file nor for prof.dump_hook.  A thread of the program's then dumps as it likes,
+ * so that the allocating thread does not wait.  With JE_PROF_DUMP_EXIT the call
+ * comes from an exit handler, and may itself dump.
  */
-typedef struct je_prof_records_s {
-	/*
-	 * As prof.snapshot, with a visitor of any version and its size, but there
-	 * are no peaks and no single samples, and totals of stacks only with
-	 * opt.prof_accum.  It takes no lock, and may be called any number of
-	 * times, also at once and inside the hook.
-	 */
-	int (*visit)(const struct je_prof_records_s *records,
-	    const void *visitor, size_t size);
-	void (*release)(struct je_prof_records_s *records);
-	/* The bytes of memory that it holds until then. */
-	size_t size;
-} je_prof_records_t;
-
-typedef struct je_prof_dump_hook_v2_s {
-	je_prof_dump_hook_t v1;
-	/*
-	 * Is called in place of v1.dump, which must still be set, for code that
-	 * chains hooks.  records is NULL when text is.
-	 */
-	void (*dump_records)(void *opaque, int cause, const char *text,
-	    size_t len, je_prof_records_t *records);
-} je_prof_dump_hook_v2_t;
-
-typedef struct je_prof_dump_hook_v3_s {
-	je_prof_dump_hook_v2_t v2;
-	/*
-	 * Is told that an interval or high-water dump is due, and none is made.
-	 * The program has a thread of its own ask for it with prof.dump_to_hook,
-	 * so that the allocating thread does not wait.
-	 */
-	void (*dump_due)(void *opaque, int cause);
-} je_prof_dump_hook_v3_t;
+typedef struct je_prof_dump_due_hook_s {
+	void (*due)(void *opaque, int cause);
+	void *opaque;
+} je_prof_dump_due_hook_t;
 
 #define JE_PROF_EVENT_ALLOC 1
 #define JE_PROF_EVENT_FREE 2

@@ -2,6 +2,7 @@
 
 #include <sys/wait.h>
 
+#include "jemalloc/internal/profx_private.h"
 #include "test/profx_oracle.h"
 
 #define LINE "\n0-0 ---p 0 00:00 0 jemalloc:"
@@ -209,24 +210,7 @@ TEST_BEGIN(test_pauses) {
 TEST_END
 
 /******************************************************************************/
-/* The dump hook's records. */
-
-static je_prof_records_t *kept;
-static uint64_t           kept_allocated;
-
-static void
-no_records(void *opaque, int cause, const char *dump, size_t len) {
-	expect_not_reached("The first version's function was called");
-}
-
-static void
-keep_records(void *opaque, int cause, const char *dump, size_t len,
-    je_prof_records_t *records) {
-	expect_d_eq(cause, JE_PROF_DUMP_INTERVAL, "");
-	text.len = 0;
-	append(&text, dump, len);
-	kept = records;
-}
+/* A dump that is kept, as the Rust crate's DumpHook takes it. */
 
 static int
 add_live(void *sum, uint64_t thread, const je_prof_counts_t *live) {
@@ -235,52 +219,43 @@ add_live(void *sum, uint64_t thread, const je_prof_counts_t *live) {
 	return 0;
 }
 
-static int
-note_total(void *sum, const char *name, uint64_t bytes) {
-	kept_allocated = strcmp(name, "allocated") == 0 ? bytes : kept_allocated;
-	return 0;
-}
-
 #define NBLOCKS 3000
 
-TEST_BEGIN(test_records_outlive_the_hook) {
+TEST_BEGIN(test_kept_dump) {
 	test_skip_if(!HAVE_PROF);
-	static const je_prof_dump_hook_v2_t hook = {
-	    {no_records, NULL}, keep_records};
-	static void *blocks[NBLOCKS];
-	int          cause = JE_PROF_DUMP_INTERVAL;
-	expect_d_eq(
-	    mallctl("prof.dump_to_hook", NULL, NULL, &cause, sizeof(cause)),
-	    ESRCH, "There is no hook");
+	static void           *blocks[NBLOCKS];
+	const profx_private_t *table;
+	GET("prof.private", table);
 	start(12);
 	for (size_t i = 0; i < NBLOCKS; i++) {
 		blocks[i] = alloc_at(i + 1, 4 * KIB);
 	}
-	uint64_t             plain = digest(streamed());
-	je_prof_sized_hook_t sized = {&hook, sizeof(hook)};
-	SET("prof.dump_hook", je_prof_sized_hook_t, sized);
-	SET("prof.dump_to_hook", int, cause);
-	SET("prof.dump_hook", void *, NULL);
-	assert_ptr_not_null(kept, "No records");
+	uint64_t      plain = digest(streamed());
+	profx_dump_t *kept = table->dump_take();
+	assert_ptr_not_null(kept, "No dump");
+	text.len = 0;
+	append(&text, kept->text, kept->len);
 	expect_u64_eq(digest(text.bytes), plain, "The text differs");
-	expect_zu_gt(kept->size, NBLOCKS / 2 * SITE_DEPTH * sizeof(uint64_t), "");
+	expect_zu_gt(kept->size - kept->len,
+	    NBLOCKS / 2 * SITE_DEPTH * sizeof(uint64_t), "");
 	free_all(blocks, NBLOCKS);
 
 	for (unsigned round = 0; round < 2; round++) {
-		double               sum = 0;
-		je_prof_visitor_v2_t visitor;
-		memset(&visitor, 0, sizeof(visitor));
-		visitor.v1.opaque = &sum;
-		visitor.v1.live = add_live;
-		visitor.total = note_total;
-		expect_d_eq(kept->visit(kept, &visitor, sizeof(visitor)), 0, "");
+		double            sum = 0;
+		je_prof_visitor_t visitor = {.opaque = &sum, .live = add_live};
+		expect_d_eq(table->dump_visit(kept, &visitor), 0, "");
 		expect_near(sum, NBLOCKS * 4 * KIB, 0.1, "The heap");
 		expect_near(sum, estimate(text.bytes, 1, NBLOCKS).bytes, 0.001,
 		    "The text");
-		expect_u64_eq(
-		    kept_allocated, total_in(text.bytes, "allocated"), "");
 	}
-	kept->release(kept);
+	uint64_t allocated = 0;
+	for (size_t i = 0; i < kept->ntotals; i++) {
+		if (strcmp(kept->totals[i].name, "allocated") == 0) {
+			allocated = kept->totals[i].bytes;
+		}
+	}
+	expect_u64_eq(allocated, total_in(text.bytes, "allocated"), "");
+	table->dump_release(kept);
 }
 TEST_END
 
@@ -289,5 +264,5 @@ main(void) {
 	/* The first needs the heap to pass its largest size so far. */
 	return test_no_reentrancy(test_totals_under_a_later_lock, test_names,
 	    test_build_ids, test_totals, test_totals_in_a_child, test_pauses,
-	    test_records_outlive_the_hook);
+	    test_kept_dump);
 }

@@ -83,6 +83,9 @@ TEST_BEGIN(test_bad_arguments) {
 	    "No writer");
 	expect_d_eq(mallctl("prof.dump_stream", NULL, NULL, &writer, 1), EINVAL,
 	    "Wrong size");
+	je_prof_visitor_t empty[2] = {{0}};
+	expect_d_eq(mallctl("prof.snapshot", NULL, NULL, empty, sizeof(empty)),
+	    EINVAL, "Wrong size");
 	expect_d_eq(stream(NULL, NULL), EINVAL, "No function");
 }
 TEST_END

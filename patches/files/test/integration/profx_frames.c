@@ -214,24 +214,24 @@ times_reached(const char *name, const char *cause) {
 TEST_BEGIN(test_deep_context) {
 	test_skip_if(!profiling_is_on());
 	start();
-	static je_prof_entry_t more[200];
-	je_prof_context_v2_t  *deep;
-	size_t                 len = sizeof(deep);
-	assert_d_eq(mallctl("thread.prof.context_v2", &deep, &len, NULL, 0), 0, "");
-	expect_ptr_eq(&deep->v1, context, "It is the same context");
+	static je_prof_entry_t  more[200];
+	je_prof_deep_context_t *deep;
+	size_t                  len = sizeof(deep);
+	assert_d_eq(mallctl("thread.prof.deep_context", &deep, &len, NULL, 0), 0, "");
+	expect_ptr_eq(&deep->head, context, "It is the same context");
 	deep->more = more;
 	deep->more_max = 200;
 	uint64_t before = times_reached("context_depth", "");
 
 	uintptr_t inner = intern(JE_PROF_NAME_LABEL, "tenant", "inner");
-	je_prof_push_v2(deep, intern(JE_PROF_NAME_LABEL, "tenant", "outer"), NULL);
-	je_prof_push_v2(deep, frame("first"), NULL);
+	je_prof_deep_push(deep, intern(JE_PROF_NAME_LABEL, "tenant", "outer"), NULL);
+	je_prof_deep_push(deep, frame("first"), NULL);
 	for (int i = 0; i < 200; i++) {
-		je_prof_push_v2(deep, i == 99 ? intern(JE_PROF_NAME_LABEL, "zone", "z")
+		je_prof_deep_push(deep, i == 99 ? intern(JE_PROF_NAME_LABEL, "zone", "z")
 		                              : frame("f"), NULL);
 	}
-	je_prof_push_v2(deep, inner, NULL);
-	je_prof_push_v2(deep, frame("last"), NULL);
+	je_prof_deep_push(deep, inner, NULL);
+	je_prof_deep_push(deep, frame("last"), NULL);
 	sample();
 	expect_d_eq(strncmp(outline(), "zone;tenant;first;f;", 20), 0, "");
 	expect_ptr_not_null(strstr(outline(), "f;[more named frames];f;"), "");
@@ -239,9 +239,9 @@ TEST_BEGIN(test_deep_context) {
 	index_of(inner);
 	expect_u64_eq(times_reached("context_depth", ""), before + 1, "");
 
-	/* Code that has the first header takes no stale entry for its own. */
-	je_prof_pop_v2(deep);
-	je_prof_push(context, frame("old"), NULL);
+	/* je_prof_push() takes no stale entry for its own. */
+	je_prof_deep_pop(deep);
+	je_prof_push(context, frame("shallow"), NULL);
 	sample();
 	expect_ptr_not_null(strstr(outline(), "f;[more named frames];*"), "");
 	context->len = 100000;

@@ -83,14 +83,16 @@ TEST_END
 
 TEST_BEGIN(test_bad_hooks) {
 	test_skip_if(!profiling_is_on());
-	static const char *const slots[] = {
-	    "prof.event_hook", "prof.dump_hook", "prof.backtrace_hook"};
+	static const char *const slots[] = {"prof.event_hook", "prof.dump_hook",
+	    "prof.dump_due_hook", "prof.backtrace_hook", "prof.failure_hook"};
 	static const je_prof_event_hook_t empty = {NULL, NULL};
 	const void                       *hook = &empty;
-	for (int i = 0; i < 3; i++) {
+	for (int i = 0; i < 5; i++) {
 		expect_d_eq(mallctl(slots[i], NULL, NULL, &hook, sizeof(hook)),
 		    EINVAL, "A hook needs a function");
 		expect_d_eq(mallctl(slots[i], NULL, NULL, &hook, 1), EINVAL, "");
+		const void *two[2] = {&recorder, NULL};
+		expect_d_eq(mallctl(slots[i], NULL, NULL, two, sizeof(two)), EINVAL, "");
 		expect_ptr_null(swap_hook(slots[i], NULL), "");
 	}
 }
@@ -295,6 +297,12 @@ static unsigned ndue, nmade;
 
 static void
 count_due(void *opaque, int cause) {
+	int result;
+	dump_elsewhere(&result);
+	if (cause == JE_PROF_DUMP_EXIT) {
+		_exit(result == 0 ? 7 : 1);
+	}
+	expect_d_eq(result, EDEADLK, "");
 	ndue += cause == JE_PROF_DUMP_INTERVAL;
 }
 
@@ -305,19 +313,27 @@ count_made(void *opaque, int cause, const char *text, size_t len) {
 
 TEST_BEGIN(test_dump_due) {
 	test_skip_if(!profiling_is_on());
-	static const je_prof_dump_hook_v3_t hook = {
-	    {{count_made, NULL}, NULL}, count_due};
-	je_prof_sized_hook_t sized = {&hook, sizeof(hook)};
-	size_t               interval = 4 * MIB, off = 0;
-	mallctl("prof.dump_hook", NULL, NULL, &sized, sizeof(sized));
-	mallctl("prof.dump_interval", NULL, NULL, &interval, sizeof(interval));
-	dallocx(mallocx(8 * MIB, 0), 0);
-	mallctl("prof.dump_interval", NULL, NULL, &off, sizeof(off));
+	static const je_prof_dump_hook_t     made = {count_made, NULL};
+	static const je_prof_dump_due_hook_t due = {count_due, NULL};
+	swap_hook("prof.dump_hook", &made);
+	swap_hook("prof.dump_due_hook", &due);
+	set_interval(4 * MIB);
+	churn(8);
+	set_interval(0);
 	expect_true(ndue > 0 && nmade == 0, "The allocating thread has dumped");
 	int cause = JE_PROF_DUMP_INTERVAL;
 	mallctl("prof.dump_to_hook", NULL, NULL, &cause, sizeof(cause));
 	expect_u_eq(nmade, 1, "");
 	swap_hook("prof.dump_hook", NULL);
+	expect_d_eq(mallctl("prof.dump_to_hook", NULL, NULL, &cause, sizeof(cause)),
+	    ESRCH, "There is no hook");
+
+	pid_t child = fork();
+	if (child == 0) {
+		exit(0);
+	}
+	expect_d_eq(exit_code(child), 7, "The hook could not dump at the exit");
+	swap_hook("prof.dump_due_hook", NULL);
 }
 TEST_END
 

@@ -1,7 +1,7 @@
 #include "test/jemalloc_test.h"
 
 #include "jemalloc/internal/profx_names.h"
-#include "jemalloc/internal/profx_runtime.h"
+#include "jemalloc/internal/profx_unwind.h"
 #include "test/profx_heap.h"
 
 #ifdef PROFX_UNWIND

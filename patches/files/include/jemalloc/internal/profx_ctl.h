@@ -2,6 +2,7 @@
 #define JEMALLOC_INTERNAL_PROFX_CTL_H
 
 #include "jemalloc/internal/jemalloc_preamble.h"
+#include "jemalloc/internal/profx_private.h"
 #include "jemalloc/internal/tsd_types.h"
 
 /* The mallctl names that we add, as lists for ctl.c's tree. */
@@ -17,8 +18,7 @@
 	NODE(prof_, dump_buffer)                                               \
 	NODE(prof_, dump_stream)                                               \
 	NODE(prof_, snapshot)                                                  \
-	NODE(prof_, experimental_census)                                       \
-	NODE(prof_, experimental_sample_all_if)                                \
+	NODE(prof_, private)                                                   \
 	NODE(prof_, status)                                                    \
 	NODE(prof_, peak_reset)                                                \
 	NODE(prof_, name_intern)                                               \
@@ -27,6 +27,7 @@
 	NODE(prof_, dump_interval)                                             \
 	NODE(prof_, event_hook)                                                \
 	NODE(prof_, backtrace_hook)                                            \
+	NODE(prof_, dump_due_hook)                                             \
 	NODE(prof_, dump_to_hook)                                              \
 	NODE(prof_, failure_hook)                                              \
 	NODE(prof_, limit)
@@ -34,7 +35,7 @@
 #define PROFX_CTL_THREAD_PROF(NODE)                                            \
 	NODE(thread_, context)                                                 \
 	NODE(thread_, sample_all)                                              \
-	NODE(thread_, context_v2)
+	NODE(thread_, deep_context)
 
 typedef struct profx_ctl_args_s {
 	void   *oldp;
@@ -48,6 +49,9 @@ typedef enum {
 	PROFX_CTL_OPT(PROFX_CTL_ID) PROFX_CTL_PROF(PROFX_CTL_ID)
 	    PROFX_CTL_THREAD_PROF(PROFX_CTL_ID)
 } profx_ctl_id_t;
+
+/* What prof.private points to. */
+extern const profx_private_t profx_private;
 
 int profx_ctl(tsd_t *tsd, profx_ctl_id_t id, const profx_ctl_args_t *args);
 

@@ -2,6 +2,7 @@
 #define JEMALLOC_INTERNAL_PROFX_MODULES_PEEK_H
 
 #include "jemalloc/internal/jemalloc_preamble.h"
+#include "jemalloc/internal/profx_private.h"
 
 /*
  * Reading memory that may not be mapped, or that another thread may unmap at
@@ -37,8 +38,5 @@ void profx_peek_fini(profx_peek_t *peek);
  * NULL peek, the caller vouches for the memory and this is a plain copy.
  */
 bool profx_peek(profx_peek_t *peek, void *dst, uintptr_t src, size_t len);
-
-/* Whether the block that holds addr is readable just now. */
-bool profx_peek_readable(uintptr_t addr);
 
 #endif /* JEMALLOC_INTERNAL_PROFX_MODULES_PEEK_H */

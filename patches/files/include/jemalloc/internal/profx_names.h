@@ -2,8 +2,8 @@
 #define JEMALLOC_INTERNAL_PROFX_NAMES_H
 
 #include "jemalloc/internal/jemalloc_preamble.h"
+#include "jemalloc/internal/profx_private.h"
 #include "jemalloc/internal/tsd_types.h"
-#include "jemalloc/jemalloc_prof.h"
 
 /*
  * Named frames and labels, which are never forgotten.  Nothing here waits for
@@ -20,7 +20,6 @@
 #else
 #	define PROFX_NAMES_START ((uintptr_t)JE_PROF_NAMES_START_32)
 #endif
-#define PROFX_NAME_SPACING 8
 #define PROFX_NAME(id)                                                         \
 	(PROFX_NAMES_START + (uintptr_t)(id) * PROFX_NAME_SPACING + 4)
 
@@ -67,8 +66,6 @@ profx_name_is_label(uintptr_t address) {
 int profx_name_intern(tsd_t *tsd, const je_prof_name_t *name, uintptr_t *address);
 int profx_name_lookup(uintptr_t address, je_prof_name_t *name);
 
-/* Interns a language runtime's frame, or a label.  Returns 0 if it is invalid. */
-uintptr_t profx_name_intern_runtime(const je_prof_name_t *name);
 /* No name has this id, or a higher one. */
 uint32_t profx_names_end(void);
 

@@ -25,13 +25,12 @@
 #define PROFX_SNAPSHOT_TEXT 8U
 /* With the stacks, what each held at the peak. */
 #define PROFX_SNAPSHOT_PEAK 16U
-#define PROFX_SNAPSHOT_FACTS 32U
 /* A visit leaves the snapshot whole. */
-#define PROFX_SNAPSHOT_KEPT 64U
+#define PROFX_SNAPSHOT_KEPT 32U
 /* Nobody will read the status, so its sums are left out. */
-#define PROFX_SNAPSHOT_NO_SUMS 128U
+#define PROFX_SNAPSHOT_NO_SUMS 64U
 /* The text ends after its stacks. */
-#define PROFX_SNAPSHOT_NO_MAPS_TEXT 256U
+#define PROFX_SNAPSHOT_NO_MAPS_TEXT 128U
 
 typedef struct profx_snapshot_s {
 	unsigned         flags;
@@ -86,17 +85,6 @@ bool profx_snapshot_next(profx_reader_t *reader, profx_stack_record_t *stack);
 void profx_snapshot_frames(const profx_snapshot_t *snap,
     const profx_stack_record_t *stack, uint64_t *frames);
 
-/* Makes a caller's writer or visitor, of any version, into the one we know. */
-static inline int
-profx_callbacks_copy(void *to, size_t size, const void *from, size_t given) {
-	if (from == NULL || given == 0 || given % sizeof(void *) != 0) {
-		return EINVAL;
-	}
-	memset(to, 0, size);
-	memcpy(to, from, given < size ? given : size);
-	return 0;
-}
-
 /* Unit tests make write() a macro, which would rename the writer's member. */
 #pragma push_macro("write")
 #undef write
@@ -115,11 +103,13 @@ profx_writer_write(
 /* The views of a snapshot.  Each returns 0, ECANCELED or ENOMEM. */
 int profx_text_write(
     const profx_snapshot_t *snap, const je_prof_writer_t *writer);
-/* This one uses the snapshot up, unless that is kept. */
-int profx_visit(profx_snapshot_t *snap, const je_prof_visitor_v2_t *visitor);
+/* A visit uses the snapshot up, unless that has PROFX_SNAPSHOT_KEPT. */
+int profx_visit(profx_snapshot_t *snap, const je_prof_visitor_t *visitor);
 
 /* Writes what fits into buf, and sets *len to the size of the whole text. */
 int profx_text_copy(const profx_snapshot_t *snap, char *buf, size_t *len);
+/* Returns the text in *len bytes from profx_map(), or NULL. */
+char *profx_text_map(const profx_snapshot_t *snap, size_t *len);
 
 /* Defined in prof_data.c: the pair from which jeprof gets these estimates. */
 void profx_unbias(size_t lg_sample, uint64_t objs_shifted, uint64_t bytes,

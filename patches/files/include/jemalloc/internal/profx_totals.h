@@ -3,14 +3,12 @@
 
 #include "jemalloc/internal/jemalloc_preamble.h"
 #include "jemalloc/internal/mutex.h"
+#include "jemalloc/internal/profx_private.h"
 
 /* Bytes by name: those of the stats.* mallctls, and the resident set. */
 typedef struct profx_totals_s {
-	unsigned len;
-	struct {
-		const char *name;
-		uint64_t    bytes;
-	} items[7];
+	unsigned      len;
+	profx_total_t items[7];
 } profx_totals_t;
 
 /*

@@ -35,11 +35,8 @@ typedef struct profx_thread_s {
 } profx_thread_t;
 #define PROFX_THREAD_INITIALIZER {NULL, 0, false, false}
 
-/*
- * NULL, or says whether the calling thread is to sample everything.  It is asked
- * before a new thread's first allocation, and may neither allocate nor lock.
- */
-typedef bool (*profx_sample_all_if_t)(void);
+/* NULL, or what was given to profx_private_t's sample_all_if. */
+typedef int (*profx_sample_all_if_t)(void);
 extern atomic_p_t profx_sample_all_if;
 
 static inline bool

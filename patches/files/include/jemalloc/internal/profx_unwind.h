@@ -2,6 +2,7 @@
 #define JEMALLOC_INTERNAL_PROFX_UNWIND_H
 
 #include "jemalloc/internal/jemalloc_preamble.h"
+#include "jemalloc/internal/profx_private.h"
 
 /* Without this, profx_unwind() gives an empty, short stack. */
 #if defined(JEMALLOC_PROF) && defined(__linux__) && defined(__LP64__)          \
@@ -10,45 +11,13 @@
 #	define PROFX_UNWIND
 #endif
 
-typedef enum {
-	/* The last frame is the outermost one. */
-	profx_unwind_complete,
-	/* There are more frames than there was room for. */
-	profx_unwind_truncated,
-	/* The last frame's caller could not be found. */
-	profx_unwind_short
-} profx_unwind_end_t;
-
-/* A frame whose code has no tables, for whoever made that code to unwind. */
-typedef struct {
-	/* Its registers, which a step turns into its caller's. */
-	uintptr_t pc;
-	uintptr_t sp;
-	uintptr_t fp;
-	/* [sp, readable_end) can be read. */
-	uintptr_t readable_end;
-	/* What stands for it in the stack: its pc, unless the step changes that. */
-	uintptr_t *names;
-	unsigned   nnames;
-	unsigned   max_names;
-} profx_foreign_frame_t;
-
-typedef enum {
-	profx_foreign_unknown,
-	profx_foreign_stepped,
-	profx_foreign_stuck
-} profx_foreign_result_t;
-
-typedef profx_foreign_result_t(profx_foreign_step_t)(
-    void *opaque, profx_foreign_frame_t *frame);
-
 #define PROFX_UNWIND_NHINTS 4
 
 /*
  * What the unwinder has learnt about one thread.  It starts as all zeros, may
  * be zeroed again between calls, and must never pass to another thread.
  */
-typedef struct {
+struct profx_unwind_thread_s {
 	/* [stack_low, stack_top) is the thread's own stack, and readable. */
 	uintptr_t stack_low;
 	uintptr_t stack_top;
@@ -67,7 +36,7 @@ typedef struct {
 	/* The stack pointer of the last walk's outermost frame. */
 	uintptr_t last_sp;
 	uint64_t  prng_state;
-} profx_unwind_thread_t;
+};
 
 /*
  * Walks the calling thread's stack, and returns the number of frames, at most
@@ -79,6 +48,10 @@ typedef struct {
  * Takes no lock, does not call malloc, needs no set-up and preserves errno.
  */
 unsigned profx_unwind(profx_unwind_thread_t *thread, void **vec,
+    uintptr_t *cfas, unsigned max, profx_unwind_end_t *end);
+
+/* As profx_unwind(), but through the agent's hook.  cfas must not be NULL. */
+unsigned profx_runtime_unwind(profx_unwind_thread_t *thread, void **vec,
     uintptr_t *cfas, unsigned max, profx_unwind_end_t *end);
 
 /*
