@@ -69,7 +69,8 @@ cargo_test() {
     while [ $# -gt 0 ] && [ "$1" != -- ]; do build+=("$1") && shift; done
     [[ " $* " != *' --ignored '* ]] || local only=--ignored
     listed=$(cargo test "${build[@]}" -- --list ${only:+"$only"}) || return
-    for word in '' "$@"; do
+    grep -q ': test$' <<<"$listed" || fail "there are no tests in: ${build[*]} $*"
+    for word; do
         [[ $word == -* ]] || grep -q -- "$word.*: test$" <<<"$listed" || fail "no test's name holds '$word'"
     done
     if [[ " ${build[*]}" =~ \ --test[\ =] ]] && grep -q '^0 tests' <<<"$listed"; then
