@@ -57,13 +57,10 @@ impl TableFlags {
             self.limit,
             paths,
         );
-        let mut text = Vec::new();
-        if self.json {
-            text = json::table(&table, failed).into();
-        } else {
-            // Writing to a vector cannot fail.
-            let _ = table.write(&mut text, width);
+        Ok(match self.json {
+            true => json::table(&table, failed),
+            false => table.text(width),
         }
-        Ok(text)
+        .into())
     }
 }

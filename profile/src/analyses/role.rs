@@ -123,7 +123,7 @@ fn first_segment(path: &str) -> Option<&str> {
 
 /// The crate or namespace whose code a function is. In `<A as B>::f` that is `A`'s, unless `A` is
 /// the standard library's or has no path.
-fn owner(name: &str) -> Option<&str> {
+fn crate_of(name: &str) -> Option<&str> {
     let first = first_segment(name);
     if !name.starts_with('<') || first.is_some_and(|first| !STD_CRATES.contains(&first)) {
         return first;
@@ -146,7 +146,7 @@ fn owner(name: &str) -> Option<&str> {
 }
 
 /// The crate that a source file belongs to, for inlined functions that DWARF names without a path.
-fn owner_of_file(file: &str) -> Option<&'static str> {
+fn crate_of_file(file: &str) -> Option<&'static str> {
     if ["/rustc/", "/rust/deps/"]
         .iter()
         .any(|root| file.starts_with(root))
@@ -197,16 +197,16 @@ pub(crate) fn role(function: &Function) -> Role {
     {
         return Role::Plumbing;
     }
-    match owner(name).or_else(|| owner_of_file(&function.file)) {
-        Some(owner) if ALLOCATOR_CRATES.contains(&owner) => Role::Plumbing,
-        Some(owner) if STD_CRATES.contains(&owner) => {
+    match crate_of(name).or_else(|| crate_of_file(&function.file)) {
+        Some(root) if ALLOCATOR_CRATES.contains(&root) => Role::Plumbing,
+        Some(root) if STD_CRATES.contains(&root) => {
             if RUST_STARTS.iter().any(|part| name.contains(part)) {
                 Role::Start
             } else {
                 Role::Std
             }
         }
-        Some(owner) if RUNTIME_CRATES.contains(&owner) => Role::Runtime,
+        Some(root) if RUNTIME_CRATES.contains(&root) => Role::Runtime,
         _ => Role::Own,
     }
 }

@@ -3,8 +3,7 @@
 use hashbrown::HashMap;
 
 use super::owner::Owners;
-use super::owner::calls::Call;
-use crate::model::{Column, Counts, Location, Profile, Record, Table, View};
+use crate::model::{Column, Counts, Profile, Record, Table, View};
 
 /// The values of a churn profile's `lifetime` label that are under 100 ms.
 const SHORT_LIFETIMES: [&str; 3] = ["<1ms", "1ms-10ms", "10ms-100ms"];
@@ -46,6 +45,15 @@ pub struct Row {
     pub file: Option<String>,
     /// The line in that file.
     pub line: Option<u32>,
+}
+
+/// The samples that have one value for each key.
+#[derive(Default)]
+struct Group {
+    counts: Counts,
+    /// The part of the column that was freed within 100 ms.
+    short_lived: f64,
+    records: Vec<u32>,
 }
 
 /// Gives each sample's values for a key as numbers, so that grouping compares no text.
@@ -92,14 +100,8 @@ impl Values<'_> {
                 .map(|text| self.texts.intern(text))
                 .collect()
             };
-            out.extend(
-                self.known
-                    .entry(source)
-                    .or_insert_with(texts)
-                    .iter()
-                    .copied()
-                    .map(Some),
-            );
+            let known = self.known.entry(source).or_insert_with(texts);
+            out.extend(known.iter().copied().map(Some));
         }
         out.sort_unstable();
         out.dedup();
@@ -110,16 +112,11 @@ impl Values<'_> {
 }
 
 fn texts(profile: &Profile, key: &Key, source: usize) -> Vec<String> {
-    let frames = || {
-        let location: &Location = &profile.locations[source];
-        profile.frames_at(location)
-    };
+    let frames = || profile.frames_at(&profile.locations[source]);
+    let names = || frames().map(|frame| frame.name().into_owned());
     match key {
-        Key::Function | Key::Owner => frames()
-            .take(1)
-            .map(|frame| frame.name().into_owned())
-            .collect(),
-        Key::Caller => frames().map(|frame| frame.name().into_owned()).collect(),
+        Key::Function | Key::Owner => names().take(1).collect(),
+        Key::Caller => names().collect(),
         Key::Line => (frames().take(1))
             .map(|frame| match (frame.file, frame.line) {
                 (Some(file), Some(line)) => format!("{} {file}:{line}", frame.name()),
@@ -171,7 +168,7 @@ impl Profile {
             })
             .collect();
         let mut choices = vec![Vec::new(); keys.len()];
-        let mut groups = HashMap::<Vec<Option<u32>>, (Counts, f64, Vec<u32>)>::new();
+        let mut groups = HashMap::<Vec<Option<u32>>, Group>::new();
         let mut group = Vec::new();
         for (record, at) in self.records.iter().zip(0..) {
             for (values, choices) in values.iter_mut().zip(&mut choices) {
@@ -183,43 +180,34 @@ impl Profile {
                     group.push(choices[combination % choices.len()]);
                     combination /= choices.len();
                 }
-                let (counts, short, records) = groups.entry_ref(group.as_slice()).or_default();
-                *counts += record.counts;
-                records.extend(owners.map(|_| at));
+                let group = groups.entry_ref(group.as_slice()).or_default();
+                group.counts += record.counts;
+                group.records.extend(owners.map(|_| at));
                 if short_lived[record.site.labels as usize] {
-                    *short += record.counts[column].value;
+                    group.short_lived += record.counts[column].value;
                 }
             }
         }
         let has_lifetimes = self.info.view == View::Churn && !self.info.is_diff;
         let size = |counts: &Counts| counts[column].value.abs();
-        let mut rows: Vec<_> = (groups.into_iter())
-            .filter(|(_, (counts, ..))| size(counts) >= 0.5)
-            .map(|(group, (counts, short, records))| {
-                (
-                    Row {
-                        keys: group
-                            .iter()
-                            .zip(&values)
-                            .map(|(at, values)| at.map(|at| values.text(at)))
-                            .collect(),
-                        counts,
-                        short_lived: has_lifetimes.then(|| short / counts[column].value),
-                        via: None,
-                        file: None,
-                        line: None,
-                    },
-                    records,
-                )
-            })
-            .collect();
-        if let Some(owners) = owners.filter(|_| keys.contains(&Key::Owner)) {
-            for (row, records) in &mut rows {
-                let Call { via, file, line } =
-                    owners.largest_call(records, column, row.counts[column].value);
-                (row.via, row.file, row.line) = (via.map(Into::into), file.map(Into::into), line);
-            }
-        }
+        let owners = owners.filter(|_| keys.contains(&Key::Owner));
+        let row = |(texts, group): (Vec<Option<u32>>, Group)| {
+            let sum = group.counts[column].value;
+            let call = owners.map(|owners| owners.largest_call(&group.records, column, sum));
+            let call = call.unwrap_or_default();
+            let texts = texts.into_iter().zip(&values);
+            let row = Row {
+                keys: texts.map(|(at, values)| Some(values.text(at?))).collect(),
+                counts: group.counts,
+                short_lived: has_lifetimes.then(|| group.short_lived / sum),
+                via: call.via.map(Into::into),
+                file: call.file.map(Into::into),
+                line: call.line,
+            };
+            (row, group.records)
+        };
+        let groups = (groups.into_iter()).filter(|(_, group)| size(&group.counts) >= 0.5);
+        let mut rows: Vec<_> = groups.map(row).collect();
         rows.sort_by(|(a, _), (b, _)| {
             size(&b.counts)
                 .total_cmp(&size(&a.counts))

@@ -8,8 +8,8 @@ use crate::model::{Line, Location, Profile};
 enum Cut {
     /// All of its frames go.
     Whole,
-    /// This location is the new leaf. It has lost this many inlined frames.
-    Leaf(u32, usize),
+    /// This location is the new leaf. It has `lost` so many inlined frames.
+    Leaf { location: u32, lost: usize },
     /// The thread starts here, so none of the frames was the program's own.
     Start,
 }
@@ -19,7 +19,7 @@ impl Profile {
     /// library's, so that the function that called `Vec::push` or `malloc` is the leaf. A stack with
     /// no other function keeps the standard library's. Named frames always stay.
     ///
-    /// It goes by name: call it after [`symbolize`](Self::symbolize).
+    /// Trimming goes by name: call it after [`symbolize`](Self::symbolize).
     pub fn trim_allocator(&mut self) {
         let roles = self.roles();
         let named = self.named_locations();
@@ -38,7 +38,10 @@ impl Profile {
                     Some(depth) if roles[depth] == Role::Start && removed.contains(&Role::Std) => {
                         Cut::Start
                     }
-                    Some(first) => Cut::Leaf(self.with_lines(at, |depth| depth >= first), first),
+                    Some(first) => Cut::Leaf {
+                        location: self.with_lines(at, |depth| depth >= first),
+                        lost: first,
+                    },
                 }
             };
             roles.iter().zip(0..).map(cut).collect::<Vec<_>>()
@@ -60,7 +63,7 @@ impl Profile {
                 let depth = (from..stack.len())
                     .find(|&depth| !matches!(cuts[stack[depth] as usize], Cut::Whole))?;
                 match cuts[stack[depth] as usize] {
-                    Cut::Leaf(leaf, lost) => Some((depth, leaf, lost)),
+                    Cut::Leaf { location, lost } => Some((depth, location, lost)),
                     Cut::Whole | Cut::Start => None,
                 }
             });

@@ -4,10 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt::Write;
 
 use super::printable::printable;
-use crate::model::{Column, Profile};
-
-/// What text formats show for a stack with no frames.
-pub(crate) const NO_STACK: &str = "[no stack]";
+use crate::model::{Column, NO_STACK, Profile};
 
 /// The format has no escapes, so what it would misread is replaced by a look-alike.
 pub(crate) fn frame_text(name: &str) -> String {
@@ -30,23 +27,11 @@ pub(crate) fn frame_text(name: &str) -> String {
 impl Profile {
     /// One line for each stack, as in `main;load;parse 4096`, sorted. Labels and threads are summed.
     pub fn to_folded(&self, column: Column) -> String {
-        self.folded(column)
-            .fold(String::new(), |mut text, (stack, value)| {
-                let _ = writeln!(text, "{stack} {value}");
-                text
-            })
-    }
-
-    fn folded(&self, column: Column) -> impl Iterator<Item = (String, i64)> + use<> {
-        let mut by_stack = vec![0.0; self.stacks.len()];
-        for record in self.records.iter() {
-            by_stack[record.site.stack as usize] += record.counts[column].value;
-        }
         let mut names = vec![None; self.locations.len()];
         let mut by_text = BTreeMap::<String, f64>::new();
-        for (value, stack) in by_stack.into_iter().zip(0..).filter(|entry| entry.0 != 0.0) {
+        for (stack, value) in self.by_stack(column) {
             let mut text = String::new();
-            for &at in self.stacks.get(stack).iter().rev() {
+            for &at in stack.iter().rev() {
                 let name: &String = names[at as usize].get_or_insert_with(|| {
                     let frames = self.frames_at(&self.locations[at as usize]).rev();
                     frames
@@ -60,9 +45,13 @@ impl Profile {
             }
             *by_text.entry(text).or_default() += value;
         }
-        by_text
-            .into_iter()
-            .map(|(text, value)| (text, value.round() as i64))
-            .filter(|entry| entry.1 != 0)
+        let mut text = String::new();
+        for (stack, value) in by_text {
+            let value = value.round() as i64;
+            if value != 0 {
+                let _ = writeln!(text, "{stack} {value}");
+            }
+        }
+        text
     }
 }

@@ -92,7 +92,7 @@ fn parse_text(text: &[u8]) -> Result<Profile> {
     let total = profile.total();
     if total[Column::AllocSpace].value == 0.0 && total[Column::InuseSpace].value > 0.0 {
         profile.info.mark_unrecorded(
-            &[Column::AllocObjects, Column::AllocSpace],
+            &Column::CUMULATIVE,
             "a jemalloc dump has it only if the program starts with prof_accum:true in MALLOC_CONF",
         );
     }

@@ -2,9 +2,8 @@
 
 use std::fmt::{self, Write};
 
-use super::folded::NO_STACK;
 use super::printable::printable;
-use crate::model::{Column, Counts, Profile, id};
+use crate::model::{Column, Counts, NO_STACK, Profile, id};
 
 /// Spells a function's name for jeprof, as [`Profile::to_jeprof`] does.
 ///

@@ -10,6 +10,7 @@ pub mod jeprof;
 mod legacy;
 mod pprof;
 pub mod printable;
+mod symbol_section;
 
 use crate::model::{Info, Mapping};
 

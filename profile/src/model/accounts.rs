@@ -36,7 +36,7 @@ impl Part {
         Self::Other,
     ];
 
-    /// Its name in reports, JSON and metrics.
+    /// The part's name in reports, JSON and metrics.
     pub const fn name(self) -> &'static str {
         match self {
             Self::Live => "live",
@@ -96,7 +96,7 @@ pub enum Cause {
 struct Entry {
     #[prost(uint32, tag = "1")]
     cause: u32,
-    /// That of a mapping, or empty.
+    /// A mapping's name, or empty.
     #[prost(string, tag = "2")]
     name: String,
     #[prost(uint64, tag = "3")]
@@ -113,13 +113,13 @@ impl Entry {
 /// One process of a tree.
 #[derive(Clone, PartialEq, prost::Message)]
 pub struct Member {
-    /// Its id.
+    /// The process id.
     #[prost(uint32, tag = "1")]
     pub pid: u32,
-    /// Its program's name.
+    /// The program's name.
     #[prost(string, tag = "2")]
     pub name: String,
-    /// Its resident set.
+    /// The resident bytes.
     #[prost(uint64, tag = "3")]
     pub rss: u64,
 }

@@ -34,7 +34,13 @@ pub struct Builder {
 
 /// The latest locations, two for each hash. Nearly every frame is found here, at a third of the cost.
 #[derive(Debug)]
-struct Recent(Box<[[(u64, u32); 2]; Self::SETS]>);
+struct Recent(Box<[[Seen; 2]; Self::SETS]>);
+
+#[derive(Clone, Copy, Debug, Default)]
+struct Seen {
+    address: u64,
+    location: u32,
+}
 
 impl Recent {
     const SETS: usize = 1 << 11;
@@ -42,8 +48,8 @@ impl Recent {
     /// A free place holds an address of another set.
     fn new() -> Self {
         // An array would be built on the stack first, which a small stack cannot hold.
-        let mut sets = vec![[(0, 0); 2]; Self::SETS];
-        sets[Self::set(0)] = [(1, 0); 2];
+        let mut sets = vec![[Seen::default(); 2]; Self::SETS];
+        (sets[Self::set(0)].iter_mut()).for_each(|seen| seen.address = 1);
         Self(sets.try_into().expect("it has that length"))
     }
 
@@ -122,8 +128,8 @@ impl Builder {
         StackId(self.profile.stacks.intern(&self.stack))
     }
 
-    /// The same, but faster, for a stack that is not expected to be there yet. If it is, it takes
-    /// memory twice, and its samples are not summed in pprof.
+    /// A faster [`stack`](Self::stack), for a stack that is not expected to be there yet. If it is,
+    /// it takes memory twice, and its samples are not summed in pprof.
     pub fn new_stack(&mut self, addresses: impl IntoIterator<Item = u64>) -> StackId {
         self.locate(addresses);
         StackId(self.profile.stacks.push(&self.stack))
@@ -138,10 +144,11 @@ impl Builder {
         let location = move |address| {
             let set = &mut sets[Recent::set(address)];
             match *set {
-                [(found, at), _] | [_, (found, at)] if found == address => at,
+                [seen, _] | [_, seen] if seen.address == address => seen.location,
                 _ => {
-                    *set = [(address, look_up(known, table, address)), set[0]];
-                    set[0].1
+                    let location = look_up(known, table, address);
+                    *set = [Seen { address, location }, set[0]];
+                    location
                 }
             }
         };
@@ -200,13 +207,9 @@ impl Builder {
     /// Places each address in its mapping, and returns the profile.
     pub fn finish(self) -> Profile {
         let mut profile = self.profile;
-        let mut ranges: Vec<_> = profile
-            .mappings
-            .iter()
-            .zip(0u32..)
-            .map(|(m, at)| (m.start, m.limit, at))
-            .collect();
-        ranges.sort_unstable();
+        let ranges = profile.mappings.iter().map(|it| it.start..it.limit);
+        let mut ranges: Vec<_> = ranges.zip(0u32..).collect();
+        ranges.sort_by_key(|(range, _)| (range.start, range.end));
         let mut locations = std::mem::take(profile.locations.edit());
         for location in &mut locations {
             if NAMED_FRAMES.contains(&location.address) {
@@ -214,12 +217,10 @@ impl Builder {
                 continue;
             }
             // A return address may belong to the next line, or even the next function.
-            location.address = location.address.saturating_sub(1);
-            let below = &ranges[..ranges.partition_point(|range| range.0 <= location.address)];
-            location.mapping = below
-                .last()
-                .filter(|range| location.address < range.1)
-                .map(|range| range.2);
+            let address = location.address.saturating_sub(1);
+            let below = &ranges[..ranges.partition_point(|(range, _)| range.start <= address)];
+            let holder = below.last().filter(|(range, _)| address < range.end);
+            (location.address, location.mapping) = (address, holder.map(|&(_, at)| at));
         }
         profile.locations = locations.into();
         profile

@@ -8,8 +8,6 @@ use super::info::Info;
 use super::profile::{Line, Location, Mapping, Profile, Record, Site};
 use super::storage::id;
 
-const CUMULATIVE: [Column; 2] = [Column::AllocObjects, Column::AllocSpace];
-
 impl Profile {
     /// Adds `other`, which may come from another process or build.
     ///
@@ -46,7 +44,7 @@ impl Profile {
     }
 
     /// What one process allocated since `earlier`, and what is live now. No value is negative.
-    /// This is the form to push to Pyroscope.
+    /// Pyroscope expects this form.
     pub fn interval(&self, earlier: &Self) -> Result<Self> {
         self.after(earlier, false)
     }
@@ -63,7 +61,7 @@ impl Profile {
         }
         self.combined(earlier, |sum, counts| {
             if !restarted {
-                for column in CUMULATIVE {
+                for column in Column::CUMULATIVE {
                     let (now, then) = (sum[column], counts[column]);
                     let grown = Estimate::new(
                         now.value - then.value,
@@ -168,7 +166,7 @@ struct Importer<'a> {
     named_frames: HashMap<Vec<Line>, u32>,
 }
 
-/// The same part of the same build, wherever it was loaded.
+/// Identifies a part of a build, wherever it was loaded.
 fn identity(mapping: &Mapping) -> (Vec<u8>, u64, u64) {
     let file = if mapping.build_id.is_empty() {
         &mapping.path

@@ -90,6 +90,9 @@ impl Column {
         Self::InuseSpace,
     ];
 
+    /// The columns that count what was freed too.
+    pub(crate) const CUMULATIVE: [Self; 2] = [Self::AllocObjects, Self::AllocSpace];
+
     /// The name in pprof, such as `inuse_space`.
     pub const fn name(self) -> &'static str {
         match self {
@@ -110,6 +113,15 @@ impl Column {
         matches!(self, Self::AllocSpace | Self::InuseSpace)
     }
 
+    /// The columns of bytes and of objects, of which this is one.
+    #[cfg(feature = "internal")]
+    pub(crate) const fn bytes_and_objects(self) -> (Self, Self) {
+        match self {
+            Self::AllocObjects | Self::AllocSpace => (Self::AllocSpace, Self::AllocObjects),
+            Self::InuseObjects | Self::InuseSpace => (Self::InuseSpace, Self::InuseObjects),
+        }
+    }
+
     pub(crate) const fn unit(self) -> &'static str {
         if self.is_bytes() { "bytes" } else { "count" }
     }
@@ -118,6 +130,41 @@ impl Column {
 impl fmt::Display for Column {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(self.name())
+    }
+}
+
+/// A number of objects and their bytes, from a producer that records no errors.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(crate) struct Amount {
+    pub objects: f64,
+    pub bytes: f64,
+}
+
+/// What a stack has allocated in all, and what of that is live.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(crate) struct Amounts {
+    pub alloc: Amount,
+    pub inuse: Amount,
+}
+
+impl Amount {
+    pub fn map(self, change: impl Fn(f64) -> f64) -> Self {
+        let (objects, bytes) = (change(self.objects), change(self.bytes));
+        Self { objects, bytes }
+    }
+}
+
+impl AddAssign for Amount {
+    fn add_assign(&mut self, other: Self) {
+        self.objects += other.objects;
+        self.bytes += other.bytes;
+    }
+}
+
+impl Amounts {
+    pub fn map(self, change: impl Fn(Amount) -> Amount) -> Self {
+        let (alloc, inuse) = (change(self.alloc), change(self.inuse));
+        Self { alloc, inuse }
     }
 }
 
@@ -161,42 +208,29 @@ impl Counts {
         }
     }
 
-    /// Counts for a producer that recorded none of its errors: `[objects, bytes]` pairs, cumulative
-    /// then live, sampled once per `rate` bytes.
+    /// Counts for amounts that were sampled once per `rate` bytes, with no record of their errors.
     ///
     /// An object of `size` bytes is sampled with probability `p = 1 - exp(-size / rate)`, which adds
     /// `size * (1 - p) / p` to the variance for each byte. That is below `rate` for every size, so
     /// `rate` serves unless the objects are known to be of `one_size`.
-    pub(crate) fn inferred(pairs: [[f64; 2]; 2], rate: u64, one_size: bool) -> Self {
-        let [alloc, inuse] = pairs.map(|[objects, bytes]| {
+    pub(crate) fn inferred(amounts: Amounts, rate: u64, one_size: bool) -> Self {
+        let infer = |Amount { objects, bytes }, counts: fn(Estimate, Estimate, u64) -> Self| {
             let (count, space, rate) = (objects.abs(), bytes.abs(), rate as f64);
-            if rate <= 1.0 {
-                return (
-                    Estimate::exact(objects),
-                    Estimate::exact(bytes),
-                    count.round() as u64,
-                );
-            }
-            if count == 0.0 || space == 0.0 {
-                let samples = (space / rate).ceil() as u64;
-                return (
-                    Estimate::new(objects, count * count),
-                    Estimate::new(bytes, space * rate),
-                    samples,
-                );
-            }
-            let size = space / count;
-            let p = -(-size / rate).exp_m1();
-            let odds = (1.0 - p) / p;
-            let per_byte = if one_size { size * odds } else { rate };
-            let samples = ((count * p).round() as u64).max(1);
-            (
-                Estimate::new(objects, count * odds),
-                Estimate::new(bytes, space * per_byte),
-                samples,
-            )
-        });
-        Self::alloc(alloc.0, alloc.1, alloc.2) + Self::inuse(inuse.0, inuse.1, inuse.2)
+            let (of_objects, of_bytes, samples) = if rate <= 1.0 {
+                (0.0, 0.0, count.round())
+            } else if count == 0.0 || space == 0.0 {
+                (count * count, space * rate, (space / rate).ceil())
+            } else {
+                let size = space / count;
+                let p = -(-size / rate).exp_m1();
+                let odds = (1.0 - p) / p;
+                let per_byte = if one_size { size * odds } else { rate };
+                (count * odds, space * per_byte, (count * p).round().max(1.0))
+            };
+            let objects = Estimate::new(objects, of_objects);
+            counts(objects, Estimate::new(bytes, of_bytes), samples as u64)
+        };
+        infer(amounts.alloc, Self::alloc) + infer(amounts.inuse, Self::inuse)
     }
 
     #[inline]

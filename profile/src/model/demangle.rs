@@ -25,7 +25,7 @@ impl Function {
 
 /// Leaves out what differs between builds, such as Rust's hashes, and C++ parameter lists.
 fn demangle(symbol: &str) -> Option<String> {
-    // Both libraries also accept the name without its underscore, which plain words can match.
+    // Both demanglers also accept a name without its underscore, which plain words can match.
     if !symbol.starts_with('_') {
         return None;
     }
@@ -87,7 +87,7 @@ const CLONE_KINDS: &[&str] = &[
 fn without_clone_suffix(symbol: &str) -> &str {
     let is_number = |part: &str| !part.is_empty() && part.bytes().all(|byte| byte.is_ascii_digit());
     let mut rest = symbol;
-    // This is how c++filt spells the suffixes.
+    // c++filt spells a suffix as ` [clone .cold]`.
     while let Some((base, _)) = rest
         .rsplit_once(" [clone .")
         .filter(|_| rest.ends_with(']'))

@@ -7,6 +7,11 @@ use hashbrown::HashMap;
 use super::profile::{Function, Labels, Line, Location, NAMED_FRAMES, Profile, Site, Thread};
 use super::sample::Sample;
 
+/// The placeholder for frames that were left out to save room.
+pub(crate) const SMALLER_STACKS: &str = "[smaller stacks]";
+/// The placeholder for a stack with no frames.
+pub(crate) const NO_STACK: &str = "[no stack]";
+
 impl Thread {
     pub(crate) fn label(&self) -> String {
         if self.name.is_empty() {
@@ -106,7 +111,7 @@ impl Profile {
                 let (mut moved, rest): (Labels, Labels) =
                     labels.partition(|label| places.contains_key(label.0.as_str()));
                 moved.sort_by_key(|label| places[label.0.as_str()]);
-                let root = |(key, value): &(_, _)| profile.marker(&format!("{key}={value}"));
+                let root = |(key, value): &(_, _)| profile.placeholder(&format!("{key}={value}"));
                 let roots: Vec<_> = moved.iter().rev().map(root).collect();
                 (profile.labels.intern(rest), roots)
             });
@@ -155,8 +160,8 @@ impl Profile {
         }
     }
 
-    /// A named frame of our own.
-    pub(crate) fn marker(&mut self, name: &str) -> u32 {
+    /// A named frame that stands for something other than code, such as [`SMALLER_STACKS`].
+    pub(crate) fn placeholder(&mut self, name: &str) -> u32 {
         self.named_location(name, "", 0)
     }
 

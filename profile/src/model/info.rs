@@ -19,7 +19,7 @@ pub struct Info {
     /// The window that it covers, ending at `time`. A snapshot has none: Parca files any profile
     /// with a duration as a rate.
     pub duration: Option<Duration>,
-    /// When the high-water mark was, for [`View::Peak`].
+    /// When the peak was, for [`View::Peak`].
     pub peak_time: Option<SystemTime>,
     /// Mean bytes between samples, or 0 if unknown.
     pub sample_rate: u64,
@@ -47,7 +47,7 @@ impl Info {
     }
 
     /// Says that these columns were never recorded. `reason` should name the option that records
-    /// them. The mark survives pprof, and passes to any sum or difference with this profile.
+    /// them. That fact survives pprof, and passes to any sum or difference with this profile.
     pub fn mark_unrecorded(&mut self, columns: &[Column], reason: &str) {
         for &column in columns {
             self.unrecorded[column as usize].get_or_insert_with(|| reason.to_owned());

@@ -18,7 +18,9 @@ pub mod view;
 pub use builder::{Builder, LabelsId, StackId, ThreadId};
 #[cfg(feature = "json")]
 pub(crate) use counts::NOISE_ERRORS;
+pub(crate) use counts::{Amount, Amounts};
 pub use counts::{Column, Counts, Estimate};
+pub(crate) use edit::{NO_STACK, SMALLER_STACKS};
 pub use error::{Error, Position, Result};
 pub use info::Info;
 pub(crate) use profile::{Detail, Function, Line, Location, Record, Site, hex};

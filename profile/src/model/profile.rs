@@ -38,7 +38,7 @@ pub struct Profile {
 pub struct Details {
     /// The node's name, or empty.
     pub node: String,
-    /// Its samples, with their marks.
+    /// The node's samples, with their evidence.
     pub profile: Profile,
 }
 
@@ -53,7 +53,7 @@ pub(crate) struct OwnerHints {
 }
 
 impl OwnerHints {
-    /// Those that hold for any profile with the same names.
+    /// The hints that hold for any profile with the same names.
     #[cfg(feature = "json")]
     pub fn without_locations(&self) -> Self {
         let (is_mine, trimmed) = (self.is_mine.clone(), HashMap::new());
@@ -98,7 +98,7 @@ pub(crate) enum Detail {
 pub struct Thread {
     /// The producer's number for it.
     pub id: u64,
-    /// Its name, or empty.
+    /// The thread's name, or empty.
     pub name: String,
 }
 
@@ -203,7 +203,7 @@ impl Profile {
         &self.info
     }
 
-    /// The same facts, to change.
+    /// The facts of [`info`](Self::info), to change.
     pub fn info_mut(&mut self) -> &mut Info {
         &mut self.info
     }
@@ -223,7 +223,7 @@ impl Profile {
     pub fn check_column(&self, column: Column) -> Result<()> {
         let view = self.info.view;
         let is_live_only = matches!(view, View::Peak | View::Leaks | View::Fragmentation)
-            && matches!(column, Column::AllocObjects | Column::AllocSpace)
+            && Column::CUMULATIVE.contains(&column)
             && self.records.iter().all(|it| it.counts[column].value == 0.0);
         let reason = match &self.info.unrecorded[column as usize] {
             _ if is_live_only => {
@@ -239,8 +239,8 @@ impl Profile {
     /// trimming, capping, or writing pprof. For a difference, add the other profile's. DWARF and
     /// the text formats can take more.
     ///
-    /// These abort when memory runs out, as a `Vec` does. A program that must not can test for
-    /// this much first.
+    /// Operations abort when memory runs out, as a `Vec` does. A program that must not abort can
+    /// test for this much first.
     pub fn working_memory(&self) -> usize {
         let text = |labels: &Labels| -> usize {
             let sizes = labels.iter().map(|(key, value)| key.len() + value.len());
@@ -263,6 +263,16 @@ impl Profile {
             counts: Counts::default(),
         });
         self.records.value_mut(at).counts += counts;
+    }
+
+    /// Each stack whose sum in `column` is not zero, with that sum.
+    pub(crate) fn by_stack(&self, column: Column) -> impl Iterator<Item = (&[u32], f64)> {
+        let mut sums = vec![0.0; self.stacks.len()];
+        for record in self.records.iter() {
+            sums[record.site.stack as usize] += record.counts[column].value;
+        }
+        let sums = (0..).zip(sums).filter(|&(_, sum)| sum != 0.0);
+        sums.map(|(stack, sum)| (self.stacks.get(stack), sum))
     }
 
     /// One record for each stack and set of labels, summed over threads.

@@ -50,12 +50,12 @@ impl<'a> Frame<'a> {
 }
 
 impl<'a> Sample<'a> {
-    /// Its estimates.
+    /// The sample's estimates.
     pub fn counts(&self) -> &'a Counts {
         &self.record.counts
     }
 
-    /// Its frames, from the function that allocated to the outermost caller.
+    /// The frames, from the function that allocated to the outermost caller.
     pub fn frames(&self) -> impl DoubleEndedIterator<Item = Frame<'a>> + use<'a> {
         let profile = self.profile;
         let stack = profile.stacks.get(self.record.site.stack);
@@ -64,7 +64,7 @@ impl<'a> Sample<'a> {
             .flat_map(move |&location| profile.frames_at(&profile.locations[location as usize]))
     }
 
-    /// Its labels as keys and values, sorted by key.
+    /// The labels as keys and values, sorted by key.
     pub fn labels(&self) -> impl Iterator<Item = (&'a str, &'a str)> + use<'a> {
         let labels = &self.profile.labels[self.record.site.labels as usize];
         labels

@@ -98,11 +98,17 @@ impl<T: Keyed> Table<T> {
 pub(crate) struct Stacks {
     frames: Vec<u32>,
     ends: Vec<usize>,
-    /// Holds part of each stack's hash, so that growing never reads the stacks again.
-    index: HashTable<(u32, u32)>,
+    index: HashTable<Indexed>,
     /// How many stacks that covers. The rest were [pushed](Self::push).
     indexed: usize,
     hasher: DefaultHashBuilder,
+}
+
+/// A stack with part of its hash, so that growing the index never reads the stacks again.
+#[derive(Clone, Copy)]
+struct Indexed {
+    hash: u32,
+    stack: u32,
 }
 
 fn span(ends: &[usize], stack: u32) -> std::ops::Range<usize> {
@@ -128,7 +134,7 @@ impl Stacks {
         self.frames.len()
     }
 
-    /// It changes whenever memory is taken.
+    /// A number that changes whenever memory is taken.
     pub fn capacity(&self) -> usize {
         self.frames.capacity() + self.ends.capacity() + self.index.capacity()
     }
@@ -138,7 +144,7 @@ impl Stacks {
         let entries = stacks.saturating_add(self.len() - self.indexed);
         self.frames.try_reserve(frames).is_ok()
             && self.ends.try_reserve(stacks).is_ok()
-            && (self.index.try_reserve(entries, |entry| spread(entry.0))).is_ok()
+            && (self.index.try_reserve(entries, |entry| spread(entry.hash))).is_ok()
     }
 
     /// Appends without looking for an equal stack.
@@ -153,8 +159,7 @@ impl Stacks {
     pub fn intern(&mut self, stack: &[u32]) -> u32 {
         for at in id(self.indexed)..id(self.len()) {
             let hash = self.hasher.hash_one(self.get(at)) as u32;
-            self.index
-                .insert_unique(spread(hash), (hash, at), |entry| spread(entry.0));
+            self.add_to_index(hash, at);
         }
         self.indexed = self.len();
         let hash = self.hasher.hash_one(stack) as u32;
@@ -166,16 +171,21 @@ impl Stacks {
 
     #[inline]
     fn find(&self, hash: u32, stack: &[u32]) -> Option<u32> {
-        let same = |entry: &(u32, u32)| entry.0 == hash && self.get(entry.1) == stack;
-        self.index.find(spread(hash), same).map(|entry| entry.1)
+        let same = |entry: &Indexed| entry.hash == hash && self.get(entry.stack) == stack;
+        self.index.find(spread(hash), same).map(|entry| entry.stack)
+    }
+
+    #[inline]
+    fn add_to_index(&mut self, hash: u32, stack: u32) {
+        let entry = Indexed { hash, stack };
+        (self.index).insert_unique(spread(hash), entry, |entry| spread(entry.hash));
     }
 
     /// Gives the next id to the stack whose frames have been stored up to `end`.
     #[inline]
     fn claim(&mut self, hash: u32, end: usize) -> u32 {
         let at = id(self.len());
-        self.index
-            .insert_unique(spread(hash), (hash, at), |entry| spread(entry.0));
+        self.add_to_index(hash, at);
         self.ends.push(end);
         self.indexed += 1;
         at

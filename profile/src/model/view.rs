@@ -11,7 +11,7 @@ pub enum View {
     /// What is live, and what has been allocated.
     #[default]
     Heap,
-    /// What was live at the heap's high-water mark. See [`Info::peak_time`](crate::Info::peak_time).
+    /// What was live at the heap's peak. See [`Info::peak_time`](crate::Info::peak_time).
     Peak,
     /// Live memory by its `age` label.
     Leaks,
@@ -143,7 +143,7 @@ impl ViewSpec {
         VIEWS.iter().filter(|spec| spec.span != Span::SinceLast)
     }
 
-    /// Those of them that a run's output file can hold. The others need the running process.
+    /// The stateless entries that a run's output file can hold. The others need the running process.
     pub fn of_whole_runs() -> impl Iterator<Item = &'static Self> {
         Self::stateless().filter(|spec| !spec.explains && spec.view != View::Fragmentation)
     }

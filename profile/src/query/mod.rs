@@ -17,7 +17,8 @@ use crate::symbols::look_up::Names;
 
 /// What Pyroscope accepts by default: samples, and bytes before compression. All nodes of a tenant
 /// share one burst of 2 MiB, so each takes under a quarter.
-const PYROSCOPE_LIMITS: (usize, usize) = (16_000, 500_000);
+const PYROSCOPE_SAMPLES: usize = 16_000;
+const PYROSCOPE_BYTES: usize = 500_000;
 
 /// A request for a profile. [`PARAMETERS`](parameters::PARAMETERS) sets its fields from text.
 #[derive(Clone, Debug)]
@@ -63,7 +64,7 @@ pub struct Query {
 impl Query {
     /// The view with its defaults, as named pprof.
     pub fn new(spec: &'static ViewSpec) -> Self {
-        let limits = (spec.span == Span::SinceLast).then_some(PYROSCOPE_LIMITS);
+        let is_for_pyroscope = spec.span == Span::SinceLast;
         Self {
             spec,
             window: None,
@@ -79,8 +80,8 @@ impl Query {
             skip: Vec::new(),
             column: None,
             labels_as_frames: None,
-            max_samples: limits.map(|limits| limits.0),
-            max_bytes: limits.map(|limits| limits.1),
+            max_samples: is_for_pyroscope.then_some(PYROSCOPE_SAMPLES),
+            max_bytes: is_for_pyroscope.then_some(PYROSCOPE_BYTES),
             format: Format::Pprof,
             title: None,
         }

@@ -81,7 +81,7 @@ impl Query {
         step(profile, preflight, as_frames, |profile| {
             profile.labels_as_frames(&profile.label_keys());
         })?;
-        // This is Pyroscope's view, and it leaves out a frame that has no name.
+        // Pyroscope, which reads this view, leaves out a frame that has no name.
         let names_all = self.spec.span == Span::SinceLast && self.names.is_some();
         step(profile, preflight, names_all, Profile::name_by_offset)?;
         let caps = self.max_samples.or(self.max_bytes).is_some();
@@ -94,14 +94,14 @@ impl Query {
     /// [Shapes](Self::shape) the profile, and writes it in the query's format.
     pub fn render(&self, mut profile: Profile, preflight: Preflight) -> Result<Vec<u8>> {
         if profile.info.accounts.is_some() {
-            // Both make copies of the profile.
+            // Explaining and packing both copy the profile.
             if !preflight(profile.working_memory().saturating_mul(3)) {
                 return Err(Error::OutOfMemory);
             }
             if self.format == Format::Text {
                 return Ok(screen(&[Explanation::new("", &profile)], None).into());
             }
-            if !self.format.reads_marks() {
+            if !self.format.reads_evidence() {
                 profile.pack_details();
             }
         }
@@ -142,11 +142,11 @@ impl Format {
     /// Whether it is a flame graph.
     pub fn is_picture(self) -> bool {
         let is_text = matches!(self, Self::Text | Self::Folded | Self::Jeprof);
-        !(is_text || self == Self::Pprof || self.reads_marks())
+        !(is_text || self == Self::Pprof || self.reads_evidence())
     }
 
     /// Whether it is made from a detailed profile as that is.
-    fn reads_marks(self) -> bool {
+    fn reads_evidence(self) -> bool {
         match self {
             #[cfg(feature = "json")]
             Self::Viewer => true,

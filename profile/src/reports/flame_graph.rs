@@ -10,9 +10,9 @@ use super::shorten::readable;
 use crate::analyses::owner::Owners;
 use crate::analyses::owner::languages::{Colour, RUNTIME};
 use crate::formats::buffer::FallibleVec;
-use crate::formats::folded::{NO_STACK, frame_text};
+use crate::formats::folded::frame_text;
 use crate::formats::printable::printable;
-use crate::model::{Column, Error, Profile, Result, Stacks, id};
+use crate::model::{Column, Error, NO_STACK, Profile, Result, SMALLER_STACKS, Stacks, id};
 
 /// What the boxes of a graph, and the folded stacks that it is drawn from, may take together.
 const DRAWN_BYTES: usize = 16 << 20;
@@ -23,8 +23,6 @@ pub(crate) const DRAWING_MEMORY: usize = 4 * DRAWN_BYTES;
 const BOX_BYTES: usize = 400;
 /// No box is drawn for less than this part of the whole, since no screen would show it.
 const NARROWEST: i64 = 10_000;
-/// Stands for the outermost frames that are left out.
-const OTHERS: &str = "[smaller stacks]";
 
 impl Profile {
     /// Draws a column as an interactive SVG flame graph. Of a diff, it draws the stacks that grew.
@@ -38,11 +36,12 @@ impl Profile {
     pub fn to_flamegraph(&self, column: Column, title: &str) -> Result<String> {
         let paths = Paths::new(self, column)?;
         let (lines, is_cut) = paths.widest();
-        let mut subtitle = if column.is_bytes() {
-            format!("{column}: {:.1} MiB", paths.total() as f64 / 1048576.0)
-        } else {
-            format!("{column}: {} objects", paths.total())
+        let total = paths.total();
+        let (unit, total) = match column.is_bytes() {
+            true => ("bytes", format!("{:.1} MiB", total as f64 / 1048576.0)),
+            false => ("objects", format!("{total} objects")),
         };
+        let mut subtitle = format!("{column}: {total}");
         if self.info.is_diff {
             subtitle += " in stacks that grew";
         }
@@ -52,16 +51,12 @@ impl Profile {
         let mut options = flamegraph::Options::default();
         options.title = printable(title);
         options.subtitle = Some(subtitle);
-        options.count_name = if column.is_bytes() {
-            "bytes"
-        } else {
-            "objects"
-        }
-        .to_owned();
+        options.count_name = unit.to_owned();
         let mut palette = color::PaletteMap::default();
-        let (names, others) = (paths.names.iter().map(String::as_str), (OTHERS, &RUNTIME));
+        let names = paths.names.iter().map(String::as_str);
         // inferno's root has no name.
-        for (name, colour) in names.zip(&paths.colours).chain([others, ("", others.1)]) {
+        let ours = [SMALLER_STACKS, ""].map(|name| (name, &RUNTIME));
+        for (name, colour) in names.zip(&paths.colours).chain(ours) {
             let [_, r, g, b] = colour.rgb.to_be_bytes();
             palette.insert(name, color::Color { r, g, b });
         }
@@ -111,17 +106,17 @@ struct Paths {
 
 /// A box that could be drawn: the stacks `start..end`, which share their first `depth` names.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-struct Frame {
+struct Bar {
     width: i64,
     start: usize,
     end: usize,
     depth: usize,
-    /// Its caller's position among the drawn.
+    /// The caller's position among the drawn.
     caller: usize,
 }
 
 struct Drawn {
-    frame: Frame,
+    frame: Bar,
     /// The part of its width that no drawn callee has.
     own: i64,
     /// The length of its line of folded text.
@@ -130,18 +125,14 @@ struct Drawn {
 
 impl Paths {
     fn new(profile: &Profile, column: Column) -> Result<Self> {
-        let mut by_stack = vec![0.0; profile.stacks.len()];
-        for record in profile.records.iter() {
-            by_stack[record.site.stack as usize] += record.counts[column].value;
-        }
         let mut numbers: HashMap<_, u32> = HashMap::from([(NO_STACK.to_owned(), 0)]);
         let (owners, mut colours) = (Owners::new(profile), vec![RUNTIME]);
         let mut of_function = vec![None; profile.functions.len()];
         let mut of_location = vec![Vec::new(); profile.locations.len()];
         let (mut stacks, mut values, mut path) = (Stacks::default(), Vec::new(), Vec::new());
-        for (value, stack) in by_stack.into_iter().zip(0..).filter(|entry| entry.0 != 0.0) {
+        for (stack, value) in profile.by_stack(column) {
             path.clear();
-            for &at in profile.stacks.get(stack).iter().rev() {
+            for &at in stack.iter().rev() {
                 let (location, known) = (
                     &profile.locations[at as usize],
                     &mut of_location[at as usize],
@@ -201,12 +192,12 @@ impl Paths {
         self.before[self.sorted.len()]
     }
 
-    fn path(&self, frame: Frame) -> &[u32] {
+    fn path(&self, frame: Bar) -> &[u32] {
         &self.stacks.get(self.sorted[frame.start])[..frame.depth]
     }
 
     /// The callees of `frame` that are wide enough to see.
-    fn callees(&self, frame: Frame, caller: usize) -> impl Iterator<Item = Frame> {
+    fn callees(&self, frame: Bar, caller: usize) -> impl Iterator<Item = Bar> {
         let name = move |&stack: &u32| self.stacks.get(stack).get(frame.depth);
         let groups = self.sorted[frame.start..frame.end].chunk_by(move |a, b| name(a) == name(b));
         let mut end = frame.start;
@@ -215,7 +206,7 @@ impl Paths {
             end += group.len();
             let width = self.before[end] - self.before[start];
             name(&group[0]).filter(|_| width >= self.total() / NARROWEST)?;
-            Some(Frame {
+            Some(Bar {
                 width,
                 start,
                 end,
@@ -227,7 +218,7 @@ impl Paths {
 
     /// Folded stacks for the widest frames that fit, and whether any had to be left out.
     fn widest(&self) -> (Vec<String>, bool) {
-        let root = Frame {
+        let root = Bar {
             width: self.total(),
             start: 0,
             end: self.sorted.len(),
@@ -274,7 +265,7 @@ impl Paths {
                 .map(|&name| self.names[name as usize].as_str())
                 .collect();
             let names = if names.is_empty() {
-                &[OTHERS]
+                &[SMALLER_STACKS]
             } else {
                 &names[..]
             };

@@ -1,6 +1,6 @@
 //! Makes a long name fit.
 
-use crate::analyses::owner::name::{Name, with_depth};
+use crate::analyses::owner::name::{ParsedName, with_depth};
 
 /// `name` with `…` for whatever lies inside more than `most` brackets.
 fn to_depth(name: &str, most: usize) -> String {
@@ -24,7 +24,7 @@ fn to_depth(name: &str, most: usize) -> String {
 
 /// `name` with `…` for all of its path but the first part and the last `kept`.
 fn to_ends(name: &str, kept: usize) -> Option<String> {
-    let path = Name::parse(name).path;
+    let path = ParsedName::parse(name).path;
     let from = path.len().checked_sub(kept).filter(|&from| from > 0)?;
     let gap = if from > 1 { "::…::" } else { "::" };
     let closure = name.rfind("::{").filter(|_| name.ends_with('}'));
@@ -121,7 +121,7 @@ mod tests {
                 .collect();
             let width = rng.usize(1..40);
             assert!(shorten(&name, width).chars().count() <= width, "{name}");
-            let parsed = Name::parse(&name);
+            let parsed = ParsedName::parse(&name);
             assert!(name.contains(parsed.function()), "{name}");
         }
     }

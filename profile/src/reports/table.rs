@@ -1,13 +1,14 @@
 //! The table of a profile's largest rows, as text for people.
 
-use std::io::{self, Write};
+use std::fmt::Write;
 
 use super::shorten::shorten;
+use super::units;
 use crate::analyses::owner::Owners;
 use crate::analyses::owner::paths::Path;
 use crate::analyses::top::{Key, Row};
 use crate::formats::printable::printable;
-use crate::model::{Column, Estimate, Profile};
+use crate::model::{Column, Estimate, Frame, Profile};
 
 /// With no width to fit, one long name should not push every row's numbers off the screen.
 const WIDEST_PADDING: usize = 60;
@@ -20,11 +21,11 @@ pub const NODE: &str = "node";
 
 /// The rows of a report.
 pub struct Table<'a> {
-    /// What it is a table of.
+    /// The profile that is summed.
     pub profile: &'a Profile,
-    /// The column that it shows.
+    /// The column that is shown.
     pub column: Column,
-    /// What its rows are grouped by.
+    /// What the rows are grouped by.
     pub keys: Vec<Key>,
     /// The rows, each with the largest paths to it if those were asked for.
     pub rows: Vec<(Row, Vec<Path<'a>>)>,
@@ -66,18 +67,24 @@ impl<'a> Table<'a> {
         }
     }
 
-    /// Writes the profile's facts and the rows. Given a `width`, names are shortened to fit it.
-    pub fn write(&self, out: &mut impl Write, width: Option<usize>) -> io::Result<()> {
-        out.write_all(heading(self.profile, self.column, width).as_bytes())?;
-        self.write_rows(out, width)?;
+    /// The profile's facts and the rows. Given a `width`, names are shortened to fit it.
+    pub fn text(&self, width: Option<usize>) -> String {
+        let mut text = heading(self.profile, self.column, width) + &self.rows_text(width);
         if self.omitted > 0 {
-            writeln!(out, "# {} more rows; -n 0 shows all", self.omitted)?;
+            let _ = writeln!(text, "# {} more rows; -n 0 shows all", self.omitted);
         }
-        Ok(())
+        text
     }
 
-    /// Writes only the rows.
-    pub(crate) fn write_rows(&self, out: &mut impl Write, width: Option<usize>) -> io::Result<()> {
+    /// Only the rows, each line after two spaces.
+    pub(super) fn indented(&self, width: Option<usize>) -> String {
+        let rows = self.rows_text(width.map(|width| width.saturating_sub(2)));
+        rows.lines().flat_map(|row| ["  ", row, "\n"]).collect()
+    }
+
+    fn rows_text(&self, width: Option<usize>) -> String {
+        let mut text = String::new();
+        let mut put = |line: &str| text.extend([line, "\n"]);
         let total = self.profile.total()[self.column];
         let mut rows: Vec<_> = self
             .rows
@@ -102,16 +109,16 @@ impl<'a> Table<'a> {
                     line += &format!("{cell:width$}  ");
                 }
             }
-            writeln!(out, "{}", line.trim_end())?;
+            put(line.trim_end());
             if is_via_below && paths.is_empty() {
                 let [via, place] = call_site(row.via.as_deref(), row.file.as_deref(), row.line);
                 if !(via.is_empty() && place.is_empty()) {
-                    writeln!(out, "{}", fitted("    ", &via, &place, width))?;
+                    put(&fitted("    ", &via, &place, width));
                 }
             }
-            self.write_paths(out, paths, width)?;
+            (paths.iter()).for_each(|path| self.put_path(&mut put, path, width));
         }
-        Ok(())
+        text
     }
 
     /// Shortens the widest cells until the rows fit. Returns whether that took leaving out each
@@ -148,33 +155,16 @@ impl<'a> Table<'a> {
         is_via_below
     }
 
-    fn write_paths(
-        &self,
-        out: &mut impl Write,
-        paths: &[Path],
-        width: Option<usize>,
-    ) -> io::Result<()> {
-        for path in paths {
-            let (value, error) = amount(self.profile, self.column, path.counts[self.column]);
-            let via = path
-                .via
-                .as_ref()
-                .map(|via| format!("via {}", printable(via)));
-            let start = format!("    {value} {error}  ");
-            writeln!(
-                out,
-                "{}",
-                fitted(&start, &via.unwrap_or_default(), "", width)
-            )?;
-            for frame in &path.frames {
-                let (name, place) = (printable(&frame.name()), place(frame.file, frame.line));
-                writeln!(out, "{}", fitted("      ", &name, &place, width))?;
-            }
-            if path.is_cut {
-                writeln!(out, "      …")?;
-            }
+    fn put_path(&self, put: &mut impl FnMut(&str), path: &Path, width: Option<usize>) {
+        let (value, error) = amount(self.profile, self.column, path.counts[self.column]);
+        let [via, _] = call_site(path.via.as_deref(), None, None);
+        put(&fitted(&format!("    {value} {error}  "), &via, "", width));
+        for frame in &path.frames {
+            put(&frame_line("      ", frame, width));
         }
-        Ok(())
+        if path.is_cut {
+            put("      …");
+        }
     }
 
     /// The keys, the value, its error, a remark, the via and the line.
@@ -205,6 +195,12 @@ fn widths(rows: &[Vec<String>], most: usize) -> Vec<usize> {
         widths.filter(|&width| width <= most).max().unwrap_or(0)
     };
     (0..rows.first().map_or(0, Vec::len)).map(width).collect()
+}
+
+/// A line of `start`, a frame's name and its place.
+pub(super) fn frame_line(start: &str, frame: &Frame, width: Option<usize>) -> String {
+    let place = place(frame.file, frame.line);
+    fitted(start, &printable(&frame.name()), &place, width)
 }
 
 /// A via, and a file and line. Either may be empty.
@@ -285,22 +281,13 @@ pub fn remark(profile: &Profile, estimate: Estimate, total: Estimate) -> String 
 /// `39 MiB` and `±5`: the error is in the value's unit.
 pub fn amount(profile: &Profile, column: Column, estimate: Estimate) -> (String, String) {
     let size = estimate.value.abs().max(estimate.standard_error());
-    let units = [
-        (1u64 << 40, " TiB"),
-        (1 << 30, " GiB"),
-        (1 << 20, " MiB"),
-        (1 << 10, " KiB"),
-    ];
-    let (scale, unit) = match units.into_iter().find(|unit| size >= unit.0 as f64) {
-        _ if !column.is_bytes() => (1, ""),
-        unit => unit.unwrap_or((1, " B")),
+    let (scale, unit) = match column.is_bytes() {
+        true => units::suiting(size),
+        false => (1.0, ""),
     };
-    let (value, error) = (
-        estimate.value / scale as f64,
-        estimate.standard_error() / scale as f64,
-    );
+    let (value, error) = (estimate.value / scale, estimate.standard_error() / scale);
     let decimals = match error {
-        _ if scale == 1 => 0,
+        _ if scale == 1.0 => 0,
         0.005..0.095 if value.abs() < 10.0 => 2,
         _ if value.abs() < 10.0 => 1,
         0.05..0.95 => 1,

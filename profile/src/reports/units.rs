@@ -2,26 +2,26 @@
 
 use crate::model::Estimate;
 
-const UNITS: [(f64, &str); 5] = [
-    (1_099_511_627_776.0, "TiB"),
-    (1_073_741_824.0, "GiB"),
-    (1_048_576.0, "MiB"),
-    (1024.0, "KiB"),
-    (1.0, "B"),
-];
+const MIB: f64 = 1_048_576.0;
 
-/// The unit that suits `bytes`, and how many decimals to give in it.
-fn unit(bytes: f64) -> (f64, &'static str, usize) {
-    let found = UNITS.into_iter().find(|unit| bytes.abs() >= unit.0);
-    let (scale, name) = found.unwrap_or(UNITS[4]);
-    let decimals = usize::from(scale > 1.0 && bytes.abs() < 9.95 * scale);
-    (scale, name, decimals)
+/// The size of the unit that suits `bytes`, and its name after a space.
+pub(super) fn suiting(bytes: f64) -> (f64, &'static str) {
+    let units = [(40, " TiB"), (30, " GiB"), (20, " MiB"), (10, " KiB")];
+    let units = units.map(|(power, name)| ((1u64 << power) as f64, name));
+    let found = units.into_iter().find(|&(scale, _)| bytes.abs() >= scale);
+    found.unwrap_or((1.0, " B"))
+}
+
+/// How many decimals to give `bytes` in a unit of this size.
+fn decimals(bytes: f64, scale: f64) -> usize {
+    usize::from(scale > 1.0 && bytes.abs() < 9.95 * scale)
 }
 
 /// `812 MiB`, `1.5 GiB`.
 pub(super) fn size(bytes: u64) -> String {
-    let (scale, name, decimals) = unit(bytes as f64);
-    format!("{:.decimals$} {name}", bytes as f64 / scale)
+    let (scale, name) = suiting(bytes as f64);
+    let decimals = decimals(bytes as f64, scale);
+    format!("{:.decimals$}{name}", bytes as f64 / scale)
 }
 
 /// `75%`.
@@ -43,14 +43,15 @@ pub(super) fn time(seconds: f64) -> String {
 /// `1.2 MiB/s` and `±0.1`. A slow rate is by the minute, the hour or the day.
 pub(super) fn rate(bytes_per_second: Estimate) -> (String, String) {
     let periods = [(1.0, "s"), (60.0, "min"), (3600.0, "h")].into_iter();
-    let mut periods = periods.filter(|period| bytes_per_second.value * period.0 >= UNITS[2].0);
+    let mut periods = periods.filter(|period| bytes_per_second.value * period.0 >= MIB);
     let (seconds, period) = periods.next().unwrap_or((86_400.0, "day"));
-    let (scale, name, decimals) = unit(bytes_per_second.value * seconds);
+    let (scale, name) = suiting(bytes_per_second.value * seconds);
+    let decimals = decimals(bytes_per_second.value * seconds, scale);
     let [value, error] = [bytes_per_second.value, bytes_per_second.standard_error()]
         .map(|bytes| bytes * seconds / scale);
     let error_decimals = decimals.max(usize::from(error < 0.95));
     (
-        format!("{value:.decimals$} {name}/{period}"),
+        format!("{value:.decimals$}{name}/{period}"),
         format!("±{error:.error_decimals$}"),
     )
 }

@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, Read, Seek};
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use object::read::elf::{FileHeader, ProgramHeader, SectionHeader};
@@ -42,11 +43,12 @@ impl<'a> Elf<'a> {
     pub fn mini_debug_info(&mut self) -> Result<Option<Elf<'static>>> {
         use xz4rust::{DICT_SIZE_MIN, DICT_SIZE_PROFILE_9, XzDecoder, XzReader};
         const LIMIT: u64 = 256 << 20;
-        let Some((offset, size)) = self.layout.mini_debug_info else {
+        let Some(section) = &self.layout.mini_debug_info else {
             return Ok(None);
         };
         let mut packed = Vec::new();
-        self.file.seek(io::SeekFrom::Start(offset))?;
+        self.file.seek(io::SeekFrom::Start(section.start))?;
+        let size = section.end - section.start;
         (&mut self.file).take(size).read_to_end(&mut packed)?;
         let reader = XzReader::new_with_buffer_size_and_decoder(
             io::Cursor::new(packed),
@@ -106,7 +108,7 @@ pub(super) struct Layout {
     pub machine: elf::Machine,
     pub is_64: bool,
     pub endian: Endianness,
-    /// On 32-bit ARM, the lowest bit of a function's address marks Thumb code.
+    /// On 32-bit ARM, the lowest bit of a function's address is set for Thumb code.
     pub address_mask: u64,
     pub code: Vec<Segment>,
     /// False for a debug file, which describes the code but does not hold it.
@@ -114,9 +116,9 @@ pub(super) struct Layout {
     pub has_dwarf: bool,
     pub table: Option<SymbolTable>,
     pub debug_link: Option<DebugLink>,
-    /// The offset and size of `.gnu_debugdata`.
+    /// Where `.gnu_debugdata` is in the file.
     #[cfg_attr(not(feature = "dwarf"), expect(dead_code))]
-    mini_debug_info: Option<(u64, u64)>,
+    mini_debug_info: Option<Range<u64>>,
 }
 
 impl Layout {
@@ -217,7 +219,8 @@ impl Layout {
                 .is_some(),
             table,
             debug_link,
-            mini_debug_info: contents(".gnu_debugdata"),
+            mini_debug_info: contents(".gnu_debugdata")
+                .map(|(offset, size)| offset..offset.saturating_add(size)),
         })
     }
 }

@@ -54,7 +54,7 @@ fn entry(line: &str) -> Option<(Range<u64>, &str)> {
 
 /// The frame that a symbol stands for. A JIT's own trampolines have none.
 ///
-/// V8's `JS:*load /srv/app.js:12:5` gives the line on which the function begins. The mark before
+/// V8's `JS:*load /srv/app.js:12:5` gives the line on which the function begins. The sign before
 /// the name says which compiler made the code.
 pub fn frame(symbol: &str) -> Option<Symbol<'_>> {
     let (kind, rest) = symbol.split_once(':').unwrap_or_default();
@@ -68,7 +68,7 @@ pub fn frame(symbol: &str) -> Option<Symbol<'_>> {
             ends.next()?.parse::<u32>().ok()?,
             ends.next()?.parse().ok()?,
         );
-        // Both a name and a path can have spaces.
+        // Names and paths can both have spaces.
         let rest = ends.next()?;
         let starts = [" /", " file://", " node:"]
             .iter()

@@ -1,6 +1,5 @@
 //! Finds separate debug files, in the places where gdb looks.
 
-use std::fmt;
 use std::io::{BufRead, BufReader, Seek};
 use std::path::{Path, PathBuf};
 
@@ -26,16 +25,6 @@ pub struct DebugSearch<'a> {
     /// The last resort, such as a debuginfod client: returns the debug file for a build id.
     #[expect(clippy::type_complexity)]
     pub fetch: Option<&'a dyn Fn(&str) -> Option<PathBuf>>,
-}
-
-impl fmt::Debug for DebugSearch<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("DebugSearch")
-            .field("files", &self.files)
-            .field("dirs", &self.dirs)
-            .field("sysroot", &self.sysroot)
-            .finish_non_exhaustive()
-    }
 }
 
 pub(super) fn path_of(bytes: &[u8]) -> PathBuf {

@@ -79,8 +79,15 @@ fn scan<S: Sym<Endian = Endianness>>(
     table: SymbolTable,
     addresses: &[u64],
 ) -> Result<Vec<Option<u32>>> {
+    #[derive(Clone, Copy)]
+    struct Best {
+        start: u64,
+        is_exported: bool,
+        name: u32,
+    }
     // The innermost function wins. Among aliases an exported name does, and then the one listed first.
-    let mut best = vec![None::<((u64, bool), u32)>; addresses.len()];
+    let rank = |it: Best| (it.start, it.is_exported);
+    let mut best = vec![None; addresses.len()];
     let entry_size = size_of::<S>() as u64;
     let mut left = table.size / entry_size;
     let mut chunk = Vec::new();
@@ -100,23 +107,25 @@ fn scan<S: Sym<Endian = Endianness>>(
             }
             let start = symbol.st_value(layout.endian).into() & layout.address_mask;
             let end = start.saturating_add(symbol.st_size(layout.endian).into());
-            let rank = (start, !symbol.is_local());
+            let is_exported = !symbol.is_local();
             let first = addresses.partition_point(|&address| address < start);
             for (_, best) in addresses[first..]
                 .iter()
                 .zip(&mut best[first..])
                 .take_while(|entry| *entry.0 < end)
             {
-                if best.is_none_or(|best| rank > best.0) {
-                    *best = Some((rank, symbol.st_name(layout.endian)));
+                if best.is_none_or(|best| (start, is_exported) > rank(best)) {
+                    let name = symbol.st_name(layout.endian);
+                    *best = Some(Best {
+                        start,
+                        is_exported,
+                        name,
+                    });
                 }
             }
         }
     }
-    Ok(best
-        .into_iter()
-        .map(|best| best.map(|best| best.1))
-        .collect())
+    Ok(best.into_iter().map(|best| Some(best?.name)).collect())
 }
 
 fn read_names(

@@ -5,13 +5,13 @@
 
 use hashbrown::{HashMap, HashSet};
 
-use super::name::{Name, listed};
+use super::name::{ParsedName, listed};
 use super::origin::{self, Origin};
 use crate::analyses::role::{Role, role};
 use crate::model::{Function, Profile};
 
 /// Widely used libraries, by the first word of their crates' names.
-const FAMILIES: &str = "actix addr2line ahash aho anyhow arc argh arrayvec arrow arrow2 async aws axum \
+const LIBRARIES: &str = "actix addr2line ahash aho anyhow arc argh arrayvec arrow arrow2 async aws axum \
     backtrace base64 bincode bitvec borsh brotli bson bstr bumpalo bytes chrono ciborium clap \
     compact crossbeam csv curl dashmap datafusion diesel docopt encoding env eyre flate2 flume fxhash \
     gimli git2 gix globset h2 h3 handlebars hashbrown hashlink heapless hickory http httparse \
@@ -24,12 +24,13 @@ const FAMILIES: &str = "actix addr2line ahash aho anyhow arc argh arrayvec arrow
     thin thread time tinyvec toml tonic tower tracing triomphe tungstenite typed unicode unsafe \
     ureq url uuid walkdir warp wasmtime webpki winnow xml yaml zip zlib zstd";
 
-fn family(name: &str) -> &str {
+/// The first word of a crate's or a program's name, which a project's crates share.
+fn prefix(name: &str) -> &str {
     name.split(['_', '-', '.']).next().unwrap_or(name)
 }
 
 /// The crate that holds a method is its type's or its trait's.
-fn roots<'a>(name: &Name<'a>) -> impl Iterator<Item = &'a str> + use<'a> {
+fn roots<'a>(name: &ParsedName<'a>) -> impl Iterator<Item = &'a str> + use<'a> {
     let is_std = |root: &&str| listed("alloc core std", root);
     let roots = name.root().into_iter().chain(name.trait_root());
     roots.filter(move |root| !is_std(root))
@@ -55,9 +56,9 @@ pub(super) struct Crates<'a> {
 
 impl<'a> Crates<'a> {
     /// `names` has an entry for each of the profile's functions.
-    pub fn new(profile: &'a Profile, names: &[Name<'a>], main_file: &str) -> Self {
+    pub fn new(profile: &'a Profile, names: &[ParsedName<'a>], main_file: &str) -> Self {
         let functions = &profile.functions;
-        let from_rust_std = |name: &Name| {
+        let from_rust_std = |name: &ParsedName| {
             matches!(
                 name.path[..],
                 ["core" | "alloc", _, _, ..] | ["std", "rt", ..]
@@ -68,7 +69,7 @@ impl<'a> Crates<'a> {
             all_are_rust: !has_symbols && names.iter().any(from_rust_std),
             ..Self::default()
         };
-        let in_rust = |(function, name): (&Function, &Name<'a>)| {
+        let in_rust = |(function, name): (&Function, &ParsedName<'a>)| {
             let counts = crates.is_rust(function) && role(function) == Role::Own;
             roots(name).next().filter(|_| counts)
         };
@@ -77,20 +78,20 @@ impl<'a> Crates<'a> {
         let programs = profile.mappings.iter();
         let programs = programs.filter(|mapping| !origin::is_shared_library(mapping));
         let programs: Vec<_> = programs.map(|mapping| mapping.file_name()).collect();
-        let mut families: HashSet<_> = programs.iter().map(|name| family(name)).collect();
+        let mut prefixes: HashSet<_> = programs.iter().map(|name| prefix(name)).collect();
         for (name, root) in names.iter().zip(&of_function) {
             if let ([_, "main"], Some(root)) = (&name.path[..], root) {
                 crates.certain.insert(root);
-                families.insert(family(root));
+                prefixes.insert(prefix(root));
             }
         }
         // A program called `http-proxy` has not written `http`.
-        families.retain(|family| !listed(FAMILIES, family));
+        prefixes.retain(|prefix| !listed(LIBRARIES, prefix));
 
         let mut unknown = HashSet::new();
         for (function, root) in functions.iter().zip(&of_function) {
             let Some(root) = *root else { continue };
-            if families.contains(family(root)) {
+            if prefixes.contains(prefix(root)) {
                 crates.certain.insert(root);
             } else if !function.file.is_empty() {
                 match origin::of_file(&function.file, main_file) {
@@ -98,7 +99,7 @@ impl<'a> Crates<'a> {
                     Origin::Program => drop(crates.inferred.insert(root, Origin::Program)),
                     origin => drop(crates.inferred.entry(root).or_insert(origin)),
                 }
-            } else if !listed(FAMILIES, family(root)) {
+            } else if !listed(LIBRARIES, prefix(root)) {
                 unknown.insert(root);
             }
         }
@@ -119,7 +120,7 @@ impl<'a> Crates<'a> {
     fn follow_calls(
         &mut self,
         profile: &Profile,
-        names: &[Name],
+        names: &[ParsedName],
         of_function: &[Option<&'a str>],
         unknown: &HashSet<&str>,
     ) {
@@ -148,14 +149,14 @@ impl<'a> Crates<'a> {
                 own.push(to);
             }
             // A call back into the program is what a library does.
-            if family(from) != family(to) && !self.certain.contains(to) {
+            if prefix(from) != prefix(to) && !self.certain.contains(to) {
                 own.push(from);
             }
         }
         own.retain(|root| unknown.contains(root));
-        let families: HashSet<_> = own.into_iter().map(family).collect();
+        let prefixes: HashSet<_> = own.into_iter().map(prefix).collect();
         let all = of_function.iter().flatten();
-        for root in all.filter(|&root| unknown.contains(root) && families.contains(family(root))) {
+        for root in all.filter(|&root| unknown.contains(root) && prefixes.contains(prefix(root))) {
             self.inferred.insert(root, Origin::Program);
         }
     }
@@ -170,7 +171,7 @@ impl<'a> Crates<'a> {
     }
 
     /// Whose a Rust function is. `by_file` is what its source file says, if it has one.
-    pub fn origin(&self, name: &Name, by_file: Option<Origin>) -> Origin {
+    pub fn origin(&self, name: &ParsedName, by_file: Option<Origin>) -> Origin {
         let is_own = |root| self.inferred.get(root) == Some(&Origin::Program);
         if roots(name).any(|root| self.certain.contains(root)) {
             return Origin::Program;
@@ -186,11 +187,11 @@ impl<'a> Crates<'a> {
 }
 
 /// Whether a `derive` or the standard library wrote this Rust method, whatever crate it is in.
-pub(super) fn is_generated(name: &Name) -> bool {
+pub(super) fn is_generated(name: &ParsedName) -> bool {
     const TRAITS: &str = "BorshDeserialize BorshSerialize Clone Debug Decodable Decode Deserialize \
         Encodable Encode FromRow Serialize";
     const METHODS: &str = "clone clone_from deserialize serialize visit_enum visit_map visit_seq";
-    let from = |root: &str| name.trait_root().is_some_and(|of| family(of) == root);
+    let from = |root: &str| name.trait_root().is_some_and(|of| prefix(of) == root);
     name.of_trait.last().is_some_and(|last| listed(TRAITS, last))
         || name.of_trait.contains(&"derive")
         || from("alloc")

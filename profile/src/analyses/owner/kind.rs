@@ -3,7 +3,7 @@
 use hashbrown::HashMap;
 
 use super::crates::{self, Crates};
-use super::name::Name;
+use super::name::ParsedName;
 use super::origin::{self, Origin};
 use super::scripts::Scripts;
 use super::words::{Reading, Vocabulary};
@@ -60,7 +60,7 @@ impl Kind {
 }
 
 /// What is known of the file that holds a frame.
-struct Place {
+struct Binary {
     origin: Origin,
     stem: String,
     is_file: bool,
@@ -69,7 +69,7 @@ struct Place {
     holds_named_frames: bool,
 }
 
-impl Place {
+impl Binary {
     fn new(mapping: &Mapping, programs: &[String]) -> Self {
         Self {
             origin: origin::of_mapping(mapping, programs),
@@ -83,7 +83,7 @@ impl Place {
 }
 
 /// Whether an executor's function polls a spawned task.
-fn starts_task(name: &Name) -> bool {
+fn starts_task(name: &ParsedName) -> bool {
     matches!(
         name.path[..],
         [.., "Core" | "Harness" | "RawTask" | "raw", "poll" | "run"]
@@ -92,22 +92,22 @@ fn starts_task(name: &Name) -> bool {
 
 pub(super) struct Classifier<'a> {
     profile: &'a Profile,
-    names: Vec<Name<'a>>,
+    names: Vec<ParsedName<'a>>,
     crates: Crates<'a>,
     scripts: Scripts<'a>,
     vocabulary: Vocabulary,
     main_file: &'a str,
     programs: Vec<String>,
     /// One for each mapping, and a last one for addresses outside them all.
-    places: Vec<Place>,
+    binaries: Vec<Binary>,
     known: HashMap<(usize, u32), Kind>,
 }
 
 impl<'a> Classifier<'a> {
     pub fn new(profile: &'a Profile) -> Self {
         let functions = profile.functions.iter();
-        let names: Vec<_> = functions.map(|it| Name::parse(&it.name)).collect();
-        let is_main = |(function, name): &(&Function, &Name)| {
+        let names: Vec<_> = functions.map(|it| ParsedName::parse(&it.name)).collect();
+        let is_main = |(function, name): &(&Function, &ParsedName)| {
             matches!(name.path[..], ["main"] | [_, "main"])
                 && !function.file.is_empty()
                 && !origin::is_script(&function.file)
@@ -122,7 +122,7 @@ impl<'a> Classifier<'a> {
         programs.sort_unstable();
         programs.dedup();
         let nowhere = Mapping::default();
-        let places = profile.mappings.iter().chain([&nowhere]);
+        let binaries = profile.mappings.iter().chain([&nowhere]);
         Self {
             profile,
             crates: Crates::new(profile, &names, main_file),
@@ -130,7 +130,7 @@ impl<'a> Classifier<'a> {
             scripts: Scripts::new(profile),
             vocabulary: Vocabulary::new(),
             main_file,
-            places: places.map(|it| Place::new(it, &programs)).collect(),
+            binaries: binaries.map(|it| Binary::new(it, &programs)).collect(),
             programs,
             known: HashMap::new(),
         }
@@ -138,15 +138,15 @@ impl<'a> Classifier<'a> {
 
     /// The kind of the frame that is `depth` inlined calls out from a location's innermost.
     pub fn kind(&mut self, location: &Location, depth: usize) -> Kind {
-        let at = (location.mapping).map_or(self.places.len() - 1, |mapping| mapping as usize);
-        let place = &self.places[at];
+        let at = (location.mapping).map_or(self.binaries.len() - 1, |mapping| mapping as usize);
+        let binary = &self.binaries[at];
         let function = location.lines.get(depth).map(|line| line.function);
         let is_named = |&function: &u32| !self.profile.functions[function as usize].name.is_empty();
         let Some(function) = function.filter(is_named) else {
-            return match place.origin {
-                _ if place.is_allocator => Kind::Malloc,
+            return match binary.origin {
+                _ if binary.is_allocator => Kind::Malloc,
                 Origin::Std => Kind::Std,
-                _ if !place.is_file => Kind::Unmapped,
+                _ if !binary.is_file => Kind::Unmapped,
                 Origin::Program => Kind::Unnamed,
                 Origin::Dependency => Kind::Dependency,
             };
@@ -154,15 +154,15 @@ impl<'a> Classifier<'a> {
         if let Some(&kind) = self.known.get(&(at, function)) {
             return kind;
         }
-        let kind = self.of_function(function as usize, place);
+        let kind = self.of_function(function as usize, binary);
         *self.known.entry((at, function)).or_insert(kind)
     }
 
-    fn of_function(&self, at: usize, place: &Place) -> Kind {
+    fn of_function(&self, at: usize, binary: &Binary) -> Kind {
         let (function, name) = (&self.profile.functions[at], &self.names[at]);
         let file = Some(function.file.as_str()).filter(|file| !file.is_empty());
         let by_file = file.map(|file| origin::of_file(file, self.main_file));
-        if place.holds_named_frames && origin::is_script(&function.file) {
+        if binary.holds_named_frames && origin::is_script(&function.file) {
             return match self.scripts.origin(function, self.main_file) {
                 Origin::Std => Kind::ScriptStd,
                 Origin::Dependency => Kind::ScriptDependency,
@@ -170,10 +170,10 @@ impl<'a> Classifier<'a> {
             };
         }
         let is_rust = self.crates.is_rust(function);
-        let in_rust_program = place.is_executable && self.crates.has_program();
+        let in_rust_program = binary.is_executable && self.crates.has_program();
         match role(function) {
             Role::Entry => return Kind::Entry,
-            _ if place.is_allocator => return Kind::Malloc,
+            _ if binary.is_allocator => return Kind::Malloc,
             Role::Plumbing if function.name.contains("raw_vec::") => return Kind::Wrapper,
             Role::Plumbing => return Kind::Malloc,
             Role::Start if !function.name.contains("::") => return Kind::Start,
@@ -189,14 +189,14 @@ impl<'a> Classifier<'a> {
             origin::is_library_namespace(root)
                 && !(self.programs.iter()).any(|program| program.eq_ignore_ascii_case(root))
         };
-        let origin = match place.origin {
+        let origin = match binary.origin {
             Origin::Program if is_rust => self.crates.origin(name, by_file),
             Origin::Program if in_rust_program => by_file.unwrap_or(Origin::Dependency),
             Origin::Program if name.root().is_some_and(is_foreign) => Origin::Dependency,
             Origin::Program => by_file.unwrap_or(Origin::Program),
             origin => origin,
         };
-        match (self.vocabulary.read(name, &place.stem), origin) {
+        match (self.vocabulary.read(name, &binary.stem), origin) {
             (Reading::Allocator, _) => Kind::Wrapper,
             (_, Origin::Std) => Kind::Std,
             (Reading::Container, _) => Kind::Helper,

@@ -66,12 +66,12 @@ pub(crate) struct Owner {
 impl<'a> Owners<'a> {
     pub fn new(profile: &'a Profile) -> Self {
         let mut classifier = Classifier::new(profile);
-        let marks = &profile.owner_hints.is_mine;
+        let is_mine = &profile.owner_hints.is_mine;
         let (mut starts, mut locations, mut kinds) = (vec![0], Vec::new(), Vec::new());
         for (location, at) in profile.locations.iter().zip(0..) {
             for (depth, frame) in profile.frames_at(location).enumerate() {
-                let mark = (!marks.is_empty()).then(|| marks.get(&*frame.name()));
-                kinds.push(match mark.flatten() {
+                let said = (!is_mine.is_empty()).then(|| is_mine.get(&*frame.name()));
+                kinds.push(match said.flatten() {
                     Some(true) => Kind::Mine,
                     Some(false) => Kind::Skipped,
                     None => classifier.kind(location, depth),
@@ -255,7 +255,7 @@ impl<'a> Owners<'a> {
     }
 
     /// The outermost plumbing under an owner. There is none if it called `malloc` itself.
-    pub fn via(&self, owner: Owner) -> Option<Cow<'a, str>> {
+    fn via(&self, owner: Owner) -> Option<Cow<'a, str>> {
         let Some(callee) = owner.callee else {
             let leaf = self.locations[owner.frame as usize];
             let function = (*self.profile.owner_hints.trimmed.get(&leaf)?)?;

@@ -54,14 +54,14 @@ fn type_path(text: &str) -> Vec<&str> {
 
 /// `<a::B<T> as c::D>::f::{{closure}}` has the path `a B f`, and the trait `c D`.
 #[derive(Debug, Default, PartialEq)]
-pub(crate) struct Name<'a> {
+pub(crate) struct ParsedName<'a> {
     pub path: Vec<&'a str>,
     pub of_trait: Vec<&'a str>,
     /// Whether the first part of `path` is a crate or namespace. It is not in `<[u8]>::to_vec`.
     is_qualified: bool,
 }
 
-impl<'a> Name<'a> {
+impl<'a> ParsedName<'a> {
     pub fn parse(text: &'a str) -> Self {
         Self::nested(text, 0)
     }
@@ -118,7 +118,7 @@ impl<'a> Name<'a> {
 /// A function's own name, as its source file spells it: no path, arguments or closures.
 #[cfg(feature = "internal")]
 pub fn identifier(name: &str) -> &str {
-    Name::parse(name).function()
+    ParsedName::parse(name).function()
 }
 
 /// The lower-case words of `snake_case`, `camelCase` or `UPPERCase` text. Digits only separate.
@@ -176,7 +176,7 @@ mod tests {
             ("a::B::operator<<", "a B operator", "", Some("a")),
             ("", "", "", None),
         ] {
-            let name = Name::parse(text);
+            let name = ParsedName::parse(text);
             assert_eq!(
                 (
                     &*name.path.join(" "),

@@ -73,7 +73,7 @@ impl<'a> Scripts<'a> {
             Origin::Std
         } else if self.projects.contains(&project) {
             match self.has_own_main && is_published(function) {
-                // It only launches the program.
+                // A publisher's `main` only launches the program.
                 true => Origin::Dependency,
                 false => Origin::Program,
             }

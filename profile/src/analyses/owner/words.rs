@@ -5,16 +5,16 @@
 
 use hashbrown::HashMap;
 
-use super::name::{Name, listed, words};
+use super::name::{ParsedName, listed, words};
 
 /// What a function's name says of it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Reading {
-    /// It hands out memory for any purpose.
+    /// The function hands out memory for any purpose.
     Allocator,
-    /// It grows or fills a general container.
+    /// The function grows or fills a general container.
     Container,
-    /// It names no purpose, as `refill` does not. Under an allocator it is a part of that.
+    /// The name gives no purpose, as in `refill`. Under an allocator, the function is a part of that.
     Vague,
     Specific,
 }
@@ -130,7 +130,7 @@ impl Vocabulary {
     }
 
     /// `library` is the name of the file that holds the function, which may also start its name.
-    pub fn read(&self, name: &Name, library: &str) -> Reading {
+    pub fn read(&self, name: &ParsedName, library: &str) -> Reading {
         let function = words(name.function());
         if function.len() > 1 && listed(MENTIONS, &function[0]) {
             return Reading::Specific;
@@ -264,7 +264,7 @@ mod tests {
         ] {
             for name in names.split_whitespace() {
                 assert_eq!(
-                    Vocabulary::new().read(&Name::parse(name), "engine"),
+                    Vocabulary::new().read(&ParsedName::parse(name), "engine"),
                     expected,
                     "{name}"
                 );

@@ -5,6 +5,7 @@
 //! within a profile, whose outside is the plain live heap.
 
 use std::fmt;
+use std::ops::Range;
 use std::time::Duration;
 
 use crate::model::accounts::{Accounts, Cause};
@@ -27,10 +28,10 @@ impl Step {
         Self(((time.as_secs_f64() / SHORTEST_SECONDS).log2() * STEPS_PER_OCTAVE) as u16)
     }
 
-    /// Where it begins and ends, in seconds.
-    pub(crate) fn range(self) -> (f64, f64) {
+    /// The step's times, in seconds.
+    pub(crate) fn range(self) -> Range<f64> {
         let edge = |at: f64| SHORTEST_SECONDS * (at / STEPS_PER_OCTAVE).exp2();
-        (edge(self.0.into()), edge(f64::from(self.0) + 1.0))
+        edge(self.0.into())..edge(f64::from(self.0) + 1.0)
     }
 }
 
@@ -67,25 +68,30 @@ impl Evidence {
         }
     }
 
-    /// The counts of one life with the mark [`Freed`](Self::Freed).
+    /// The evidence in a set of labels.
+    pub(crate) fn among(labels: &[(String, String)]) -> Option<Self> {
+        Self::parse(&labels.iter().find(|(key, _)| key == EVIDENCE)?.1)
+    }
+
+    /// The counts of one life whose evidence is [`Freed`](Self::Freed).
     pub fn one_life() -> Counts {
         Counts::alloc(Estimate::exact(1.0), Estimate::default(), 1)
     }
 }
 
-/// Makes a profile whose samples have marks a detailed one.
+/// Makes a profile whose samples have evidence a detailed one.
 pub fn set_accounts(profile: &mut Profile, accounts: Accounts) {
-    let mark = Evidence::Holes.to_string();
+    let value = Evidence::Holes.to_string();
     let holes = profile
         .samples()
-        .filter(|it| it.label(EVIDENCE) == Some(&mark));
+        .filter(|it| it.label(EVIDENCE) == Some(&value));
     let blamed: f64 = holes.map(|it| it.counts()[Column::InuseSpace].value).sum();
     let rest = accounts.of(Cause::Holes) as f64 - blamed;
     if rest >= 1.0 {
-        let frame = profile.marker("[unattributed]");
+        let frame = profile.placeholder("[unattributed]");
         let site = Site {
             stack: profile.stacks.intern(&[frame]),
-            labels: profile.intern_labels(vec![(EVIDENCE.to_owned(), mark)]),
+            labels: profile.intern_labels(vec![(EVIDENCE.to_owned(), value)]),
             thread: None,
         };
         let counts = Counts::inuse(Estimate::default(), Estimate::exact(rest), 0);
@@ -110,7 +116,7 @@ pub fn attach(profile: &mut Profile, detailed: &Profile) -> Result<()> {
 
 /// The fragmentation view of a detailed profile.
 pub fn holes(detailed: &Profile) -> Profile {
-    let mut holes = detailed.unmarked(|mark| mark == Some(Evidence::Holes));
+    let mut holes = detailed.with_evidence(|evidence| evidence == Some(Evidence::Holes));
     holes.info.view = View::Fragmentation;
     holes
 }
@@ -121,8 +127,8 @@ pub fn details(profile: &mut Profile) -> &mut Vec<Details> {
 }
 
 impl Profile {
-    /// The samples of a detailed profile that have a `wanted` mark, without it.
-    pub(super) fn unmarked(&self, wanted: impl Fn(Option<Evidence>) -> bool) -> Self {
+    /// The samples of a detailed profile whose evidence is `wanted`, without that label.
+    pub(super) fn with_evidence(&self, wanted: impl Fn(Option<Evidence>) -> bool) -> Self {
         let mut plain = self.clone();
         plain.info.accounts = None;
         plain.retain(|sample| wanted(sample.label(EVIDENCE).and_then(Evidence::parse)));
@@ -135,13 +141,13 @@ impl Profile {
         let has_outside = self
             .samples()
             .any(|sample| sample.label(EVIDENCE).is_none());
-        let mut plain = self.unmarked(|mark| match mark {
+        let mut plain = self.with_evidence(|evidence| match evidence {
             None => has_outside,
-            Some(mark) => !has_outside && matches!(mark, Evidence::Age(_)),
+            Some(evidence) => !has_outside && matches!(evidence, Evidence::Age(_)),
         });
         self.retain(|sample| sample.label(EVIDENCE).is_some());
         let reason = "this profile has live memory only; take the allocs view";
-        (plain.info).mark_unrecorded(&[Column::AllocObjects, Column::AllocSpace], reason);
+        (plain.info).mark_unrecorded(&Column::CUMULATIVE, reason);
         let profile = std::mem::replace(self, plain);
         let node = String::new();
         self.details.push(Details { node, profile });

@@ -18,9 +18,9 @@ const MOSTLY: f64 = 0.7;
 /// An owner whose surviving bytes rise steadily.
 #[derive(Clone, Debug)]
 pub struct Growing {
-    /// Its name.
+    /// The owner's name.
     pub owner: String,
-    /// What it calls to get most of that memory.
+    /// What the owner calls to get most of that memory.
     pub via: Option<String>,
     /// The source file of that call.
     pub file: Option<String>,
@@ -30,7 +30,7 @@ pub struct Growing {
     pub labels: Vec<(String, String)>,
     /// The rate.
     pub bytes_per_second: Estimate,
-    /// When it began.
+    /// When the growth began.
     pub since: SystemTime,
     /// How long ago that was.
     pub seconds: f64,
@@ -45,17 +45,17 @@ impl Growing {
     }
 }
 
-/// A detailed profile, with the mark of each set of labels.
-struct Marked<'a> {
+/// A detailed profile, with the evidence of each set of labels.
+struct Detailed<'a> {
     profile: &'a Profile,
-    marks: Vec<Option<Evidence>>,
+    evidence: Vec<Option<Evidence>>,
     /// The labels that all live samples have.
     common: Vec<&'a (String, String)>,
 }
 
-impl Marked<'_> {
-    fn mark(&self, record: u32) -> Option<Evidence> {
-        self.marks[self.profile.records[record as usize].site.labels as usize]
+impl Detailed<'_> {
+    fn evidence(&self, record: u32) -> Option<Evidence> {
+        self.evidence[self.profile.records[record as usize].site.labels as usize]
     }
 
     fn bytes(&self, record: u32) -> f64 {
@@ -66,7 +66,7 @@ impl Marked<'_> {
         let mut ages = Ages::default();
         for &at in records {
             let counts = &self.profile.records[at as usize].counts;
-            match self.mark(at) {
+            match self.evidence(at) {
                 Some(Evidence::Age(age)) => {
                     ages.add_live(age, self.bytes(at), counts.inuse_samples as f64);
                 }
@@ -82,9 +82,9 @@ impl Marked<'_> {
     /// The slope of `records`, with those of them that make it up.
     fn slope(&self, records: &[u32], uptime: f64) -> Option<(Slope, Vec<u32>)> {
         let slope = self.ages(records).slope(uptime)?;
-        let is_in = |&at: &u32| match self.mark(at) {
+        let is_in = |&at: &u32| match self.evidence(at) {
             Some(Evidence::Age(age)) => {
-                age.range().1 > slope.ages.0 && age.range().1 <= slope.ages.1
+                slope.youngest < age.range().end && age.range().end <= slope.oldest
             }
             _ => false,
         };
@@ -113,12 +113,13 @@ pub(super) fn find(profile: &Profile) -> Option<Vec<Growing>> {
     let now = profile.info.time?;
     let uptime = now.duration_since(profile.info.sampling_since?).ok()?;
     let uptime = uptime.as_secs_f64();
-    let mark = |labels: &Vec<(String, String)>| {
-        Evidence::parse(&labels.iter().find(|label| label.0 == EVIDENCE)?.1)
-    };
-    let marks: Vec<_> = profile.labels.iter().map(mark).collect();
+    let evidence: Vec<_> = profile
+        .labels
+        .iter()
+        .map(|it| Evidence::among(it))
+        .collect();
     let (mut uses, mut aged) = (BTreeMap::new(), 0);
-    let is_aged = |labels: u32| matches!(marks[labels as usize], Some(Evidence::Age(_)));
+    let is_aged = |labels: u32| matches!(evidence[labels as usize], Some(Evidence::Age(_)));
     for record in profile.records.iter().filter(|it| is_aged(it.site.labels)) {
         aged += 1;
         for label in &profile.labels[record.site.labels as usize] {
@@ -127,14 +128,12 @@ pub(super) fn find(profile: &Profile) -> Option<Vec<Growing>> {
     }
     uses.retain(|_, uses| *uses == aged);
     let common = uses.into_keys().collect();
-    let (marked, owners) = (
-        Marked {
-            profile,
-            marks,
-            common,
-        },
-        Owners::new(profile),
-    );
+    let detailed = Detailed {
+        profile,
+        evidence,
+        common,
+    };
+    let owners = Owners::new(profile);
 
     let mut found = Vec::new();
     for (row, records) in profile.groups(Column::InuseSpace, &[Key::Owner], Some(&owners)) {
@@ -148,31 +147,33 @@ pub(super) fn find(profile: &Profile) -> Option<Vec<Growing>> {
             let call = owners.of(profile.records[at as usize].site.stack);
             calls.entry(call.map(|it| it.frame)).or_default().push(at);
         }
-        let each = calls.values().filter_map(|call| marked.slope(call, uptime));
+        let each = calls
+            .values()
+            .filter_map(|call| detailed.slope(call, uptime));
         let mut slopes: Vec<_> = each.collect();
         if slopes.is_empty() && calls.len() > 1 {
-            slopes.extend(marked.slope(&records, uptime));
+            slopes.extend(detailed.slope(&records, uptime));
         }
         let rates = slopes.iter().map(|(slope, _)| slope.bytes_per_second);
         let Some(bytes_per_second) = rates.reduce(|a, b| a + b) else {
             continue;
         };
         let spans = slopes.iter().map(|(slope, _)| slope);
-        let grown: f64 = (spans.map(|it| it.bytes_per_second.value * it.ages.1)).sum();
+        let grown: f64 = (spans.map(|it| it.bytes_per_second.value * it.oldest)).sum();
         let seconds = (grown / bytes_per_second.value).min(uptime);
         let growth: Vec<_> = slopes.into_iter().flat_map(|slope| slope.1).collect();
-        let bytes = growth.iter().map(|&at| marked.bytes(at)).sum();
+        let bytes = growth.iter().map(|&at| detailed.bytes(at)).sum();
         let Call { via, file, line } = owners.largest_call(&growth, Column::InuseSpace, bytes);
         found.push(Growing {
             owner,
             via: via.map(Into::into),
             file: file.map(Into::into),
             line,
-            labels: marked.telling_labels(&growth),
+            labels: detailed.telling_labels(&growth),
             bytes_per_second,
             since: now - Duration::from_secs_f64(seconds),
             seconds,
-            curve: marked.ages(&records).curve(uptime, POINTS),
+            curve: detailed.ages(&records).curve(uptime, POINTS),
         });
     }
     found.sort_by(|a, b| (b.bytes_per_second.value).total_cmp(&a.bytes_per_second.value));

@@ -30,8 +30,8 @@ const UNEVENNESS: f64 = 0.12;
 /// What is known of some stacks' objects.
 #[derive(Clone, Default)]
 pub(super) struct Ages {
-    /// Live bytes, and the number of samples behind them.
-    live: BTreeMap<Step, (f64, f64)>,
+    /// What is live, by age.
+    live: BTreeMap<Step, Bin>,
     /// The longest lives of those that were freed, the longest first.
     lives: Vec<Step>,
 }
@@ -40,11 +40,13 @@ pub(super) struct Ages {
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Slope {
     pub bytes_per_second: Estimate,
-    /// The ages that it was measured between, in seconds. The greater is how long it has gone on.
-    pub ages: (f64, f64),
+    /// The least age that was measured, in seconds.
+    pub youngest: f64,
+    /// The greatest, which is how long the growth has gone on.
+    pub oldest: f64,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 struct Bin {
     from: f64,
     to: f64,
@@ -55,8 +57,14 @@ struct Bin {
 impl Ages {
     pub fn add_live(&mut self, age: Step, bytes: f64, samples: f64) {
         if bytes > 0.0 {
-            let sum = self.live.entry(age).or_default();
-            *sum = (sum.0 + bytes, sum.1 + samples.max(1.0));
+            let (from, to) = (age.range().start, age.range().end);
+            let bin = self.live.entry(age).or_insert(Bin {
+                from,
+                to,
+                ..Bin::default()
+            });
+            bin.bytes += bytes;
+            bin.samples += samples.max(1.0);
         }
     }
 
@@ -68,15 +76,7 @@ impl Ages {
 
     /// The youngest first.
     fn bins(&self) -> impl Iterator<Item = Bin> {
-        self.live.iter().map(|(step, &(bytes, samples))| {
-            let (from, to) = step.range();
-            Bin {
-                from,
-                to,
-                bytes,
-                samples,
-            }
-        })
+        self.live.values().copied()
     }
 
     /// The surviving bytes at each of `points` even times, from the start to the present.
@@ -92,29 +92,31 @@ impl Ages {
 
     /// The steady growth that reaches the present, if there is any.
     pub fn slope(&self, uptime: f64) -> Option<Slope> {
-        let passing = self.lives.get(LIVES - 1).map(|life| life.range().1);
+        let passing = self.lives.get(LIVES - 1).map(|life| life.range().end);
         let passing = (PASSING * passing.unwrap_or(0.0)).max(YOUNGEST_SECONDS);
         let youngest = Step::of(std::time::Duration::from_secs_f64(passing));
-        let (youngest, oldest) = (youngest.range().1, uptime * (1.0 - STARTUP));
+        let (youngest, oldest) = (youngest.range().end, uptime * (1.0 - STARTUP));
         let bins = (self.bins()).filter(|bin| bin.to > youngest && bin.to <= oldest);
         let bins: Vec<_> = bins.collect();
         let shortest = (uptime * SHORTEST_SHARE).clamp(SHORTEST_SECONDS, LONG_ENOUGH_SECONDS);
         let slopes = (1..=bins.len()).filter_map(|len| {
             let (window, earlier) = bins.split_at(len);
-            let ages = (youngest, window[len - 1].to);
-            let is_long = ages.1 - ages.0 >= shortest.max(youngest);
-            let slope = is_long.then(|| straight(window, ages)).flatten()?;
-            (ages.1 >= uptime / 2.0 || begins(&slope, earlier, oldest)).then_some(slope)
+            let reach = window[len - 1].to;
+            let is_long = reach - youngest >= shortest.max(youngest);
+            let slope = is_long
+                .then(|| straight(window, youngest, reach))
+                .flatten()?;
+            (reach >= uptime / 2.0 || begins(&slope, earlier, oldest)).then_some(slope)
         });
-        // This is greatest where the window reaches back just to the slope's beginning.
-        let score = |it: &Slope| it.bytes_per_second.value * (it.ages.1 - it.ages.0).sqrt();
+        // The score is greatest where the window reaches back just to the slope's beginning.
+        let score = |it: &Slope| it.bytes_per_second.value * (it.oldest - it.youngest).sqrt();
         slopes.max_by(|a, b| score(a).total_cmp(&score(b)))
     }
 }
 
-/// The slope of `bins`, if they are spread evenly over `ages`.
-fn straight(bins: &[Bin], ages: (f64, f64)) -> Option<Slope> {
-    let span = ages.1 - ages.0;
+/// The slope of `bins`, if they are spread evenly from `youngest` to `oldest`.
+fn straight(bins: &[Bin], youngest: f64, oldest: f64) -> Option<Slope> {
+    let span = oldest - youngest;
     let bytes: f64 = bins.iter().map(|bin| bin.bytes).sum();
     // A few large objects among many small ones count as few samples.
     let squares: f64 = bins.iter().map(|it| it.bytes.powi(2) / it.samples).sum();
@@ -124,27 +126,28 @@ fn straight(bins: &[Bin], ages: (f64, f64)) -> Option<Slope> {
     }
     let (mut below, mut lead, mut lag) = (0.0, 0.0f64, 0.0f64);
     for bin in bins {
-        lag = lag.max((bin.from - ages.0) / span - below);
+        lag = lag.max((bin.from - youngest) / span - below);
         below += bin.bytes / bytes;
-        lead = lead.max(below - (bin.to - ages.0) / span);
+        lead = lead.max(below - (bin.to - youngest) / span);
     }
     let chance = samples.sqrt().recip();
     // Too few young bytes mean that it is slowing, as a cache does that nears its size.
     let is_even = lead <= UNEVENNESS + chance && lag <= UNEVENNESS / 2.0 + chance;
-    // It may come in bursts, but the present pause must be no longer than its others.
+    // Growth may come in bursts, but the present pause must be no longer than its others.
     let pauses = bins.windows(2).map(|pair| pair[1].from - pair[0].to);
     let pause = (1.5 * pauses.fold(0.0, f64::max)).max(LONGEST_PAUSE * span / samples);
     let rate = bytes / span;
-    (is_even && bins[0].from - ages.0 <= pause).then_some(Slope {
+    (is_even && bins[0].from - youngest <= pause).then_some(Slope {
         bytes_per_second: Estimate::new(rate, rate * rate / samples),
-        ages,
+        youngest,
+        oldest,
     })
 }
 
 /// Whether far less survives from just before the slope. Otherwise it is the tail of a curve that
 /// is levelling off.
 fn begins(slope: &Slope, earlier: &[Bin], oldest: f64) -> bool {
-    let (youngest, since) = slope.ages;
+    let (youngest, since) = (slope.youngest, slope.oldest);
     let until = (2.0 * since - youngest).min(oldest);
     let earlier = earlier.iter().take_while(|bin| bin.from < until);
     let bytes: f64 = earlier.map(|bin| bin.bytes).sum();

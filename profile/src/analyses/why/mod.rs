@@ -20,7 +20,7 @@ pub struct Explanation {
     pub accounts: Accounts,
     /// What is live.
     pub live: Profile,
-    /// The holes that it pins, if they were looked for.
+    /// The holes that live objects pin, if they were looked for.
     pub holes: Option<Profile>,
     /// The owners that grow, the fastest first, if the profile has ages.
     pub growing: Option<Vec<Growing>>,
@@ -36,7 +36,7 @@ impl Explanation {
             let live = profile.total()[Column::InuseSpace].value as u64;
             let mut info = profile.info.clone();
             if info.view != View::Heap {
-                // They are those of the moment when it was saved, not of its samples.
+                // The totals are of the moment when the profile was saved, not of its samples.
                 info.totals.clear();
             }
             notes.push(not_detailed(&info));
@@ -53,7 +53,7 @@ impl Explanation {
         Self {
             node,
             accounts,
-            live: profile.unmarked(|mark| matches!(mark, Some(Evidence::Age(_)))),
+            live: profile.with_evidence(|evidence| matches!(evidence, Some(Evidence::Age(_)))),
             holes: Some(holes),
             growing: growing::find(profile),
             notes,
@@ -75,7 +75,7 @@ impl Explanation {
         }
     }
 
-    /// Its owners, the largest first.
+    /// A part's owners, the largest first.
     pub fn owners(&self, part: Part) -> Vec<Row> {
         let top = |profile: &Profile| profile.top(Column::InuseSpace, &[Key::Owner]);
         self.blame(part).map(top).unwrap_or_default()

@@ -16,15 +16,23 @@ const NAMES_SIZE: u64 = 1 << 20;
 /// The most text that all sets of labels may hold between them. A few labels can make many sets.
 const MAX_LABEL_BYTES: usize = 256 << 20;
 
-enum Name {
-    Frame(String, String, u32),
-    Label(String, String),
+/// What an address that is not code stands for.
+enum Declared {
+    Frame {
+        function: String,
+        file: String,
+        line: u32,
+    },
+    Label {
+        key: String,
+        value: String,
+    },
 }
 
-/// What the addresses that are not code stand for.
+/// The frames and labels that a dump declares.
 #[derive(Default)]
-pub struct Names {
-    by_address: HashMap<u64, Name>,
+pub struct Declarations {
+    by_address: HashMap<u64, Declared>,
     /// The bits that all of those addresses have.
     common_bits: u64,
     sets: HashMap<Vec<u64>, LabelsId>,
@@ -34,7 +42,7 @@ pub struct Names {
 #[derive(Default)]
 pub struct Description {
     mappings: Vec<Mapping>,
-    names: Names,
+    names: Declarations,
     /// Whether a description has begun and not ended.
     is_open: bool,
 }
@@ -84,11 +92,16 @@ impl Description {
             }
             b"frame" => {
                 let (address, number) = (line.hex()?, line.decimal()?.try_into().ok()?);
-                let frame = Name::Frame(text(line)?, text(line)?, number);
+                let frame = Declared::Frame {
+                    function: text(line)?,
+                    file: text(line)?,
+                    line: number,
+                };
                 self.names.by_address.insert(address, frame);
             }
             b"label" => {
-                let (address, label) = (line.hex()?, Name::Label(text(line)?, text(line)?));
+                let (address, key, value) = (line.hex()?, text(line)?, text(line)?);
+                let label = Declared::Label { key, value };
                 self.names.by_address.insert(address, label);
             }
             b"total" => info.totals.push((text(line)?, line.decimal()?)),
@@ -115,8 +128,8 @@ impl Description {
     }
 
     /// Combines its mappings with the system's, which add code that the loader does not know of,
-    /// and have the paths with links resolved and deleted files marked.
-    pub fn finish(mut self, system: Vec<Mapping>) -> (Vec<Mapping>, Names) {
+    /// and have the paths with links resolved and deleted files noted.
+    pub fn finish(mut self, system: Vec<Mapping>) -> (Vec<Mapping>, Declarations) {
         let mut by_start: Vec<_> = (0..self.mappings.len()).collect();
         by_start.sort_by_key(|&at| self.mappings[at].start);
         for theirs in system {
@@ -143,12 +156,17 @@ impl Description {
     }
 }
 
-impl Names {
+impl Declarations {
     pub fn declare(&self, builder: &mut Builder) {
         let mut names: Vec<_> = self.by_address.iter().collect();
         names.sort_unstable_by_key(|entry| entry.0);
         for (&address, name) in names {
-            if let Name::Frame(function, file, line) = name {
+            if let Declared::Frame {
+                function,
+                file,
+                line,
+            } = name
+            {
                 builder.named_frame(portable(address), function, Some(file), *line);
             }
         }
@@ -167,11 +185,11 @@ impl Names {
         let mut labels = Vec::new();
         stack.retain_mut(|address| {
             match (*address & common == common).then(|| names.get(address)) {
-                Some(Some(Name::Label(..))) => {
+                Some(Some(Declared::Label { .. })) => {
                     labels.push(*address);
                     return false;
                 }
-                Some(Some(Name::Frame(..))) => *address = portable(*address),
+                Some(Some(Declared::Frame { .. })) => *address = portable(*address),
                 _ => {}
             }
             true
@@ -181,8 +199,8 @@ impl Names {
         }
         // The innermost label comes first in a stack, and wins.
         let texts = labels.iter().rev().filter_map(|at| match &names[at] {
-            Name::Label(key, value) => Some((key.as_str(), value.as_str())),
-            Name::Frame(..) => None,
+            Declared::Label { key, value } => Some((key.as_str(), value.as_str())),
+            Declared::Frame { .. } => None,
         });
         let sizes = texts
             .clone()

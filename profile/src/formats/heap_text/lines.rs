@@ -1,9 +1,6 @@
 //! Takes a dump's text apart into lines, and those into words and numbers.
 
-use crate::model::{Error, Position};
-
-/// `[objects, bytes]`, cumulative and then live.
-pub type Pairs = [[f64; 2]; 2];
+use crate::model::{Amount, Amounts, Error, Position};
 
 /// The lines of part of a text that are not blank, trimmed.
 pub struct Lines<'a> {
@@ -144,14 +141,15 @@ impl<'a> Cursor<'a> {
         (!word.is_empty()).then_some(word)
     }
 
-    fn pair(&mut self) -> Option<[f64; 2]> {
-        let objects = self.decimal()?;
+    fn amount(&mut self) -> Option<Amount> {
+        let objects = self.decimal()? as f64;
         self.literal(b":")?;
-        Some([objects as f64, self.decimal()? as f64])
+        let bytes = self.decimal()? as f64;
+        Some(Amount { objects, bytes })
     }
 
     /// `t*: 1: 2 [3: 4]`, or the same with a thread's number for the star.
-    pub fn counts(&mut self) -> Option<(Option<u64>, Pairs)> {
+    pub fn counts(&mut self) -> Option<(Option<u64>, Amounts)> {
         self.literal(b"t")?;
         let thread = if self.literal(b"*").is_some() {
             None
@@ -159,10 +157,10 @@ impl<'a> Cursor<'a> {
             Some(self.decimal()?)
         };
         self.literal(b":")?;
-        let live = self.pair()?;
+        let inuse = self.amount()?;
         self.literal(b"[")?;
-        let cumulative = self.pair()?;
+        let alloc = self.amount()?;
         self.literal(b"]")?;
-        Some((thread, [cumulative, live]))
+        Some((thread, Amounts { alloc, inuse }))
     }
 }

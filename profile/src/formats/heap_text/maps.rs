@@ -2,7 +2,7 @@
 
 use hashbrown::HashMap;
 
-use super::description::{self, Description, Names};
+use super::description::{self, Declarations, Description};
 use super::lines::{Cursor, Lines, Skipped};
 use crate::formats::put_main_first;
 use crate::model::{Info, Mapping, Result};
@@ -10,21 +10,26 @@ use crate::model::{Info, Mapping, Result};
 /// Follows the path of a mapping whose place in its file is not known, so that no file matches it.
 const NO_OFFSET: &[u8] = b" (offset unknown)";
 
-/// A range of addresses, and whether it holds code.
-type Range = (Mapping, bool);
+/// One line of the section.
+struct Range {
+    mapping: Mapping,
+    is_code: bool,
+}
 
 /// `START-LIMIT r-xp OFFSET 00:00 INODE PATH` from Linux, or `START-LIMIT: PATH` from macOS.
 fn with_dash(start: u64, mut line: Cursor) -> Option<Range> {
     let limit = line.hex()?;
     if line.literal(b":").is_some() {
         let mapping = Mapping::new(start, limit, 0, line.0.trim_ascii(), &[]);
-        return Some((mapping, true));
+        let is_code = true;
+        return Some(Range { mapping, is_code });
     }
     let (permissions, offset) = (line.word()?, line.hex()?);
     let (_major, (), _minor) = (line.hex()?, line.literal(b":")?, line.hex()?);
     let _inode = line.decimal()?;
     let mapping = Mapping::new(start, limit, offset, line.0.trim_ascii(), &[]);
-    Some((mapping, permissions.contains(&b'x')))
+    let is_code = permissions.contains(&b'x');
+    Some(Range { mapping, is_code })
 }
 
 /// `0xSTART 0xLIMIT N N OBJECT r-x N N FLAGS COW NC vnode PATH NCH -1`, which has no offset.
@@ -42,7 +47,8 @@ fn freebsd(start: u64, mut line: Cursor) -> Option<Range> {
     }
     let path = if words[9] == b"vnode" { path } else { &[] };
     let mapping = Mapping::new(start, limit, 0, path, &[]);
-    Some((mapping, words[3].contains(&b'x')))
+    let is_code = words[3].contains(&b'x');
+    Some(Range { mapping, is_code })
 }
 
 /// Reads the section, and returns the mappings that hold code, with the main executable first.
@@ -50,7 +56,7 @@ pub fn read(
     mut lines: Lines,
     info: &mut Info,
     skipped: &mut Skipped,
-) -> Result<(Vec<Mapping>, Names)> {
+) -> Result<(Vec<Mapping>, Declarations)> {
     let mut mappings = Vec::new();
     let mut description = Description::default();
     // Where each of FreeBSD's files begins.
@@ -65,14 +71,15 @@ pub fn read(
         let range = match cursor.hex() {
             Some(start) if cursor.0.starts_with(b"-") => with_dash(start, Cursor(&cursor.0[1..])),
             Some(start) if line.starts_with(b"0x") => {
-                freebsd(start, cursor).map(|(mut mapping, is_code)| {
+                freebsd(start, cursor).map(|mut range| {
+                    let mapping = &mut range.mapping;
                     let base = *bases.entry(mapping.path.clone()).or_insert(start);
                     // Linkers differ in how a later segment's address relates to its offset.
                     if base != start && !mapping.path.is_empty() {
                         mapping.file_offset = start.wrapping_sub(base);
                         mapping.path.extend(NO_OFFSET);
                     }
-                    (mapping, is_code)
+                    range
                 })
             }
             _ => {
@@ -80,11 +87,8 @@ pub fn read(
                 continue;
             }
         };
-        let (mapping, is_code) =
-            range.ok_or_else(|| lines.expected("a line of /proc/self/maps", line))?;
-        if is_code {
-            mappings.push(mapping);
-        }
+        let range = range.ok_or_else(|| lines.expected("a line of /proc/self/maps", line))?;
+        mappings.extend(range.is_code.then_some(range.mapping));
     }
     if description.is_cut() {
         return Err(lines.error(

@@ -6,10 +6,11 @@ mod maps;
 
 use hashbrown::HashMap;
 
-use self::lines::{Cursor, Lines, Pairs, Skipped};
+use self::lines::{Cursor, Lines, Skipped};
 use super::assumed_rate;
+use super::symbol_section::SymbolSection;
 use crate::model::{
-    Builder, Column, Counts, Function, Info, LabelsId, Line, Profile, Result, StackId, ThreadId,
+    Amount, Amounts, Builder, Counts, Info, LabelsId, Profile, Result, StackId, ThreadId,
 };
 
 const MAPS_HEADINGS: [&str; 2] = ["MAPPED_LIBRARIES:", "--- Memory map: ---"];
@@ -18,18 +19,19 @@ const MAPS_HEADINGS: [&str; 2] = ["MAPPED_LIBRARIES:", "--- Memory map: ---"];
 struct Entry {
     stack: StackId,
     labels: LabelsId,
-    total: Option<Pairs>,
-    threads: Vec<(ThreadId, Pairs)>,
+    total: Option<Amounts>,
+    /// What is live of each thread's.
+    threads: Vec<(ThreadId, Amount)>,
 }
 
-/// jemalloc prints numbers that become estimates under this formula, applied once to each pair.
-fn scale(pairs: Pairs, rate: u64) -> Pairs {
-    pairs.map(|[objects, bytes]| {
+/// jemalloc prints numbers that become estimates under this formula, applied once to each amount.
+fn scale(printed: Amounts, rate: u64) -> Amounts {
+    printed.map(|amount @ Amount { objects, bytes }| {
         if rate == 0 || objects == 0.0 || bytes == 0.0 {
-            return [objects, bytes];
+            return amount;
         }
         let probability = -(-bytes / objects / rate as f64).exp_m1();
-        [objects / probability, bytes / probability]
+        amount.map(|value| value / probability)
     })
 }
 
@@ -37,30 +39,25 @@ impl Entry {
     /// The `t*` line decides the stack's total, as in jeprof. Threads share its live part in
     /// proportion; their own lines do not add up to it exactly, because each is rounded.
     fn add_to(self, builder: &mut Builder, error_rate: u64, lines: &Lines) -> Result<()> {
-        let total = self.total.ok_or_else(|| {
+        let mut rest = self.total.ok_or_else(|| {
             lines.error("the last stack has no `t*:` line; was the dump truncated?")
         })?;
-        let mut rest = Counts::inferred(total, error_rate, false);
-        let sum = |at: usize| {
-            self.threads
-                .iter()
-                .map(|thread| thread.1[1][at])
-                .sum::<f64>()
+        let mut add = |thread, amounts| {
+            let counts = Counts::inferred(amounts, error_rate, false);
+            builder.add(self.stack, self.labels, thread, counts);
         };
-        let sums = [sum(0), sum(1)];
-        if sums.iter().all(|&sum| sum > 0.0) {
-            for (thread, pairs) in &self.threads {
-                let live = [0, 1].map(|at| total[1][at] * (pairs[1][at] / sums[at]));
-                let counts = Counts::inferred([[0.0; 2], live], error_rate, false);
-                builder.add(self.stack, self.labels, Some(*thread), counts);
+        let mut sum = Amount::default();
+        self.threads.iter().for_each(|&(_, live)| sum += live);
+        if sum.objects > 0.0 && sum.bytes > 0.0 {
+            let total = std::mem::take(&mut rest.inuse);
+            for &(thread, live) in &self.threads {
+                let mut share = Amounts::default();
+                share.inuse.objects = total.objects * (live.objects / sum.objects);
+                share.inuse.bytes = total.bytes * (live.bytes / sum.bytes);
+                add(Some(thread), share);
             }
-            rest = Counts::alloc(
-                rest[Column::AllocObjects],
-                rest[Column::AllocSpace],
-                rest.alloc_samples,
-            );
         }
-        builder.add(self.stack, self.labels, None, rest);
+        add(None, rest);
         Ok(())
     }
 }
@@ -68,16 +65,16 @@ impl Entry {
 /// The `t*` line of the header, beside the sum of those of the stacks.
 #[derive(Default)]
 struct Balance {
-    header: Option<Pairs>,
-    printed: Pairs,
-    scaled: Pairs,
+    header: Option<Amounts>,
+    printed: Amounts,
+    scaled: Amounts,
 }
 
 impl Balance {
-    fn add(&mut self, printed: Pairs, scaled: Pairs) {
-        for (sums, pairs) in [(&mut self.printed, printed), (&mut self.scaled, scaled)] {
-            let values = pairs.as_flattened().iter();
-            (sums.as_flattened_mut().iter_mut().zip(values)).for_each(|(sum, value)| *sum += value);
+    fn add(&mut self, printed: Amounts, scaled: Amounts) {
+        for (sum, amounts) in [(&mut self.printed, printed), (&mut self.scaled, scaled)] {
+            sum.alloc += amounts.alloc;
+            sum.inuse += amounts.inuse;
         }
     }
 
@@ -87,10 +84,10 @@ impl Balance {
         // Before jemalloc 5.3 the printed numbers add up. Since then the estimates do, roughly.
         let share = self.header.map_or(0.0, |header| {
             let (all, found) = (scale(header, rate), self.scaled);
-            let shares = [0, 1].map(|at| (found[at][1] + 1.0) / (all[at][1] + 1.0));
+            let share = |found: Amount, all: Amount| (found.bytes + 1.0) / (all.bytes + 1.0);
             match self.printed == header {
                 true => 1.0,
-                false => shares[0].min(shares[1]),
+                false => share(found.alloc, all.alloc).min(share(found.inuse, all.inuse)),
             }
         });
         if share < 0.9 {
@@ -125,7 +122,7 @@ pub(crate) fn parse(text: &[u8]) -> Result<Profile> {
             .ok_or_else(|| lines.error("the text ends before a `heap_v2/` line"))?;
         let mut cursor = Cursor(line);
         if line == b"--- symbol" {
-            symbols = Some(symbol_table(&mut lines)?);
+            symbols = Some(symbol_section(&mut lines)?);
         } else if cursor.literal(b"%warn").is_some() {
             info.notes
                 .push(String::from_utf8_lossy(cursor.0.trim_ascii()).into_owned());
@@ -194,14 +191,14 @@ pub(crate) fn parse(text: &[u8]) -> Result<Profile> {
                     .entry(id)
                     .or_insert_with(|| builder.thread(id, &name))
             });
-            let pairs = scale(printed, rate);
+            let scaled = scale(printed, rate);
             match (&mut entry, thread) {
                 (None, None) => balance.header = Some(printed),
                 (None, Some(_)) => {}
-                (Some(entry), Some(thread)) => entry.threads.push((thread, pairs)),
+                (Some(entry), Some(thread)) => entry.threads.push((thread, scaled.inuse)),
                 (Some(entry), None) if entry.total.is_none() => {
-                    entry.total = Some(pairs);
-                    balance.add(printed, pairs);
+                    entry.total = Some(scaled);
+                    balance.add(printed, scaled);
                 }
                 (Some(_), None) => {
                     return Err(
@@ -223,7 +220,7 @@ pub(crate) fn parse(text: &[u8]) -> Result<Profile> {
     let mut profile = builder.finish();
     profile.info.notes.extend(skipped.note());
     if let Some(symbols) = symbols {
-        apply_symbols(&mut profile, &symbols);
+        symbols.apply(&mut profile);
     } else if !has_maps {
         let note = balance.note_without_maps(rate, &lines)?;
         profile.info.notes.push(note);
@@ -231,40 +228,17 @@ pub(crate) fn parse(text: &[u8]) -> Result<Profile> {
     Ok(profile)
 }
 
-fn symbol_table<'a>(lines: &mut Lines<'a>) -> Result<HashMap<u64, &'a [u8]>> {
-    let mut symbols = HashMap::new();
+fn symbol_section<'a>(lines: &mut Lines<'a>) -> Result<SymbolSection<'a>> {
+    let mut symbols = SymbolSection::default();
     while let Some(line) = lines.next().filter(|line| !line.starts_with(b"---")) {
         if !line.starts_with(b"binary=") {
             let mut cursor = Cursor(line);
             let address = cursor.literal(b"0x").and_then(|()| cursor.hex());
-            symbols.insert(
+            symbols.0.insert(
                 address.ok_or_else(|| lines.expected("`0xADDRESS name`", line))?,
                 cursor.0.trim_ascii(),
             );
         }
     }
     Ok(symbols)
-}
-
-/// The table lists callers one below their return address, as we do, and leaves as they are.
-fn apply_symbols(profile: &mut Profile, symbols: &HashMap<u64, &[u8]>) {
-    for location in profile.locations.edit() {
-        let near = [
-            location.address,
-            location.address.wrapping_add(1),
-            location.address.wrapping_sub(1),
-        ];
-        if let Some(names) = near.iter().find_map(|address| symbols.get(address)) {
-            let line = |name: &str| {
-                let function = profile
-                    .functions
-                    .intern(Function::from_symbol(name.to_owned(), String::new()));
-                Line { function, line: 0 }
-            };
-            location.lines = String::from_utf8_lossy(names)
-                .rsplit("--")
-                .map(line)
-                .collect();
-        }
-    }
 }

@@ -1,7 +1,7 @@
 //! The first line of a legacy profile, which says how its numbers become estimates.
 
-use super::words::{JAVA, Pair, contains, decimal, pairs, split_once};
-use crate::model::Info;
+use super::words::{JAVA, amounts, contains, decimal, split_once};
+use crate::model::{Amount, Amounts, Info};
 
 /// The format has no rate, and this is the one that pprof takes it to have.
 const JAVA_RATE: u64 = 512 << 10;
@@ -44,7 +44,7 @@ impl Header {
             });
         }
         let (counts, kind) = split_once(line, b'@').unwrap_or((line, b""));
-        let [live, cumulative] = pairs(counts)?;
+        let Amounts { alloc, inuse } = amounts(counts)?;
         let (kind, rate) = match split_once(kind.trim_ascii(), b'/') {
             Some((kind, rate)) => (kind, Some(decimal::<u64>(rate)?)),
             None => (kind.trim_ascii(), None),
@@ -55,7 +55,7 @@ impl Header {
             b"heap_v2" | b"heapz_v2" => Sampling::Poisson(rate.unwrap_or(0)),
             b"heapprofile" => Sampling::None,
             // A server's sample has no cumulative counts, and repeats the live ones.
-            b"" if live == cumulative => Sampling::Uniform(OLDEST_RATE),
+            b"" if inuse == alloc => Sampling::Uniform(OLDEST_RATE),
             _ if !contains(kind, "heap") => Sampling::None,
             _ if contains(kind, "_v2") => Sampling::Poisson(rate.unwrap_or(OLDEST_RATE)),
             _ => Sampling::Uniform(rate.map_or(OLDEST_RATE, |rate| rate / 2)),
@@ -67,15 +67,15 @@ impl Header {
             }
             _ => None,
         };
-        // These two do count what is freed, so equal pairs mean that nothing has been.
+        // Go and gperftools count what is freed, so equal amounts mean that nothing has been.
         let counts_frees = matches!(kind, b"heap" | b"heapprofile");
         Some(Self {
             sampling,
             remark,
-            live_bytes: Some(live[1]),
+            live_bytes: Some(inuse.bytes as i64),
             has_cumulative: remark.is_none()
-                && (cumulative != [0, 0] || live == [0, 0])
-                && (cumulative != live || counts_frees),
+                && (alloc != Amount::default() || inuse == alloc)
+                && (alloc != inuse || counts_frees),
             is_go: kind == b"heap",
             is_java: false,
         })
@@ -93,27 +93,24 @@ impl Header {
         }
     }
 
-    /// Turns a line's live and cumulative pairs into estimates, the cumulative first.
-    pub fn estimates(&self, [live, cumulative]: [Pair; 2]) -> [[f64; 2]; 2] {
-        let cumulative = if self.has_cumulative {
-            cumulative
-        } else {
-            [0, 0]
-        };
-        [cumulative, live].map(|pair| {
-            let [objects, bytes] = pair.map(|value| value as f64);
+    /// Turns a line's amounts into estimates.
+    pub fn estimates(&self, mut printed: Amounts) -> Amounts {
+        if !self.has_cumulative {
+            printed.alloc = Amount::default();
+        }
+        printed.map(|amount @ Amount { objects, bytes }| {
             let ratio = |rate: u64| bytes / objects / rate as f64;
             match self.sampling {
-                _ if objects == 0.0 => [objects, bytes],
-                Sampling::Poisson(_) if bytes == 0.0 => [0.0; 2],
+                _ if objects == 0.0 => amount,
+                Sampling::Poisson(_) if bytes == 0.0 => Amount::default(),
                 Sampling::Poisson(rate) if rate > 1 && ratio(rate) > 1e-15 => {
                     let scale = 1.0 / (1.0 - (-ratio(rate)).exp());
-                    [objects, bytes].map(|value| (value * scale).trunc())
+                    amount.map(|value| (value * scale).trunc())
                 }
                 Sampling::Uniform(rate) if rate > 1 && ratio(rate) > 0.0 => {
-                    [objects, bytes].map(|value| value / ratio(rate).min(1.0))
+                    amount.map(|value| value / ratio(rate).min(1.0))
                 }
-                _ => [objects, bytes],
+                _ => amount,
             }
         })
     }

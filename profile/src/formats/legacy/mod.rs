@@ -10,10 +10,12 @@ mod names;
 mod words;
 
 use self::header::Header;
-use self::names::Names;
-use self::words::{JAVA, Pair, contains, decimal, hex, lines, pairs, split_once, words};
+use self::names::NameTable;
+use self::words::{JAVA, amount, amounts, contains, hex, lines, split_once, words};
 use super::assumed_rate;
-use crate::model::{Builder, Column, Counts, Error, Info, LabelsId, Position, Profile, Result};
+use crate::model::{
+    Amount, Amounts, Builder, Column, Counts, Error, Info, LabelsId, Position, Profile, Result,
+};
 
 /// Whether a line can come before the header: a warning, or part of jeprof's symbol table.
 fn is_preamble(line: &[u8]) -> bool {
@@ -26,8 +28,8 @@ pub(super) fn is_legacy(text: &[u8]) -> bool {
     header.is_some_and(|(_, line)| line == JAVA || contains(line, "heap profile:"))
 }
 
-/// A sample's line: its live and cumulative pairs, and its addresses.
-fn sample(line: &[u8], is_java: bool, addresses: &mut Vec<u64>) -> Option<[Pair; 2]> {
+/// A sample's line: its amounts, and its addresses.
+fn sample(line: &[u8], is_java: bool, addresses: &mut Vec<u64>) -> Option<Amounts> {
     let (counts, stack) = split_once(line, b'@')?;
     addresses.clear();
     for word in words(stack) {
@@ -35,16 +37,15 @@ fn sample(line: &[u8], is_java: bool, addresses: &mut Vec<u64>) -> Option<[Pair;
         addresses.push(hex(word)?.wrapping_add(is_java.into()));
     }
     if !is_java {
-        return pairs(counts);
+        return amounts(counts);
     }
-    let mut numbers = words(counts).map(decimal);
-    let (bytes, objects) = (numbers.next()??, numbers.next()??);
-    Some([[objects, bytes], [0, 0]])
+    let (alloc, inuse) = (Amount::default(), amount(&mut words(counts))?);
+    Some(Amounts { alloc, inuse })
 }
 
 pub(super) fn parse(text: &[u8]) -> Result<Profile> {
     let mut lines = lines(text).peekable();
-    let (mut info, mut names) = (Info::default(), Names::default());
+    let (mut info, mut names) = (Info::default(), NameTable::default());
     while let Some((_, line)) = lines.next_if(|(_, line)| is_preamble(line)) {
         match line.strip_prefix(b"%warn") {
             Some([]) => {}
@@ -74,7 +75,7 @@ pub(super) fn parse(text: &[u8]) -> Result<Profile> {
             let stack = builder.stack(stack.iter().copied());
             let counts = Counts::inferred(header.estimates(raw), error_rate, header.is_go);
             builder.add(stack, LabelsId::default(), None, counts);
-            live_bytes = live_bytes.saturating_add(raw[0][1]);
+            live_bytes = live_bytes.saturating_add(raw.inuse.bytes as i64);
         } else if contains(line, "MAPPED_LIBRARIES:") || contains(line, "--- Memory map:") {
             for mapping in maps::parse(lines.by_ref().map(|(_, line)| line)) {
                 builder.mapping(mapping);
@@ -100,7 +101,7 @@ pub(super) fn parse(text: &[u8]) -> Result<Profile> {
     }
     if !header.has_cumulative {
         profile.info.mark_unrecorded(
-            &[Column::AllocObjects, Column::AllocSpace],
+            &Column::CUMULATIVE,
             "this kind of profile has live memory only; gperftools records both with HEAPPROFILE",
         );
     }

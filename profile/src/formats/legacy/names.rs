@@ -3,21 +3,21 @@
 use hashbrown::HashMap;
 
 use super::words::{decimal, hex, split_once};
+use crate::formats::symbol_section::SymbolSection;
 use crate::model::{Function, Line, Profile};
 
 #[derive(Clone, Copy, Default)]
-struct Name<'a> {
+struct SourceLine<'a> {
     function: &'a [u8],
     file: &'a [u8],
     line: u32,
 }
 
 #[derive(Default)]
-pub(super) struct Names<'a> {
+pub(super) struct NameTable<'a> {
     /// By the address inside the call instruction.
-    exact: HashMap<u64, Name<'a>>,
-    /// jeprof's `outer--inlined`. It lists callers below their return address, and leaves at it.
-    symbols: HashMap<u64, &'a [u8]>,
+    exact: HashMap<u64, SourceLine<'a>>,
+    symbols: SymbolSection<'a>,
 }
 
 fn before_last(text: &[u8], separator: u8) -> Option<(&[u8], &[u8])> {
@@ -31,7 +31,7 @@ fn entry(line: &[u8]) -> Option<(u64, &[u8])> {
     Some((hex(address)?, rest.trim_ascii()))
 }
 
-impl<'a> Name<'a> {
+impl<'a> SourceLine<'a> {
     /// `place` is `FILE:LINE` or `FILE`.
     fn new(function: &'a [u8], place: &'a [u8]) -> Self {
         let split = before_last(place, b':');
@@ -45,9 +45,9 @@ impl<'a> Name<'a> {
     }
 }
 
-impl<'a> Names<'a> {
+impl<'a> NameTable<'a> {
     pub fn add_from_symbol_table(&mut self, line: &'a [u8]) {
-        self.symbols.extend(entry(line));
+        self.symbols.0.extend(entry(line));
     }
 
     /// Reads `# 0xADDRESS function+0xOFFSET FILE:LINE`, between tabs. Gives the return address.
@@ -56,7 +56,7 @@ impl<'a> Names<'a> {
         let mut fields = fields.filter(|field| !field.is_empty());
         let address = hex(fields.next()?)?;
         if let Some((function, _offset)) = fields.next().and_then(|at| before_last(at, b'+')) {
-            let name = Name::new(function, fields.next().unwrap_or_default());
+            let name = SourceLine::new(function, fields.next().unwrap_or_default());
             self.exact.entry(address).or_insert(name);
         }
         Some(address.wrapping_add(1))
@@ -71,24 +71,18 @@ impl<'a> Names<'a> {
         let split = split.and_then(|text| before_last(text, b'('));
         let split = split.filter(|(function, _)| function.ends_with(b" "));
         let (function, place) = split.unwrap_or((text, b""));
-        self.exact.insert(number, Name::new(function, place));
+        self.exact.insert(number, SourceLine::new(function, place));
         true
     }
 
     pub fn apply(&self, profile: &mut Profile) {
+        self.symbols.apply(profile);
         let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
         for location in profile.locations.edit() {
-            let mut line = |function: String, file: String, line: u32| Line {
-                function: (profile.functions).intern(Function::from_symbol(function, file)),
-                line,
-            };
-            let at = location.address;
-            let near = [at, at.wrapping_add(1), at.wrapping_sub(1)];
-            if let Some(name) = self.exact.get(&at) {
-                location.lines = vec![line(text(name.function), text(name.file), name.line)];
-            } else if let Some(names) = near.iter().find_map(|at| self.symbols.get(at)) {
-                let inlined = |name: &str| line(name.to_owned(), String::new(), 0);
-                location.lines = text(names).rsplit("--").map(inlined).collect();
+            if let Some(name) = self.exact.get(&location.address) {
+                let function = Function::from_symbol(text(name.function), text(name.file));
+                let (function, line) = (profile.functions.intern(function), name.line);
+                location.lines = vec![Line { function, line }];
             }
         }
     }

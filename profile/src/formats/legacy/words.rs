@@ -1,7 +1,6 @@
 //! Takes a legacy profile's text apart.
 
-/// `[objects, bytes]`.
-pub type Pair = [i64; 2];
+use crate::model::{Amount, Amounts};
 
 pub const JAVA: &[u8] = b"--- heapz 1 ---";
 
@@ -34,12 +33,18 @@ pub fn hex(word: &[u8]) -> Option<u64> {
     u64::from_str_radix(str::from_utf8(digits).ok()?, 16).ok()
 }
 
-/// The live and cumulative pairs of `1: 2 [3: 4]`, which may follow a logger's prefix.
-pub fn pairs(text: &[u8]) -> Option<[Pair; 2]> {
+/// Reads `BYTES` and then `OBJECTS`.
+pub fn amount<'a>(words: &mut impl Iterator<Item = &'a [u8]>) -> Option<Amount> {
+    let mut number = || Some(decimal::<i64>(words.next()?)? as f64);
+    let (bytes, objects) = (number()?, number()?);
+    Some(Amount { objects, bytes })
+}
+
+/// The live and cumulative amounts of `1: 2 [3: 4]`, which may follow a logger's prefix.
+pub fn amounts(text: &[u8]) -> Option<Amounts> {
     let text = text.trim_ascii_end().strip_suffix(b"]")?;
     let parts = text.rsplit(|byte| b":[ \t".contains(byte));
-    let mut numbers = parts.filter(|part| !part.is_empty()).map(decimal);
-    let mut pair = || Some([numbers.next()??, numbers.next()??]).map(|[bytes, n]| [n, bytes]);
-    let cumulative = pair()?;
-    Some([pair()?, cumulative])
+    let mut from_end = parts.filter(|part| !part.is_empty());
+    let (alloc, inuse) = (amount(&mut from_end)?, amount(&mut from_end)?);
+    Some(Amounts { alloc, inuse })
 }

@@ -4,10 +4,7 @@ use std::collections::BinaryHeap;
 
 use std::ops::Range;
 
-use crate::model::{Column, Counts, Profile, Record, Site};
-
-/// The leaf of a stack that stands for several, so that a caller is not blamed for its callees.
-const FOLDED: &str = "[smaller stacks]";
+use crate::model::{Column, Counts, Profile, Record, SMALLER_STACKS, Site};
 
 impl Profile {
     /// Folds the smallest stacks into their callers until the pprof form has at most `samples` samples
@@ -56,6 +53,12 @@ struct Tree {
     size_before: Vec<f64>,
 }
 
+struct Path<'a> {
+    labels: u32,
+    frames: &'a [u32],
+    record: usize,
+}
+
 /// A node that could be given a sample of its own, and so be taken out of its parent's.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 struct Candidate {
@@ -93,45 +96,33 @@ fn shared_callers(a: &[u32], b: &[u32]) -> usize {
 impl Tree {
     fn new(profile: &Profile) -> Self {
         let records: Vec<_> = profile.by_stack_and_labels().collect();
-        let paths = records.iter().zip(0..).map(|(record, at)| {
-            (
-                record.site.labels,
-                profile.stacks.get(record.site.stack),
-                at,
-            )
-        });
-        let mut paths: Vec<_> = paths.collect();
+        let path = |(at, record): (usize, &Record)| Path {
+            labels: record.site.labels,
+            frames: profile.stacks.get(record.site.stack),
+            record: at,
+        };
+        let mut paths: Vec<_> = records.iter().enumerate().map(path).collect();
         paths.sort_unstable_by(|a, b| {
-            a.0.cmp(&b.0).then_with(|| {
-                let callers = shared_callers(a.1, b.1);
-                a.1.iter()
-                    .nth_back(callers)
-                    .cmp(&b.1.iter().nth_back(callers))
+            a.labels.cmp(&b.labels).then_with(|| {
+                let callers = shared_callers(a.frames, b.frames);
+                let [a, b] = [a, b].map(|path| path.frames.iter().nth_back(callers));
+                a.cmp(&b)
             })
         });
-        let shared = paths.windows(2).map(|pair| {
-            if pair[0].0 == pair[1].0 {
-                1 + shared_callers(pair[0].1, pair[1].1)
-            } else {
-                0
-            }
-        });
-        let shared = std::iter::once(0).chain(shared).collect();
-        let records: Vec<Record> = paths
+        let shared = paths
             .iter()
-            .map(|path: &(_, _, usize)| records[path.2])
-            .collect();
+            .zip(&paths[1..])
+            .map(|(a, b)| match a.labels == b.labels {
+                true => 1 + shared_callers(a.frames, b.frames),
+                false => 0,
+            });
+        let shared = std::iter::once(0).chain(shared).collect();
+        let records: Vec<Record> = paths.iter().map(|path| records[path.record]).collect();
         let objects = Some(profile.info.default_column).filter(|column| !column.is_bytes());
         let columns = [Column::InuseSpace, Column::AllocSpace].into_iter();
         let totals = columns.chain(objects).map(|column| {
-            (
-                column,
-                records
-                    .iter()
-                    .map(|record| record.counts[column].value.abs())
-                    .sum::<f64>()
-                    .max(1.0),
-            )
+            let sizes = records.iter().map(|it| it.counts[column].value.abs());
+            (column, sizes.sum::<f64>().max(1.0))
         });
         let totals: Vec<_> = totals.collect();
         let mut size_before = vec![0.0];
@@ -168,30 +159,29 @@ impl Tree {
             }
         }
         // Parents come before their children, so the deepest node has the last word.
-        let mut owners = vec![0; self.records.len()];
+        let mut node_of = vec![0; self.records.len()];
         for (at, node) in nodes.iter().enumerate() {
-            owners[node.records.clone()].fill(at);
+            node_of[node.records.clone()].fill(at);
         }
         let mut sums = vec![(Counts::default(), None); nodes.len()];
-        for (record, owner) in self.records.iter().zip(owners) {
-            sums[owner] = (sums[owner].0 + record.counts, Some(record.site));
+        for (record, node) in self.records.iter().zip(node_of) {
+            let (sum, site) = &mut sums[node];
+            (*sum, *site) = (*sum + record.counts, Some(record.site));
         }
-        let (folded, no_labels) = (profile.marker(FOLDED), profile.labels.intern(Vec::new()));
+        // A folded stack gets a leaf of its own, so that a caller is not blamed for its callees.
+        let (folded, no_labels) = (
+            profile.placeholder(SMALLER_STACKS),
+            profile.labels.intern(Vec::new()),
+        );
         let record = |(node, (counts, site)): (&Node, (Counts, Option<Site>))| {
             let mut site = site?;
             if node.untaken > 1 {
                 let stack = profile.stacks.get(site.stack);
-                let callers = [
-                    &[folded],
-                    &stack[stack.len() - node.depth.saturating_sub(1)..],
-                ]
-                .concat();
-                site.stack = profile.stacks.intern(&callers);
-                site.labels = if node.depth == 0 {
-                    no_labels
-                } else {
-                    site.labels
-                };
+                let callers = &stack[stack.len() - node.depth.saturating_sub(1)..];
+                site.stack = profile.stacks.intern(&[&[folded], callers].concat());
+                if node.depth == 0 {
+                    site.labels = no_labels;
+                }
             }
             Some(Record { site, counts })
         };

@@ -2,11 +2,29 @@
 
 use crate::model::{Column, Info};
 
-/// A sample type's name and unit.
-pub(super) type SampleType = (String, String);
+pub(super) struct SampleType {
+    pub name: String,
+    pub unit: String,
+}
 
-/// What a sample type is to us: its column, and the factor that makes its values bytes or objects.
-pub(super) type Meaning = Option<(Column, f64)>;
+/// What a sample type is to us.
+#[derive(Clone, Copy)]
+pub(super) struct Meaning {
+    pub column: Column,
+    /// What makes its values bytes or objects.
+    pub factor: f64,
+}
+
+impl SampleType {
+    fn read_as(&self, column: Column) -> Meaning {
+        let factor = bytes_in(&self.unit).unwrap_or(1.0);
+        Meaning { column, factor }
+    }
+}
+
+fn has(meanings: &[Option<Meaning>], column: Column) -> bool {
+    meanings.iter().flatten().any(|it| it.column == column)
+}
 
 fn bytes_in(unit: &str) -> Option<f64> {
     let power = match unit.to_ascii_lowercase().trim_end_matches('s') {
@@ -28,16 +46,15 @@ fn by_name(name: &str) -> Option<Column> {
 }
 
 /// Go's and tcmalloc's names decide. With none of those for bytes, the units do, and a note says so.
-pub(super) fn meanings(types: &[SampleType], notes: &mut Vec<String>) -> Vec<Meaning> {
-    let known = |(name, unit): &SampleType| Some((by_name(name)?, bytes_in(unit).unwrap_or(1.0)));
-    let mut meanings: Vec<Meaning> = types.iter().map(known).collect();
-    let has = |meanings: &[Meaning], column| meanings.iter().flatten().any(|it| it.0 == column);
+pub(super) fn meanings(types: &[SampleType], notes: &mut Vec<String>) -> Vec<Option<Meaning>> {
+    let known = |it: &SampleType| Some(it.read_as(by_name(&it.name)?));
+    let mut meanings: Vec<_> = types.iter().map(known).collect();
     if has(&meanings, Column::InuseSpace) || has(&meanings, Column::AllocSpace) {
         return meanings;
     }
     // Bytes come first, because a count is taken only beside the bytes that it belongs to.
     for wants_bytes in [true, false] {
-        for (at, (name, unit)) in types.iter().enumerate() {
+        for (at, SampleType { name, unit }) in types.iter().enumerate() {
             let says = |words: &[&str]| words.iter().any(|word| name.contains(word));
             if meanings[at].is_some() || says(&["dealloc", "free"]) {
                 continue;
@@ -54,7 +71,7 @@ pub(super) fn meanings(types: &[SampleType], notes: &mut Vec<String>) -> Vec<Mea
                 None => continue,
             };
             if !has(&meanings, column) {
-                meanings[at] = Some((column, bytes_in(unit).unwrap_or(1.0)));
+                meanings[at] = Some(types[at].read_as(column));
                 notes.push(format!("the sample type {name:?} is read as {column}"));
             }
         }
@@ -64,13 +81,13 @@ pub(super) fn meanings(types: &[SampleType], notes: &mut Vec<String>) -> Vec<Mea
 
 /// The first few names, for a message.
 pub(super) fn list(types: &[SampleType]) -> String {
-    let names = types.iter().take(8).map(|(name, _)| format!("{name:.60}"));
+    let names = types.iter().take(8).map(|it| format!("{:.60}", it.name));
     format!("{:?}", names.collect::<Vec<_>>())
 }
 
-pub(super) fn mark_the_rest(types: &[SampleType], meanings: &[Meaning], info: &mut Info) {
+pub(super) fn note_unrecorded(types: &[SampleType], meanings: &[Option<Meaning>], info: &mut Info) {
     let mut missing = Column::ALL.to_vec();
-    missing.retain(|&column| meanings.iter().flatten().all(|it| it.0 != column));
+    missing.retain(|&column| !has(meanings, column));
     let reason = format!(
         "its sample types are {}; choose a column that it has",
         list(types)

@@ -5,6 +5,7 @@
 
 mod cap;
 mod columns;
+mod fields;
 pub(super) mod read;
 mod write;
 
@@ -28,7 +29,7 @@ mod field {
     pub const DETAILS: u64 = 1002;
     pub const DETAILS_NODE: u64 = 1;
     pub const DETAILS_PROFILE: u64 = 2;
-    /// These two are in a sample, and so is another `EXTENSION`.
+    /// The fields of a sample, which also has an `EXTENSION` of its own.
     pub const SAMPLE_LOCATIONS: u64 = 1;
     pub const SAMPLE_VALUES: u64 = 2;
 }
@@ -108,7 +109,7 @@ struct Sample {
     errors: Vec<u64>,
 }
 
-#[derive(Clone, Copy, prost::Message)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash, prost::Message)]
 struct Label {
     #[prost(uint64, tag = "1")]
     key: u64,

@@ -6,122 +6,25 @@ use hashbrown::HashMap;
 use prost::Message;
 
 use super::columns::{self, Meaning, SampleType};
-use super::{ERROR_SCALE, EXTENSION_VERSION, field};
+use super::fields::{Field, each_field};
+use super::{ERROR_SCALE, EXTENSION_VERSION, Label, field};
 use crate::formats::assumed_rate;
 use crate::formats::budget::{Budget, ENTRY_BYTES, FRAME_BYTES, LONGEST_ENTRY, over};
 use crate::model::{
-    Column, Counts, Detail, Details, Error, Estimate, Function, Info, Line, Location, Mapping,
-    Profile, Result, Site, View, id,
+    Amount, Amounts, Column, Counts, Detail, Details, Error, Estimate, Function, Info, Line,
+    Location, Mapping, Profile, Result, Site, View, id,
 };
-
-/// A field of the top-level message.
-#[derive(Clone, Copy)]
-struct Field<'a> {
-    offset: usize,
-    number: u64,
-    /// With its key and length.
-    whole: &'a [u8],
-    body: &'a [u8],
-}
-
-impl<'a> Field<'a> {
-    /// prost does not say where a fault is, so the top level is split here.
-    fn at(input: &'a [u8], offset: usize) -> Result<Self> {
-        let cut_short = || {
-            Error::at_byte(
-                offset,
-                "the pprof data ends inside this field; it was truncated",
-            )
-        };
-        let mut rest = &input[offset..];
-        let varint = |rest: &mut &[u8]| {
-            let len = rest
-                .iter()
-                .take(10)
-                .position(|byte| byte & 0x80 == 0)
-                .ok_or_else(cut_short)?
-                + 1;
-            let value = rest[..len]
-                .iter()
-                .rev()
-                .fold(0, |value, byte| value << 7 | u64::from(byte & 0x7f));
-            *rest = &rest[len..];
-            Ok::<_, Error>(value)
-        };
-        let key = varint(&mut rest)?;
-        let number = key >> 3;
-        let is_table = (field::SAMPLE_TYPE..=field::STRING).contains(&number);
-        let len = match key & 7 {
-            2 if number > 0 => varint(&mut rest)?,
-            0 if number > 0 && !is_table => varint(&mut rest).map(|_| 0)?,
-            1 if number > 0 && !is_table => 8,
-            5 if number > 0 && !is_table => 4,
-            _ => {
-                return Err(Error::at_byte(
-                    offset,
-                    "this is not a pprof field; expected pprof or a heap dump",
-                ));
-            }
-        };
-        let (body, rest) = usize::try_from(len)
-            .ok()
-            .and_then(|len| rest.split_at_checked(len))
-            .ok_or_else(cut_short)?;
-        Ok(Self {
-            offset,
-            number,
-            whole: &input[offset..input.len() - rest.len()],
-            body,
-        })
-    }
-
-    fn error(&self, reason: impl Into<String>) -> Error {
-        Error::at_byte(self.offset, reason)
-    }
-
-    fn decode<M: Message + Default>(&self) -> Result<M> {
-        M::decode(self.body).map_err(|error| self.error(error.to_string()))
-    }
-
-    /// Records the position of the table entry that has `id`.
-    fn define(&self, ids: &mut HashMap<u64, u32>, kind: &str, id: u64, at: u32) -> Result<()> {
-        if id == 0 || ids.insert(id, at).is_some() {
-            return Err(self.error(format!(
-                "{kind} id {id} is zero or used twice; were two profiles concatenated?"
-            )));
-        }
-        Ok(())
-    }
-
-    #[inline]
-    fn resolve(&self, ids: &HashMap<u64, u32>, kind: &str, id: u64) -> Result<u32> {
-        ids.get(&id)
-            .copied()
-            .ok_or_else(|| self.error(format!("{kind} {id} is missing; was the file truncated?")))
-    }
-}
-
-fn each_field<'a>(input: &'a [u8], mut visit: impl FnMut(Field<'a>) -> Result<()>) -> Result<()> {
-    let mut offset = 0;
-    while offset < input.len() {
-        let field = Field::at(input, offset)?;
-        offset += field.whole.len();
-        visit(field)?;
-    }
-    Ok(())
-}
 
 struct Decoder<'a> {
     profile: Profile,
     strings: Vec<&'a [u8]>,
     budget: &'a mut Budget,
     /// What each of the input's sample types is to us.
-    columns: Vec<Meaning>,
+    columns: Vec<Option<Meaning>>,
     mappings: HashMap<u64, u32>,
     functions: HashMap<u64, u32>,
     locations: HashMap<u64, u32>,
-    /// By the key, string and number of each label.
-    labels: HashMap<Vec<(u64, u64, i64)>, u32>,
+    labels: HashMap<Vec<Label>, u32>,
     ours: bool,
     rate: u64,
 }
@@ -235,21 +138,15 @@ fn parse_one(input: &[u8], budget: &mut Budget) -> Result<Profile> {
     }
     decoder.header(header_at, header, &types)?;
     decoder.profile.info.notes.extend(notes);
-    columns::mark_the_rest(&types, &decoder.columns, &mut decoder.profile.info);
-    each_field(input, |field| {
-        if field.number == field::LOCATION {
-            decoder.location(field)
-        } else {
-            Ok(())
-        }
+    columns::note_unrecorded(&types, &decoder.columns, &mut decoder.profile.info);
+    each_field(input, |field| match field.number {
+        field::LOCATION => decoder.location(field),
+        _ => Ok(()),
     })?;
     let mut scratch = Scratch::default();
-    each_field(input, |field| {
-        if field.number == field::SAMPLE {
-            decoder.sample(field, &mut scratch)
-        } else {
-            Ok(())
-        }
+    each_field(input, |field| match field.number {
+        field::SAMPLE => decoder.sample(field, &mut scratch),
+        _ => Ok(()),
     })?;
     Ok(decoder.profile)
 }
@@ -258,7 +155,7 @@ fn parse_one(input: &[u8], budget: &mut Budget) -> Result<Profile> {
 struct Scratch {
     sample: super::Sample,
     stack: Vec<u32>,
-    labels: Vec<(u64, u64, i64)>,
+    labels: Vec<Label>,
 }
 
 fn duration(nanos: i64) -> Option<Duration> {
@@ -291,10 +188,10 @@ impl<'a> Decoder<'a> {
 
     fn sample_type(&mut self, field: Field) -> Result<SampleType> {
         let message: super::ValueType = field.decode()?;
-        Ok((
-            self.string(field.offset, message.kind)?,
-            self.string(field.offset, message.unit)?,
-        ))
+        Ok(SampleType {
+            name: self.string(field.offset, message.kind)?,
+            unit: self.string(field.offset, message.unit)?,
+        })
     }
 
     fn header(&mut self, offset: usize, header: super::Header, types: &[SampleType]) -> Result<()> {
@@ -305,10 +202,10 @@ impl<'a> Decoder<'a> {
             ..Info::default()
         };
         let name = self.string(offset, header.default_sample_type)?;
-        let named = types.iter().position(|kind| kind.0 == name);
+        let named = types.iter().position(|kind| kind.name == name);
         let last = self.columns.iter().rev().find_map(|meaning| *meaning);
         let default = named.and_then(|at| self.columns[at]).or(last);
-        info.default_column = default.unwrap_or_default().0;
+        info.default_column = default.map(|it| it.column).unwrap_or_default();
         if let Some(extension) = header.extension {
             let view =
                 View::from_name(&extension.view).filter(|_| extension.version <= EXTENSION_VERSION);
@@ -447,7 +344,7 @@ impl<'a> Decoder<'a> {
             if label.str == 0 && self.bytes(field.offset, label.key)? == b"bytes" {
                 one_size = true;
             } else {
-                labels.push((label.key, label.str, label.num));
+                labels.push(*label);
             }
         }
         self.budget.spend(FRAME_BYTES * stack.len())?;
@@ -463,17 +360,16 @@ impl<'a> Decoder<'a> {
         Ok(())
     }
 
-    fn labels(&mut self, field: Field, labels: &[(u64, u64, i64)]) -> Result<u32> {
+    fn labels(&mut self, field: Field, labels: &[Label]) -> Result<u32> {
         if let Some(&known) = self.labels.get(labels) {
             return Ok(known);
         }
         self.budget.spend(ENTRY_BYTES + size_of_val(labels))?;
         let mut text = Vec::new();
-        for &(key, string, number) in labels {
-            let value = if string == 0 && number != 0 {
-                number.to_string()
-            } else {
-                self.string(field.offset, string)?
+        for &Label { key, str, num } in labels {
+            let value = match str {
+                0 if num != 0 => num.to_string(),
+                _ => self.string(field.offset, str)?,
             };
             text.push((self.string(field.offset, key)?, value));
         }
@@ -485,7 +381,7 @@ impl<'a> Decoder<'a> {
     fn counts(&self, sample: &super::Sample, one_size: bool) -> Counts {
         let mut values = [0.0; 4];
         for (column, &value) in self.columns.iter().zip(&sample.value) {
-            if let Some((column, factor)) = *column {
+            if let Some(Meaning { column, factor }) = *column {
                 values[column as usize] = value as f64 * factor;
             }
         }
@@ -500,11 +396,11 @@ impl<'a> Decoder<'a> {
                 Counts::alloc(estimate(0), estimate(1), alloc_samples)
                     + Counts::inuse(estimate(2), estimate(3), inuse_samples)
             }
-            _ => Counts::inferred(
-                [[values[0], values[1]], [values[2], values[3]]],
-                self.rate,
-                one_size,
-            ),
+            _ => {
+                let amount = |objects, bytes| Amount { objects, bytes };
+                let (alloc, inuse) = (amount(values[0], values[1]), amount(values[2], values[3]));
+                Counts::inferred(Amounts { alloc, inuse }, self.rate, one_size)
+            }
         }
     }
 }

@@ -167,7 +167,7 @@ fn put_varint(room: &mut [u8], mut at: usize, mut value: u64) -> usize {
     at + 1
 }
 
-/// The same for a packed field of at most 12 numbers, whose length therefore takes one byte.
+/// Like [`put_varint`], for a packed field of at most 12 numbers, whose length takes one byte.
 #[inline]
 fn put_packed(room: &mut [u8], at: usize, field: u64, values: &[u64]) -> usize {
     let start = put_varint(room, at, field << 3 | 2) + 1;

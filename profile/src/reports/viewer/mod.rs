@@ -47,6 +47,7 @@ fn headline(profile: &Profile, column: Column) -> String {
         };
     };
     let its = amount(profile, column, row.counts[column]).0;
+    let has_shrunk = row.counts[column].value < 0.0;
     let seconds = profile
         .info
         .duration
@@ -57,7 +58,7 @@ fn headline(profile: &Profile, column: Column) -> String {
         total.trim_start_matches('+'),
     );
     match profile.info.view {
-        _ if column == Column::AllocSpace && !its.starts_with('-') => {
+        _ if column == Column::AllocSpace && !has_shrunk => {
             let brief = row
                 .short_lived
                 .map(|share| format!(", and freed {:.0}% of that within 100 ms", 100.0 * share));
@@ -67,11 +68,7 @@ fn headline(profile: &Profile, column: Column) -> String {
             )
         }
         _ if is_diff => {
-            let verb = if its.starts_with('-') {
-                "shrank"
-            } else {
-                "grew"
-            };
+            let verb = if has_shrunk { "shrank" } else { "grew" };
             format!("{owner} {verb} by {change}{within}; the whole changed by {total}.")
         }
         View::Peak => format!("{owner} held {its} of the {total} at the peak."),
@@ -103,19 +100,18 @@ fn explained(profile: &Profile) -> Result<(Vec<Explanation>, Cow<'_, Profile>)> 
 
 fn sources(tables: &Tables, find: FindSource) -> Value {
     let (mut sources, mut seen) = (BTreeMap::<_, BTreeMap<_, _>>::new(), HashSet::new());
-    // They are in the order of their largest samples.
-    for &(owner, _, file, line) in tables.calls.iter().filter(|call| call.3 > 0) {
+    // Calls are in the order of their largest samples.
+    let calls = || tables.calls.iter().filter(|call| call.line > 0);
+    for call in calls() {
+        let (owner, file, line) = (call.owner, call.file, call.line);
         if !seen.insert((owner, file)) || seen.len() > LISTED_OWNERS {
             continue;
         }
         let Some(text) = find(&tables.names[owner as usize], file, line) else {
             continue;
         };
-        let calls = tables
-            .calls
-            .iter()
-            .filter(|call| (call.0, call.2) == (owner, file));
-        for line in calls.map(|call| call.3 as usize).filter(|&line| line > 0) {
+        let same = calls().filter(|call| (call.owner, call.file) == (owner, file));
+        for line in same.map(|call| call.line as usize) {
             let text = text.lines().nth(line - 1).unwrap_or_default();
             let text: String = text.trim().chars().take(200).collect();
             sources.entry(file).or_default().insert(line, text);
@@ -127,10 +123,7 @@ fn sources(tables: &Tables, find: FindSource) -> Value {
 /// The report of a named profile, in its default column or the one in bytes that goes with that.
 pub fn report(profile: &Profile, find: Option<FindSource>) -> Result<String> {
     let (outer, info) = (profile, &profile.info);
-    let (column, objects) = match info.default_column {
-        Column::AllocObjects | Column::AllocSpace => (Column::AllocSpace, Column::AllocObjects),
-        _ => (Column::InuseSpace, Column::InuseObjects),
-    };
+    let (column, objects) = info.default_column.bytes_and_objects();
     profile.check_column(column)?;
     let (nodes, profile) = match (info.view, column, info.is_diff) {
         (View::Heap, Column::InuseSpace, false) => explained(profile)?,
@@ -141,8 +134,8 @@ pub fn report(profile: &Profile, find: Option<FindSource>) -> Result<String> {
         .and_then(|(now, since)| now.duration_since(since).ok());
     let age = |labels: &[(String, String)]| match labels.iter().find(|it| it.0 == EVIDENCE) {
         None => Some(0),
-        Some((_, mark)) => match Evidence::parse(mark)? {
-            Evidence::Age(step) => Some((500.0 * (step.range().0 + step.range().1)) as u64),
+        Some((_, evidence)) => match Evidence::parse(evidence)? {
+            Evidence::Age(step) => Some((500.0 * (step.range().start + step.range().end)) as u64),
             _ => None,
         },
     };
@@ -207,7 +200,8 @@ pub fn report(profile: &Profile, find: Option<FindSource>) -> Result<String> {
     text.extend([",\"kind\":", text!(tables.colours)]);
     text.extend(["},\"tree\":{\"parent\":", text!(tables.parents)]);
     text.extend([",\"frame\":", text!(tables.frames)]);
-    text.extend(["},\"calls\":", text!(tables.calls)]);
+    let calls = (tables.calls.iter()).map(|it| (it.owner, &it.via, it.file, it.line));
+    text.extend(["},\"calls\":", text!(calls.collect::<Vec<_>>())]);
     text.extend([",\"labels\":", text!(tables.labels)]);
     text.extend([
         ",\"samples\":{\"stack\":",

@@ -7,7 +7,7 @@ use hashbrown::HashMap;
 
 use crate::analyses::owner::languages::{Colour, RUNTIME};
 use crate::analyses::owner::{FrameId, Owner, Owners};
-use crate::model::{Column, Counts, Profile, id};
+use crate::model::{Column, Counts, NO_STACK, Profile, SMALLER_STACKS, id};
 use crate::reports::shorten::readable;
 
 /// Stacks are taken in, the largest first, until the report has about this many bytes.
@@ -17,8 +17,6 @@ const OWNERS_BYTES: usize = 15 << 20;
 /// The most JSON that a node of the tree takes, and a sample.
 const NODE_BYTES: usize = 14;
 const SAMPLE_BYTES: usize = 56;
-/// Stands for the callers that are left out.
-const SMALLER: &str = "[smaller stacks]";
 
 /// Numbers distinct keys in the order of first sight.
 struct Numbers<K>(HashMap<K, u32>);
@@ -46,13 +44,22 @@ pub(super) struct Tables<'a> {
     pub colours: Vec<u8>,
     pub parents: Vec<u32>,
     pub frames: Vec<u32>,
-    pub calls: Vec<(u32, Cow<'a, str>, &'a str, u32)>,
+    pub calls: Vec<CallRow<'a>>,
     pub labels: Vec<Vec<&'a (String, String)>>,
     pub samples: Vec<Sample>,
     /// How many samples have lost their callers.
     pub cut: usize,
     /// How many of those have no owner or labels either.
     pub pooled: usize,
+}
+
+/// A call, with its owner's number. What is not known is empty or 0.
+#[derive(Clone, Default, PartialEq, Eq, Hash)]
+pub(super) struct CallRow<'a> {
+    pub owner: u32,
+    pub via: Cow<'a, str>,
+    pub file: &'a str,
+    pub line: u32,
 }
 
 pub(super) struct Sample {
@@ -77,7 +84,7 @@ struct Filler<'a, 'b> {
     frames: Numbers<(Cow<'a, str>, &'a str)>,
     known_frames: HashMap<FrameId, u32>,
     nodes: Numbers<(u32, u32)>,
-    calls: Numbers<(u32, Cow<'a, str>, &'a str, u32)>,
+    calls: Numbers<CallRow<'a>>,
     labels: Numbers<Vec<&'a (String, String)>>,
 }
 
@@ -133,26 +140,30 @@ impl<'a> Filler<'a, '_> {
         })
     }
 
-    fn call(&mut self, call: (u32, Cow<'a, str>, &'a str, u32)) -> u32 {
+    fn call(&mut self, call: CallRow<'a>) -> u32 {
         let (number, is_new) = self.calls.of(call.clone());
         if is_new {
-            self.bytes += 20 + escaped_len(&call.1) + escaped_len(call.2);
+            self.bytes += 20 + escaped_len(&call.via) + escaped_len(call.file);
             self.tables.calls.push(call);
         }
         number
     }
 
     fn call_of(&mut self, owner: Owner) -> u32 {
-        let (frame, via) = (self.owners.frame(owner.frame), self.owners.via(owner));
-        let (file, line) = (frame.file.unwrap_or_default(), frame.line.unwrap_or(0));
-        let owner = self.frame(owner.frame);
-        self.call((owner, via.unwrap_or_default(), file, line))
+        let (call, owner) = (self.owners.call(owner), self.frame(owner.frame));
+        self.call(CallRow {
+            owner,
+            via: call.via.unwrap_or_default(),
+            file: call.file.unwrap_or_default(),
+            line: call.line.unwrap_or(0),
+        })
     }
 
     /// A stack of one frame of our own.
-    fn marker(&mut self, name: &'static str) -> Place {
+    fn placeholder(&mut self, name: &'static str) -> Place {
         let frame = self.named(name.into(), "", RUNTIME);
-        let (stack, call) = (self.node(0, frame), self.call((frame, "".into(), "", 0)));
+        let (owner, unknown) = (frame, CallRow::default());
+        let (stack, call) = (self.node(0, frame), self.call(CallRow { owner, ..unknown }));
         let path = stack;
         Place { stack, path, call }
     }
@@ -167,7 +178,10 @@ impl<'a> Filler<'a, '_> {
     }
 
     fn without_callers(&mut self, owner: Owner) -> Place {
-        let (root, frame) = (self.marker(SMALLER).stack, self.frame(owner.frame));
+        let (root, frame) = (
+            self.placeholder(SMALLER_STACKS).stack,
+            self.frame(owner.frame),
+        );
         let (stack, call) = (self.node(root, frame), self.call_of(owner));
         let path = stack;
         Place { stack, path, call }
@@ -227,10 +241,10 @@ impl<'a> Tables<'a> {
                 filler.bytes >= OWNERS_BYTES,
             );
             let place = match (places.get(&stack), is_full) {
-                (_, true) => filler.marker(SMALLER),
+                (_, true) => filler.placeholder(SMALLER_STACKS),
                 (Some(&known), _) if has_room => known,
                 _ => match owners.of(stack) {
-                    None => filler.marker("[no stack]"),
+                    None => filler.placeholder(NO_STACK),
                     Some(owner) if has_room => {
                         *places.entry(stack).or_insert(filler.whole(stack, owner))
                     }

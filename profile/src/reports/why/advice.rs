@@ -253,14 +253,15 @@ fn about_cached(accounts: &Accounts, cause: Option<Cause>, set: &dyn Fn(&str) ->
 
 /// A note for the difference of two profiles, if RSS moved and the live heap did not.
 pub fn unexplained_change(later: &Profile, earlier: &Profile) -> Option<String> {
-    /// A smaller change of RSS is not worth a note: in bytes, and as a share.
-    const LEAST: (f64, f64) = (16.0 * 1_048_576.0, 0.1);
+    // A smaller change of RSS is not worth a note.
+    const LEAST_BYTES: f64 = 16.0 * 1_048_576.0;
+    const LEAST_SHARE: f64 = 0.1;
     let (now, then) = (&later.info, &earlier.info);
     let change = |name| Some(now.total(name)? as f64 - then.total(name)? as f64);
     let sampled = |profile: &Profile| profile.total()[Column::InuseSpace].value;
     let live = change("allocated").unwrap_or_else(|| sampled(later) - sampled(earlier));
     let rss = change("rss")?;
-    let least = LEAST.0.max(LEAST.1 * then.total("rss")? as f64);
+    let least = LEAST_BYTES.max(LEAST_SHARE * then.total("rss")? as f64);
     if now.view != View::Heap || rss.abs() < least || live / rss > 0.5 {
         return None;
     }

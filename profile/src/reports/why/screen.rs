@@ -133,12 +133,7 @@ impl Screen {
         }
         if let Some(profile) = node.blame(part) {
             let table = Table::new(profile, Column::InuseSpace, vec![Key::Owner], ROWS, 0);
-            let mut rows = Vec::new();
-            // Writing to a vector cannot fail.
-            let _ = table.write_rows(&mut rows, self.width.map(|width| width.saturating_sub(2)));
-            for row in String::from_utf8_lossy(&rows).lines() {
-                self.line(&format!("  {row}"));
-            }
+            self.text += &table.indented(self.width);
         }
         for (name, bytes) in node.accounts.mappings(part).into_iter().take(ROWS) {
             let start = format!("  {:>8}  ", size(bytes));
