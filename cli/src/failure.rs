@@ -47,9 +47,15 @@ pub fn about<E: Display>(file: &std::path::Path) -> impl Fn(E) -> Failure {
     move |error| Failure::Failed(format!("{}: {error}", file.display()))
 }
 
-/// The sources that gave no profile, each with the reason. With any, the exit code is 3.
-#[derive(Default)]
-pub struct Failed(pub Vec<(String, String)>);
+/// The sources that gave no profile. With any, the exit code is 3.
+#[derive(Clone, Default)]
+pub struct Failed(pub Vec<FailedSource>);
+
+#[derive(Clone)]
+pub struct FailedSource {
+    pub name: String,
+    pub reason: String,
+}
 
 impl Failed {
     pub fn exit_code(self) -> Result<u8> {
@@ -62,11 +68,9 @@ impl Failed {
         let first = self
             .0
             .first()
-            .map(|(source, reason)| format!(" ({source}: {reason})"));
-        Failure::Failed(format!(
-            "no profile could be read{}",
-            first.unwrap_or_default()
-        ))
+            .map(|it| format!(" ({}: {})", it.name, it.reason));
+        let first = first.unwrap_or_default();
+        Failure::Failed(format!("no profile could be read{first}"))
     }
 
     pub fn is_empty(&self) -> bool {
@@ -74,10 +78,7 @@ impl Failed {
     }
 
     pub fn names(&self) -> String {
-        self.0
-            .iter()
-            .map(|entry| entry.0.as_str())
-            .collect::<Vec<_>>()
-            .join(", ")
+        let names: Vec<_> = self.0.iter().map(|it| it.name.as_str()).collect();
+        names.join(", ")
     }
 }

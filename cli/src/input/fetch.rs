@@ -10,8 +10,11 @@ use std::time::Duration;
 
 use clap::{Args, value_parser};
 use jemalloc_profile::internal::query::positive_time;
-use ureq::http::{HeaderValue, Uri, header};
+use rustls::CertificateError::UnknownIssuer;
+use ureq::RequestBuilder;
+use ureq::http::{HeaderValue, StatusCode, Uri, header};
 use ureq::tls::{PemItem, RootCerts, TlsConfig};
+use ureq::typestate::WithoutBody;
 
 use super::pool::{Pool, Share};
 use super::source::Source;
@@ -20,6 +23,13 @@ use crate::terminal::warn;
 
 /// A source's bytes, or why there are none.
 pub type Fetched = std::result::Result<Vec<u8>, String>;
+
+/// Why a node gave no profile.
+struct Refusal {
+    /// `None` if it did not answer.
+    status: Option<StatusCode>,
+    reason: String,
+}
 
 #[derive(Args)]
 #[command(next_help_heading = "Nodes")]
@@ -116,46 +126,44 @@ impl Fetcher {
             Source::File(path) => File::open(path)
                 .and_then(|file| share.read(&file, file.metadata()?.len()))
                 .map_err(|error| error.to_string()),
-            Source::Node {
-                url, named: None, ..
-            } => self.get(url, share),
-            // A node that was built without DWARF refuses lines. This machine may have its files.
-            Source::Node {
-                name,
-                url,
-                named: Some(named),
-            } => match self.get(named, share) {
-                Err(reason) if reason.starts_with("HTTP 400") && reason.contains("names") => {
-                    warn(format_args!(
-                        "{name}: asking for its usual names, after {reason}"
-                    ));
-                    self.get(url, share)
-                }
-                fetched => fetched,
-            },
+            Source::Node { name, url, named } => {
+                let fetched = match self.get(named.as_ref().unwrap_or(url), share) {
+                    // A node that was built without DWARF refuses lines. This machine may have its files.
+                    Err(Refusal {
+                        status: Some(StatusCode::BAD_REQUEST),
+                        reason,
+                    }) if named.is_some() => {
+                        let tell = |_: &_| {
+                            warn(format_args!(
+                                "{name}: asking for its usual names, after {reason}"
+                            ))
+                        };
+                        self.get(url, share).inspect(tell)
+                    }
+                    fetched => fetched,
+                };
+                fetched.map_err(|refusal| refusal.reason)
+            }
         }
     }
 
     /// A server that has no `why` route gives its heap profile, whose explanation says what is missing.
-    fn get(&self, url: &Uri, share: &mut Share) -> Fetched {
+    fn get(&self, url: &Uri, share: &mut Share) -> std::result::Result<Vec<u8>, Refusal> {
         let fetched = self.get_exactly(url, share);
         let whole = url.to_string();
         let (route, query) = whole.split_at(whole.find('?').unwrap_or(whole.len()));
         let heap =
             (route.strip_suffix("/why")).and_then(|up| format!("{up}/heap{query}").parse().ok());
         match (&fetched, heap) {
-            (Err(reason), Some(heap)) if reason.starts_with("HTTP 404") => {
+            (Err(refusal), Some(heap)) if refusal.status == Some(StatusCode::NOT_FOUND) => {
                 self.get_exactly(&heap, share)
             }
             _ => fetched,
         }
     }
 
-    fn get_exactly(&self, url: &Uri, share: &mut Share) -> Fetched {
-        let mut request = self.agent.get(url);
-        if is_loopback(url) {
-            request = request.config().proxy(None).build();
-        }
+    fn get_exactly(&self, url: &Uri, share: &mut Share) -> std::result::Result<Vec<u8>, Refusal> {
+        let mut request = request(&self.agent, url);
         if let Some(authorization) = &self.authorization {
             request = request.header(header::AUTHORIZATION, authorization);
         }
@@ -184,24 +192,34 @@ impl Fetcher {
             _ => String::new(),
         };
         let text = String::from_utf8_lossy(text.trim_ascii());
-        Err(format!(
-            "HTTP {}{}{text}{advice}",
-            head.status,
-            if text.is_empty() { "" } else { ": " }
-        ))
+        let colon = if text.is_empty() { "" } else { ": " };
+        Err(Refusal {
+            status: Some(head.status),
+            reason: format!("HTTP {}{colon}{text}{advice}", head.status),
+        })
     }
 
-    fn explain(&self, error: ureq::Error) -> String {
-        match error {
+    fn explain(&self, error: ureq::Error) -> Refusal {
+        let of_tls = match &error {
+            ureq::Error::Rustls(error) => Some(error),
+            ureq::Error::Io(error) => error.get_ref().and_then(|inner| inner.downcast_ref()),
+            _ => None,
+        };
+        let is_untrusted = of_tls == Some(&rustls::Error::InvalidCertificate(UnknownIssuer));
+        let reason = match error {
             ureq::Error::Timeout(_) => format!(
                 "no complete answer in {} s; raise --timeout",
                 self.timeout.as_secs()
             ),
-            error if error.to_string().contains("UnknownIssuer") => {
+            _ if is_untrusted => {
                 "its certificate is not trusted; give its authority with --ca-file".to_owned()
             }
             ureq::Error::Io(error) => error.to_string(),
             error => error.to_string(),
+        };
+        Refusal {
+            status: None,
+            reason,
         }
     }
 }
@@ -229,13 +247,14 @@ pub fn tls(ca_file: Option<&Path>) -> Result<TlsConfig> {
     Ok(tls.build())
 }
 
-/// A proxy's loopback interface is not ours.
-pub fn is_loopback(url: &Uri) -> bool {
+/// Starts a GET. One for this machine passes by any proxy, whose loopback interface is not ours.
+pub fn request(agent: &ureq::Agent, url: &Uri) -> RequestBuilder<WithoutBody> {
     let host = url.host().unwrap_or_default().trim_matches(['[', ']']);
-    host.eq_ignore_ascii_case("localhost")
-        || host
-            .parse()
-            .is_ok_and(|address: IpAddr| address.is_loopback())
+    let is_loopback = host.parse().is_ok_and(|it: IpAddr| it.is_loopback());
+    match is_loopback || host.eq_ignore_ascii_case("localhost") {
+        true => agent.get(url).config().proxy(None).build(),
+        false => agent.get(url),
+    }
 }
 
 fn tidy(token: &str) -> String {

@@ -11,7 +11,7 @@ use ureq::http::Uri;
 
 use super::fetch::{Fetched, Fetcher};
 use super::source::{Source, distinct};
-use crate::failure::{Failed, Result};
+use crate::failure::{Failed, FailedSource, Result};
 use crate::room;
 use crate::terminal::warn;
 
@@ -21,12 +21,10 @@ pub struct Loader {
 }
 
 /// Nodes with their first answers, which wait in their compressed form.
-pub struct Earlier(Vec<Source>, Vec<Vec<u8>>);
-
-impl Earlier {
-    pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
-    }
+#[derive(Default)]
+pub struct Earlier {
+    pub nodes: Vec<Source>,
+    answers: Vec<Vec<u8>>,
 }
 
 /// The sum of the profiles so far.
@@ -42,11 +40,9 @@ impl Sum {
                 inner.node.clone_from(name);
                 inner.profile.set_label(NODE, name);
             }
-            profile
-                .info_mut()
-                .notes
-                .iter_mut()
-                .for_each(|note| *note = format!("{name}: {note}"));
+            for note in &mut profile.info_mut().notes {
+                *note = format!("{name}: {note}");
+            }
         }
         let held = self.0.as_ref().map_or(0, Profile::working_memory);
         room::check(held + profile.working_memory()).map_err(|error| error.to_string())?;
@@ -95,10 +91,31 @@ fn check_answer(url: &Uri, profile: &Profile) -> std::result::Result<(), String>
     Ok(())
 }
 
+/// The values that a label has.
+fn values(profile: &Profile, key: &str) -> BTreeSet<String> {
+    let values: BTreeSet<_> = profile.samples().filter_map(|it| it.label(key)).collect();
+    values.into_iter().map(str::to_owned).collect()
+}
+
+/// What changed on one node between two of its profiles.
+fn change(later: &Profile, earlier: &Profile) -> std::result::Result<Profile, String> {
+    let change = room::check(later.working_memory() + earlier.working_memory())
+        .and_then(|()| later.since(earlier));
+    let mut change = change.map_err(|error| error.to_string())?;
+    let notes = &mut change.info_mut().notes;
+    let times = later.info().sampling_since.zip(earlier.info().time);
+    if times.is_some_and(|(since, then)| since > then) {
+        notes.push("restarted, or its profile was reset, in between".to_owned());
+    }
+    notes.extend(unexplained_change(later, earlier));
+    Ok(change)
+}
+
 impl Failed {
     fn add(&mut self, source: &Source, reason: String) {
         warn(format_args!("{source}: {reason}"));
-        self.0.push((source.to_string(), reason));
+        let name = source.to_string();
+        self.0.push(FailedSource { name, reason });
     }
 }
 
@@ -107,7 +124,8 @@ impl Loader {
         self.sum(sources, |_, _| ())
     }
 
-    /// The same, with details for every source. One that has none stands in for its own.
+    /// Like [`merged`](Self::merged), with details for every source. One that has none
+    /// stands in for its own.
     pub fn detailed(&mut self, sources: &[Source]) -> Result<Profile> {
         self.sum(sources, |source, profile| {
             let is_file_among_others = !source.is_node() && sources.len() > 1;
@@ -149,7 +167,7 @@ impl Loader {
     pub fn change(&mut self, nodes: &[Source], window: Duration) -> Result<Profile> {
         let start = Instant::now();
         let earlier = self.earlier(nodes);
-        if !earlier.is_empty() {
+        if !earlier.nodes.is_empty() {
             let left = window.saturating_sub(start.elapsed());
             if std::io::IsTerminal::is_terminal(&std::io::stderr()) {
                 warn(format_args!("waiting {:.0} s", left.as_secs_f64()));
@@ -160,11 +178,11 @@ impl Loader {
     }
 
     pub fn earlier(&mut self, nodes: &[Source]) -> Earlier {
-        let (nodes, mut earlier) = (distinct(nodes), Earlier(Vec::new(), Vec::new()));
+        let (nodes, mut earlier) = (distinct(nodes), Earlier::default());
         self.fetcher.each(&nodes, |at, fetched| match fetched {
             Ok(bytes) => {
-                earlier.0.push(nodes[at].clone());
-                earlier.1.push(bytes);
+                earlier.nodes.push(nodes[at].clone());
+                earlier.answers.push(bytes);
             }
             Err(reason) => self.failed.add(&nodes[at], reason),
         });
@@ -172,33 +190,13 @@ impl Loader {
     }
 
     /// What has changed on each node since its first answer.
-    pub fn since(&mut self, Earlier(answered, earlier): &Earlier) -> Result<Profile> {
+    pub fn since(&mut self, Earlier { nodes, answers }: &Earlier) -> Result<Profile> {
         let mut sum = Sum::default();
-        self.fetcher.each(answered, |at, fetched| {
-            let add = || {
-                let (earlier, later) = (
-                    parse(&answered[at], Ok(earlier[at].clone()))?,
-                    parse(&answered[at], fetched)?,
-                );
-                let needed = later.working_memory() + earlier.working_memory();
-                room::check(needed).map_err(|error| error.to_string())?;
-                let mut change = later.since(&earlier).map_err(|error| error.to_string())?;
-                if later
-                    .info()
-                    .sampling_since
-                    .zip(earlier.info().time)
-                    .is_some_and(|(since, then)| since > then)
-                {
-                    change
-                        .info_mut()
-                        .notes
-                        .push("restarted, or its profile was reset, in between".to_owned());
-                }
-                (change.info_mut().notes).extend(unexplained_change(&later, &earlier));
-                sum.add(&answered[at], change)
-            };
-            if let Err(reason) = { add }() {
-                self.failed.add(&answered[at], reason);
+        self.fetcher.each(nodes, |at, fetched| {
+            let (node, earlier) = (&nodes[at], Ok(answers[at].clone()));
+            let add = |earlier| sum.add(node, change(&parse(node, fetched)?, &earlier)?);
+            if let Err(reason) = parse(node, earlier).and_then(add) {
+                self.failed.add(node, reason);
             }
         });
         sum.finish(&self.failed)
@@ -211,22 +209,8 @@ impl Loader {
             self.merged(sources)?,
         );
         // A node that did not answer has not freed its memory.
-        base.retain(|sample| {
-            !self
-                .failed
-                .0
-                .iter()
-                .any(|failed| sample.label(NODE) == Some(&failed.0))
-        });
-        let values = |profile: &Profile, key| -> BTreeSet<_> {
-            profile
-                .samples()
-                .filter_map(|sample| sample.label(key))
-                .collect::<BTreeSet<_>>()
-                .into_iter()
-                .map(str::to_owned)
-                .collect()
-        };
+        let has_failed = |node: &str| self.failed.0.iter().any(|it| it.name == node);
+        base.retain(|sample| !sample.label(NODE).is_some_and(has_failed));
         // Two runs of one program.
         if values(&base, "pid").is_disjoint(&values(&new, "pid")) {
             base.set_label("pid", "");

@@ -23,7 +23,7 @@ pub enum Source {
         /// As the user gave it.
         name: String,
         url: Uri,
-        /// The same URL with `names=`, to try first, if other names than the usual are wanted.
+        /// `url` with `names=`, to try first, if other names than the usual are wanted.
         named: Option<Uri>,
     },
 }
@@ -57,7 +57,7 @@ fn node_for(
     node(name, view, query.spec, &query.node_parameters(), names)
 }
 
-/// The same sources, for another query.
+/// Makes the URLs of `sources` anew, for another query.
 pub fn again(sources: &[Source], query: &Query) -> Result<Vec<Source>> {
     let again = |source: &Source| match source {
         Source::Node { name, .. } => node_for(name, None, query).map_err(Failure::Usage),
@@ -240,8 +240,8 @@ fn node(
     let with = |names: &str| {
         let mut parts = vec![own, parameters, names];
         parts.retain(|part| !part.is_empty());
-        let mark = if parts.is_empty() { "" } else { "?" };
-        let url = format!("{scheme}://{authority}{path}{mark}{}", parts.join("&"));
+        let separator = if parts.is_empty() { "" } else { "?" };
+        let url = format!("{scheme}://{authority}{path}{separator}{}", parts.join("&"));
         url.parse().map_err(|_| not_a_node())
     };
     // A URL that is a file's, or that chooses its names itself, is left as it is.

@@ -28,7 +28,7 @@ pub fn keys(profile: &Profile, by: &[String], default: Key) -> Vec<Key> {
     let mut keys = Vec::new();
     for word in by {
         let wanted = match word.trim() {
-            // A label of that name was there before the key.
+            // A label of that name comes first, and `frame:owner` then means the key.
             "owner" if !known.iter().any(|key| key == "owner") => vec![Key::Owner],
             "frame:owner" => vec![Key::Owner],
             "function" => vec![Key::Function],

@@ -7,7 +7,7 @@ use jemalloc_profile::internal::why::{Explanation, to_json};
 use jemalloc_profile::{Column, Counts, Estimate, Frame, Key, Profile, Row, Sample};
 use serde_json::{Map, Value, json};
 
-use crate::failure::Failed;
+use crate::failure::{Failed, FailedSource};
 
 pub fn estimate(estimate: Estimate) -> Value {
     json!({ "value": estimate.value.round() as i64, "error": (estimate.standard_error() * 100.0).round() / 100.0 })
@@ -18,16 +18,12 @@ fn frame(frame: Frame) -> Value {
 }
 
 fn seconds(time: Option<SystemTime>) -> Option<f64> {
-    Some(
-        time?
-            .duration_since(SystemTime::UNIX_EPOCH)
-            .ok()?
-            .as_secs_f64(),
-    )
+    let since_epoch = time?.duration_since(SystemTime::UNIX_EPOCH).ok()?;
+    Some(since_epoch.as_secs_f64())
 }
 
 fn failures(failed: &Failed) -> Value {
-    let failure = |(source, error): &(_, _)| json!({ "source": source, "error": error });
+    let failure = |it: &FailedSource| json!({ "source": it.name, "error": it.reason });
     failed.0.iter().map(failure).collect()
 }
 

@@ -35,32 +35,21 @@ impl TableFlags {
     }
 
     pub fn print(&self, profile: &Profile, failed: &Failed) -> Result<()> {
-        Output::Stdout.write(&self.text(profile, failed, width())?)
+        Output::Stdout.write(self.text(profile, failed, width())?.as_bytes())
     }
 
-    pub fn text(
-        &self,
-        profile: &Profile,
-        failed: &Failed,
-        width: Option<usize>,
-    ) -> Result<Vec<u8>> {
-        profile.check_column(profile.info().default_column)?;
+    pub fn text(&self, profile: &Profile, failed: &Failed, width: Option<usize>) -> Result<String> {
+        let column = profile.info().default_column;
+        profile.check_column(column)?;
         room::check_text(profile, 1)?;
         // Scripts rely on the key `function`.
         let default = if self.json { Key::Function } else { Key::Owner };
         let keys = grouping::keys(profile, &self.by, default);
         let paths = if self.stacks { PATHS } else { 0 };
-        let table = Table::new(
-            profile,
-            profile.info().default_column,
-            keys,
-            self.limit,
-            paths,
-        );
+        let table = Table::new(profile, column, keys, self.limit, paths);
         Ok(match self.json {
             true => json::table(&table, failed),
             false => table.text(width),
-        }
-        .into())
+        })
     }
 }

@@ -209,7 +209,7 @@ impl Builder {
         let mut profile = self.profile;
         let ranges = profile.mappings.iter().map(|it| it.start..it.limit);
         let mut ranges: Vec<_> = ranges.zip(0u32..).collect();
-        ranges.sort_by_key(|(range, _)| (range.start, range.end));
+        ranges.sort_unstable_by_key(|(range, at)| (range.start, range.end, *at));
         let mut locations = std::mem::take(profile.locations.edit());
         for location in &mut locations {
             if NAMED_FRAMES.contains(&location.address) {

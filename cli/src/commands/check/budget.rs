@@ -59,20 +59,21 @@ pub enum Budget {
 }
 
 impl Budget {
-    /// It allows the first times the baseline, plus the second.
-    fn terms(self) -> (f64, f64) {
+    /// How many times the baseline counts towards what is allowed.
+    fn factor(self) -> f64 {
         match self {
-            Self::Growth(Amount::Percent(percent)) => (1.0 + percent / 100.0, 0.0),
-            Self::Growth(Amount::Plain(size) | Amount::Bytes(size)) => (1.0, size),
-            Self::Max(Amount::Plain(size) | Amount::Bytes(size) | Amount::Percent(size)) => {
-                (0.0, size)
-            }
+            Self::Growth(Amount::Percent(percent)) => 1.0 + percent / 100.0,
+            Self::Growth(_) => 1.0,
+            Self::Max(_) => 0.0,
         }
     }
 
     pub fn allowed(self, baseline: f64) -> f64 {
-        let (factor, size) = self.terms();
-        factor * baseline + size
+        let (Self::Growth(amount) | Self::Max(amount)) = self;
+        match amount {
+            Amount::Plain(size) | Amount::Bytes(size) => self.factor() * baseline + size,
+            Amount::Percent(_) => self.factor() * baseline,
+        }
     }
 }
 
@@ -101,7 +102,7 @@ pub struct Sampling {
 
 impl Sampling {
     pub fn judge(&self, budget: Budget, now: Estimate, baseline: Estimate) -> Verdict {
-        let (factor, allowed) = (budget.terms().0, budget.allowed(baseline.value));
+        let (factor, allowed) = (budget.factor(), budget.allowed(baseline.value));
         let weight = |rate: u64| rate as f64 * self.per_byte;
         // A coarser baseline may have missed all that is there now, and then has no error bar.
         let unseen = match self.baseline_rate > self.rate {

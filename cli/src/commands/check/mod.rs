@@ -96,7 +96,7 @@ fn other_moment(now: &Profile, subjects: &[Subject]) -> Option<String> {
 fn sampling(now: &Profile, baseline: Option<&Profile>, verdicts: usize) -> Sampling {
     let info = now.info();
     let is_peak = info.view == View::Peak;
-    // jemalloc's own mark moves in steps. The agent's, which comes with no statistics, is exact.
+    // jemalloc's own peak moves in steps. The agent's, which comes with no statistics, is exact.
     let has_steps = baseline.is_some_and(|it| it.info().total("allocated").is_some());
     Sampling {
         rate: info.sample_rate,

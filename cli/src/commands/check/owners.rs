@@ -2,13 +2,12 @@
 
 use std::collections::BTreeMap;
 
+use jemalloc_profile::internal::owners::has_local_names;
 use jemalloc_profile::internal::report::{Path, Table};
 use jemalloc_profile::{Column, Estimate, Key, Profile};
 
 /// How many paths to each owner are searched for the call that grew.
 const PATHS: usize = 64;
-/// A script's functions are named only within their file.
-const SCRIPTS: [&str; 5] = [".py", ".js", ".mjs", ".cjs", ".ts"];
 
 /// An estimate now, and in the baseline.
 #[derive(Clone, Copy, Default)]
@@ -33,32 +32,33 @@ pub struct Call {
 
 #[derive(Clone, Default)]
 pub struct Owner {
-    /// Its values for the keys other than `owner`.
+    /// The values for the keys other than `owner`.
     pub labels: Vec<Option<String>>,
     pub name: String,
     pub amounts: Pair,
-    /// Those of the baseline and those of now, each with its amount.
-    calls: [Vec<(Call, f64)>; 2],
+    /// Each call with its amount.
+    calls: Vec<(Call, f64)>,
+    baseline_calls: Vec<(Call, f64)>,
 }
 
 impl Owner {
     /// The call that grew the most. Lines move between builds, so each of the baseline's calls is
     /// taken to be the one with its via that is now nearest in size.
     pub fn call(&self) -> Call {
-        let [baseline, now] = &self.calls;
-        let mut growth: Vec<_> = now
-            .iter()
-            .map(|(call, amount)| (call, *amount, false))
-            .collect();
-        for (old, amount) in baseline {
-            let free = growth.iter_mut().filter(|it| it.0.via == old.via && !it.2);
-            let off = |it: &(_, f64, _)| (it.1 - amount).abs();
-            if let Some(nearest) = free.min_by(|a, b| off(a).total_cmp(&off(b))) {
-                (nearest.1, nearest.2) = (nearest.1 - amount, true);
+        let (mut growth, mut is_matched) = (self.calls.clone(), vec![false; self.calls.len()]);
+        for (old, before) in &self.baseline_calls {
+            let free = growth.iter_mut().zip(&mut is_matched);
+            let free = free.filter(|((call, _), is_matched)| call.via == old.via && !**is_matched);
+            let free = free.map(|((_, amount), is_matched)| (amount, is_matched));
+            let off = |amount: f64| (amount - before).abs();
+            if let Some((amount, is_matched)) =
+                free.min_by(|(a, _), (b, _)| off(**a).total_cmp(&off(**b)))
+            {
+                (*amount, *is_matched) = (*amount - before, true);
             }
         }
-        let largest = growth.into_iter().max_by(|a, b| a.1.total_cmp(&b.1));
-        largest.map(|it| it.0.clone()).unwrap_or_default()
+        let largest = growth.into_iter().max_by(|(_, a), (_, b)| a.total_cmp(b));
+        largest.map(|(call, _)| call).unwrap_or_default()
     }
 
     fn add_call(&mut self, is_now: bool, path: &Path, amount: f64) {
@@ -68,7 +68,11 @@ impl Owner {
             file: frame.and_then(|frame| frame.file).map(Into::into),
             line: frame.and_then(|frame| frame.line),
         };
-        let calls = &mut self.calls[usize::from(is_now)];
+        let calls = if is_now {
+            &mut self.calls
+        } else {
+            &mut self.baseline_calls
+        };
         match calls.iter_mut().find(|it| it.0 == call) {
             Some(known) => known.1 += amount,
             None => calls.push((call, amount)),
@@ -87,7 +91,7 @@ fn identity(name: Option<&str>, paths: &[Path]) -> (String, String) {
         );
     }
     let file = frame.and_then(|frame| frame.file?.rsplit('/').next());
-    let script = file.filter(|file| SCRIPTS.iter().any(|end| file.ends_with(end)));
+    let script = file.filter(|file| has_local_names(file));
     // Closures are numbered as they come in the source.
     let mut name = name.unwrap_or("-");
     while let Some((outer, _)) = name

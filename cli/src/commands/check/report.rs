@@ -53,7 +53,7 @@ pub struct Finding<'a> {
 /// An owner to blame.
 struct Blamed<'a> {
     owner: &'a Owner,
-    /// Its change, or with no baseline all that it has.
+    /// The owner's change, or with no baseline all that it has.
     amount: Estimate,
     remark: &'static str,
 }
@@ -83,10 +83,8 @@ impl<'a> Report<'a> {
             }
         };
         findings.sort_by(|a, b| {
-            rank(a)
-                .0
-                .cmp(&rank(b).0)
-                .then(rank(a).1.total_cmp(&rank(b).1))
+            let ((a, a_size), (b, b_size)) = (rank(a), rank(b));
+            a.cmp(&b).then(a_size.total_cmp(&b_size))
         });
         Self {
             now,
@@ -101,7 +99,7 @@ impl<'a> Report<'a> {
             .map_or(Verdict::Within, |it| it.verdict)
     }
 
-    /// Those with the worst verdict, and what to say of the rest.
+    /// The findings with the worst verdict, and what to say of the rest.
     fn told(&self) -> (&[Finding<'a>], Option<String>) {
         let is_like = |it: &&Finding| title(it.verdict) == title(self.verdict());
         let told = self
@@ -163,9 +161,15 @@ impl<'a> Report<'a> {
         blamed
     }
 
-    fn size(&self, estimate: Estimate) -> String {
+    /// A value without a plus sign, and its error.
+    fn amount(&self, estimate: Estimate) -> (String, String) {
         let (value, error) = amount(self.now, self.now.info().default_column, estimate);
-        format!("{} {error}", value.trim_start_matches('+'))
+        (value.trim_start_matches('+').to_owned(), error)
+    }
+
+    fn size(&self, estimate: Estimate) -> String {
+        let (value, error) = self.amount(estimate);
+        format!("{value} {error}")
     }
 
     fn share(&self, blamed: &Blamed) -> String {
@@ -193,15 +197,7 @@ impl<'a> Report<'a> {
         } else {
             parts.join(" under ")
         };
-        let exact = |value| {
-            let text = amount(
-                self.now,
-                self.now.info().default_column,
-                Estimate::exact(value),
-            )
-            .0;
-            text.trim_start_matches('+').to_owned()
-        };
+        let exact = |value| self.amount(Estimate::exact(value)).0;
         let (now, then) = (self.size(amounts.now), self.size(amounts.baseline));
         let facts = match finding.budget {
             Budget::Max(_) => format!(

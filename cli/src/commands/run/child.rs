@@ -11,13 +11,13 @@ use std::{env, ptr};
 use super::witness::{ARGUMENTS, Witness};
 use crate::failure::{Failure, Result};
 
-/// These stop `jeheap` along with the command, as the shell expects of a job.
+/// The signals that stop `jeheap` along with the command, as the shell expects of a job.
 const JOB_CONTROL: [c_int; 3] = [libc::SIGTSTP, libc::SIGTTIN, libc::SIGTTOU];
 
 /// Whether SIGPIPE was ignored before Rust's runtime began to ignore it.
 static PIPE_WAS_IGNORED: AtomicBool = AtomicBool::new(false);
 
-/// glibc calls it with the arguments of `main`.
+/// glibc calls this function with the arguments of `main`.
 #[used]
 #[unsafe(link_section = ".init_array")]
 static BEFORE_MAIN: extern "C" fn(c_int, *mut *mut c_char) = {
@@ -63,7 +63,7 @@ impl Signals {
         }
     }
 
-    /// It makes only system calls, as a child must before `exec`.
+    /// Makes only system calls, as a child must before `exec`.
     fn restore(&self) {
         // SAFETY: it sets only dispositions that are no functions, and a mask that was read.
         unsafe {
@@ -91,7 +91,7 @@ pub fn run(
     }
     let mut command = Command::new(program);
     command.arg0(&arguments[0]).args(&arguments[1..]);
-    // The collector acts on these. A program that read them too would serve and write in its way.
+    // The collector acts on these variables. A program that read them too would serve and write in its way.
     for name in ["SERVE", "TOKEN", "OUTPUT", "WATCH", "PUSH"] {
         command.env_remove(format!("JEMALLOC_PROF_{name}"));
     }

@@ -17,14 +17,21 @@ pub struct Collector {
     pub address: Option<String>,
 }
 
+/// A flag that reaches the collector as a variable.
+pub struct Setting {
+    pub flag: &'static str,
+    /// The variable's name after `JEMALLOC_PROF_`.
+    pub name: &'static str,
+    pub value: OsString,
+}
+
 fn failed(what: impl std::fmt::Display) -> Failure {
     Failure::Failed(format!("the agent's collector {what}"))
 }
 
 impl Collector {
-    /// `settings` holds flags, each with the end of its variable's name and its value.
     #[allow(clippy::zombie_processes, reason = "it may outlive this command")]
-    pub fn start(library: &Path, settings: &[(&str, &str, OsString)]) -> Result<Self> {
+    pub fn start(library: &Path, settings: &[Setting]) -> Result<Self> {
         let variable = |name: &str| format!("JEMALLOC_PROF_{name}");
         let mut command = Command::new(own_loader()?);
         command
@@ -32,11 +39,7 @@ impl Collector {
             .env_remove("LD_PRELOAD")
             .env_remove(variable("ROOT"));
         command.env("MALLOC_CONF", "prof_active:false");
-        command.envs(
-            settings
-                .iter()
-                .map(|(_, name, value)| (variable(name), value)),
-        );
+        command.envs(settings.iter().map(|it| (variable(it.name), &it.value)));
         let started = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn();
         let started = started.map_err(|error| failed(format_args!("cannot start: {error}")))?;
         let Child {
@@ -53,9 +56,7 @@ impl Collector {
             let message = message
                 .trim_end()
                 .replace("set JEMALLOC_PROF_TOKEN", "give --token-file");
-            let as_flag = |text: String, (flag, name, _): &(&str, &str, OsString)| {
-                text.replace(&variable(name), flag)
-            };
+            let as_flag = |text: String, it: &Setting| text.replace(&variable(it.name), it.flag);
             return usage(settings.iter().fold(message, as_flag));
         }
         let mut words = line.split_whitespace().skip(1).map(str::to_owned);

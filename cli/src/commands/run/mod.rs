@@ -14,7 +14,7 @@ use clap::Args;
 use jemalloc_profile::internal::query::Query;
 use jemalloc_profile::{Names, Profile};
 
-use self::collector::Collector;
+use self::collector::{Collector, Setting};
 use crate::failure::{Result, about, usage};
 use crate::input::config::ConfigFile;
 use crate::input::fetch::read_token;
@@ -68,28 +68,23 @@ impl Run {
             .filter(|path| is_html(path) == is_page)
     }
 
-    /// Each flag that was given, with the end of its variable's name and its value.
-    fn settings(&self) -> Result<Vec<(&'static str, &'static str, OsString)>> {
+    /// The flags that were given, of those that the collector acts on.
+    fn settings(&self) -> Result<Vec<Setting>> {
         if self.output.as_deref().is_some_and(is_dash) {
             return usage("standard output is the command's; give -o a file's name");
         }
         let token = self.token_file.as_deref().map(read_token);
-        let settings = [
-            ("-o", "OUTPUT", self.output_if(false).map(Into::into)),
-            (
-                "--view",
-                "VIEW",
-                self.query.view.map(|view| view.name.into()),
-            ),
-            ("--serve", "SERVE", self.serve.clone().map(Into::into)),
-            ("--token-file", "TOKEN", token.transpose()?.map(Into::into)),
-            ("--watch", "WATCH", self.watch.clone().map(Into::into)),
-            ("--rate", "RATE", self.rate.clone().map(Into::into)),
-        ];
-        let given = settings.into_iter();
-        Ok(given
-            .filter_map(|(flag, name, value)| Some((flag, name, value?)))
-            .collect())
+        let mut settings = Vec::new();
+        let mut add = |flag, name, value: Option<OsString>| {
+            settings.extend(value.map(|value| Setting { flag, name, value }))
+        };
+        add("-o", "OUTPUT", self.output_if(false).map(Into::into));
+        add("--view", "VIEW", self.query.view.map(|it| it.name.into()));
+        add("--serve", "SERVE", self.serve.clone().map(Into::into));
+        add("--token-file", "TOKEN", token.transpose()?.map(Into::into));
+        add("--watch", "WATCH", self.watch.clone().map(Into::into));
+        add("--rate", "RATE", self.rate.clone().map(Into::into));
+        Ok(settings)
     }
 
     /// Returns the command's exit code.
@@ -97,10 +92,9 @@ impl Run {
         let (settings, namer) = (self.settings()?, Namer::new(&self.places)?);
         let query = self.query.query(false)?;
         self.config.check()?;
-        (self
-            .output_if(true)
-            .map(|path| Output::new(Some(path), true)))
-        .transpose()?;
+        if let Some(path) = self.output_if(true) {
+            Output::new(Some(path), true)?;
+        }
         let program = preflight::check(&self.command[0])?;
         let library = library::find()?;
         let signals = child::Signals::block();
@@ -164,7 +158,7 @@ impl Run {
             width_of(terminal_size::terminal_size_of(io::stderr())),
         )?;
         io::stderr()
-            .write_all(&text)
+            .write_all(text.as_bytes())
             .map_err(about("standard error".as_ref()))?;
         let info = profile.info();
         let total = profile.total()[info.default_column];

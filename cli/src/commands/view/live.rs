@@ -1,7 +1,7 @@
 //! The routes of a node that the page uses, answered for a fleet.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::SystemTime;
 
 use jemalloc_profile::internal::query::{Format, Query};
@@ -17,8 +17,15 @@ use crate::input::load::Earlier;
 use crate::output::page::{VIEWS, report_of};
 use crate::output::source_files::SourceFiles;
 
-/// How many marks are kept, the newest.
-const MARKS: usize = 8;
+/// How many baselines are kept, the newest.
+const BASELINES: usize = 8;
+
+/// What the page's "mark" saves, to compare with later.
+struct Baseline {
+    earlier: Earlier,
+    /// The nodes that did not answer then.
+    failed: Failed,
+}
 
 pub struct Live<'a> {
     input: &'a Input,
@@ -26,19 +33,18 @@ pub struct Live<'a> {
     query: Query,
     files: &'a SourceFiles,
     title: String,
-    /// By their times in Unix milliseconds, each with the nodes that did not answer then.
-    marks: Mutex<BTreeMap<String, Arc<(Earlier, Failed)>>>,
+    /// By their times in Unix milliseconds.
+    baselines: Mutex<BTreeMap<String, Arc<Baseline>>>,
 }
 
 impl<'a> Live<'a> {
     pub fn new(input: &'a Input, query: Query, files: &'a SourceFiles, title: String) -> Self {
-        let marks = Mutex::default();
         Self {
             input,
             query,
             files,
             title,
-            marks,
+            baselines: Mutex::default(),
         }
     }
 
@@ -49,29 +55,35 @@ impl<'a> Live<'a> {
                 let page = jemalloc_prof_viewer::page(&[("settings", &settings.to_string())], "");
                 Ok(Answer::page(&page))
             }
-            ("mark", _) if request.is_post => self.mark(),
+            ("mark", _) if request.is_post => self.add_baseline(),
             (_, Some(spec)) => self.profile(spec, request.parameters),
             _ => Ok(Answer::unknown()),
         };
         answer.unwrap_or_else(|failure| Answer::failure(failure.to_string()))
     }
 
-    fn mark(&self) -> Result<Answer> {
+    fn baselines(&self) -> MutexGuard<'_, BTreeMap<String, Arc<Baseline>>> {
+        self.baselines
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn add_baseline(&self) -> Result<Answer> {
         let query = Query {
             spec: ViewSpec::of(jemalloc_profile::View::Heap),
             ..self.query.clone()
         };
         let (mut loader, nodes) = self.input.loader(&query)?;
         let earlier = loader.earlier(&nodes);
-        if earlier.is_empty() {
+        if earlier.nodes.is_empty() {
             return Err(loader.failed.to_failure());
         }
         let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
         let id = now.as_millis().to_string();
-        let mut marks = self.marks.lock().unwrap_or_else(PoisonError::into_inner);
-        marks.insert(id.clone(), Arc::new((earlier, loader.failed)));
-        if marks.len() > MARKS {
-            marks.pop_first();
+        let (mut baselines, failed) = (self.baselines(), loader.failed);
+        baselines.insert(id.clone(), Arc::new(Baseline { earlier, failed }));
+        if baselines.len() > BASELINES {
+            baselines.pop_first();
         }
         Ok(Answer::ok("text/plain", id.into()))
     }
@@ -80,23 +92,22 @@ impl<'a> Live<'a> {
         let mut pairs: Vec<_> = form_urlencoded::parse(parameters.as_bytes())
             .into_owned()
             .collect();
-        let mark = pairs.extract_if(.., |pair| pair.0 == "mark").last();
+        let baseline = pairs.extract_if(.., |pair| pair.0 == "mark").last();
         let mut query = Query {
             spec,
             ..self.query.clone()
         };
         query.set_all(&pairs).map_err(Failure::Usage)?;
-        let (profile, _) = match mark {
+        let (profile, _) = match baseline {
             None => take_view(self.input, &query)?,
             Some((_, id)) => {
-                let marks = self.marks.lock().unwrap_or_else(PoisonError::into_inner);
-                let Some(earlier) = marks.get(&id).cloned() else {
+                let Some(baseline) = self.baselines().get(&id).cloned() else {
                     return usage("that mark is gone, after a restart or newer marks; mark again");
                 };
-                drop(marks);
+
                 take(self.input, &query, |loader, _| {
-                    loader.failed.0.clone_from(&earlier.1.0);
-                    loader.since(&earlier.0)
+                    loader.failed = baseline.failed.clone();
+                    loader.since(&baseline.earlier)
                 })?
             }
         };

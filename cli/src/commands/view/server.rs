@@ -1,6 +1,6 @@
 //! A small HTTP server on loopback.
 //!
-//! Its address has a secret in it. Other users of the machine, and web pages, could otherwise read
+//! The address has a secret in it. Other users of the machine, and web pages, could otherwise read
 //! the profiles, and use the nodes' token.
 
 use std::io::{self, IsTerminal, Read, Write};

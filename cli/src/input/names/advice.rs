@@ -21,7 +21,7 @@ const SERVERS: &[(&str, &str)] = &[
     ("ubuntu", "https://debuginfod.ubuntu.com"),
 ];
 
-/// A line for standard error. Its start says what it is about, and its end varies by profile.
+/// A line for standard error: its subject, and the rest, which varies by profile.
 pub struct Warning {
     pub subject: String,
     rest: String,

@@ -11,7 +11,7 @@ use std::time::Duration;
 use ureq::http::Uri;
 
 use crate::failure::{Failure, Result};
-use crate::input::fetch::{is_loopback, tls};
+use crate::input::fetch::{request, tls};
 use crate::terminal::warn;
 
 /// elfutils' default for `DEBUGINFOD_TIMEOUT`.
@@ -211,14 +211,12 @@ impl Debuginfod {
             .ok();
         let url = url.filter(|url| matches!(url.scheme_str(), Some("http" | "https")));
         let url = url.ok_or("it is not an http or https URL; give a directory with --debug-dir")?;
-        let mut request = self.agent.get(&url);
-        if is_loopback(&url) {
-            request = request.config().proxy(None).build();
-        }
-        request.call().map_err(|error| match error {
-            ureq::Error::Timeout(_) => "no answer in time; raise DEBUGINFOD_TIMEOUT".into(),
-            ureq::Error::Io(error) => error.into(),
-            error => error.into(),
-        })
+        request(&self.agent, &url)
+            .call()
+            .map_err(|error| match error {
+                ureq::Error::Timeout(_) => "no answer in time; raise DEBUGINFOD_TIMEOUT".into(),
+                ureq::Error::Io(error) => error.into(),
+                error => error.into(),
+            })
     }
 }

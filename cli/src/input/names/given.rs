@@ -45,7 +45,7 @@ impl DebugFile {
         })
     }
 
-    /// Those of the `wanted` mappings that it belongs to, each with the file to start from: the one
+    /// The `wanted` mappings that this file belongs to, each with the file to start from: the one
     /// that ran, where that is at hand, as it places addresses exactly and leads to this one by id.
     pub fn matches(
         &self,
