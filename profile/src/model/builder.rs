@@ -5,9 +5,7 @@ use hashbrown::HashMap;
 use super::counts::Counts;
 use super::error::{Error, Result};
 use super::info::Info;
-use super::profile::{
-    Function, Line, Location, Mapping, NAMED_FRAMES, Profile, Record, Site, Thread,
-};
+use super::profile::{Location, Mapping, NAMED_FRAMES, Profile, Record, Site, Thread};
 use super::storage::Table;
 
 /// A stack known to one [`Builder`].
@@ -112,14 +110,9 @@ impl Builder {
     /// name; `line` is 0 if unknown. The address should be in [`NAMED_FRAMES`], and keep its meaning
     /// for the life of the process. Such a frame is never trimmed, and merges by name.
     pub fn named_frame(&mut self, address: u64, name: &str, file: Option<&str>, line: u32) {
-        let file = file.unwrap_or_default().to_owned();
-        let function = self.profile.functions.intern(Function {
-            name: name.to_owned(),
-            file,
-            ..Function::default()
-        });
+        let lines = self.profile.one_line(name, file.unwrap_or_default(), line);
         let at = look_up(&mut self.locations, &mut self.profile.locations, address);
-        self.profile.locations.edit()[at as usize].lines = vec![Line { function, line }];
+        self.profile.locations.edit()[at as usize].lines = lines;
     }
 
     /// Adds a stack of return addresses and named frames, leaf first. Equal stacks get the same id.

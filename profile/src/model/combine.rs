@@ -5,7 +5,7 @@ use hashbrown::HashMap;
 use super::counts::{Column, Counts, Estimate};
 use super::error::{Error, Result};
 use super::info::Info;
-use super::profile::{Line, Location, Mapping, Profile, Record, Site};
+use super::profile::{Line, Location, Mapping, Profile, Site};
 use super::storage::id;
 
 impl Profile {
@@ -130,13 +130,8 @@ impl Profile {
             let site = Site {
                 stack: *stacks[theirs.stack as usize].get_or_insert_with(|| {
                     stack.clear();
-                    stack.extend(
-                        other
-                            .stacks
-                            .get(theirs.stack)
-                            .iter()
-                            .map(|&at| importer.location(self, at)),
-                    );
+                    let locations = other.stacks.get(theirs.stack).iter();
+                    stack.extend(locations.map(|&at| importer.location(self, at)));
                     self.stacks.intern(&stack)
                 }),
                 labels: *labels[theirs.labels as usize].get_or_insert_with(|| {
@@ -149,11 +144,7 @@ impl Profile {
                     })
                 }),
             };
-            let at = self.records.intern(Record {
-                site,
-                counts: Counts::default(),
-            });
-            combine(&mut self.records.value_mut(at).counts, record.counts);
+            combine(self.counts_at(site), record.counts);
         }
     }
 }
@@ -264,12 +255,7 @@ impl Info {
             }
         }
         let mut known: hashbrown::HashSet<_> = self.notes.iter().cloned().collect();
-        self.notes.extend(
-            other
-                .notes
-                .iter()
-                .filter(|&note| known.insert(note.clone()))
-                .cloned(),
-        );
+        let is_new = |note: &&String| known.insert((*note).clone());
+        (self.notes).extend(other.notes.iter().filter(is_new).cloned());
     }
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use hashbrown::HashMap;
 
-use super::profile::{Function, Labels, Line, Location, NAMED_FRAMES, Profile, Site, Thread};
+use super::profile::{Labels, Location, NAMED_FRAMES, Profile, Site, Thread};
 use super::sample::Sample;
 
 /// The placeholder for frames that were left out to save room.
@@ -47,13 +47,8 @@ impl Profile {
             .map(|location| self.frames_at(location).any(|frame| matches(&frame.name())))
             .collect();
         self.details.clear();
-        self.records.edit().retain(|record| {
-            self.stacks
-                .get(record.site.stack)
-                .iter()
-                .any(|&at| hits[at as usize])
-                == wanted
-        });
+        let is_hit = |stack| self.stacks.get(stack).iter().any(|&at| hits[at as usize]);
+        (self.records.edit()).retain(|record| is_hit(record.site.stack) == wanted);
     }
 
     /// The keys of all samples' labels, sorted.
@@ -135,7 +130,7 @@ impl Profile {
     fn move_samples(&mut self, mut destination: impl FnMut(&mut Self, Site) -> Site) {
         for record in std::mem::take(self.records.edit()) {
             let site = destination(self, record.site);
-            self.accumulate(site, record.counts);
+            *self.counts_at(site) += record.counts;
         }
     }
 
@@ -152,11 +147,7 @@ impl Profile {
         let nameless = (self.locations.iter().enumerate()).filter(|(_, it)| it.lines.is_empty());
         let name = |(at, it)| Some((at, self.frames_at(it).next()?.name().into_owned()));
         for (at, name) in nameless.filter_map(name).collect::<Vec<_>>() {
-            let function = self.functions.intern(Function {
-                name,
-                ..Function::default()
-            });
-            self.locations.edit()[at].lines = vec![Line { function, line: 0 }];
+            self.locations.edit()[at].lines = self.one_line(&name, "", 0);
         }
     }
 
@@ -174,16 +165,12 @@ impl Profile {
         });
         let half = (NAMED_FRAMES.end - NAMED_FRAMES.start) / 2;
         let address = NAMED_FRAMES.start + half + ((hash ^ u64::from(line)) << 4) % half + 8;
-        let function = self.functions.intern(Function {
-            name: name.to_owned(),
-            file: file.to_owned(),
-            ..Function::default()
-        });
+        let lines = self.one_line(name, file, line);
         let mapping = Some(self.named_frames_mapping());
         self.locations.intern(Location {
             mapping,
             address,
-            lines: vec![Line { function, line }],
+            lines,
         })
     }
 }

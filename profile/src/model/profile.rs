@@ -256,13 +256,11 @@ impl Profile {
             + (self.details.iter().map(|it| it.profile.working_memory())).sum::<usize>()
     }
 
-    /// Adds to the record for `site`, or starts one.
-    pub(crate) fn accumulate(&mut self, site: Site, counts: Counts) {
-        let at = self.records.intern(Record {
-            site,
-            counts: Counts::default(),
-        });
-        self.records.value_mut(at).counts += counts;
+    /// The counts of the record for `site`, which is started if there is none.
+    pub(crate) fn counts_at(&mut self, site: Site) -> &mut Counts {
+        let counts = Counts::default();
+        let at = self.records.intern(Record { site, counts });
+        &mut self.records.value_mut(at).counts
     }
 
     /// Each stack whose sum in `column` is not zero, with that sum.
@@ -312,6 +310,16 @@ impl Profile {
         self.labels.intern(labels)
     }
 
+    /// The lines of a location that has one function, with no linker name.
+    pub(crate) fn one_line(&mut self, name: &str, file: &str, line: u32) -> Vec<Line> {
+        let function = self.functions.intern(Function {
+            name: name.to_owned(),
+            file: file.to_owned(),
+            ..Function::default()
+        });
+        vec![Line { function, line }]
+    }
+
     pub(crate) fn mapping_of(&self, location: &Location) -> Option<&Mapping> {
         location
             .mapping
@@ -321,17 +329,10 @@ impl Profile {
     pub(crate) fn named_frames_mapping(&mut self) -> u32 {
         let known = self.mappings.iter().position(Mapping::holds_named_frames);
         id(known.unwrap_or_else(|| {
-            let mapping = Mapping::new(
-                NAMED_FRAMES.start,
-                NAMED_FRAMES.end,
-                0,
-                NAMED_FRAMES_PATH,
-                &[],
-            );
-            self.mappings.push(Mapping {
-                detail: Detail::Lines,
-                ..mapping
-            });
+            let Range { start, end } = NAMED_FRAMES;
+            let mut mapping = Mapping::new(start, end, 0, NAMED_FRAMES_PATH, &[]);
+            mapping.detail = Detail::Lines;
+            self.mappings.push(mapping);
             self.mappings.len() - 1
         }))
     }

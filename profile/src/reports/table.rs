@@ -252,21 +252,23 @@ pub fn heading(profile: &Profile, column: Column, width: Option<usize>) -> Strin
     if info.is_diff && total.is_noise() {
         first += " (noise)";
     }
-    let mut text = String::new();
-    for fact in [first].into_iter().chain(info.describe()) {
-        let mut used = 0;
-        for word in printable(&fact).split(' ') {
-            let length = 1 + word.chars().count();
-            if used == 0 || width.is_some_and(|width| used + length > width) {
-                text += if used == 0 { "#" } else { "\n#" };
-                used = 1;
-            }
-            text.extend([" ", word]);
-            used += length;
+    let facts = [first].into_iter().chain(info.describe());
+    facts.map(|fact| wrapped("# ", &fact, width)).collect()
+}
+
+/// A sentence in lines that each begin with `start`. With no `width` it stays whole, so that output
+/// to a file or a pipe can be searched.
+pub(super) fn wrapped(start: &str, sentence: &str, width: Option<usize>) -> String {
+    let (mut text, mut line) = (String::new(), String::new());
+    for word in printable(sentence).split(' ') {
+        let is_full = |width: usize| line.chars().count() + word.chars().count() > width;
+        if !line.is_empty() && width.is_some_and(is_full) {
+            text.extend([std::mem::take(&mut line).trim_end(), "\n"]);
         }
-        text.push('\n');
+        let start = if line.is_empty() { start } else { "" };
+        line.extend([start, word, " "]);
     }
-    text
+    text + line.trim_end() + "\n"
 }
 
 /// A value's share of the total, or in a difference, whether it is noise.

@@ -95,7 +95,7 @@ pub fn set_accounts(profile: &mut Profile, accounts: Accounts) {
             thread: None,
         };
         let counts = Counts::inuse(Estimate::default(), Estimate::exact(rest), 0);
-        profile.accumulate(site, counts);
+        *profile.counts_at(site) += counts;
     }
     profile.info.accounts = Some(accounts);
 }

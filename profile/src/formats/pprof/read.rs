@@ -355,7 +355,7 @@ impl<'a> Decoder<'a> {
         };
         let counts = self.counts(sample, one_size);
         if counts != Counts::default() {
-            self.profile.accumulate(site, counts);
+            *self.profile.counts_at(site) += counts;
         }
         Ok(())
     }

@@ -182,13 +182,7 @@ pub fn report(profile: &Profile, find: Option<FindSource>) -> Result<String> {
             &serde_json::to_string(&$value).map_err(std::io::Error::other)?
         };
     }
-    let list = |of: &dyn Fn(&Sample) -> f64| -> Vec<i64> {
-        tables
-            .samples
-            .iter()
-            .map(|it| of(it).round() as i64)
-            .collect()
-    };
+
     let size = |it: &Sample| match it.counts[objects].value {
         count if count > 0.0 && !info.is_diff => it.counts[column].value / count,
         _ => 0.0,
@@ -203,19 +197,20 @@ pub fn report(profile: &Profile, find: Option<FindSource>) -> Result<String> {
     let calls = (tables.calls.iter()).map(|it| (it.owner, &it.via, it.file, it.line));
     text.extend(["},\"calls\":", text!(calls.collect::<Vec<_>>())]);
     text.extend([",\"labels\":", text!(tables.labels)]);
-    text.extend([
-        ",\"samples\":{\"stack\":",
-        text!(list(&|it| it.place.stack.into())),
-    ]);
-    text.extend([",\"path\":", text!(list(&|it| it.place.path.into()))]);
-    text.extend([",\"call\":", text!(list(&|it| it.place.call.into()))]);
-    text.extend([",\"labels\":", text!(list(&|it| it.labels.into()))]);
-    text.extend([",\"value\":", text!(list(&|it| it.counts[column].value))]);
-    text.extend([
-        ",\"error\":",
-        text!(list(&|it| it.counts[column].standard_error())),
-    ]);
-    text.extend([",\"size\":", text!(list(&size))]);
-    text.extend([",\"age\":", text!(list(&|it| it.age as f64)), "}}"]);
-    Ok(text)
+    let mut separator = ",\"samples\":{\"";
+    let mut list = |name, of: &dyn Fn(&Sample) -> f64| -> Result<()> {
+        let values = tables.samples.iter().map(|it| of(it).round() as i64);
+        text.extend([separator, name, "\":", text!(values.collect::<Vec<_>>())]);
+        separator = ",\"";
+        Ok(())
+    };
+    list("stack", &|it| it.place.stack.into())?;
+    list("path", &|it| it.place.path.into())?;
+    list("call", &|it| it.place.call.into())?;
+    list("labels", &|it| it.labels.into())?;
+    list("value", &|it| it.counts[column].value)?;
+    list("error", &|it| it.counts[column].standard_error())?;
+    list("size", &size)?;
+    list("age", &|it| it.age as f64)?;
+    Ok(text + "}}")
 }

@@ -9,7 +9,7 @@ use crate::analyses::why::growing::Growing;
 use crate::formats::printable::printable;
 use crate::model::Column;
 use crate::model::accounts::Part;
-use crate::reports::table::{Table, call_site, fitted};
+use crate::reports::table::{Table, call_site, fitted, wrapped};
 use crate::reports::units::{percent, rate, size, time};
 
 const ROWS: usize = 5;
@@ -51,19 +51,9 @@ impl Screen {
         self.text.extend([line.trim_end(), "\n"]);
     }
 
-    /// Each line begins with `start`. Output to a file or a pipe is not wrapped, so it can be searched.
     fn sentence(&mut self, start: &str, sentence: &str) {
         let width = self.width.map(|width| width.min(WIDEST));
-        let mut line = String::new();
-        for word in printable(sentence).split(' ') {
-            let is_full = |width: usize| line.chars().count() + word.chars().count() > width;
-            if !line.is_empty() && width.is_some_and(is_full) {
-                self.line(&std::mem::take(&mut line));
-            }
-            let start = if line.is_empty() { start } else { "" };
-            line.extend([start, word, " "]);
-        }
-        self.line(&line);
+        self.text += &wrapped(start, sentence, width);
     }
 
     fn fleet(&mut self, nodes: &[Explanation]) {
