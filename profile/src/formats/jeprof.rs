@@ -1,5 +1,6 @@
 //! jeprof's self-contained symbolized text.
 
+use std::collections::BTreeMap;
 use std::fmt::{self, Write};
 
 use super::printable::printable;
@@ -32,14 +33,18 @@ fn address(location: usize) -> usize {
     0x1008 + 16 * location
 }
 
-fn counts_line(out: &mut String, counts: &Counts) -> fmt::Result {
+/// `thread` is a number, or `*` for all.
+fn counts_line(out: &mut String, thread: impl fmt::Display, counts: &Counts) -> fmt::Result {
     let [total, total_bytes, live, live_bytes] =
         Column::ALL.map(|column| counts[column].value.round() as u64);
-    writeln!(out, "  t*: {live}: {live_bytes} [{total}: {total_bytes}]")
+    writeln!(
+        out,
+        "  t{thread}: {live}: {live_bytes} [{total}: {total_bytes}]"
+    )
 }
 
 impl Profile {
-    /// Text that `jeprof FILE` reads with no binary. Labels and threads are summed. The format has no
+    /// Text that `jeprof FILE` reads with no binary. Labels are summed. The format has no
     /// negative numbers, so of a diff it holds the stacks that grew.
     pub fn to_jeprof(&self) -> String {
         let mut text = String::new();
@@ -50,20 +55,27 @@ impl Profile {
 
     fn write_jeprof(&self, out: &mut String) -> fmt::Result {
         let mut by_stack = vec![Counts::default(); self.stacks.len()];
+        // By the stack, and then by the thread's number.
+        let mut by_thread = BTreeMap::<(u32, u64), Counts>::new();
+        // Readers share all that a stack has live among its threads, so it has all of them or none.
+        let mut is_by_thread = vec![true; self.stacks.len()];
         for record in self.records.iter() {
             by_stack[record.site.stack as usize] += record.counts;
+            if let Some(thread) = record.site.thread {
+                let key = (record.site.stack, self.threads[thread as usize].id);
+                *by_thread.entry(key).or_default() += record.counts;
+            } else if record.counts[Column::InuseSpace].value != 0.0 {
+                is_by_thread[record.site.stack as usize] = false;
+            }
         }
+        by_thread.retain(|&(stack, _), _| is_by_thread[stack as usize]);
         // jeprof adds the counts of an empty stack to the one before, so it gets a frame.
         let no_stack = [id(self.locations.len())];
         let stacks = || {
             let stacks = by_stack.iter().zip(0..).filter(|entry| !entry.0.is_zero());
             stacks.map(|(counts, at)| {
-                (
-                    counts,
-                    Some(self.stacks.get(at))
-                        .filter(|stack| !stack.is_empty())
-                        .unwrap_or(&no_stack),
-                )
+                let stack = Some(self.stacks.get(at)).filter(|stack| !stack.is_empty());
+                (counts, stack.unwrap_or(&no_stack), at)
             })
         };
         let mut used = vec![false; self.locations.len() + 1];
@@ -102,14 +114,17 @@ impl Profile {
         }
         // The values are estimates already, and a rate of 0 keeps jeprof from scaling them again.
         writeln!(out, "---\n--- heap\nheap_v2/0")?;
-        counts_line(out, &self.total())?;
-        for (counts, stack) in stacks() {
+        counts_line(out, '*', &self.total())?;
+        for (counts, stack, at) in stacks() {
             out.push('@');
             stack
                 .iter()
                 .try_for_each(|&at| write!(out, " {:#x}", address(at as usize)))?;
             out.push('\n');
-            counts_line(out, counts)?;
+            counts_line(out, '*', counts)?;
+            for ((_, thread), counts) in by_thread.range((at, 0)..=(at, u64::MAX)) {
+                counts_line(out, thread, counts)?;
+            }
         }
         writeln!(out, "\nMAPPED_LIBRARIES:")
     }
