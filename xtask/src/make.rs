@@ -63,6 +63,8 @@ impl Configured {
         make.current_dir(&self.dir)
             .env_remove("MAKEFLAGS")
             .args(["-s", &format!("-j{jobs}")]);
+        // An earlier build's lists of dependencies may name a header of ours that is gone.
+        make.arg("--eval=include/jemalloc/internal/profx_%.h: ;");
         for header in NAMESPACE_HEADERS {
             make.args(["-o", header]);
         }
