@@ -23,6 +23,15 @@ const PAUSES: [Duration; 2] = [Duration::from_millis(250), Duration::from_secs(1
 /// The most that a server's `Retry-After` is obeyed.
 const LONGEST_WAIT: Duration = Duration::from_secs(60);
 
+fn is_untrusted(error: &ureq::Error) -> bool {
+    let of_tls = match error {
+        ureq::Error::Rustls(error) => Some(error),
+        ureq::Error::Io(error) => error.get_ref().and_then(|inner| inner.downcast_ref()),
+        _ => None,
+    };
+    of_tls == Some(&rustls::CertificateError::UnknownIssuer.into())
+}
+
 /// A number from 0 to 1, which differs between processes, forked ones too.
 pub(super) fn random() -> f64 {
     let bits = RandomState::new().hash_one(std::process::id());
@@ -198,15 +207,13 @@ impl Endpoint {
             }
             headers.extend(self.headers.clone());
         }
-        let response = request
-            .send(body)
-            .map_err(|error| match error.to_string() {
-                text if text.contains("UnknownIssuer") => {
-                    let text = "its certificate is not trusted; use `Endpoint::trust_pem`";
-                    (text.to_owned(), None)
-                }
-                text => (text, Some(Duration::ZERO)),
-            })?;
+        let response = request.send(body).map_err(|error| {
+            if !is_untrusted(&error) {
+                return (error.to_string(), Some(Duration::ZERO));
+            }
+            let text = "its certificate is not trusted; use `Endpoint::trust_pem`";
+            (text.to_owned(), None)
+        })?;
         let status = response.status();
         if status.is_success() {
             return Ok(());
