@@ -55,7 +55,6 @@ fn argument(parameter: &'static Parameter) -> Arg {
     match parameter.name {
         _ if parameter.repeats => argument.action(ArgAction::Append),
         "column" => argument.short('c'),
-        "focus" => argument.alias("function"),
         _ => argument,
     }
 }

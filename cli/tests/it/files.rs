@@ -167,7 +167,7 @@ fn each_option_shapes_the_json() {
         ("top dump --column inuse_objects", "/total/value", json!(3)),
         ("top dump --column alloc_objects", "/total/value", json!(9)),
         ("top dump --column alloc_space", "/total/value", json!(18000)),
-        ("top dump --function ^fi", "/total/value", json!(2000)),
+        ("top dump --focus ^fi", "/total/value", json!(2000)),
         ("top dump --keep-allocator", "/rows/0/function", json!("malloc")),
         ("top in --by label:tenant", "/rows/1/labels/tenant", json!("b")),
         ("top in --by label", "/rows/1/labels/tenant", json!("b")),
