@@ -21,6 +21,7 @@ const SOURCES: &[&str] = &[
     "jemalloc-src/src",
     "jemalloc-sys-fork/build.rs",
     "jemalloc-sys-fork/src",
+    "ledger/src",
     "patches",
     "profile/src",
     "viewer/page",

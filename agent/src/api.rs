@@ -7,7 +7,9 @@ use std::{io, ptr};
 
 use jemalloc_prof::Error;
 use jemalloc_prof::http::Routes;
-use jemalloc_prof::internal::{Unsampled, answer, names, pop_entry, push_entry};
+use jemalloc_prof::internal::jemalloc::Unsampled;
+use jemalloc_prof::internal::names::{self, pop_entry, push_entry};
+use jemalloc_prof::internal::report::answer;
 use jemalloc_sys_fork::{JE_PROF_NAME_FRAME, JE_PROF_NAME_LABEL};
 
 thread_local! {

@@ -2,11 +2,13 @@
 
 use std::{fmt, io};
 
+use jemalloc_prof_ledger as ledger;
 use jemalloc_sys_fork::PREFIXED;
 
 /// jemalloc reads its options from one of these, by whether its symbols have a prefix.
 pub(crate) const CONF_VARIABLES: [&str; 2] = ["MALLOC_CONF", "_RJEM_MALLOC_CONF"];
-pub(crate) const CONF_VARIABLE: &str = CONF_VARIABLES[PREFIXED as usize];
+/// The one that this jemalloc reads.
+pub const CONF_VARIABLE: &str = CONF_VARIABLES[PREFIXED as usize];
 
 /// The result of every call in this crate that can fail.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -63,9 +65,32 @@ impl Error {
 
 impl From<jemalloc_profile::Error> for Error {
     fn from(error: jemalloc_profile::Error) -> Self {
+        ledger::Error::from(error).into()
+    }
+}
+
+#[doc(hidden)]
+impl From<ledger::Error> for Error {
+    fn from(error: ledger::Error) -> Self {
         match error {
-            jemalloc_profile::Error::OutOfMemory => Self::OutOfMemory,
-            error => Self::Invalid(error.to_string()),
+            ledger::Error::OutOfMemory => Self::OutOfMemory,
+            ledger::Error::Invalid(reason) => Self::Invalid(reason),
+            ledger::Error::Io { action, source } => Self::Io { action, source },
+            ledger::Error::Source(error) => match error.downcast() {
+                Ok(ours) => *ours,
+                Err(other) => Self::Invalid(other.to_string()),
+            },
+        }
+    }
+}
+
+#[doc(hidden)]
+impl From<Error> for ledger::Error {
+    fn from(error: Error) -> Self {
+        match error {
+            // A box would need memory.
+            Error::OutOfMemory => Self::OutOfMemory,
+            error => Self::Source(Box::new(error)),
         }
     }
 }

@@ -1,38 +1,27 @@
-//! What the agent needs beyond the public API. It is released together with this crate, and
-//! nothing here is stable.
+//! What the agent needs beyond the public API, by subject. It is released together with this
+//! crate, and nothing here is stable.
 
-#![allow(missing_docs)]
-
-pub use jemalloc_profile::internal::report::printable;
-
-pub use crate::env::{Output, Settings};
-pub use crate::ffi::control::Unsampled;
-pub use crate::ffi::snapshot::{Visitor, visit};
-pub use crate::frames::{pop_entry, push_entry};
-#[cfg(feature = "http")]
-pub use crate::http::answer;
-pub use crate::views::assemble::{add_label, bucket};
-pub use crate::views::churn::{LIFETIMES, SIZES};
-pub use crate::views::leaks::AGES;
-#[cfg(target_os = "linux")]
-pub use crate::views::perf_map::open_perf_map;
-pub use crate::views::source::{Source, set_source};
-pub use crate::views::status::reaches_jemalloc;
-pub use crate::views::{Pending, render};
-
-pub mod ctl {
-    pub use crate::ffi::ctl::{ready, write};
+/// For a process that reports on others.
+pub mod report {
+    pub use crate::env::{Output, Settings};
+    #[cfg(feature = "http")]
+    pub use crate::http::answer;
+    pub use crate::views::render;
+    pub use crate::views::subject::{Subject, set_subject};
 }
 
-pub mod why {
+/// This process's jemalloc, and the reader of another's.
+pub mod jemalloc {
+    pub use crate::error::CONF_VARIABLE;
     pub use crate::ffi::census::{Allocator, Census};
-    pub use crate::views::why::{Effort, Sample, Samples, Subject, Survey};
+    pub use crate::ffi::control::Unsampled;
+    pub use crate::ffi::ctl::{ready, write};
+    pub use crate::ffi::snapshot::{Visitor, visit};
+    pub use crate::views::status::reaches_jemalloc;
 }
 
-pub mod limits {
-    pub use crate::runtime::limits::{limit, marked_by, merged, note_mark, reached};
-}
-
+/// Named frames and labels, as the addresses that stand for them.
 pub mod names {
-    pub use crate::ffi::names::{Name, SIZE, intern, is_label, is_name, lookup};
+    pub use crate::ffi::names::{ADDRESSES, intern, is_label, lookup};
+    pub use crate::frames::{pop_entry, push_entry};
 }

@@ -43,6 +43,7 @@ mod frames;
 pub mod hooks;
 #[cfg(feature = "http")]
 pub mod http;
+#[cfg(feature = "internal")]
 #[doc(hidden)]
 pub mod internal;
 #[cfg(feature = "push")]
@@ -63,13 +64,14 @@ pub use ffi::stats::{Stats, stats, stats_json};
 #[cfg(feature = "tracing")]
 pub use frames::tracing;
 pub use frames::{Context, Fiber, Frame, Instrumented, Label, MAX_DEPTH, MAX_NAMES, script};
-pub use hooks::dumps::{Dump, DumpCause, DumpHook, InstalledDumpHook};
+pub use hooks::due::DumpCause;
+pub use hooks::dumps::{Dump, DumpHook, InstalledDumpHook};
 pub use hooks::events::{Event, EventKind, Events};
 #[cfg(feature = "http")]
 pub use http::{Server, serve};
+pub use jemalloc_prof_ledger::limits::Limit;
 pub use jemalloc_profile;
 pub use jemalloc_profile::{Column, Estimate, Key, Names, Profile};
-pub use runtime::limits::Limit;
 pub use runtime::worker::Worker;
 pub use views::churn::Churn;
 pub use views::leaks::Leaks;

@@ -155,7 +155,7 @@ fn jeprofs_five_requests() {
 }
 
 #[test]
-fn figures_and_the_index() {
+fn figures_and_the_viewer() {
     let node = start(Routes::new());
     let json = |route| serde_json::from_slice::<serde_json::Value>(&get(node, route).body).unwrap();
     let _session = hold_session();
@@ -165,12 +165,13 @@ fn figures_and_the_index() {
     let status = get(node, "status").is(200, "sampling: yes");
     assert!(!status.text().contains("this thread"));
 
-    let index = get(node, "").is(200, "<h1>").text();
-    let links = index.split("<a href=\"").skip(1);
-    let links: Vec<_> = links.map(|rest| rest.split('"').next().unwrap()).collect();
-    assert!(links.len() > 20);
-    for link in links.iter().filter(|link| !link.contains("seconds")) {
-        get(node, &link.replace("&amp;", "&")).is(200, "");
+    get(node, "").is(200, "<h1>");
+    // An unknown route is told the known ones.
+    let refusal = get(node, "heap/").is(404, "under it are").text();
+    let (_, routes) = refusal.split_once("under it are ").unwrap();
+    for route in routes.trim().replace(" and", ",").split(", ") {
+        let window = if route == "churn" { "?seconds=1" } else { "" };
+        get(node, &format!("{route}{window}")).is(200, "");
     }
     for (path, target) in [("/", "debug/pprof/"), ("/debug/pprof", "pprof/")] {
         let answer = ask(node, &format!("GET {path}"), "", "").is(302, "");
@@ -192,7 +193,6 @@ fn bad_requests_are_told_the_fix() {
         ("flamegraph?view=leaks&after=99999", 409, "another column"),
         ("symbol?main", 400, "0x1a2b"),
         ("goroutine", 404, "scrape config"),
-        ("heap/", 404, "lists them"),
         ("pause", 405, "POST"),
     ] {
         let answer = get(node, route).is(status, fix);

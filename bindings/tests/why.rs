@@ -265,8 +265,10 @@ fn assert_cached(advice: &str) {
     drop(fill(96, |_| whole()));
     // Pages decay only while something calls the allocator.
     wire::eventually(|| {
+        let (name, none) = (c"arena.4096.decay".as_ptr(), ptr::null_mut());
         // SAFETY: the name, which is for all arenas, takes nothing.
-        unsafe { jemalloc_prof::internal::ctl::write::<()>(c"arena.4096.decay", None).unwrap() };
+        let code = unsafe { jemalloc_sys_fork::mallctl(name, none, ptr::null_mut(), none, 0) };
+        assert_eq!(code, 0);
         explain().next_step().contains(advice)
     });
     let found = explain();

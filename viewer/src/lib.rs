@@ -43,21 +43,18 @@ fn script() -> impl Iterator<Item = &'static str> {
     lines.map(|line| line.strip_prefix("export ").unwrap_or(line))
 }
 
-/// Makes the page. `parts` are pieces of JSON by name, which `page/source.js` describes. `footer`
-/// is HTML, and must hold no text from outside.
-pub fn page(parts: &[(&str, &str)], footer: &str) -> Page {
+/// Makes the page. `parts` are pieces of JSON by name, which `page/source.js` describes.
+pub fn page(parts: &[(&str, &str)]) -> Page {
     let nonce = secret();
     let policy = format!(
         "default-src 'none'; script-src 'nonce-{nonce}'; style-src 'nonce-{nonce}'; \
          connect-src 'self'; img-src data:; base-uri 'none'; form-action 'none'; \
          require-trusted-types-for 'script'"
     );
-    let mut html = (include_str!("../page/page.html").replace("{policy}", &policy))
-        .replace(
-            "{style}",
-            &format!("<style nonce=\"{nonce}\">\n{STYLE}</style>"),
-        )
-        .replace("{footer}", footer);
+    let mut html = (include_str!("../page/page.html").replace("{policy}", &policy)).replace(
+        "{style}",
+        &format!("<style nonce=\"{nonce}\">\n{STYLE}</style>"),
+    );
     for (name, json) in parts {
         // JSON has this character only in strings, where it could end the element.
         let json = json.replace('<', "\\u003c");
@@ -79,9 +76,9 @@ mod tests {
 
     #[test]
     fn data_cannot_end_its_element_and_each_page_has_its_own_nonce() {
-        let [first, second] = [(); 2].map(|()| page(&[("x", "\"</script><!--{footer}\"")], "F"));
+        let [first, second] = [(); 2].map(|()| page(&[("x", "\"</script><!--{style}\"")]));
         assert_eq!(first.html.matches("</script").count(), 2);
-        assert!(!first.html.contains("<!--") && first.html.contains("{footer}"));
+        assert!(!first.html.contains("<!--") && first.html.contains("{style}"));
         assert_ne!(first.policy, second.policy);
     }
 }

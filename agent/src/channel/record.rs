@@ -2,6 +2,8 @@
 
 use std::borrow::Cow;
 
+use jemalloc_prof_ledger::event::{Allocation, Kind};
+
 use super::ring::{LONGEST, Ring};
 
 /// A text is cut to this many bytes, so that every record fits.
@@ -11,30 +13,13 @@ pub const STACK_LIBRARIES: usize = 32;
 /// Among a stack's libraries, it says that some are missing.
 pub const UNKNOWN_LIBRARY: u64 = u64::MAX;
 /// A stack keeps this many frames, at its leaf end.
-const LONGEST_STACK: usize = LONGEST - STACK_LIBRARIES - 9;
+const LONGEST_STACK: usize = LONGEST - STACK_LIBRARIES - 13;
 
-/// One event. It borrows where it is written, inside the allocator, and owns where it is read.
+/// One event. A record borrows where it is written, inside the allocator, and owns where it is read.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Record<'a> {
-    /// The first record of a ring.
-    Start {
-        /// The arguments, each followed by a NUL.
-        command_line: Cow<'a, [u8]>,
-        /// Mean bytes between samples.
-        rate: u64,
-        /// Whether the program's `malloc` is ours.
-        sees_malloc: bool,
-        /// Where its jemalloc's tables begin.
-        root: u64,
-    },
-    /// An executable segment. `library` is 0 for those that the program started with.
-    Module {
-        library: u64,
-        /// Its start, its limit and its offset in the file.
-        place: [u64; 3],
-        path: Cow<'a, [u8]>,
-        build_id: Cow<'a, [u8]>,
-    },
+    Start(Start<'a>),
+    Module(Module<'a>),
     /// The meaning of an address that stands for a named frame or a label.
     Name {
         address: u64,
@@ -42,16 +27,7 @@ pub enum Record<'a> {
         text: Cow<'a, [u8]>,
         detail: Cow<'a, [u8]>,
     },
-    Alloc {
-        id: u64,
-        size: u64,
-        weight: f64,
-        /// As in a survey's `Sample`.
-        proxy: u64,
-        /// The libraries from `dlopen` that the stack passes through.
-        libraries: Cow<'a, [u64]>,
-        frames: Cow<'a, [u64]>,
-    },
+    Alloc(Alloc<'a>),
     Free {
         id: u64,
     },
@@ -69,6 +45,42 @@ pub enum Record<'a> {
     },
     /// The agent has made the process's perf map, for the collector to remove.
     OwnPerfMap,
+}
+
+/// The first record of a ring.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Start<'a> {
+    /// The arguments, each followed by a NUL.
+    pub command_line: Cow<'a, [u8]>,
+    /// Mean bytes between samples.
+    pub rate: u64,
+    /// Whether the program's `malloc` is ours.
+    pub sees_malloc: bool,
+    /// Where its jemalloc's tables begin.
+    pub root: u64,
+}
+
+/// An executable segment of a file.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Module<'a> {
+    /// The process's number for the file, or 0 for those that the program started with.
+    pub library: u64,
+    pub start: u64,
+    pub limit: u64,
+    /// Where the segment begins in the file.
+    pub offset: u64,
+    pub path: Cow<'a, [u8]>,
+    pub build_id: Cow<'a, [u8]>,
+}
+
+/// A sample.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Alloc<'a> {
+    pub id: u64,
+    pub allocation: Allocation,
+    /// The libraries from `dlopen` that the stack passes through.
+    pub libraries: Cow<'a, [u64]>,
+    pub frames: Cow<'a, [u64]>,
 }
 
 /// Nanoseconds on the clock that all processes of a machine share.
@@ -96,7 +108,7 @@ fn list_words(list: &[u64], most: usize) -> impl Iterator<Item = u64> + Clone {
 impl Record<'_> {
     /// Whether its loss would make the profile wrong, and not only short.
     fn is_vital(&self) -> bool {
-        !matches!(self, Self::Alloc { .. })
+        !matches!(self, Self::Alloc(_))
     }
 
     /// Writes it with the present time. It allocates nothing, and returns whether there was room.
@@ -114,24 +126,13 @@ impl Record<'_> {
         }
         let to = (ring, slot, self.is_vital());
         match self {
-            Self::Start {
-                command_line,
-                rate,
-                sees_malloc,
-                root,
-            } => push(
-                to,
-                &[0, *rate, u64::from(*sees_malloc), *root],
-                text_words(command_line),
-            ),
-            Self::Module {
-                library,
-                place: [start, limit, offset],
-                path,
-                build_id,
-            } => {
-                let texts = text_words(path).chain(text_words(build_id));
-                push(to, &[1, *library, *start, *limit, *offset], texts)
+            Self::Start(it) => {
+                let numbers = [0, it.rate, it.sees_malloc.into(), it.root];
+                push(to, &numbers, text_words(&it.command_line))
+            }
+            Self::Module(it) => {
+                let texts = text_words(&it.path).chain(text_words(&it.build_id));
+                push(to, &[1, it.library, it.start, it.limit, it.offset], texts)
             }
             Self::Name {
                 address,
@@ -143,17 +144,16 @@ impl Record<'_> {
                 &[2, *address, *line],
                 text_words(text).chain(text_words(detail)),
             ),
-            Self::Alloc {
-                id,
-                size,
-                weight,
-                proxy,
-                libraries,
-                frames,
-            } => {
-                let lists =
-                    list_words(libraries, STACK_LIBRARIES).chain(list_words(frames, LONGEST_STACK));
-                push(to, &[3, *id, *size, weight.to_bits(), *proxy], lists)
+            Self::Alloc(sample) => {
+                let lists = list_words(&sample.libraries, STACK_LIBRARIES)
+                    .chain(list_words(&sample.frames, LONGEST_STACK));
+                let it = &sample.allocation;
+                #[rustfmt::skip]
+                let numbers = [
+                    3, sample.id, it.kind as u64, it.address, it.proxy, it.requested, it.usable,
+                    it.weight.to_bits(), it.thread,
+                ];
+                push(to, &numbers, lists)
             }
             Self::Free { id } => push(to, &[4, *id], std::iter::empty()),
             Self::Fork { slot } => push(to, &[5, *slot], std::iter::empty()),
@@ -194,33 +194,41 @@ impl Record<'static> {
         let mut words = Words(words);
         let time = words.next()?;
         let record = match words.next()? {
-            0 => Self::Start {
+            0 => Self::Start(Start {
                 rate: words.next()?,
                 sees_malloc: words.next()? != 0,
                 root: words.next()?,
                 command_line: words.text()?,
-            },
-            1 => Self::Module {
+            }),
+            1 => Self::Module(Module {
                 library: words.next()?,
-                place: [words.next()?, words.next()?, words.next()?],
+                start: words.next()?,
+                limit: words.next()?,
+                offset: words.next()?,
                 path: words.text()?,
                 build_id: words.text()?,
-            },
+            }),
             2 => Self::Name {
                 address: words.next()?,
                 line: words.next()?,
                 text: words.text()?,
                 detail: words.text()?,
             },
-            3 => Self::Alloc {
+            3 => Self::Alloc(Alloc {
                 id: words.next()?,
-                size: words.next()?,
-                weight: Some(f64::from_bits(words.next()?))
-                    .filter(|weight| (0.0..1e30).contains(weight))?,
-                proxy: words.next()?,
+                allocation: Allocation {
+                    kind: *[Kind::Heap, Kind::Pooled].get(words.next()? as usize)?,
+                    address: words.next()?,
+                    proxy: words.next()?,
+                    requested: words.next()?,
+                    usable: words.next()?,
+                    weight: Some(f64::from_bits(words.next()?))
+                        .filter(|weight| (0.0..1e30).contains(weight))?,
+                    thread: words.next()?,
+                },
                 libraries: words.list()?,
                 frames: words.list()?,
-            },
+            }),
             4 => Self::Free { id: words.next()? },
             5 => Self::Fork {
                 slot: words.next()?,
@@ -251,32 +259,40 @@ mod tests {
             let (text, detail) = (text(), text());
             let list = |len, most| Cow::from_iter((0..len % (most as u64 + 1)).map(|at| at ^ c));
             let sent = match a % 9 {
-                0 => Record::Start {
+                0 => Record::Start(Start {
                     command_line: text,
                     rate: b,
                     sees_malloc: c % 2 == 0,
                     root: a,
-                },
-                1 => Record::Module {
-                    library: a,
-                    place: [a, b, c],
+                }),
+                1 => Record::Module(Module {
+                    library: !a,
+                    start: a,
+                    limit: b,
+                    offset: c,
                     path: text,
                     build_id: detail,
-                },
+                }),
                 2 => Record::Name {
                     address: b,
                     line: c,
                     text,
                     detail,
                 },
-                3 => Record::Alloc {
+                3 => Record::Alloc(Alloc {
                     id: b,
-                    size: c,
-                    weight: a as f64,
-                    proxy: a ^ b,
+                    allocation: Allocation {
+                        kind: [Kind::Heap, Kind::Pooled][b as usize % 2],
+                        address: !a,
+                        proxy: !b,
+                        requested: !c,
+                        usable: c,
+                        weight: a as f64,
+                        thread: a ^ b,
+                    },
                     libraries: list(b, STACK_LIBRARIES),
                     frames: list(c, LONGEST_STACK),
-                },
+                }),
                 4 => Record::Free { id: b },
                 5 => Record::Fork { slot: b },
                 6 => Record::Note { text },

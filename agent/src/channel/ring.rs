@@ -82,7 +82,8 @@ struct Shared {
     head: AtomicU64,
     tail: AtomicU64,
     /// Records that found no room: samples, and then vital ones.
-    lost: [AtomicU64; 2],
+    lost_samples: AtomicU64,
+    lost_vital: AtomicU64,
     /// Rises as long as the reader lives.
     heartbeat: AtomicU64,
     flush: AtomicU32,
@@ -102,6 +103,13 @@ impl Drop for Ring {
         // SAFETY: it is our mapping, and nothing borrows it any more.
         unsafe { libc::munmap(self.0.as_ptr().cast(), size_of::<Shared>()) };
     }
+}
+
+/// Counts of the records that found no room.
+pub struct Lost {
+    pub samples: u64,
+    /// Nearly all of these are frees.
+    pub vital: u64,
 }
 
 impl Ring {
@@ -264,12 +272,18 @@ impl Ring {
     }
 
     pub fn count_lost(&self, vital: bool) {
-        self.shared().lost[usize::from(vital)].fetch_add(1, Relaxed);
+        match vital {
+            true => self.shared().lost_vital.fetch_add(1, Relaxed),
+            false => self.shared().lost_samples.fetch_add(1, Relaxed),
+        };
     }
 
-    /// How many samples, and how many vital records, have been lost since the last call.
-    pub fn take_lost(&self) -> [u64; 2] {
-        (self.shared().lost.each_ref()).map(|count| count.swap(0, Relaxed))
+    /// What has been lost since the last call.
+    pub fn take_lost(&self) -> Lost {
+        Lost {
+            samples: self.shared().lost_samples.swap(0, Relaxed),
+            vital: self.shared().lost_vital.swap(0, Relaxed),
+        }
     }
 
     pub fn heartbeat(&self) -> u64 {
@@ -400,7 +414,8 @@ mod tests {
         let (writer, reader) = pair();
         let fill = |vital| (0..).take_while(|_| writer.push(0, vital, 1, 0..)).count();
         let (samples, frees) = (fill(false), fill(true));
-        assert!(frees > samples / 4 && reader.take_lost() == [1, 1]);
+        let lost = reader.take_lost();
+        assert!(frees > samples / 4 && (lost.samples, lost.vital) == (1, 1));
         let mut read = 0;
         assert!(reader.drain(|_| false, |_, _| read += 1));
         assert_eq!((read, fill(false)), (samples + frees, samples));

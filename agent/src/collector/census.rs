@@ -1,24 +1,18 @@
 //! Surveys the tree's processes from outside, for `why` and the fragmentation view.
 
-use std::collections::HashMap;
 use std::fs::File;
-use std::os::unix::fs::FileExt;
-use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 
-use jemalloc_prof::Result;
-use jemalloc_prof::internal::why::{Allocator, Effort, Samples, Subject, Survey};
+use hashbrown::HashMap;
+use jemalloc_prof::internal::jemalloc::{Allocator, CONF_VARIABLE};
 use jemalloc_prof::jemalloc_profile::internal::why::Member;
-
-use super::ledger::{Identity, ProcessId};
-
-/// Another process's memory is read in blocks of this size, and this many of them are kept.
-const BLOCK: u64 = 4096;
-const BLOCKS: usize = 1024;
+use jemalloc_prof_ledger::Result;
+use jemalloc_prof_ledger::event::{Identity, ProcessId};
+use jemalloc_prof_ledger::process::Process;
+use jemalloc_prof_ledger::survey::{Effort, Samples, Survey};
 
 /// A process of the tree that `/proc` shows.
-pub struct Process {
+pub struct Target {
     pub id: ProcessId,
     pub identity: Arc<Identity>,
     pub pid: u32,
@@ -28,78 +22,40 @@ pub struct Process {
     pub memory: Option<Arc<File>>,
 }
 
-/// A process's memory, for many small reads.
-struct Memory {
-    file: Arc<File>,
-    blocks: Vec<Option<(u64, Vec<u8>)>>,
-}
-
-impl Memory {
-    fn block(&mut self, number: u64) -> Option<&[u8]> {
-        let place = &mut self.blocks[number as usize % BLOCKS];
-        if place.as_ref().is_none_or(|known| known.0 != number) {
-            let mut bytes = place
-                .take()
-                .map_or_else(|| vec![0; BLOCK as usize], |it| it.1);
-            self.file.read_exact_at(&mut bytes, number * BLOCK).ok()?;
-            *place = Some((number, bytes));
-        }
-        place.as_ref().map(|block| &block.1[..])
-    }
-
-    fn copy(&mut self, mut address: u64, mut to: &mut [u8]) -> Option<()> {
-        while !to.is_empty() {
-            let from = &self.block(address / BLOCK)?[(address % BLOCK) as usize..];
-            let len = from.len().min(to.len());
-            to.split_off_mut(..len)?.copy_from_slice(&from[..len]);
-            address = address.checked_add(len as u64)?;
-        }
-        Some(())
-    }
-}
-
-impl Process {
+impl Target {
+    /// Returns its RSS.
     fn add_to(&self, survey: &mut Survey, samples: Samples) -> Result<u64> {
-        let directory = PathBuf::from(format!("/proc/{}", self.pid));
-        let open = || File::open(directory.join("mem")).map(Arc::new);
-        // A process that has since changed its user, or forbidden tracing, is left alone.
-        let permitted = File::open(directory.join("pagemap"));
-        let file = permitted.and_then(|_| self.memory.clone().map_or_else(open, Ok));
-        let mut copy;
-        let allocator = match file {
-            Ok(file) => {
-                let blocks = vec![None; BLOCKS];
-                let mut memory = Memory { file, blocks };
-                copy = move |address, to: &mut [u8]| memory.copy(address, to).is_some();
-                Ok(Allocator::of_other(self.root, &mut copy)?)
+        let process = Process::of(self.pid);
+        match process.memory(self.memory.clone()) {
+            Ok(mut memory) => {
+                let mut copy = |address, to: &mut [u8]| memory.copy(address, to).is_some();
+                let mut allocator = Allocator::of_other(self.root, &mut copy)?;
+                survey.add(&process, Ok(&mut allocator), samples)
             }
-            Err(error) => Err(format!(
-                "the collector may not read it ({error}); give it CAP_SYS_PTRACE, \
-                 or set kernel.yama.ptrace_scope to 0"
-            )),
-        };
-        let subject = Subject {
-            directory: &directory,
-            allocator,
-            totals: &Vec::new,
-        };
-        survey.add(subject, samples)
+            Err(error) => {
+                let reason = format!(
+                    "the collector may not read it ({error}); give it CAP_SYS_PTRACE, \
+                     or set kernel.yama.ptrace_scope to 0"
+                );
+                survey.add(&process, Err(reason), samples)
+            }
+        }
     }
 }
 
-/// One survey of them all. It takes long, so the tree must not be locked meanwhile.
+/// One survey of them all. A survey takes long, so the tree must not be locked meanwhile.
 pub fn survey(
-    processes: &[Process],
+    targets: &[Target],
     mut samples: HashMap<ProcessId, Samples>,
     effort: Effort,
 ) -> Result<Survey> {
-    let mut survey = Survey::new(effort);
+    let mut survey = Survey::new(effort, CONF_VARIABLE);
     let mut members = Vec::new();
-    for process in processes {
-        let samples = samples.remove(&process.id);
-        let rss = process.add_to(&mut survey, samples.unwrap_or_else(|| effort.samples(1)))?;
-        let pid = process.identity.pid.load(Ordering::Relaxed);
-        let name = process.identity.name.clone();
+    for target in targets {
+        let samples = samples.remove(&target.id);
+        let rss = target.add_to(&mut survey, samples.unwrap_or(Samples::new(effort, 1)))?;
+        let pid = target.identity.pid().unwrap_or(0);
+        let name = target.identity.name.clone();
         members.push(Member { pid, name, rss });
     }
     if !samples.is_empty() {

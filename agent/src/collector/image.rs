@@ -1,15 +1,18 @@
 //! One program from its `exec` on, with the children that it forks. They share a ring.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
 use std::fs::File;
-use std::sync::Arc;
 use std::sync::atomic::Ordering;
+use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant, SystemTime};
 
-use super::census::Process;
-use super::ledger::{Identity, ProcessId};
+use hashbrown::HashMap;
+use jemalloc_prof_ledger::event::{Identity, ProcessId};
+use jemalloc_prof_ledger::limits::Cap;
+use jemalloc_prof_ledger::process::{Process, Stat};
+
+use super::census::Target;
 use super::perf_map::{PerfMap, Place};
-use super::procfs::Stat;
 use super::symbols::Loaded;
 use crate::channel::record::{Record, now};
 use crate::channel::ring::{Life, Ring, SLOTS};
@@ -31,13 +34,26 @@ pub struct Member {
     pub perf_map: PerfMap,
 }
 
-pub enum Event {
-    Record(Record<'static>),
-    End,
+impl Member {
+    pub fn new(id: ProcessId, identity: Arc<Identity>) -> Self {
+        Self {
+            id,
+            identity,
+            since: Instant::now(),
+            libraries: HashMap::new(),
+            names: HashMap::new(),
+            perf_map: PerfMap::default(),
+        }
+    }
 }
 
-/// An event with its time, and the slot of its process.
-type Timed = (u64, usize, Event);
+/// Something that the process in a slot did.
+pub struct Entry {
+    pub time: u64,
+    pub slot: usize,
+    /// `None` stands for the process's end.
+    pub record: Option<Record<'static>>,
+}
 
 pub struct Image {
     pub ring: Ring,
@@ -50,7 +66,7 @@ pub struct Image {
     /// By slot.
     pub members: HashMap<usize, Member>,
     /// Events that have been read, and are for the next time. Their times never fall.
-    pending: Vec<Timed>,
+    pending: Vec<Entry>,
     /// The slots whose ends are among those.
     ending: BTreeSet<usize>,
     /// The time of the latest record.
@@ -67,13 +83,25 @@ pub struct Image {
     memory: Option<Arc<File>>,
 }
 
-fn forked(event: &Event) -> Option<usize> {
-    match *event {
-        Event::Record(Record::Fork { slot }) if (1..SLOTS as u64).contains(&slot) => {
-            Some(slot as usize)
-        }
-        _ => None,
+impl Entry {
+    fn end(time: u64, slot: usize) -> Self {
+        let record = None;
+        Self { time, slot, record }
     }
+
+    /// The slot of the child that it announces, if any.
+    pub fn forked(&self) -> Option<usize> {
+        match self.record {
+            Some(Record::Fork { slot }) if (1..SLOTS as u64).contains(&slot) => Some(slot as usize),
+            _ => None,
+        }
+    }
+}
+
+/// If so, the process is no child that the tree has forked since.
+fn is_older_than_the_collector(stat: &Stat) -> bool {
+    static OWN: LazyLock<Option<Stat>> = LazyLock::new(|| Process::own().stat());
+    OWN.as_ref().is_some_and(|own| stat.started < own.started)
 }
 
 impl Image {
@@ -95,7 +123,7 @@ impl Image {
         }
     }
 
-    /// Those of its processes.
+    /// The slots of its processes.
     pub fn slots(&self) -> impl Iterator<Item = usize> {
         (self.members.keys().copied()).chain(self.name.as_ref().map(|_| 0))
     }
@@ -109,19 +137,19 @@ impl Image {
         }
     }
 
-    /// The same, if the process exists and that is its pid in the collector's namespace.
+    /// A process's pid, if the process exists and that is its pid in the collector's namespace.
     pub fn local_pid(&self, slot: usize) -> Option<u32> {
         let is_ours = |&pid: &u32| {
             self.ring.pid(0) == self.first_pid
-                && Stat::of(pid).is_some_and(|stat| !stat.is_older_than_the_collector())
+                && (Process::of(pid).stat()).is_some_and(|stat| !is_older_than_the_collector(&stat))
         };
         Some(self.pid(slot)).filter(|pid| slot == 0 || is_ours(pid))
     }
 
     /// Those of its processes that can be surveyed.
-    pub fn processes(&self) -> impl Iterator<Item = Process> {
+    pub fn targets(&self) -> impl Iterator<Item = Target> {
         self.members.iter().filter_map(|(&slot, member)| {
-            Some(Process {
+            Some(Target {
                 id: member.id,
                 identity: member.identity.clone(),
                 pid: self.local_pid(slot).filter(|&pid| pid != 0)?,
@@ -146,7 +174,7 @@ impl Image {
             }
             Life::Alive => false,
             // After `pthread_exit` in its first thread, a process lives on in its others.
-            Life::Ended => !(self.local_pid(slot).and_then(Stat::of))
+            Life::Ended => !(self.local_pid(slot).and_then(|pid| Process::of(pid).stat()))
                 .is_some_and(|stat| stat.is_exiting && stat.threads > 1),
         }
     }
@@ -156,7 +184,7 @@ impl Image {
     }
 
     /// Moves the ring's records to `pending`, and returns whether that was all of them.
-    fn drain(&mut self, ended: &BTreeSet<usize>, lost: &mut u64) -> bool {
+    fn drain(&mut self, ended: &BTreeSet<usize>) -> bool {
         self.ring.drain(
             |slot| ended.contains(&slot),
             |slot, words| match Record::decode(words) {
@@ -167,9 +195,10 @@ impl Image {
                     } else {
                         self.time
                     };
-                    self.pending.push((self.time, slot, Event::Record(record)));
+                    let (time, record) = (self.time, Some(record));
+                    self.pending.push(Entry { time, slot, record });
                 }
-                None => *lost += 1,
+                None => Cap::AgentEvents.count(1),
             },
         )
     }
@@ -179,16 +208,16 @@ impl Image {
     ///
     /// That takes three steps: read who has been forked, ask who has ended, and read all that those
     /// wrote. They repeat if the last finds more forks, as behind a record whose writer has died.
-    fn catch_up(&mut self, cutoff: u64, lost: &mut u64) -> (BTreeSet<usize>, bool) {
+    fn catch_up(&mut self, cutoff: u64) -> (BTreeSet<usize>, bool) {
         let (mut asked, mut ended) = (self.ending.clone(), BTreeSet::new());
-        self.drain(&ended, lost);
+        self.drain(&ended);
         loop {
-            let children = self.pending.iter().filter_map(|timed| forked(&timed.2));
+            let children = self.pending.iter().filter_map(Entry::forked);
             let open = self.slots().chain(children);
             ended.extend(open.filter(|&slot| asked.insert(slot) && self.has_ended(slot)));
-            let is_whole = self.drain(&ended, lost);
-            let due = self.pending.iter().take_while(|timed| timed.0 <= cutoff);
-            if (due.filter_map(|timed| forked(&timed.2))).all(|slot| asked.contains(&slot)) {
+            let is_whole = self.drain(&ended);
+            let due = self.pending.iter().take_while(|entry| entry.time <= cutoff);
+            if (due.filter_map(Entry::forked)).all(|slot| asked.contains(&slot)) {
                 return (ended, is_whole);
             }
         }
@@ -198,8 +227,8 @@ impl Image {
     ///
     /// The time of a process's end is not known, and is taken to be that of its last record. So
     /// short processes that follow each other do not seem to overlap.
-    pub fn read(&mut self, cutoff: u64, lost: &mut [u64; 2]) -> Vec<Timed> {
-        let (ended, is_whole) = self.catch_up(cutoff, &mut lost[0]);
+    pub fn read(&mut self, cutoff: u64) -> Vec<Entry> {
+        let (ended, is_whole) = self.catch_up(cutoff);
         if is_whole {
             self.blocked = None;
             self.add_ends(ended);
@@ -209,13 +238,14 @@ impl Image {
             // Their ends cannot be placed yet, and without those they would all seem to overlap.
             return Vec::new();
         }
-        (lost.iter_mut().zip(self.ring.take_lost()))
-            .for_each(|(sum, more)| *sum = sum.saturating_add(more));
+        let lost = self.ring.take_lost();
+        Cap::AgentEvents.count(lost.samples);
+        Cap::AgentFrees.count(lost.vital);
         for (&slot, member) in &self.members {
             member.identity.pid.store(self.pid(slot), Ordering::Relaxed);
         }
-        let due = self.pending.partition_point(|timed| timed.0 <= cutoff);
-        self.delivered = (self.pending[..due].last()).map_or(self.delivered, |last| last.0);
+        let due = self.pending.partition_point(|entry| entry.time <= cutoff);
+        self.delivered = (self.pending[..due].last()).map_or(self.delivered, |last| last.time);
         self.pending.drain(..due).collect()
     }
 
@@ -224,18 +254,15 @@ impl Image {
             return;
         }
         self.ending.extend(&ended);
-        for (time, slot, event) in std::mem::take(&mut self.pending).into_iter().rev() {
-            let ends = [slot]
-                .into_iter()
-                .chain(forked(&event))
-                .filter(|slot| ended.remove(slot));
-            self.pending
-                .extend(ends.map(|slot| (time, slot, Event::End)));
-            self.pending.push((time, slot, event));
+        for entry in std::mem::take(&mut self.pending).into_iter().rev() {
+            let slots = [entry.slot].into_iter().chain(entry.forked());
+            let ends = slots.filter(|slot| ended.remove(slot));
+            (self.pending).extend(ends.map(|slot| Entry::end(entry.time, slot)));
+            self.pending.push(entry);
         }
         // The rest have written nothing new. One may have become a program that has, in its own ring.
         let before_all = self.delivered;
-        (self.pending).extend(ended.into_iter().map(|slot| (before_all, slot, Event::End)));
+        (self.pending).extend(ended.into_iter().map(|slot| Entry::end(before_all, slot)));
         self.pending.reverse();
     }
 
@@ -283,12 +310,22 @@ mod tests {
         assert!(thread::scope(|scope| scope.spawn(|| ring.occupy(claim)).join()).unwrap());
         thread::sleep(WRITER_WAIT);
         let in_mid_record = iter::repeat_with(|| {
-            assert!(image.read(now(), &mut [0; 2]).is_empty());
+            assert!(image.read(now()).is_empty());
             0
         });
         assert!(ring.push(0, true, 1, in_mid_record));
-        let events = image.read(now(), &mut [0; 2]);
-        assert!(matches!(events[..], [_, (_, 1, Event::End)]));
+        let events = image.read(now());
+        assert!(matches!(
+            events[..],
+            [
+                _,
+                Entry {
+                    slot: 1,
+                    record: None,
+                    ..
+                }
+            ]
+        ));
     }
 
     #[test]
@@ -296,26 +333,19 @@ mod tests {
         let (ring, image) = &mut pair();
         let (claim, barrier) = (fork(ring), Barrier::new(2));
         // As the tree admits it, once it has read of the fork.
-        let member = Member {
-            id: 0,
-            identity: Arc::default(),
-            since: Instant::now(),
-            libraries: HashMap::new(),
-            names: HashMap::new(),
-            perf_map: PerfMap::default(),
-        };
+        let member = Member::new(1, Arc::default());
         image.members.insert(claim.slot, member);
         thread::scope(|scope| {
             let child = scope.spawn(|| (ring.occupy(claim), barrier.wait(), barrier.wait()).0);
             barrier.wait();
-            let events = image.read(now(), &mut [0; 2]);
+            let events = image.read(now());
             barrier.wait();
             assert!(child.join().unwrap() && events.len() == 1);
         });
         let gone = now();
         assert!(FREE.send(ring, 0));
-        let events = image.read(now(), &mut [0; 2]);
-        assert!(matches!(events[..], [(time, 1, Event::End), _] if time <= gone));
+        let events = image.read(now());
+        assert!(matches!(events[..], [Entry { time, slot: 1, record: None }, _] if time <= gone));
     }
 
     #[test]
@@ -337,11 +367,14 @@ mod tests {
             let outcome = thread::scope(|scope| scope.spawn(child).join());
             assert_eq!(outcome.is_err(), is_killed);
         }
-        let events = image.read(now(), &mut [0; 2]);
-        let words = events.iter().map(|(_, slot, event)| match event {
-            Event::End => ("end", *slot),
-            event => forked(event).map_or(("free", *slot), |child| ("fork", child)),
-        });
+        let events = image.read(now());
+        let words = events
+            .iter()
+            .map(|entry| match (&entry.record, entry.forked()) {
+                (None, _) => ("end", entry.slot),
+                (_, Some(child)) => ("fork", child),
+                _ => ("free", entry.slot),
+            });
         let lives =
             (1..=kills.len()).flat_map(|slot| ["fork", "free", "end"].map(|word| (word, slot)));
         assert_eq!(words.collect::<Vec<_>>(), lives.collect::<Vec<_>>());

@@ -6,12 +6,11 @@
 
 mod census;
 mod image;
-mod ledger;
-mod legend;
 mod names;
 mod perf_map;
-mod procfs;
+mod records;
 mod source;
+mod subject;
 mod symbols;
 mod tree;
 
@@ -24,10 +23,13 @@ use std::time::{Duration, Instant};
 use std::{env, thread};
 
 use jemalloc_prof::Names;
-use jemalloc_prof::internal::{Output, Settings, printable, set_source};
+use jemalloc_prof::internal::report::{Output, Settings, set_subject};
+use jemalloc_prof::jemalloc_profile::View;
+use jemalloc_prof::jemalloc_profile::internal::report::printable;
 
 use crate::channel::{Listener, ROOT_VARIABLE};
-use source::Collector;
+use subject::Collector;
+use tree::Running;
 
 /// The rings are read this often. Each time wakes the collector, perhaps on the program's core.
 const POLL: Duration = Duration::from_millis(50);
@@ -120,7 +122,7 @@ fn start(root: Option<u32>) -> Result<(&'static Collector, Output, String), Box<
         root,
         &settings.output.query,
     )));
-    set_source(collector);
+    set_subject(collector);
     settings.set_labels();
     settings.output.write(Names::Functions)?;
     let running = settings.deliver()?;
@@ -159,24 +161,25 @@ fn run(collector: &Collector, output: &Output, jeheap: Option<(File, File)>) {
         });
         report
     });
-    // The version of the ledger that the file holds, and whether it has lines.
+    // The version of the book that the file holds, and whether it has lines.
     let mut written: Option<(u64, bool)> = None;
     let (mut written_at, mut last_alive) = (Instant::now(), Instant::now());
     while report.is_some() || last_alive.elapsed() < LINGER {
         // Only a program that exits waits for this loop, and `jeheap`, whose request ends the wait.
         thread::park_timeout(if is_awaited { EXIT_POLL } else { POLL * 2 });
         let reports = report.is_some() && REPORT.get().is_some();
-        let ((running, unborn), flushes, version) = {
+        let (Running { running, unborn }, flushes, version) = {
             let mut tree = collector.tree();
             let flushes = tree.wants_flush();
             if reports || flushes {
                 tree.poll();
             }
-            (
-                tree.running(),
-                flushes,
-                tree.ledger.version(output.query.spec.view),
-            )
+            // This differs whenever the file's profile would.
+            let version = match output.query.spec.view {
+                View::Peak => tree.book.peak().generation,
+                _ => tree.book.changes(),
+            };
+            (tree.running(), flushes, version)
         };
         let is_final = reports || flushes || running + unborn == 0 && report.is_none();
         // Reading lines can take seconds, which is too long to repeat.

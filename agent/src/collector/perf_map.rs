@@ -7,11 +7,10 @@ use std::os::fd::AsRawFd;
 use std::os::unix::fs::MetadataExt;
 use std::time::SystemTime;
 
-use jemalloc_prof::internal::open_perf_map;
 use jemalloc_prof::jemalloc_profile::internal::symbols::perf_map;
+use jemalloc_prof_ledger::limits::Cap;
+use jemalloc_prof_ledger::process::{Process, open_perf_map};
 use rustix::fs::{FallocateFlags, fallocate};
-
-use super::procfs::Stat;
 
 /// Beyond this many pieces of code, new ones get no names.
 const ENTRIES: usize = 1 << 20;
@@ -27,17 +26,13 @@ pub struct Place {
 impl Place {
     fn open(&self) -> Option<File> {
         let path = perf_map::path(self.own_pid);
-        let process = self.pid.map(|pid| format!("/proc/{pid}"));
+        let process = self.pid.map(Process::of);
         let mut users = vec![rustix::process::geteuid().as_raw()];
-        users.extend(
-            process
-                .iter()
-                .filter_map(|process| Some(fs::metadata(process).ok()?.uid())),
-        );
+        users.extend(process.as_ref().and_then(Process::user));
         // A process that still runs may have a `/tmp` of its own.
-        let inside = process.map(|process| format!("{process}/root{path}"));
+        let inside = process.and_then(|process| process.inside(path.as_ref()));
         let inside = inside.filter(|inside| fs::symlink_metadata(inside).is_ok());
-        open_perf_map(&inside.unwrap_or(path), &users, self.started)
+        open_perf_map(&inside.unwrap_or(path.into()), &users, self.started)
     }
 }
 
@@ -60,8 +55,7 @@ impl PerfMap {
     }
 
     /// Reads on to where the file ended at the time of a sample. Returns whether there is a map.
-    /// The entries that there is no room for are added to `left_out`.
-    pub fn read_to(&mut self, len: u64, to_open: Option<Place>, left_out: &mut u64) -> bool {
+    pub fn read_to(&mut self, len: u64, to_open: Option<Place>) -> bool {
         if let Some(place) = to_open {
             (self.file, self.position, self.entries) = (place.open(), 0, BTreeMap::new());
         }
@@ -80,7 +74,7 @@ impl PerfMap {
             if entries.len() < ENTRIES {
                 entries.insert(code.start, (code.end, symbol.into()));
             } else {
-                *left_out += 1;
+                Cap::AgentPerfMap.count(1);
             }
         };
         let read = (file.seek(SeekFrom::Start(self.position)))
@@ -108,6 +102,12 @@ impl PerfMap {
         }
     }
 
+    /// Whether all the code that matters has a name. A runtime that writes the map for the agent
+    /// leaves out only a copy of its built-in functions.
+    pub fn is_complete(&self) -> bool {
+        self.scratch.is_some()
+    }
+
     /// The symbol of the code that makes the call which returns to `address`.
     pub fn symbol(&self, address: u64) -> Option<&str> {
         let (_, (end, symbol)) = self.entries.range(..address).next_back()?;
@@ -124,7 +124,7 @@ pub struct Scratch {
 impl Scratch {
     /// Removes the file unless its process still runs, and returns whether it did.
     pub fn remove(&self) -> bool {
-        if (self.place.pid.and_then(Stat::of)).is_some_and(|stat| !stat.is_exiting) {
+        if (self.place.pid).is_some_and(|pid| Process::of(pid).is_alive()) {
             return false;
         }
         // After an `exec`, the name may be that of the next program's file.

@@ -1,15 +1,12 @@
 //! One address space for all processes, so that the same code has the same address in each.
 
 use std::collections::{BTreeMap, HashMap};
-use std::ffi::OsStr;
 use std::fs::File;
 use std::io;
 use std::os::fd::AsRawFd;
-use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::OpenOptionsExt;
-use std::path::{Path, PathBuf};
 
-use jemalloc_prof::jemalloc_profile::{self, Mapping};
+use jemalloc_prof::jemalloc_profile::Mapping;
+use jemalloc_prof_ledger::process::Process;
 
 /// Modules whose own addresses are taken are moved here and above, where no code is.
 const MOVED: u64 = 1 << 60;
@@ -46,31 +43,6 @@ pub struct Symbols {
     open_files: usize,
 }
 
-/// Opens the file that a process has mapped, which may be in its container, or deleted.
-fn open_mapped(mapping: &Mapping, pid: u32) -> Option<File> {
-    let path = Path::new(OsStr::from_bytes(&mapping.path));
-    let process = PathBuf::from(format!("/proc/{pid}"));
-    let candidates = [
-        process.join(format!("map_files/{:x}-{:x}", mapping.start, mapping.limit)),
-        process.join("root").join(path.strip_prefix("/").ok()?),
-        path.to_owned(),
-        process.join("exe"),
-    ];
-    // Without a build id, the last could be any other file.
-    let trusted = candidates.len() - usize::from(mapping.build_id.is_empty());
-    candidates[..trusted].iter().find_map(|path| {
-        // The path is the process's word. Opening a device or a pipe could block, or do harm.
-        path.metadata().ok().filter(|facts| facts.is_file())?;
-        let mut options = File::options();
-        let file = options
-            .read(true)
-            .custom_flags(libc::O_NONBLOCK)
-            .open(path)
-            .ok()?;
-        (jemalloc_profile::build_id(&file).ok()? == mapping.build_id).then_some(file)
-    })
-}
-
 impl Symbols {
     /// The start of a module of process `pid` in the common address space.
     pub fn place(&mut self, loaded: &mut Loaded, pid: u32) -> u64 {
@@ -83,7 +55,7 @@ impl Symbols {
             };
             *(self.places.entry((file, mapping.file_offset, size))).or_insert_with(|| {
                 let file = (self.open_files < OPEN_FILES)
-                    .then(|| open_mapped(&mapping, pid))
+                    .then(|| Process::of(pid).open_mapped(&mapping, false))
                     .flatten();
                 self.open_files += usize::from(file.is_some());
                 let below = self.modules.range(..mapping.limit).next_back();
@@ -124,7 +96,7 @@ impl Symbols {
                 .or_else(|_| file.try_clone())
                 .map(Some),
             _ if !mapping.path.starts_with(b"/") => Ok(None),
-            _ => open_mapped(mapping, 0)
+            _ => (Process::own().open_mapped(mapping, false))
                 .map(Some)
                 .ok_or(io::ErrorKind::NotFound.into()),
         }

@@ -3,6 +3,7 @@
 //! The event hook takes no lock, makes no system call and uses no thread-local: reaching one can
 //! call `malloc` in a shared library.
 
+use std::borrow::Cow;
 use std::cell::Cell;
 use std::ffi::{CStr, c_void};
 use std::sync::OnceLock;
@@ -10,25 +11,27 @@ use std::sync::atomic::Ordering::{Acquire, Release};
 use std::sync::atomic::{AtomicU64, AtomicUsize};
 use std::{io, ptr, slice};
 
-use jemalloc_prof::internal::why::{Census, Sample};
-use jemalloc_prof::internal::{ctl, names};
+use jemalloc_prof::internal::jemalloc::{self, Census};
+use jemalloc_prof::internal::names;
+use jemalloc_prof_ledger::event::{Allocation, Kind};
 use jemalloc_sys_fork::private::profx_event_libraries;
 use jemalloc_sys_fork::{
     self as sys, je_prof_event_hook_t, je_prof_event_t, je_prof_mapping_t, je_prof_sample_t,
 };
 
-use crate::channel::record::{Record, STACK_LIBRARIES, UNKNOWN_LIBRARY};
+use crate::channel::record::{Alloc, Module, Record, STACK_LIBRARIES, UNKNOWN_LIBRARY};
 use crate::channel::ring::{Claim, Ring};
-use crate::runtimes::picked_object;
+use crate::runtimes;
 
 const NAME_SPACING: u64 = sys::private::PROFX_NAME_SPACING as u64;
+const NAMES: usize = ((names::ADDRESSES.end - names::ADDRESSES.start) / NAME_SPACING) as usize;
 
 /// What belongs to one process. The kernel zeroes it in a child, however that was forked.
 struct Own {
     /// One more than the process's slot. With 0 it has none, and sends nothing.
     slot: AtomicUsize,
     /// One bit for each name and each library that the collector has been told of.
-    names: [AtomicU64; (names::SIZE / NAME_SPACING / 64) as usize],
+    names: [AtomicU64; NAMES / 64],
     libraries: [AtomicU64; 8192 / 64],
 }
 
@@ -47,7 +50,14 @@ fn once(bits: &[AtomicU64], at: usize, send: impl FnOnce() -> bool) -> bool {
         return send();
     };
     let bit = 1 << (at % 64);
-    word.load(Acquire) & bit != 0 || send() && (word.fetch_or(bit, Release), true).1
+    if word.load(Acquire) & bit != 0 {
+        return true;
+    }
+    let is_sent = send();
+    if is_sent {
+        word.fetch_or(bit, Release);
+    }
+    is_sent
 }
 
 impl Sender {
@@ -95,27 +105,22 @@ impl Sender {
         // SAFETY: the handlers are safe functions, and the name takes a pointer to a lasting hook.
         unsafe {
             libc::pthread_atfork(Some(before_fork), None, Some(in_child));
-            ctl::write(c"prof.event_hook", Some(&HOOK))
+            jemalloc::write(c"prof.event_hook", Some(&HOOK))
         }
     }
 
     pub fn send(&self, record: &Record<'_>) -> bool {
-        match self.slot() {
-            Some(slot) => record.send(&self.ring, slot),
-            None => (self.ring.count_lost(false), false).1,
-        }
+        let Some(slot) = self.slot() else {
+            self.ring.count_lost(false);
+            return false;
+        };
+        record.send(&self.ring, slot)
     }
 
     /// Sends a sample, after any of its names that are new.
-    pub fn send_sample(
-        &self,
-        sample: &je_prof_sample_t,
-        proxy: u64,
-        libraries: &[u64],
-        frames: &[u64],
-    ) {
+    pub fn send_sample(&self, sample: Alloc<'_>) {
         let send_name = |&address: &u64| {
-            let at = ((address - sys::JE_PROF_NAMES_START_64) / NAME_SPACING) as usize;
+            let at = ((address - names::ADDRESSES.start) / NAME_SPACING) as usize;
             once(&self.own.names, at, || {
                 names::lookup(address).is_none_or(|name| {
                     self.send(&Record::Name {
@@ -127,17 +132,21 @@ impl Sender {
                 })
             })
         };
-        let mut named = frames.iter().filter(|&&address| names::is_name(address));
-        if named.all(send_name) {
-            self.send(&Record::Alloc {
-                id: sample.id,
-                size: sample.usize_,
-                weight: sample.weight,
-                proxy,
-                libraries: libraries.into(),
-                frames: frames.into(),
-            });
+        let is_name = |address: &&u64| names::ADDRESSES.contains(address);
+        if sample.frames.iter().filter(is_name).all(send_name) {
+            self.send(&Record::Alloc(sample));
         }
+    }
+}
+
+/// What jemalloc's record of a sample tells. That has no address, and no size but the usable one.
+pub fn allocation_of(sample: &je_prof_sample_t) -> Allocation {
+    Allocation {
+        requested: sample.usize_,
+        usable: sample.usize_,
+        weight: sample.weight,
+        thread: sample.thread,
+        ..Allocation::default()
     }
 }
 
@@ -148,7 +157,7 @@ struct Libraries {
 }
 
 impl Libraries {
-    /// When they are full, the last place goes to the mark.
+    /// When they are full, the last place goes to [`UNKNOWN_LIBRARY`].
     fn push(&mut self, id: u64) {
         match self.ids.get_mut(self.len) {
             Some(place) => (*place, self.len) = (id, self.len + 1),
@@ -167,12 +176,14 @@ unsafe extern "C" fn on_library(opaque: *mut c_void, id: u32, mapping: *const je
         (&mut *opaque.cast::<Libraries>(), mapping, path, build_id)
     };
     let send = || {
-        libraries.sender.send(&Record::Module {
+        libraries.sender.send(&Record::Module(Module {
             library: id.into(),
-            place: [mapping.start, mapping.limit, mapping.offset],
+            start: mapping.start,
+            limit: mapping.limit,
+            offset: mapping.offset,
             path: path.into(),
             build_id: build_id.into(),
-        })
+        }))
     };
     if once(&libraries.sender.own.libraries, id as usize, send) {
         libraries.push(id.into());
@@ -203,15 +214,22 @@ unsafe extern "C" fn on_event(_: *mut c_void, raw: *const je_prof_event_t) {
     if !unsafe { profx_event_libraries(raw, Some(on_library), (&raw mut libraries).cast()) } {
         libraries.push(UNKNOWN_LIBRARY);
     }
-    let mut sample = event.sample;
-    let proxy = if let Some(picked) = picked_object(event.size) {
-        (sample.usize_, sample.weight) = picked;
-        Sample::POOLED
-    } else {
-        // SAFETY: the object has just been allocated, and the program does not have it yet.
-        unsafe { sender.census.proxy(event.address) }
+    let mut allocation = Allocation {
+        address: event.address as u64,
+        requested: event.size as u64,
+        ..allocation_of(&event.sample)
     };
-    sender.send_sample(&sample, proxy, &libraries.ids[..libraries.len], frames);
+    runtimes::claim(&mut allocation);
+    if allocation.kind == Kind::Heap {
+        // SAFETY: the object has just been allocated, and the program does not have it yet.
+        allocation.proxy = unsafe { sender.census.proxy(event.address) };
+    }
+    sender.send_sample(Alloc {
+        id: event.sample.id,
+        allocation,
+        libraries: libraries.ids[..libraries.len].into(),
+        frames: Cow::Borrowed(frames),
+    });
 }
 
 thread_local! {

@@ -13,18 +13,19 @@ use std::time::{Duration, Instant};
 use std::{env, panic, process};
 
 use jemalloc_prof::SampleRate;
-use jemalloc_prof::internal::why::Census;
-use jemalloc_prof::internal::{
-    Settings, Unsampled, Visitor, ctl, printable, reaches_jemalloc, visit,
+use jemalloc_prof::internal::jemalloc::{
+    Census, Unsampled, Visitor, reaches_jemalloc, ready, visit,
 };
+use jemalloc_prof::internal::report::Settings;
 use jemalloc_prof::jemalloc_profile::Mapping;
+use jemalloc_prof::jemalloc_profile::internal::report::printable;
 use jemalloc_sys_fork::{je_prof_sample_t, je_prof_stack_t};
 
-use crate::channel::record::Record;
+use crate::channel::record::{Alloc, Module, Record, Start};
 use crate::channel::ring::Ring;
 use crate::channel::{TICKET_VARIABLE, Ticket, read_proc};
 use crate::runtimes;
-use hook::Sender;
+use hook::{Sender, allocation_of};
 
 /// How long an exiting program waits for its output file.
 const EXIT_WAIT: Duration = Duration::from_secs(5);
@@ -84,7 +85,7 @@ fn start_tree() -> Result<(), String> {
     if !settings.delivers() {
         return settings.apply().map_err(|error| error.to_string());
     }
-    ctl::ready().map_err(|error| error.to_string())?;
+    ready().map_err(|error| error.to_string())?;
     let (ticket, address) = launch::collector()?;
     launch::hand_down(&ticket.to_string());
     if let Some(address) = address.filter(|_| settings.serves_on_any_port()) {
@@ -118,7 +119,7 @@ fn command_line() -> Vec<u8> {
 
 fn join(ticket: &Ticket) -> Result<(), Box<dyn std::error::Error>> {
     let _own = Unsampled::enter()?;
-    let known_rate = ctl::ready()?.sample_interval;
+    let known_rate = ready()?.sample_interval;
     let rate = if ticket.rate == 0 {
         known_rate
     } else {
@@ -127,21 +128,21 @@ fn join(ticket: &Ticket) -> Result<(), Box<dyn std::error::Error>> {
     let (ring, file) = Ring::create()?;
     let census = Census::get()?;
     let sender = Sender::new(ring, census)?;
-    sender.send(&Record::Start {
+    sender.send(&Record::Start(Start {
         command_line: command_line().into(),
         rate,
         sees_malloc: sees_malloc(),
         root: census.root(),
-    });
+    }));
     ticket.send(file.as_fd())?;
     drop(file);
     sender.connect()?;
     // Most programs have no sample yet, and copying an empty table still touches all its pages.
-    let status = ctl::ready()?;
+    let (status, stacks) = (ready()?, BTreeMap::new());
     if status.totals_max > 0 && status.totals_stacks == 0 {
-        visit(&mut CatchUp::<false>(sender, BTreeMap::new()))?;
+        visit(&mut CatchUp::<false> { sender, stacks })?;
     } else {
-        visit(&mut CatchUp::<true>(sender, BTreeMap::new()))?;
+        visit(&mut CatchUp::<true> { sender, stacks })?;
     }
     if rate != known_rate {
         jemalloc_prof::reset_with_rate(SampleRate::from_bytes(rate)?)?;
@@ -152,8 +153,11 @@ fn join(ticket: &Ticket) -> Result<(), Box<dyn std::error::Error>> {
 }
 
 /// Sends the program's modules, and what other libraries' constructors have allocated already.
-/// It keeps each stack by its id.
-struct CatchUp<const SAMPLED: bool>(&'static Sender, BTreeMap<u64, Vec<u64>>);
+struct CatchUp<const SAMPLED: bool> {
+    sender: &'static Sender,
+    /// By their ids.
+    stacks: BTreeMap<u64, Vec<u64>>,
+}
 
 impl<const SAMPLED: bool> Visitor for CatchUp<SAMPLED> {
     const STATUS: bool = false;
@@ -163,23 +167,30 @@ impl<const SAMPLED: bool> Visitor for CatchUp<SAMPLED> {
     fn mapping(&mut self, mapping: Mapping) -> jemalloc_prof::Result<()> {
         let digits = mapping.build_id.as_bytes().chunks(2);
         let byte = |digits| u8::from_str_radix(str::from_utf8(digits).ok()?, 16).ok();
-        self.0.send(&Record::Module {
+        self.sender.send(&Record::Module(Module {
             library: 0,
-            place: [mapping.start, mapping.limit, mapping.file_offset],
+            start: mapping.start,
+            limit: mapping.limit,
+            offset: mapping.file_offset,
             path: (&mapping.path).into(),
             build_id: digits.filter_map(byte).collect(),
-        });
+        }));
         Ok(())
     }
 
     fn stack(&mut self, stack: &je_prof_stack_t, frames: &[u64]) -> jemalloc_prof::Result<()> {
-        self.1.insert(stack.id, frames.to_vec());
+        self.stacks.insert(stack.id, frames.to_vec());
         Ok(())
     }
 
     fn sample(&mut self, sample: &je_prof_sample_t) -> jemalloc_prof::Result<()> {
-        if let Some(frames) = self.1.get(&sample.stack_id) {
-            self.0.send_sample(sample, 0, &[], frames);
+        if let Some(frames) = self.stacks.get(&sample.stack_id) {
+            self.sender.send_sample(Alloc {
+                id: sample.id,
+                allocation: allocation_of(sample),
+                libraries: Default::default(),
+                frames: frames.into(),
+            });
         }
         Ok(())
     }

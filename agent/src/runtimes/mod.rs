@@ -1,6 +1,6 @@
 //! The frames of other languages. Each runtime is one [`Runtime`]; `docs/runtimes.md` is the manual.
 //!
-//! All but [`Runtime::start`] runs inside `malloc`, on the thread that allocates. It only reads the
+//! All but [`Runtime::start`] and [`Runtime::misses_if_late`] runs inside `malloc`, on the thread that allocates. It only reads the
 //! runtime's memory, through [`memory`], and takes none of the runtime's locks.
 
 mod ffi;
@@ -15,8 +15,9 @@ use std::ffi::{CStr, c_void};
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use jemalloc_prof_ledger::event::Allocation;
+
 use crate::channel::record::Record;
-pub use python::picked_object;
 use stack::{ForeignFrame, Stack, Step};
 
 /// What the agent knows of one language runtime. It is asked in every process, and does nothing in
@@ -32,6 +33,15 @@ trait Runtime: Sync {
 
     /// Adds frames and labels to a stack that has been walked.
     fn edit(&self, _stack: &mut Stack) {}
+
+    /// Corrects the sample that this thread is taking, if it stands for objects in the runtime's pools.
+    fn claim(&self, _allocation: &mut Allocation) {}
+
+    /// What a profile lacks if a program loads this file after its start, as a sentence that follows
+    /// the program's name. The collector asks this.
+    fn misses_if_late(&self, _file: &str) -> Option<String> {
+        None
+    }
 }
 
 const RUNTIMES: [&dyn Runtime; 4] = [&python::Python, &hotspot::HotSpot, &node::Node, &jit::Jit];
@@ -53,6 +63,17 @@ pub fn start(sink: Option<Sink>) {
         libc::dlerror();
         ffi::set_hook(Some(on_sample));
     }
+}
+
+/// Lets each runtime correct the sample that this thread is taking.
+#[inline]
+pub fn claim(allocation: &mut Allocation) {
+    RUNTIMES.iter().for_each(|it| it.claim(allocation));
+}
+
+/// See [`Runtime::misses_if_late`].
+pub fn missed_in(file: &str) -> Option<String> {
+    RUNTIMES.iter().find_map(|it| it.misses_if_late(file))
 }
 
 fn send(record: &Record<'_>) -> bool {

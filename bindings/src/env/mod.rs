@@ -78,19 +78,9 @@ impl Settings {
 
     /// Starts the watcher, the pusher and the server, where they are asked for.
     pub fn deliver(&self) -> Result<Running> {
-        let watch = |directory| Watcher::new().to_directory(directory, WATCH_BYTES).start();
-        let watcher = self
-            .watch
-            .as_ref()
-            .map(watch)
-            .transpose()
-            .map_err(|error| {
-                // The watcher's own advice is for programs that can give it other marks.
-                let text = error
-                    .to_string()
-                    .replace(", or use only `Watcher::at_bytes`", "");
-                about("WATCH")(Error::Invalid(text))
-            })?;
+        let watch = |directory| Watcher::new().to_directory(directory, WATCH_BYTES);
+        let watcher = (self.watch.as_ref()).map(|directory| watch(directory).start_or("set one"));
+        let watcher = watcher.transpose().map_err(about("WATCH"))?;
         let pusher = self.push.as_deref().map(|url| self.start_push(url));
         let pusher = pusher.transpose().map_err(about("PUSH"))?;
         let address = (!self.serve.is_empty()).then(|| self.start_server());

@@ -6,6 +6,7 @@ use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 use std::{fs, process};
 
+use jemalloc_prof_ledger as ledger;
 use jemalloc_profile::internal::query::Query;
 use jemalloc_profile::internal::report::printable;
 use jemalloc_profile::{Names, View};
@@ -17,7 +18,7 @@ use crate::runtime::at_exit_once;
 use crate::runtime::fork::PerProcess;
 use crate::runtime::stack::with_stack;
 use crate::runtime::thread::spawn;
-use crate::views::{self, source::source};
+use crate::views::{self, subject::subject};
 
 const PERIOD: Duration = Duration::from_secs(1);
 
@@ -62,7 +63,10 @@ impl Output {
             names,
             ..self.query.clone()
         };
-        with_stack(|| views::render(&query, source().whole_run(&query)?))
+        with_stack(|| {
+            let pending = ledger::views::begin(subject().whole_run(&query)?, &query)?;
+            views::render(&query, pending.finish()?)
+        })
     }
 
     /// Writes the file, if there is one, and returns what it holds.

@@ -5,66 +5,35 @@ use std::mem::MaybeUninit;
 use std::ops::Range;
 use std::{ptr, slice};
 
+use jemalloc_prof_ledger as ledger;
+use jemalloc_prof_ledger::survey::{self, Arenas, Extent, Life};
+use jemalloc_profile::internal::why::Cause;
 use jemalloc_sys_fork::private::{self as raw, profx_extent_t, profx_private_t, profx_process_t};
-pub(crate) use raw::{profx_arena_sums_t as ArenaSums, profx_census_sample_t as RawSample};
+use raw::{profx_arena_sums_t, profx_census_sample_t as RawSample};
 
 use super::dump::Failure;
-use super::{ctl, private};
-use crate::error::{Error, Result};
+use super::{ctl, private, stats};
+use crate::error::Result;
 
 /// How many extents are listed at a time.
 const BATCH: usize = 256;
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Kind {
-    Slab,
-    Large,
-    /// A sampled small object that has pages of its own.
-    Promoted,
-    Dirty,
-    Muzzy,
-    Retained,
-    Metadata,
-    /// Where sampled small objects live.
-    Slots,
-}
-
-/// A run of pages with one use.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Extent {
-    start: usize,
-    size: usize,
-    /// The size of each object in it.
-    pub(crate) object_size: usize,
-    /// How many of those are in use.
-    pub(crate) objects: u32,
-    pub(crate) kind: Kind,
-}
-
-impl Extent {
-    pub(crate) fn range(&self) -> Range<u64> {
-        self.start as u64..(self.start as u64).saturating_add(self.size as u64)
-    }
-}
-
-impl From<&profx_extent_t> for Extent {
-    fn from(extent: &profx_extent_t) -> Self {
-        Self {
-            start: extent.start,
-            size: extent.size,
-            object_size: extent.usize_,
-            objects: extent.nused,
-            kind: match extent.kind {
-                raw::PROFX_EXTENT_SLAB => Kind::Slab,
-                raw::PROFX_EXTENT_LARGE => Kind::Large,
-                raw::PROFX_EXTENT_PROMOTED => Kind::Promoted,
-                raw::PROFX_EXTENT_MUZZY => Kind::Muzzy,
-                raw::PROFX_EXTENT_RETAINED => Kind::Retained,
-                raw::PROFX_EXTENT_METADATA => Kind::Metadata,
-                raw::PROFX_EXTENT_SLOTS => Kind::Slots,
-                _ => Kind::Dirty,
-            },
-        }
+fn extent(raw: &profx_extent_t) -> Extent {
+    let start = raw.start as u64;
+    Extent {
+        range: start..start.saturating_add(raw.size as u64),
+        object_size: raw.usize_ as u64,
+        objects: raw.nused,
+        unused: match raw.kind {
+            raw::PROFX_EXTENT_SLAB => Cause::Holes,
+            raw::PROFX_EXTENT_LARGE => Cause::Padding,
+            // Sampled small objects live in these.
+            raw::PROFX_EXTENT_PROMOTED | raw::PROFX_EXTENT_SLOTS => Cause::Samples,
+            raw::PROFX_EXTENT_MUZZY => Cause::Muzzy,
+            raw::PROFX_EXTENT_RETAINED => Cause::Retained,
+            raw::PROFX_EXTENT_METADATA => Cause::Tables,
+            _ => Cause::Dirty,
+        },
     }
 }
 
@@ -137,11 +106,11 @@ impl Census {
         })
     }
 
-    /// Gives the longest lives of each stack's freed samples, as the stack's id and nanoseconds.
-    pub(crate) fn lifetimes(&self, give: &mut dyn FnMut(&[u64; 2]) -> Result<()>) -> Result<()> {
-        unsafe extern "C" fn each(opaque: *mut c_void, stack_id: u64, nanoseconds: u64) -> c_int {
+    /// Gives the longest lives of each stack's freed samples.
+    pub(crate) fn lifetimes(&self, give: &mut dyn FnMut(&Life) -> Result<()>) -> Result<()> {
+        unsafe extern "C" fn each(opaque: *mut c_void, stack: u64, nanoseconds: u64) -> c_int {
             // SAFETY: jemalloc passes our pointer back.
-            unsafe { Callback::call(opaque, &[stack_id, nanoseconds]) }
+            unsafe { Callback::call(opaque, &Life { stack, nanoseconds }) }
         }
         // SAFETY: as in `samples`.
         Callback::pass(give, |to| unsafe {
@@ -197,9 +166,10 @@ impl<'a> Allocator<'a> {
             root: self.root,
         }
     }
+}
 
-    /// Puts the first few extents of `range` in `extents`, and moves its start on. There may be none.
-    pub(crate) fn next(&mut self, range: &mut Range<u64>, extents: &mut Vec<Extent>) {
+impl survey::Census for Allocator<'_> {
+    fn extents(&mut self, range: &mut Range<u64>, extents: &mut Vec<Extent>) {
         let address = |address: u64| usize::try_from(address).unwrap_or(usize::MAX);
         let (mut cursor, limit) = (address(range.start), address(range.end));
         let mut batch = [MaybeUninit::<profx_extent_t>::uninit(); BATCH];
@@ -211,7 +181,7 @@ impl<'a> Allocator<'a> {
             slice::from_raw_parts(to, list(&process, &mut cursor, limit, to, BATCH))
         };
         extents.clear();
-        extents.extend(found.iter().map(Extent::from));
+        extents.extend(found.iter().map(extent));
         range.start = if cursor >= limit {
             range.end
         } else {
@@ -219,13 +189,11 @@ impl<'a> Allocator<'a> {
         };
     }
 
-    /// The ranges that are in no extent, by address, and sums over the arenas. `None` if the
-    /// process cannot be read.
-    pub(crate) fn arenas(&mut self) -> Result<Option<(Vec<Extent>, ArenaSums)>> {
-        let (mut ranges, mut sums, mut len) = (Vec::new(), ArenaSums::default(), 0);
+    fn arenas(&mut self) -> ledger::Result<Option<Arenas>> {
+        let (mut ranges, mut sums, mut len) = (Vec::new(), profx_arena_sums_t::default(), 0);
         // The second try is with room for what the first has counted.
         for _ in 0..2 {
-            (ranges.try_reserve(len + BATCH)).map_err(|_| Error::OutOfMemory)?;
+            (ranges.try_reserve(len + BATCH)).map_err(|_| ledger::Error::OutOfMemory)?;
             let (to, room) = (ranges.as_mut_ptr(), ranges.capacity());
             // SAFETY: the function is set, and there is room for that many.
             len = unsafe {
@@ -238,9 +206,20 @@ impl<'a> Allocator<'a> {
         // SAFETY: jemalloc has filled in as many as there are, or as fit.
         unsafe { ranges.set_len(len.min(ranges.capacity())) };
         ranges.sort_unstable_by_key(|range| range.start);
-        let mut extents = Vec::new();
-        (extents.try_reserve(ranges.len())).map_err(|_| Error::OutOfMemory)?;
-        extents.extend(ranges.iter().map(Extent::from));
-        Ok((len > 0).then_some((extents, sums)))
+        let mut tables = Vec::new();
+        (tables.try_reserve(ranges.len())).map_err(|_| ledger::Error::OutOfMemory)?;
+        tables.extend(ranges.iter().map(extent));
+        Ok((len > 0).then_some(Arenas {
+            tables,
+            internal: sums.internal,
+            thread_caches: sums.thread_caches,
+            dirty_decay_ms: sums.dirty_decay_ms,
+            background_thread: sums.background_thread != 0,
+        }))
+    }
+
+    fn totals(&self) -> Vec<(&'static str, u64)> {
+        let own = self.copy.is_none().then(stats::stats).and_then(Result::ok);
+        own.iter().flat_map(|it| it.named()).collect()
     }
 }

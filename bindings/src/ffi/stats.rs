@@ -3,6 +3,7 @@
 use std::ffi::{CStr, c_char, c_void};
 use std::ptr;
 
+use jemalloc_prof_ledger::process::Process;
 use jemalloc_sys_fork as sys;
 
 use super::control::Unsampled;
@@ -71,13 +72,7 @@ pub fn stats() -> Result<Stats> {
 }
 
 pub(crate) fn rss() -> Option<u64> {
-    let status = std::fs::read("/proc/self/status").ok()?;
-    let status = String::from_utf8_lossy(&status);
-    let line = status
-        .lines()
-        .find_map(|line| line.strip_prefix("VmRSS:"))?;
-    let kib: u64 = line.strip_suffix("kB")?.trim().parse().ok()?;
-    Some(kib * 1024)
+    Some(Process::own().footprint()?.rss)
 }
 
 /// All of jemalloc's statistics, down to arenas and size classes, as its own JSON.

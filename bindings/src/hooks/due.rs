@@ -6,12 +6,22 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 
-use super::dumps::DumpCause;
-
 /// A backlog of interval dumps is worked on for this long. The rest of it is dropped.
 const CATCH_UP: Duration = Duration::from_secs(1);
 /// After a high-water dump, the next waits this long, or nine times as long as that one took.
 const HIGH_WATER_GAP: Duration = Duration::from_millis(100);
+
+/// Why jemalloc made a dump.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum DumpCause {
+    /// So many more bytes have been allocated.
+    Interval,
+    /// The heap is larger than it has ever been.
+    HighWater,
+    /// The process is exiting.
+    Exit,
+}
 
 #[derive(Default)]
 pub(super) struct Due {

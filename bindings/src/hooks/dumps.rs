@@ -9,33 +9,21 @@ use std::sync::{Condvar, Mutex, OnceLock, PoisonError};
 use std::time::{Duration, Instant, SystemTime};
 use std::{fmt, process, ptr};
 
+use jemalloc_prof_ledger::limits::Cap;
 use jemalloc_sys_fork::{self as sys, je_prof_dump_due_hook_t};
 
 use super::Static;
-use super::due::Due;
+use super::due::{Due, DumpCause};
 use super::list::List;
 use crate::error::Result;
 use crate::ffi::control::Unsampled;
 use crate::ffi::ctl;
 use crate::ffi::snapshot::Records;
-use crate::runtime::limits::Cap;
 use crate::runtime::thread::spawn;
 use crate::runtime::{at_exit_once, lock};
 
 /// How long an exiting process waits for the closure.
 const EXIT_WAIT: Duration = Duration::from_secs(10);
-
-/// Why jemalloc made a dump.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum DumpCause {
-    /// So many more bytes have been allocated.
-    Interval,
-    /// The heap is larger than it has ever been.
-    HighWater,
-    /// The process is exiting.
-    Exit,
-}
 
 /// An automatic dump.
 pub struct Dump {

@@ -81,7 +81,7 @@
 //! ```
 
 mod backtrace;
-mod due;
+pub(crate) mod due;
 pub(crate) mod dumps;
 pub(crate) mod events;
 pub(crate) mod failures;

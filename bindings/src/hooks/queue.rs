@@ -8,9 +8,8 @@ use std::ptr::{self, NonNull};
 use std::slice;
 use std::sync::atomic::{AtomicPtr, AtomicU64, AtomicUsize, Ordering};
 
+use jemalloc_prof_ledger::limits::Cap;
 use jemalloc_sys_fork as sys;
-
-use crate::runtime::limits::Cap;
 
 const ALIGN: usize = 8;
 

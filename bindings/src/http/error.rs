@@ -28,7 +28,7 @@ impl HttpError {
     }
 
     pub(super) fn busy(text: impl Into<Cow<'static, str>>) -> Self {
-        crate::runtime::limits::Cap::Requests.count(1);
+        jemalloc_prof_ledger::limits::Cap::Requests.count(1);
         Self::new(StatusCode::SERVICE_UNAVAILABLE, text).with(header::RETRY_AFTER, "5")
     }
 
@@ -81,6 +81,12 @@ impl From<Error> for HttpError {
             _ => StatusCode::INTERNAL_SERVER_ERROR,
         };
         Self::new(status, error.to_string())
+    }
+}
+
+impl From<jemalloc_prof_ledger::Error> for HttpError {
+    fn from(error: jemalloc_prof_ledger::Error) -> Self {
+        Error::from(error).into()
     }
 }
 

@@ -3,6 +3,8 @@
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
+use jemalloc_prof_ledger::memory::has_room;
+use jemalloc_prof_ledger::views::Pending;
 use jemalloc_profile::Profile;
 use jemalloc_profile::internal::query::{Format, Query};
 use jemalloc_profile::internal::views::Span;
@@ -14,9 +16,8 @@ use super::pages::{self, StatusPage};
 use super::params::Params;
 use crate::error::Error;
 use crate::runtime::lock;
-use crate::runtime::memory::has_room;
 use crate::runtime::stack::with_stack;
-use crate::views::{self, Baseline, Pending, source::source};
+use crate::views::{self, Baseline, subject::subject};
 
 /// What later jobs need of earlier ones.
 #[derive(Default)]
@@ -84,7 +85,7 @@ impl Job {
             }
             Self::Mark => lock(kept).marks.add()?.to_string().into(),
             Self::SinceMark(query, id) => render(&query, lock(kept).marks.change_since(id)?)?,
-            Self::HeapText => source().heap_text()?,
+            Self::HeapText => subject().heap_text()?,
             Self::StatusPage(page) => pages::status_page(page)?.into(),
         })
     }

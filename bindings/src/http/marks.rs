@@ -4,11 +4,12 @@ use std::collections::VecDeque;
 use std::time::SystemTime;
 
 use ::http::StatusCode;
+use jemalloc_prof_ledger::memory::preflight;
+use jemalloc_prof_ledger::views::heap::compare;
 use jemalloc_profile::Profile;
 
 use super::error::HttpError;
 use crate::error::Result;
-use crate::runtime::memory::{compare, preflight};
 use crate::views::heap_now;
 
 /// Besides the newest, marks are kept up to this number and these bytes.
@@ -35,8 +36,10 @@ impl Marks {
         let id = (now.as_millis() as u64).max(self.0.front().map_or(0, |newest| newest.id + 1));
         let mut bytes = 0;
         self.0.truncate(OLDER_MARKS);
-        self.0
-            .retain(|older| (bytes += older.pprof.len(), bytes <= OLDER_BYTES).1);
+        self.0.retain(|older| {
+            bytes += older.pprof.len();
+            bytes <= OLDER_BYTES
+        });
         let pprof = heap.to_pprof();
         self.0.push_front(Mark {
             id,

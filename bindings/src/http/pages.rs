@@ -3,14 +3,14 @@
 use std::fmt::{Display, Write};
 use std::time::{Duration, Instant};
 
+use jemalloc_prof_ledger::survey::Effort;
 use jemalloc_profile::internal::report::printable;
-use jemalloc_profile::internal::views::{Span, ViewSpec};
 use jemalloc_profile::internal::why::Part;
 
 use super::body::TEXT;
 use crate::error::{Error, Result};
 use crate::runtime::fork::PerProcess;
-use crate::views::source::source;
+use crate::views::subject::subject;
 use crate::{Limit, Problem};
 
 /// A page about the allocator and the profiler, which needs no snapshot.
@@ -34,13 +34,13 @@ impl StatusPage {
 
 pub(super) fn status_page(page: StatusPage) -> Result<String> {
     Ok(match page {
-        StatusPage::Status => source().status().1,
+        StatusPage::Status => subject().status().1,
         StatusPage::Stats => {
             let field = |(name, bytes)| format!("\"{name}\":{bytes}");
-            let fields: Vec<_> = source().totals()?.into_iter().map(field).collect();
+            let fields: Vec<_> = subject().totals()?.into_iter().map(field).collect();
             format!("{{{}}}\n", fields.join(","))
         }
-        StatusPage::AllStats => source().stats_json()?,
+        StatusPage::AllStats => subject().stats_json()?,
         StatusPage::Metrics => metrics()?,
     })
 }
@@ -55,7 +55,7 @@ fn metrics() -> Result<String> {
             "# HELP jemalloc_{name} {help}.\n# TYPE jemalloc_{name} {kind}\njemalloc_{name} {value}\n"
         );
     };
-    match source().totals() {
+    match subject().totals() {
         Ok(totals) => {
             for (name, bytes) in totals {
                 let help = match name {
@@ -73,7 +73,7 @@ fn metrics() -> Result<String> {
         Err(Error::NoStats) => {}
         Err(error) => return Err(error),
     }
-    let (status, _) = source().status();
+    let (status, _) = subject().status();
     let sampling = u8::from(status.sampling);
     add("prof_sampling", "Whether samples are taken", &sampling);
     if status.available {
@@ -110,8 +110,8 @@ fn part_metrics() -> String {
     if let Some((text, _)) = known.as_ref().filter(|known| started < known.1) {
         return text.clone();
     }
-    let accounts = match source().accounts() {
-        Ok(accounts) => accounts,
+    let accounts = match subject().source().survey(Effort::Accounts) {
+        Ok(survey) => survey.accounts,
         // The other metrics matter most when memory is short.
         Err(error) => return format!("# {NAME} is left out: {}\n", printable(&error.to_string())),
     };
@@ -129,7 +129,10 @@ fn part_metrics() -> String {
 fn limit_metrics(limits: &[Limit]) -> String {
     const NAME: &str = "jemalloc_prof_limit_reached_total";
     let mut text = format!("# HELP {NAME} How often a cap was reached.\n# TYPE {NAME} counter\n");
-    for Limit { name, cause, count } in limits {
+    for Limit {
+        name, cause, count, ..
+    } in limits
+    {
         let cause = cause
             .replace('\\', r"\\")
             .replace('"', "\\\"")
@@ -142,38 +145,9 @@ fn limit_metrics(limits: &[Limit]) -> String {
 
 /// The arguments with a NUL between them. One at the end would break jeprof.
 pub(super) fn command_line() -> Vec<u8> {
-    match source().command_line() {
+    match subject().command_line() {
         // A library may not be told them, and jeprof needs some name.
         line if line.is_empty() => b"unknown".to_vec(),
         line => line,
     }
-}
-
-/// The list of routes, for the foot of the viewer.
-pub(super) fn index(control: bool) -> String {
-    let control = if control {
-        "POST to <code>pause</code>, <code>resume</code>, <code>reset</code>, \
-         <code>reset_peak</code> or <code>rate?bytes=N</code>."
-    } else {
-        "off. <code>Routes::allow_control()</code> lets POSTs pause, resume and reset sampling."
-    };
-    let row = |question: &str, name: &str, seconds: Option<u64>| {
-        let window = seconds.map_or(String::new(), |seconds| format!("seconds={seconds}"));
-        let more = if window.is_empty() { "" } else { "&amp;" };
-        format!(
-            "<tr><th>{question}<td><a href=\"flamegraph?{window}{more}view={name}\">flame graph</a>\
-             <td><a href=\"{name}?{window}{more}debug=1\">text</a>\
-             <td><a href=\"{name}?{window}\">pprof</a>\n"
-        )
-    };
-    let views = ViewSpec::stateless().map(|spec| match spec.span {
-        Span::Window(seconds) => {
-            let question = format!("{} (takes {seconds} s)", spec.question);
-            row(&question, spec.name, Some(seconds))
-        }
-        _ => row(spec.question, spec.name, None),
-    });
-    let growth = row("What grows in the next 30 seconds?", "heap", Some(30));
-    let views: String = views.chain([growth]).collect();
-    (include_str!("index.html").replace("{views}", &views)).replace("{control}", control)
 }

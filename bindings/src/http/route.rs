@@ -6,7 +6,7 @@ use std::sync::Arc;
 use ::http::{HeaderValue, Method, Request, Response, StatusCode, header};
 use jemalloc_profile::View;
 use jemalloc_profile::internal::query::Format;
-use jemalloc_profile::internal::views::{Span, ViewSpec};
+use jemalloc_profile::internal::views::{Span, VIEWS, ViewSpec};
 
 use super::body::{Body, TEXT};
 use super::engine::Engine;
@@ -24,7 +24,7 @@ const DENSEST_RATE: u64 = 4096;
 #[derive(Clone, Copy)]
 enum Route {
     Redirect(&'static str),
-    Index,
+    Viewer,
     Profile(&'static ViewSpec),
     FlameGraph,
     HeapText,
@@ -38,8 +38,15 @@ enum Route {
 
 fn find(path: &str) -> Result<Route, HttpError> {
     let (directory, name) = path.rsplit_once('/').unwrap_or_default();
-    let not_found = |text| Err(HttpError::new(StatusCode::NOT_FOUND, text));
-    let unknown = || not_found("there is no such route; /debug/pprof/ lists them all");
+    let not_found = |text: String| Err(HttpError::new(StatusCode::NOT_FOUND, text));
+    let unknown = || {
+        let views: Vec<_> = VIEWS.iter().map(|spec| spec.name).collect();
+        not_found(format!(
+            "there is no such route; /debug/pprof/ is the viewer, and under it are {}, flamegraph, \
+             status, stats and metrics",
+            views.join(", ")
+        ))
+    };
     Ok(match (directory, name) {
         // These are relative, since a prefix may have been removed from the path.
         ("", "") => Route::Redirect("debug/pprof/"),
@@ -47,7 +54,7 @@ fn find(path: &str) -> Result<Route, HttpError> {
         _ if !directory.ends_with("/pprof") => return unknown(),
         (_, "heap") if directory.ends_with("/jemalloc/pprof") => Route::HeapText,
         (_, "") if directory.ends_with("/jemalloc/pprof") => Route::Redirect("../../pprof/"),
-        (_, "") => Route::Index,
+        (_, "") => Route::Viewer,
         (_, "flamegraph") => Route::FlameGraph,
         (_, "symbol") => Route::Symbol,
         (_, "cmdline") => Route::CommandLine,
@@ -62,7 +69,8 @@ fn find(path: &str) -> Result<Route, HttpError> {
         (_, "rate") => Route::Rate,
         (_, "profile" | "goroutine" | "block" | "mutex" | "threadcreate" | "trace") => {
             return not_found(
-                "this node has heap profiles only; turn the other kinds off in the scrape config",
+                "this node has heap profiles only; turn the other kinds off in the scrape config"
+                    .into(),
             );
         }
         _ => return ViewSpec::named(name).map_or_else(unknown, |spec| Ok(Route::Profile(spec))),
@@ -119,8 +127,8 @@ where
             response.headers_mut().insert(header::LOCATION, target);
             return Ok(response);
         }
-        Route::Index => {
-            let page = jemalloc_prof_viewer::page(&[], &pages::index(routes.access.control));
+        Route::Viewer => {
+            let page = jemalloc_prof_viewer::page(&[]);
             let body = Body::new(engine.outbox.add(page.html.into()));
             let mut response = body.into_response("text/html; charset=utf-8");
             if let Ok(policy) = page.policy.try_into() {

@@ -13,7 +13,7 @@ use bytes::{Buf, BufMut};
 use super::body::Body;
 use super::engine::Engine;
 use super::error::HttpError;
-use crate::views::source::source;
+use crate::views::subject::subject;
 
 /// Room for 220,000 of jeprof's addresses.
 const LARGEST_LIST: usize = 4 << 20;
@@ -89,7 +89,7 @@ fn names(list: &[u8]) -> Result<String, HttpError> {
     let mut text = HEADER.to_owned();
     // In batches, so that the names of a list that is over the limit are never all in memory.
     for batch in addresses.chunks(32 << 10) {
-        for (address, name) in batch.iter().zip(source().names_at(batch)?) {
+        for (address, name) in batch.iter().zip(subject().names_at(batch)?) {
             if let Some(name) = name {
                 // Both clients would cut `<A as B>::f` down to `::f`.
                 let name = jemalloc_profile::jeprof_name(&name);

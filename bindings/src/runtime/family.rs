@@ -157,10 +157,3 @@ mod system {
 
 pub(crate) use system::thread_id;
 use system::{set_slack, slack};
-
-/// Whether a thread of this process is neither gone nor asleep.
-pub(crate) fn is_running(thread: i64) -> bool {
-    let stat = std::fs::read(format!("/proc/self/task/{thread}/stat")).unwrap_or_default();
-    let after_name = stat.rsplit(|&byte| byte == b')').next().unwrap_or_default();
-    matches!(after_name.get(1), Some(b'R' | b'D'))
-}

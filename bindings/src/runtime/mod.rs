@@ -1,10 +1,7 @@
-//! How we live in someone else's process: our threads, `fork`, exit, and running out of memory.
+//! How we live in someone else's process: our threads, `fork`, exit, and a reserve of memory.
 
-pub(crate) mod cgroup;
 pub(crate) mod family;
 pub(crate) mod fork;
-pub(crate) mod limits;
-pub(crate) mod memory;
 pub(crate) mod reserve;
 #[cfg(feature = "http")]
 pub(crate) mod socket;

@@ -4,24 +4,15 @@
 //! count against `RLIMIT_AS` and the commit limit, but not against a cgroup. No thread of the
 //! program's allocates from it, and jemalloc's snapshots fall back on it too.
 
-use std::cell::Cell;
 use std::ffi::{CString, c_int, c_uint, c_void};
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU32, Ordering};
 
+use jemalloc_prof_ledger::memory::on_reserve;
 use jemalloc_sys_fork::{self as sys, extent_hooks_t};
 
 use crate::error::{Error, Result};
 use crate::ffi::ctl;
-
-thread_local! {
-    static IN_USE: Cell<bool> = const { Cell::new(false) };
-}
-
-/// Whether this thread is living on the reserve.
-pub(super) fn is_in_use() -> bool {
-    IN_USE.get()
-}
 
 /// jemalloc's own extent hooks, and ours.
 static HOOKS: OnceLock<(extent_hooks_t, extent_hooks_t)> = OnceLock::new();
@@ -99,9 +90,7 @@ impl Reserve {
         // SAFETY: the name takes and gives an arena's number.
         let switch = |to: c_uint| unsafe { ctl::exchange::<_, c_uint>(c"thread.arena", &to) };
         let usual = switch(self.0)?;
-        IN_USE.set(true);
-        let result = work();
-        IN_USE.set(false);
+        let result = on_reserve(work);
         // With `percpu_arena` it is refused, and the thread stays here.
         let _ = switch(usual);
         Ok(result)

@@ -20,7 +20,7 @@ type Work = Box<dyn FnOnce() + Send>;
 /// Runs `work` on a new thread that nobody joins. A panic ends only it.
 pub(crate) fn spawn(name: &'static CStr, work: impl FnOnce() + Send + 'static) -> Result<()> {
     // The stack, and the arena that jemalloc may make for the thread.
-    super::memory::preflight(4 << 20)?;
+    jemalloc_prof_ledger::memory::preflight(4 << 20)?;
     let work = Box::new(move || {
         #[cfg(target_os = "linux")]
         // SAFETY: the call takes a C string, and keeps at most its first 15 bytes.

@@ -5,30 +5,18 @@ use std::ptr;
 use std::sync::atomic::{AtomicBool, AtomicPtr, Ordering};
 use std::time::Duration;
 
-use jemalloc_profile::internal::query::Query;
+use jemalloc_prof_ledger::memory::preflight;
+use jemalloc_prof_ledger::views::leaks::{self, Question};
 use jemalloc_profile::internal::report::largest_owners;
-use jemalloc_profile::{Column, Counts, Profile, View};
-use jemalloc_sys_fork::{je_prof_sample_t, je_prof_stack_t, je_prof_status_t};
+use jemalloc_profile::{Column, Profile};
 
-use super::assemble::{Assembler, Reader, Site, bucket, one};
-use super::{Pending, named};
+use super::named;
+use super::store::Store;
 use crate::error::Result;
 use crate::ffi::control::Unsampled;
 use crate::ffi::ctl;
 use crate::runtime::at_exit_once;
-use crate::runtime::memory::{Map, preflight};
 use crate::runtime::stack::with_stack;
-
-/// By seconds.
-pub const AGES: &[(u64, &str)] = &[
-    (1, "<1s"),
-    (10, "1s-10s"),
-    (60, "10s-1m"),
-    (600, "1m-10m"),
-    (3600, "10m-1h"),
-    (86_400, "1h-1d"),
-    (u64::MAX, ">1d"),
-];
 
 /// A question about what was allocated at some time and is still live.
 ///
@@ -54,10 +42,7 @@ pub const AGES: &[(u64, &str)] = &[
 #[derive(Clone, Debug, Default)]
 #[must_use = "it does nothing until its profile is taken"]
 pub struct Leaks {
-    /// These two count from the allocator's start.
-    from: Duration,
-    until: Option<Duration>,
-    older_than: Duration,
+    question: Question,
     suppressed: Vec<String>,
 }
 
@@ -78,19 +63,19 @@ impl Leaks {
 
     /// Leaves out what will be allocated from now on.
     pub fn until_now(mut self) -> Result<Self> {
-        self.until = Some(now()?);
+        self.question.until = Some(now()?);
         Ok(self)
     }
 
     /// Leaves out what was allocated within `startup` of the process's start.
     pub fn after_startup(mut self, startup: Duration) -> Self {
-        self.from = self.from.max(startup);
+        self.question.from = self.question.from.max(startup);
         self
     }
 
     /// Leaves out what is younger than `age` when the profile is taken.
     pub fn older_than(mut self, age: Duration) -> Self {
-        self.older_than = age;
+        self.question.older_than = age;
         self
     }
 
@@ -105,20 +90,12 @@ impl Leaks {
     /// `>1d`.
     pub fn profile(&self) -> Result<Profile> {
         with_stack(|| {
-            let mut profile = named(self.take()?)?;
+            let mut profile = named(leaks::take(&Store, self.question)?)?;
             if !self.suppressed.is_empty() {
                 preflight(profile.working_memory())?;
                 profile.ignore(|name| self.suppressed.iter().any(|part| name.contains(part)));
             }
             Ok(profile)
-        })
-    }
-
-    fn take(&self) -> Result<Profile> {
-        Assembler::new(View::Leaks)?.finish(&mut Ages {
-            leaks: self,
-            now: Duration::ZERO,
-            sites: Map::new(),
         })
     }
 
@@ -128,7 +105,7 @@ impl Leaks {
         static REQUEST: AtomicPtr<Leaks> = AtomicPtr::new(ptr::null_mut());
         static REGISTERED: AtomicBool = AtomicBool::new(false);
 
-        /// It takes no lock, which a forked child could find held for good.
+        /// The exchange takes no lock, which a forked child could find held for good.
         fn exchange(new: Option<Box<Leaks>>) -> Option<Box<Leaks>> {
             let old = REQUEST.swap(new.map_or(ptr::null_mut(), Box::into_raw), Ordering::AcqRel);
             // SAFETY: it is null or came from a box, which the swap has made ours alone.
@@ -152,53 +129,5 @@ impl Leaks {
         let _own = Unsampled::enter()?;
         exchange(Some(Box::new(self)));
         at_exit_once(&REGISTERED, print)
-    }
-}
-
-pub(super) fn begin(query: &Query) -> Result<Box<dyn Pending>> {
-    let start = query.duration().map_or(Ok(Duration::ZERO), |_| now())?;
-    let leaks = Leaks::new().after_startup(start.max(query.after));
-    let leaks = leaks.older_than(query.older_than);
-    Ok(Box::new(move || leaks.take()))
-}
-
-struct Ages<'a> {
-    leaks: &'a Leaks,
-    now: Duration,
-    /// By the id of the stack.
-    sites: Map<u64, Site>,
-}
-
-impl Reader for Ages<'_> {
-    const SAMPLES: bool = true;
-
-    fn status(&mut self, _: &mut Assembler, status: &je_prof_status_t) -> Result<()> {
-        self.now = Duration::from_nanos(status.now);
-        Ok(())
-    }
-
-    fn stack(
-        &mut self,
-        out: &mut Assembler,
-        stack: &je_prof_stack_t,
-        frames: &[u64],
-    ) -> Result<()> {
-        let site = out.new_site(frames)?;
-        self.sites.entry(stack.id)?.or_insert(site);
-        Ok(())
-    }
-
-    fn sample(&mut self, out: &mut Assembler, sample: &je_prof_sample_t) -> Result<()> {
-        let born = Duration::from_nanos(sample.time);
-        let age = self.now.saturating_sub(born);
-        let asked = born >= self.leaks.from
-            && self.leaks.until.is_none_or(|until| born <= until)
-            && age >= self.leaks.older_than;
-        let Some(&site) = self.sites.0.get(&sample.stack_id).filter(|_| asked) else {
-            return Ok(());
-        };
-        let site = out.label(site, "age", bucket(AGES, age.as_secs()))?;
-        let counts = one(Counts::inuse, sample.usize_, sample.weight);
-        out.sum(site, Some(sample.thread), counts)
     }
 }

@@ -1,80 +1,37 @@
-//! Profiles of this process: one file for each view, and the one way to take any of them.
+//! Profiles of this process. The views themselves are the ledger's; here are their source, their
+//! public forms, and the naming of their frames.
 
-pub(crate) mod assemble;
 pub(crate) mod churn;
-mod dump;
-mod heap;
-mod heavy;
-mod largest;
 pub(crate) mod leaks;
-mod peak;
-#[cfg(target_os = "linux")]
-pub(crate) mod perf_map;
 pub(crate) mod select;
-pub(crate) mod source;
 pub(crate) mod status;
+mod store;
+pub(crate) mod subject;
 pub(crate) mod symbolize;
 pub mod testing;
-#[allow(missing_docs, reason = "it is public only for `internal`")]
-pub(crate) mod why;
+mod window;
 
+use jemalloc_prof_ledger::memory::has_room;
+use jemalloc_prof_ledger::source::Measure;
+use jemalloc_prof_ledger::views::{self, Pending, heap, why};
 use jemalloc_profile::internal::query::Query;
-use jemalloc_profile::internal::why::holes;
 use jemalloc_profile::{Profile, View};
 
-pub use heap::snapshot;
-pub use peak::reset_peak;
-
-use self::source::source;
-use self::why::Effort;
+use self::store::Store;
+use self::subject::subject;
 use crate::error::Result;
-use crate::runtime::memory::{compare, has_room, preflight};
+use crate::ffi::ctl;
+use crate::hooks::dumps::Dump;
 use crate::runtime::stack::with_stack;
 
-/// A profile that has been begun. If its query has a window, the window is open.
-pub trait Pending: Send {
-    /// Takes in what has happened so far. It is called every 20 ms while the window is open.
-    fn update(&mut self) -> Result<()> {
-        Ok(())
-    }
-
-    /// Closes any window, and gives the profile with addresses only.
-    fn finish(self: Box<Self>) -> Result<Profile>;
-}
-
-/// A view with nothing to do until the end is only the function that makes its profile.
-impl<F: FnOnce() -> Result<Profile> + Send> Pending for F {
-    fn finish(self: Box<Self>) -> Result<Profile> {
-        self()
-    }
-}
-
-/// Begins the profile that `query` asks for.
+/// Begins the profile of the subject that `query` asks for.
 pub(crate) fn begin(query: &Query) -> Result<Box<dyn Pending>> {
-    preflight(0)?;
-    if query.spec.explains {
-        return Ok(Box::new(|| source().detailed(Effort::Full)));
-    }
-    if query.spec.view == View::Fragmentation {
-        return Ok(Box::new(holes_now));
-    }
-    if query.spec.view != View::Heap || query.duration().is_none() {
-        return source().begin(query);
-    }
-    let earlier = heap_now()?;
-    Ok(Box::new(move || {
-        compare(Profile::since, &heap_now()?, &earlier)
-    }))
+    Ok(views::begin(subject().source(), query)?)
 }
 
+#[cfg(any(feature = "http", feature = "push"))]
 pub(crate) fn heap_now() -> Result<Profile> {
-    source().begin(&View::Heap.into())?.finish()
-}
-
-fn holes_now() -> Result<Profile> {
-    let detailed = source().detailed(Effort::Full)?;
-    preflight(detailed.working_memory())?;
-    Ok(holes(&detailed))
+    Ok(heap::take(subject().source(), Measure::Heap)?)
 }
 
 /// The snapshot that a reader last got, from which its next allocations count.
@@ -93,7 +50,8 @@ impl Baseline {
     ) -> Result<T, E> {
         let now = heap_now()?;
         let earlier = self.0.as_ref().unwrap_or(&now);
-        let outcome = deliver(compare(Profile::interval, &now, earlier)?)?;
+        let interval = heap::compare(Profile::interval, &now, earlier);
+        let outcome = deliver(interval.map_err(crate::error::Error::from)?)?;
         if advance {
             self.0 = Some(now);
         }
@@ -106,7 +64,7 @@ pub(crate) fn select(query: &Query, mut profile: Profile) -> Result<Profile> {
     select::select(query, &mut profile).map(|()| profile)
 }
 
-/// The same, and then writes it in the query's format.
+/// Runs [`select`], and writes the profile in the query's format.
 pub fn render(query: &Query, profile: Profile) -> Result<Vec<u8>> {
     Ok(query.render(select(query, profile)?, has_room)?)
 }
@@ -114,6 +72,12 @@ pub fn render(query: &Query, profile: Profile) -> Result<Vec<u8>> {
 /// With function names, and with the allocator's frames trimmed.
 fn named(profile: Profile) -> Result<Profile> {
     select(&profile.info().view.into(), profile)
+}
+
+/// What is live, and what has been allocated, with addresses only. It reads no symbols, so it
+/// suits stripped programs; [`symbolize`](crate::symbolize) or a debug file can name it later.
+pub fn snapshot() -> Result<Profile> {
+    with_stack(|| Ok(heap::take(&Store, Measure::HeapByThread)?))
 }
 
 /// A [`snapshot`] with function names, and with the allocator's own frames trimmed.
@@ -130,7 +94,14 @@ pub fn pprof() -> Result<Vec<u8>> {
 /// What was live when the heap was largest, however briefly, with function names.
 /// [`Info::peak_time`](jemalloc_profile::Info::peak_time) says when that was.
 pub fn peak() -> Result<Profile> {
-    with_stack(|| named(peak::take()?))
+    with_stack(|| named(heap::take(&Store, Measure::Peak)?))
+}
+
+/// Forgets the peak so far: the heap as it is now becomes the one to beat.
+pub fn reset_peak() -> Result<()> {
+    ctl::ready()?;
+    // SAFETY: the name takes nothing.
+    unsafe { ctl::write::<()>(c"prof.peak_reset", None) }
 }
 
 /// The holes in slabs, by the stacks whose live objects pin them, with function names.
@@ -138,5 +109,18 @@ pub fn peak() -> Result<Profile> {
 /// `inuse_space` is the holes' resident bytes, and `inuse_objects` counts the objects that pin them.
 /// Holes that no sample accounts for are under the frame `[unattributed]`.
 pub fn fragmentation() -> Result<Profile> {
-    with_stack(|| named(holes_now()?))
+    with_stack(|| named(why::fragmentation(&Store)?))
+}
+
+impl Dump {
+    /// The heap as it was then, with names, labels and the allocator's totals, as
+    /// [`profile`](crate::profile) gives it. It has no threads, and counts what has been freed only
+    /// under jemalloc's option `prof_accum`.
+    pub fn profile(&self) -> Result<Profile> {
+        with_stack(|| {
+            let mut out = store::stacks_of(self.records(), &mut heap::add)?;
+            out.info.time = Some(self.time());
+            named(out.finish(View::Heap)?)
+        })
+    }
 }

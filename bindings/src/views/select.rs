@@ -1,27 +1,23 @@
 //! Names, trims and filters a profile that has just been taken.
 
-use std::fs::File;
-use std::io;
-use std::path::PathBuf;
+use std::io::BufReader;
 use std::sync::OnceLock;
+use std::time::{Duration, SystemTime};
 
+use jemalloc_prof_ledger::memory::{has_room, preflight};
+use jemalloc_prof_ledger::process::{Process, open_perf_map};
 use jemalloc_profile::internal::query::Query;
-use jemalloc_profile::internal::symbols::DebugSearch;
-use jemalloc_profile::{Mapping, Names, Profile};
+use jemalloc_profile::internal::symbols::{DebugSearch, perf_map};
+use jemalloc_profile::{Names, Profile};
 
-use super::source::source;
-use super::symbolize::{main_path, path_of};
+use super::subject::subject;
+use super::symbolize::opener;
 use crate::error::Result;
-use crate::runtime::memory::{has_room, preflight};
+use crate::ffi::ctl;
 use crate::runtime::stack::with_stack;
 
 /// Labels for all of this process's samples.
 pub(crate) static PROCESS_LABELS: OnceLock<Vec<(String, String)>> = OnceLock::new();
-
-/// A mapping's file, and the path from which its debug file is looked for.
-fn open(mapping: &Mapping, main: &[u8]) -> io::Result<Option<(File, PathBuf)>> {
-    Ok((source().open(mapping, main)?).map(|file| (file, path_of(mapping))))
-}
 
 /// Names the frames of a profile of this process, and trims the allocator's own.
 ///
@@ -47,13 +43,10 @@ pub(super) fn select(query: &Query, profile: &mut Profile) -> Result<()> {
         profile.set_label(key, value);
     }
     if let Some(names) = query.names {
-        #[cfg(target_os = "linux")]
-        super::perf_map::name_generated_code(profile)?;
+        name_generated_code(profile)?;
         preflight(profile.working_memory())?;
-        let main = main_path(profile.mappings());
-        for (mapping, error) in
-            DebugSearch::default().symbolize(profile, names, |mapping| open(mapping, &main))
-        {
+        let open = opener(subject(), profile.mappings());
+        for (mapping, error) in DebugSearch::default().symbolize(profile, names, open) {
             let missing = if mapping.has_names() {
                 "lines"
             } else {
@@ -64,4 +57,20 @@ pub(super) fn select(query: &Query, profile: &mut Profile) -> Result<()> {
         }
     }
     Ok(query.select(profile, has_room)?)
+}
+
+/// Names the code of a JIT in this process, if it has written a map.
+fn name_generated_code(profile: &mut Profile) -> Result<()> {
+    if !perf_map::is_wanted(profile) {
+        return Ok(());
+    }
+    let (path, user) = (perf_map::path(std::process::id()), Process::own().user());
+    let started = SystemTime::now() - Duration::from_nanos(ctl::ready()?.now);
+    if let Some(map) = open_perf_map(path.as_ref(), user.as_slice(), started) {
+        preflight(profile.working_memory())?;
+        if let Err(error) = perf_map::name(profile, BufReader::new(map)) {
+            (profile.info_mut().notes).push(format!("no names from {path}: {error}"));
+        }
+    }
+    Ok(())
 }

@@ -3,14 +3,14 @@
 use std::ffi::{CStr, c_char};
 use std::hint::black_box;
 use std::time::Duration;
-use std::{env, fmt};
+use std::{env, fmt, slice};
 
-use jemalloc_sys_fork::PREFIXED;
+use jemalloc_prof_ledger::limits::{self, Limit};
+use jemalloc_sys_fork::{PREFIXED, je_prof_limit_t};
 
 use crate::error::{CONF_VARIABLE, CONF_VARIABLES, Error};
 use crate::ffi::control::{SampleRate, Unsampled};
 use crate::ffi::ctl;
-use crate::runtime::limits::{self, Limit};
 
 const IGNORED_VARIABLE: &str = CONF_VARIABLES[!PREFIXED as usize];
 const SYMBOLS: [&str; 2] = ["malloc_conf", "_rjem_malloc_conf"];
@@ -183,6 +183,22 @@ fn option(name: &CStr) -> Option<&'static CStr> {
     }
 }
 
+/// The caps that jemalloc counts.
+fn jemallocs_limits() -> impl Iterator<Item = Limit> {
+    // SAFETY: the name takes a size_t and gives a `je_prof_limit_t`, whose texts are not null, and
+    // are never changed or freed.
+    (0usize..).map_while(|index| unsafe {
+        let found: je_prof_limit_t = ctl::try_exchange(c"prof.limit", Some(&index)).ok()?;
+        let cause = slice::from_raw_parts(found.cause.cast(), found.cause_len);
+        let name = CStr::from_ptr(found.name).to_str().ok()?;
+        Some(limits::limit(
+            name,
+            &String::from_utf8_lossy(cause),
+            found.count,
+        ))
+    })
+}
+
 /// Reports the profiler's state, and whatever keeps a profile from showing the whole heap.
 pub fn status() -> Status {
     let mut status = Status {
@@ -213,7 +229,7 @@ pub fn status() -> Status {
         status.sampling_for = Duration::from_nanos(state.now.saturating_sub(state.since));
         let unwinder = option(c"opt.prof_unwinder").and_then(|name| name.to_str().ok());
         status.unwinder = unwinder.unwrap_or_default();
-        status.limits = limits::reached();
+        status.limits = limits::reached(jemallocs_limits());
         status.stacks = state.stacks;
         status.samples = state.samples;
         status.truncated_backtraces = state.truncated_backtraces;

@@ -17,19 +17,19 @@ use std::collections::BTreeSet;
 use std::fmt;
 use std::time::{Duration, Instant};
 
+use jemalloc_prof_ledger::process::Process;
 use jemalloc_profile::internal::query::Query;
 use jemalloc_profile::internal::report::blame;
 use jemalloc_profile::{Column, Counts, Estimate, Names, Profile, View};
 
-use super::assemble::Assembler;
-use super::select;
 use super::status::is_global_allocator;
 use super::symbolize::resolve;
+use super::{select, store};
 use crate::error::{Error, Result};
 use crate::ffi::control::{SampleAll, Unsampled};
 use crate::ffi::ctl;
 use crate::hooks::tally::{Amount, Members, Open, Tally};
-use crate::runtime::family::{Family, is_running};
+use crate::runtime::family::Family;
 use crate::runtime::stack::with_stack;
 
 /// How long [`track_threads`] waits for threads that are still running.
@@ -97,7 +97,8 @@ fn wait_for_threads(open: &Open) {
         if threads.is_empty() {
             return;
         }
-        if threads.into_iter().any(is_running) {
+        let mut states = (threads.into_iter()).filter_map(|id| Process::own().thread(id).stat());
+        if states.any(|state| state.is_running) {
             idle_since = None;
         } else if looked - *idle_since.get_or_insert_with(Instant::now) >= IDLE {
             return;
@@ -183,7 +184,7 @@ impl Usage {
                 [amount.objects, amount.bytes].map(|n| Estimate::exact(n as f64));
             columns(objects, bytes, amount.objects)
         };
-        let mut assembler = Assembler::new(View::Heap)?;
+        let mut assembler = store::assembler()?;
         for (stack, site) in &self.0.sites {
             let live = match moment {
                 Moment::Peak => site.at_peak(self.0.peaks),
@@ -191,12 +192,13 @@ impl Usage {
             };
             let mut counts = exact(Counts::alloc, site.total);
             counts += exact(Counts::inuse, live);
-            let site = assembler.site_of_event(stack)?;
+            let frames: Vec<_> = stack.iter().map(|&address| address as u64).collect();
+            let site = assembler.site(&frames, None)?;
             assembler.add(site, None, counts)?;
         }
         let mut query = Query::from(View::Heap);
         query.names = Some(names);
-        let mut profile = select(&query, assembler.finish(&mut ())?)?;
+        let mut profile = select(&query, assembler.finish(View::Heap)?)?;
         profile.info_mut().sample_rate = 1;
         Ok(profile)
     }

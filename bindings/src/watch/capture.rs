@@ -4,12 +4,14 @@ use std::fmt;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant, SystemTime};
 
+use jemalloc_prof_ledger::memory::preflight;
+use jemalloc_prof_ledger::survey::Effort;
+use jemalloc_prof_ledger::views::{largest, why};
 use jemalloc_profile::internal::why::{accounts, attach};
 use jemalloc_profile::{Profile, View};
 
 use crate::error::{Error, Result};
-use crate::runtime::memory::preflight;
-use crate::views::{self, source::source, why::Effort};
+use crate::views::{self, subject::subject};
 
 const STACKS: usize = 2000;
 /// Pages are counted for as long as a leak of this many bytes a second would need to reach the
@@ -53,7 +55,12 @@ impl Capture {
 
     /// `failed` is the size of the allocation whose failure is the reason, if one is.
     pub(super) fn take(used: u64, limit: Option<u64>, failed: Option<usize>) -> Result<Self> {
-        let mut profile = source().largest(STACKS)?;
+        let mut profile = largest::take(subject().source(), STACKS)?;
+        // An empty capture would be the newest, and so the one that is read.
+        if !subject().is_running() {
+            let reason = "the program has ended, so there is no capture";
+            return Err(Error::Invalid(reason.into()));
+        }
         if failed.is_none()
             && let Err(error) = add_details(&mut profile, used, limit)
         {
@@ -84,7 +91,7 @@ fn add_details(profile: &mut Profile, used: u64, limit: Option<u64>) -> Result<(
     }
     let seconds = (room / FASTEST_LEAK).clamp(COUNTING_SECONDS.0, COUNTING_SECONDS.1);
     let deadline = Instant::now() + Duration::from_secs_f64(seconds);
-    let mut detailed = source().detailed(Effort::Until(deadline))?;
+    let mut detailed = why::take(subject().source(), Effort::Until(deadline))?;
     if let Some(accounts) = accounts(&mut detailed).filter(|_| limit.is_some()) {
         // The watched cgroup need not be the process's own.
         (accounts.limit, accounts.used) = (limit, Some(used));

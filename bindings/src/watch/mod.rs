@@ -21,10 +21,11 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 use std::{fmt, io};
 
+use jemalloc_prof_ledger::process::cgroup::{Ceilings, Cgroup, Usage};
+
 use crate::error::{Error, Result};
 use crate::ffi::control::Unsampled;
 use crate::ffi::stats;
-use crate::runtime::cgroup::{Cgroup, Usage};
 use crate::runtime::reserve::Reserve;
 use crate::runtime::worker::{Shared, Worker};
 pub use capture::Capture;
@@ -141,7 +142,12 @@ impl Watcher {
 
     /// Checks the marks, the cgroup and the directories, and starts the watcher's thread. Later
     /// failures are counted, and printed to standard error.
-    pub fn start(mut self) -> Result<Worker> {
+    pub fn start(self) -> Result<Worker> {
+        self.start_or("set one, or use only `Watcher::at_bytes`")
+    }
+
+    /// Starts it. `advice` is for when the cgroup has no limit.
+    pub(crate) fn start_or(mut self, advice: &str) -> Result<Worker> {
         let _own = Unsampled::enter()?;
         let invalid = |reason: String| Err(Error::Invalid(reason));
         if self.destinations.is_empty() {
@@ -156,7 +162,15 @@ impl Watcher {
             self.fractions = FRACTIONS.into();
         }
         let cgroup = (!self.fractions.is_empty()).then(|| Cgroup::find(self.cgroup.as_deref()));
-        let cgroup = cgroup.transpose()?;
+        if let Some(cgroup) = &cgroup
+            && cgroup.usage()?.is_none()
+        {
+            let what = self.cgroup.as_ref().map(|path| path.display().to_string());
+            return invalid(format!(
+                "there is no memory limit in {} to take a fraction of; {advice}",
+                what.as_deref().unwrap_or("this process's cgroup")
+            ));
+        }
         for destination in &mut self.destinations {
             if let Destination::Directory(directory) = destination {
                 directory.prepare()?;
@@ -204,8 +218,6 @@ enum Cause {
     Mark,
     Alarm,
 }
-
-type Ceilings = [Option<Usage>; 3];
 
 struct Watch {
     options: Watcher,
@@ -257,7 +269,7 @@ impl Watch {
             let resident = reading(shared, &mut self.blind[1], resident);
 
             let (mut due, mut pause) = (None, self.options.poll);
-            for (usage, (marks, pace)) in ceilings.into_iter().zip(&mut self.fractions) {
+            for (usage, (marks, pace)) in ceilings.each().into_iter().zip(&mut self.fractions) {
                 let Some(usage) = usage else { continue };
                 if marks.is_due(usage.fraction()) {
                     due = due.or(Some((usage.used, Some(usage.limit))));
@@ -297,7 +309,7 @@ impl Watch {
     /// pays: nothing would catch the failure of this thread's own allocation.
     fn read(&self) -> (Option<Result<Ceilings>>, Option<Result<u64>>) {
         let read = || {
-            let ceilings = self.cgroup.as_ref().map(Cgroup::ceilings);
+            let ceilings = self.cgroup.as_ref().map(|cgroup| Ok(cgroup.ceilings()?));
             (ceilings, (!self.options.bytes.is_empty()).then(resident))
         };
         let spent = self.alarm.and_then(|alarm| alarm.reserve.spend(read).ok());

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use crate::runtime::cgroup::Usage;
+use jemalloc_prof_ledger::process::cgroup::Usage;
 
 /// Memory that has been steady may start to rise this many bytes a second at any moment.
 const SUDDEN: f64 = (2u64 << 30) as f64;

@@ -102,6 +102,6 @@ impl<'a> Saved<'a> {
         let settings = settings.to_string();
         let parts = self.parts.iter().map(|(name, json)| (&**name, &**json));
         let parts: Vec<_> = parts.chain([("settings", &*settings)]).collect();
-        jemalloc_prof_viewer::page(&parts, "")
+        jemalloc_prof_viewer::page(&parts)
     }
 }

@@ -29,8 +29,6 @@ pub struct ViewSpec {
     pub name: &'static str,
     /// The view that the profile is saved as.
     pub view: View,
-    /// What it tells, for the index page.
-    pub question: &'static str,
     /// The column that viewers show first.
     pub column: Column,
     /// The span of time that it covers.
@@ -57,7 +55,6 @@ pub enum Span {
 const HEAP: ViewSpec = ViewSpec {
     name: "heap",
     view: View::Heap,
-    question: "What is live?",
     column: Column::InuseSpace,
     span: Span::InstantOrWindow,
     breakdown: &[],
@@ -67,7 +64,6 @@ const HEAP: ViewSpec = ViewSpec {
 /// The live heap, with the parts of RSS and the samples' ages inside it.
 pub const WHY: ViewSpec = ViewSpec {
     name: "why",
-    question: "Where is RSS, and what is growing?",
     span: Span::Instant,
     explains: true,
     ..HEAP
@@ -76,7 +72,6 @@ pub const WHY: ViewSpec = ViewSpec {
 /// What scrapers and uploads send to Pyroscope.
 pub const DELTA: ViewSpec = ViewSpec {
     name: "delta_heap",
-    question: "What is live, and what was allocated since the last scrape?",
     span: Span::SinceLast,
     ..HEAP
 };
@@ -86,7 +81,6 @@ pub const VIEWS: &[ViewSpec] = &[
     HEAP,
     ViewSpec {
         name: "allocs",
-        question: "What has been allocated, freed or not?",
         column: Column::AllocSpace,
         ..HEAP
     },
@@ -94,20 +88,17 @@ pub const VIEWS: &[ViewSpec] = &[
     ViewSpec {
         name: "peak",
         view: View::Peak,
-        question: "What made the peak?",
         span: Span::Instant,
         ..HEAP
     },
     ViewSpec {
         name: "leaks",
         view: View::Leaks,
-        question: "How old is what is live?",
         ..HEAP
     },
     ViewSpec {
         name: "churn",
         view: View::Churn,
-        question: "What is allocated and soon freed?",
         column: Column::AllocSpace,
         span: Span::Window(10),
         breakdown: &["lifetime", "size"],
@@ -116,7 +107,6 @@ pub const VIEWS: &[ViewSpec] = &[
     ViewSpec {
         name: "fragmentation",
         view: View::Fragmentation,
-        question: "Whose objects pin pages that are mostly free?",
         span: Span::Instant,
         ..HEAP
     },

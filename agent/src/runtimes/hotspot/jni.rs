@@ -3,7 +3,7 @@
 use std::ffi::c_void;
 use std::mem::transmute;
 
-use jemalloc_prof::internal::{names, pop_entry, push_entry};
+use jemalloc_prof::internal::names::{self, pop_entry, push_entry};
 use jemalloc_sys_fork::{JE_PROF_NAME_FRAME, JE_PROF_NAME_LABEL, JE_PROF_NAME_LEN_MAX};
 
 /// `JNIEnv *`, which leads to a table of functions.

@@ -72,14 +72,17 @@ fn follow_collections(vm: &Vm) {
 /// Whether the JVM allocates this for its own needs: classes, compiled code, threads, collecting.
 fn is_for_jvm(stack: &Stack, library: &Range<usize>) -> bool {
     let frames = stack.frames();
-    let Some(java) = frames.iter().position(|&at| names::is_name(at as u64)) else {
+    let Some(java) = frames
+        .iter()
+        .position(|&at| names::ADDRESSES.contains(&(at as u64)))
+    else {
         return frames.iter().any(|at| library.contains(at));
     };
     // What counts is the native code that Java called. `libjava.so` is the JVM's front door.
     let called = frames[..java].last().copied().unwrap_or(0);
-    let is_unsafe = |name: names::Name| name.text.starts_with("jdk.internal.misc.Unsafe.");
+    let is_unsafe = |function: &str| function.starts_with("jdk.internal.misc.Unsafe.");
     if library.contains(&called) {
-        return !names::lookup(frames[java] as u64).is_some_and(is_unsafe);
+        return !names::lookup(frames[java] as u64).is_some_and(|it| is_unsafe(&it.text));
     }
     (stack.library(c"/libjava.so")).is_some_and(|front| front.contains(&called))
 }

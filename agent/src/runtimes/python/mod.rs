@@ -13,11 +13,12 @@ use std::mem::transmute;
 use std::ops::Range;
 use std::sync::OnceLock;
 
+use jemalloc_prof_ledger::event::Allocation;
+
 use super::{Runtime, Stack, image_of, memory, note, program_is, symbol};
 use frames::Frames;
 use layout::{Chain, Layout};
 use objects::Types;
-pub use small::picked_object;
 
 pub struct Python;
 
@@ -101,6 +102,19 @@ impl Interpreter {
 }
 
 impl Runtime for Python {
+    fn claim(&self, allocation: &mut Allocation) {
+        small::claim(allocation);
+    }
+
+    fn misses_if_late(&self, file: &str) -> Option<String> {
+        file.starts_with("libpython").then(|| {
+            format!(
+                "has no Python frames, because it loaded {file} after its start; add that library \
+                 to LD_PRELOAD"
+            )
+        })
+    }
+
     fn start(&self) {
         let Some(get_version) = symbol(c"Py_GetVersion") else {
             return;

@@ -11,6 +11,8 @@ use std::sync::OnceLock;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicIsize, AtomicU64, AtomicUsize};
 
+use jemalloc_prof_ledger::event::{Allocation, Kind};
+
 use crate::channel::record::now;
 use crate::runtimes::{ffi, memory, note_once, symbol};
 
@@ -74,13 +76,15 @@ fn this_thread() -> usize {
     unsafe { libc::pthread_self() as usize }
 }
 
-/// If the sample of `size` bytes that this thread is taking is a picked object, its size and weight.
-/// jemalloc's own go by its size classes, which are coarser than Python's.
-pub fn picked_object(size: usize) -> Option<(u64, f64)> {
-    (PICKER.load(Relaxed) == this_thread() && PICKER.swap(0, Relaxed) != 0).then(|| {
+/// Gives the sample that this thread is taking Python's size and weight, if it is a picked object.
+/// jemalloc's own go by its size classes, which are coarser.
+pub fn claim(allocation: &mut Allocation) {
+    if PICKER.load(Relaxed) == this_thread() && PICKER.swap(0, Relaxed) != 0 {
+        let size = allocation.requested;
         let chance = -(-(size as f64) / ffi::sample_interval() as f64).exp_m1();
-        (size as u64, 1.0 / chance)
-    })
+        (allocation.kind, allocation.usable) = (Kind::Pooled, size);
+        allocation.weight = 1.0 / chance;
+    }
 }
 
 /// What an object takes in an arena.

@@ -52,7 +52,7 @@ impl<'a> Live<'a> {
         let answer = match (request.route, ViewSpec::named(request.route)) {
             ("", _) => {
                 let settings = json!({ "isLive": true, "views": VIEWS, "title": self.title });
-                let page = jemalloc_prof_viewer::page(&[("settings", &settings.to_string())], "");
+                let page = jemalloc_prof_viewer::page(&[("settings", &settings.to_string())]);
                 Ok(Answer::page(&page))
             }
             ("mark", _) if request.is_post => self.add_baseline(),

@@ -1,0 +1,84 @@
+//! What can happen in a process, in the one form that every sampler reports it in.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering};
+
+/// A source's own number for a process, from 1 on. Unlike a pid, it is never used again.
+pub type ProcessId = u64;
+
+/// Something that a process did.
+#[derive(Debug)]
+pub enum Event<'a> {
+    /// The process has begun, with an empty heap. A source of one process needs no identity.
+    Start(Option<Arc<Identity>>),
+    /// An allocation was sampled.
+    Alloc {
+        /// Unique within the process and the children that inherit the object.
+        id: u64,
+        /// The sampled object.
+        allocation: Allocation,
+        /// Return addresses, named frames and labels, leaf first.
+        stack: &'a [u64],
+    },
+    /// A sampled object was freed. One that the book does not know is ignored.
+    Free {
+        /// As in its `Alloc`.
+        id: u64,
+    },
+    /// The process is about to fork. The child inherits all that is live.
+    Fork {
+        /// The number that the child's events will come under.
+        child: ProcessId,
+        /// What labels say of the child.
+        identity: Arc<Identity>,
+    },
+    /// The process has exited, or has run another program.
+    End,
+}
+
+/// Whose memory an object is in.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Kind {
+    /// The allocator's.
+    #[default]
+    Heap,
+    /// An interpreter's own pools, which it maps for itself.
+    Pooled,
+}
+
+/// One sampled object.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Allocation {
+    /// Whose memory it is in.
+    pub kind: Kind,
+    /// Where the program has it, or 0 if that is not known.
+    pub address: u64,
+    /// The block that keeps its place in a slab, or 0 if it has none.
+    pub proxy: u64,
+    /// The bytes that were asked for.
+    pub requested: u64,
+    /// The bytes that were given, which is what profiles count.
+    pub usable: u64,
+    /// How many such objects it stands for.
+    pub weight: f64,
+    /// The sampler's number for the thread that allocated it, within its process.
+    pub thread: u64,
+}
+
+/// What a profile's labels say of a process.
+#[derive(Debug, Default)]
+pub struct Identity {
+    /// The pid, or 0 until the process has run.
+    pub pid: AtomicU32,
+    /// The name of its program.
+    pub name: String,
+    /// The start of its executable's mapping, as stacks have it.
+    pub executable: u64,
+}
+
+impl Identity {
+    /// The pid, once the process has run.
+    pub fn pid(&self) -> Option<u32> {
+        Some(self.pid.load(Ordering::Relaxed)).filter(|&pid| pid != 0)
+    }
+}

@@ -1,0 +1,58 @@
+//! What the kernel says of a process's address space.
+//!
+//! `smaps` would count each mapping's pages too, but it holds up every `mmap` while it does.
+
+use std::fs::File;
+use std::io::{BufRead, BufReader};
+use std::ops::Range;
+
+use super::Process;
+use crate::error::{Error, Result};
+use crate::memory::Budget;
+
+/// One line of `maps`.
+pub(crate) struct Line {
+    pub range: Range<u64>,
+    pub is_accessible: bool,
+    /// Its file, the kernel's or the program's name for it, or empty.
+    pub name: String,
+}
+
+impl Line {
+    pub fn parse(line: &str) -> Option<Self> {
+        let mut fields = line.splitn(6, ' ');
+        let (start, end) = fields.next()?.split_once('-')?;
+        let address = |text| u64::from_str_radix(text, 16).ok();
+        Some(Self {
+            range: address(start)?..address(end)?,
+            is_accessible: !fields.next()?.starts_with("---"),
+            name: fields.nth(3).unwrap_or_default().trim_start().to_owned(),
+        })
+    }
+
+    /// Whether it is only address space, as a guard or a heap's future is.
+    pub fn is_reserved(&self) -> bool {
+        !self.is_accessible && self.name.is_empty()
+    }
+}
+
+impl Process {
+    /// Its mappings, by address.
+    pub(crate) fn maps(&self, budget: &mut Budget) -> Result<Vec<Line>> {
+        let path = self.path("maps");
+        let failed = |source| Error::io(format!("read {}", path.display()), source);
+        let mut lines = Vec::<Line>::new();
+        for line in BufReader::new(File::open(&path).map_err(failed)?).split(b'\n') {
+            let line = line.map_err(failed)?;
+            budget.entry(line.len())?;
+            // The file is made piece by piece, so a mapping that grows meanwhile can come twice.
+            let from = lines.last().map_or(0, |last| last.range.end);
+            let line = Line::parse(&String::from_utf8_lossy(&line));
+            lines.extend(line.filter(|line| line.range.end > from).map(|line| Line {
+                range: line.range.start.max(from)..line.range.end,
+                ..line
+            }));
+        }
+        Ok(lines)
+    }
+}

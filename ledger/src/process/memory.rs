@@ -1,0 +1,59 @@
+//! Another process's memory, for many small reads.
+
+use std::fs::File;
+use std::io;
+use std::os::unix::fs::FileExt;
+use std::sync::Arc;
+
+use super::Process;
+
+/// Memory is read in blocks of this size, and this many of them are kept.
+const BLOCK: u64 = 4096;
+const BLOCKS: usize = 1024;
+
+#[derive(Clone, Default)]
+struct Block {
+    number: Option<u64>,
+    bytes: Vec<u8>,
+}
+
+/// A process's memory, with the blocks that were read last.
+pub struct Memory {
+    file: Arc<File>,
+    blocks: Vec<Block>,
+}
+
+impl Process {
+    /// Opens its memory. `given` is that file, if the process has handed it over itself.
+    pub fn memory(&self, given: Option<Arc<File>>) -> io::Result<Memory> {
+        // A process that has since changed its user, or forbidden tracing, is left alone.
+        File::open(self.path("pagemap"))?;
+        let file = given.map_or_else(|| File::open(self.path("mem")).map(Arc::new), Ok)?;
+        let blocks = vec![Block::default(); BLOCKS];
+        Ok(Memory { file, blocks })
+    }
+}
+
+impl Memory {
+    fn block(&mut self, number: u64) -> Option<&[u8]> {
+        let block = &mut self.blocks[number as usize % BLOCKS];
+        if block.number != Some(number) {
+            block.number = None;
+            block.bytes.resize(BLOCK as usize, 0);
+            (self.file.read_exact_at(&mut block.bytes, number * BLOCK)).ok()?;
+            block.number = Some(number);
+        }
+        Some(&block.bytes)
+    }
+
+    /// Fills `to` from `address`, unless some of that cannot be read.
+    pub fn copy(&mut self, mut address: u64, mut to: &mut [u8]) -> Option<()> {
+        while !to.is_empty() {
+            let from = &self.block(address / BLOCK)?[(address % BLOCK) as usize..];
+            let len = from.len().min(to.len());
+            to.split_off_mut(..len)?.copy_from_slice(&from[..len]);
+            address = address.checked_add(len as u64)?;
+        }
+        Some(())
+    }
+}

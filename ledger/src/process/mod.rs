@@ -1,0 +1,117 @@
+//! Reads what `/proc` tells of a process: this one, or any other.
+
+pub mod cgroup;
+mod files;
+mod maps;
+mod memory;
+mod pages;
+mod threads;
+
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+pub use files::{open_perf_map, path_of};
+pub(crate) use maps::Line;
+pub use memory::Memory;
+pub(crate) use pages::{Pages, Resident};
+
+/// The kernel's flag for a thread that has begun to exit.
+const PF_EXITING: u64 = 4;
+
+/// A process, by its directory in `/proc`. It may have ended, so each reading can fail.
+pub struct Process(PathBuf);
+
+/// From a process's or a thread's `stat`.
+pub struct Stat {
+    /// Whether it is on a core, or waits for one or for a disk.
+    pub is_running: bool,
+    /// Whether its first thread has begun to exit, or has.
+    pub is_exiting: bool,
+    /// How many threads it has.
+    pub threads: u64,
+    /// When it started, in clock ticks since boot.
+    pub started: u64,
+}
+
+/// The kernel's sums of a process's memory, in bytes.
+#[derive(Clone, Copy)]
+pub struct Footprint {
+    /// The resident set.
+    pub rss: u64,
+    /// The part of that which belongs to no file.
+    pub anonymous: u64,
+    /// What has been swapped out.
+    pub swap: u64,
+}
+
+impl Process {
+    /// The calling process.
+    pub fn own() -> Self {
+        Self("/proc/self".into())
+    }
+
+    /// The process with this pid in the caller's namespace.
+    pub fn of(pid: u32) -> Self {
+        Self(format!("/proc/{pid}").into())
+    }
+
+    /// One of its threads, which `/proc` shows in the same way.
+    pub fn thread(&self, id: i64) -> Self {
+        Self(self.path(format!("task/{id}")))
+    }
+
+    fn path(&self, name: impl AsRef<Path>) -> PathBuf {
+        self.0.join(name)
+    }
+
+    fn text(&self, name: &str) -> Option<String> {
+        Some(String::from_utf8_lossy(&fs::read(self.path(name)).ok()?).into_owned())
+    }
+
+    /// The user that it runs as.
+    pub fn user(&self) -> Option<u32> {
+        Some(fs::metadata(&self.0).ok()?.uid())
+    }
+
+    /// Its state.
+    pub fn stat(&self) -> Option<Stat> {
+        let stat = self.text("stat")?;
+        // proc(5) numbers the fields from 1, and these begin with its third.
+        let fields: Vec<_> = stat.rsplit_once(") ")?.1.split(' ').collect();
+        let field = |number: usize| fields.get(number - 3)?.parse::<u64>().ok();
+        Some(Stat {
+            is_running: matches!(fields[0], "R" | "D"),
+            is_exiting: field(9)? & PF_EXITING != 0,
+            threads: field(20)?,
+            started: field(22)?,
+        })
+    }
+
+    /// Whether it exists, and has not begun to exit.
+    pub fn is_alive(&self) -> bool {
+        self.stat().is_some_and(|stat| !stat.is_exiting)
+    }
+
+    /// The children of a [thread](Self::thread).
+    pub fn children(&self) -> Vec<u32> {
+        let list = self.text("children").unwrap_or_default();
+        let pids = list.split_whitespace();
+        pids.filter_map(|pid| pid.parse().ok()).collect()
+    }
+
+    /// How much memory it has.
+    pub fn footprint(&self) -> Option<Footprint> {
+        let status = self.text("status")?;
+        let field = |key| {
+            let value = status.lines().find_map(|line| line.strip_prefix(key))?;
+            Some(value.strip_suffix("kB")?.trim().parse::<u64>().ok()? << 10)
+        };
+        let rss = field("VmRSS:")?;
+        Some(Footprint {
+            rss,
+            anonymous: field("RssAnon:").unwrap_or(rss),
+            swap: field("VmSwap:").unwrap_or(0),
+        })
+    }
+}

@@ -1,0 +1,123 @@
+//! What a view may ask of a source of samples, and the rows that it gets.
+//!
+//! A source streams its rows to the view, with no lock held. It makes the [`Assembler`] that the view
+//! writes to, and tells that all it knows beside the rows: mappings, names, times, totals and notes.
+//! Times are nanoseconds since the source started.
+
+use std::sync::Arc;
+
+use jemalloc_profile::Counts;
+
+use crate::assemble::{Assembler, Site};
+use crate::error::Result;
+use crate::event::Identity;
+use crate::sums::Sums;
+use crate::survey::{Effort, Survey};
+
+/// Where profiles come from: an allocator's own store, or a [book](crate::book) of events.
+pub trait Source: Sync {
+    /// The time now.
+    fn now(&self) -> Result<u64>;
+
+    /// Gives each stack once, with the counts that `measure` names.
+    fn stacks(&self, measure: Measure, view: EachStack<'_>) -> Result<Assembler>;
+
+    /// Gives each live sampled object.
+    fn objects(&self, view: Each<'_, Object>) -> Result<Assembler>;
+
+    /// Starts to follow what is allocated.
+    fn follow(&'static self) -> Result<Box<dyn Window>>;
+
+    /// Counts the resident pages, and places the live samples among them.
+    fn survey(&self, effort: Effort) -> Result<Survey>;
+}
+
+/// The objects that have been allocated since [`Source::follow`].
+pub trait Window: Send {
+    /// Takes in what has happened so far. After an error it can be called again, and loses nothing.
+    fn update(&mut self) -> Result<()> {
+        Ok(())
+    }
+
+    /// Gives what became of the objects.
+    fn close(self: Box<Self>, view: Each<'_, Cohort>) -> Result<Assembler>;
+}
+
+/// A view's work on a stack. The view makes the stack's [`Site`], if it wants one.
+pub type EachStack<'a> = &'a mut dyn FnMut(&mut Assembler, &Stack<'_>) -> Result<()>;
+
+/// A view's work on a row that belongs to a site.
+pub type Each<'a, Row> = &'a mut dyn FnMut(&mut Assembler, Site, &Row) -> Result<()>;
+
+/// What to count for each stack.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Measure {
+    /// What is live, and all that has been allocated.
+    Heap,
+    /// As `Heap`, with what is live split by thread.
+    HeapByThread,
+    /// What is live. Stacks with nothing live come too.
+    Live,
+    /// What was live when the heap was largest.
+    Peak,
+}
+
+/// One stack of one process.
+#[derive(Debug)]
+pub struct Stack<'a> {
+    /// The source's number for it, by which a [`Survey`] knows it too.
+    pub id: u64,
+    /// The process, if the source has more than its own.
+    pub process: Option<&'a Arc<Identity>>,
+    /// Return addresses, named frames and labels, leaf first.
+    pub frames: &'a [u64],
+    /// The counts that belong to no thread.
+    pub counts: Counts,
+    /// The others.
+    pub threads: &'a [ThreadSums],
+}
+
+/// What one thread has allocated on a stack, and is still live.
+#[derive(Clone, Copy, Debug)]
+pub struct ThreadSums {
+    /// The sampler's number for the thread, within its process.
+    pub thread: u64,
+    /// The objects.
+    pub live: Sums,
+}
+
+/// One live sampled object. A source that counts what ended processes left gives that in sums, each
+/// with no thread, born at 0, and with its age at the end rounded down.
+#[derive(Clone, Copy, Debug)]
+pub struct Object {
+    /// The thread that allocated it.
+    pub thread: Option<u64>,
+    /// When it was allocated.
+    pub born: u64,
+    /// How long it has lived.
+    pub age: u64,
+    /// What it stands for.
+    pub sums: Sums,
+}
+
+/// A window's objects that have one site, like sizes and like fates.
+#[derive(Clone, Copy, Debug)]
+pub struct Cohort {
+    /// The bytes that each was asked for with, rounded down to a [bucket](crate::buckets::SIZE).
+    pub requested: u64,
+    /// What became of them.
+    pub fate: Fate,
+    /// What they stand for.
+    pub sums: Sums,
+}
+
+/// What became of an object.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Fate {
+    /// The object was freed at this age, rounded down to a [bucket](crate::buckets::LIFETIME).
+    Freed(u64),
+    /// The object was still live when the window closed.
+    Live,
+    /// The object was never freed, and went with its process.
+    Abandoned,
+}

@@ -1,0 +1,224 @@
+//! Finds out where the RSS of some processes is, and which stacks' objects pin the holes.
+
+mod areas;
+mod blame;
+mod census;
+mod effort;
+mod samples;
+mod walk;
+
+use std::time::Duration;
+
+use hashbrown::HashMap;
+use jemalloc_profile::internal::why::{Accounts, Cause, Evidence, Step};
+use jemalloc_profile::{Counts, Info};
+
+pub use census::{Arenas, Census, Extent};
+pub use effort::Effort;
+pub use samples::{Life, Sample, Samples};
+
+use crate::error::{Error, Result};
+use crate::event::Kind;
+use crate::memory::{Grow, preflight};
+use crate::process::cgroup::Cgroup;
+use crate::process::{Pages, Process};
+use crate::sums::Sums;
+use areas::Area;
+use blame::Blame;
+use walk::Walk;
+
+/// The parts may miss RSS by this share, or by this many bytes, before that gets a note.
+const TOLERATED_SHARE: f64 = 0.03;
+const TOLERATED_BYTES: f64 = 1_048_576.0;
+
+/// A process's allocator, or why that cannot be read.
+pub type Allocator<'a> = Result<&'a mut dyn Census, String>;
+
+/// What has been found, in one process or several.
+pub struct Survey {
+    /// The parts of RSS.
+    pub accounts: Accounts,
+    /// Whatever makes them rough.
+    pub notes: Vec<String>,
+    /// By the stack's number.
+    findings: HashMap<(u64, Evidence), Counts>,
+    effort: Effort,
+}
+
+/// One sample of a detailed profile.
+pub(crate) struct Finding {
+    pub stack: u64,
+    pub evidence: Evidence,
+    pub counts: Counts,
+}
+
+impl Survey {
+    /// A survey of no process yet. `variable` is the one that the allocator reads its options from.
+    pub fn new(effort: Effort, variable: &str) -> Self {
+        let mut accounts = Accounts::default();
+        accounts.variable = variable.to_owned();
+        if let Ok(Some(usage)) = Cgroup::find(None).usage() {
+            (accounts.limit, accounts.used) = (Some(usage.limit), Some(usage.used));
+        }
+        Self {
+            accounts,
+            notes: Vec::new(),
+            findings: HashMap::new(),
+            effort,
+        }
+    }
+
+    fn note(&mut self, note: String) {
+        if !self.notes.contains(&note) {
+            self.notes.push(note);
+        }
+    }
+
+    fn record(&mut self, stack: u64, evidence: Evidence, counts: Counts) -> Result<()> {
+        let findings = self.findings.with_room()?;
+        *findings.entry((stack, evidence)).or_default() += counts;
+        Ok(())
+    }
+
+    /// Takes in how long a freed sample lived.
+    pub fn add_life(&mut self, life: Life) -> Result<()> {
+        let evidence = Evidence::Freed(Step::of(Duration::from_nanos(life.nanoseconds)));
+        self.record(life.stack, evidence, Evidence::one_life())
+    }
+
+    /// Takes in a process with its live samples, and returns its RSS.
+    pub fn add(
+        &mut self,
+        process: &Process,
+        mut allocator: Allocator<'_>,
+        mut samples: Samples,
+    ) -> Result<u64> {
+        let (mut in_heap, mut in_pools) = (0.0, 0.0);
+        for sample in &samples.kept {
+            let counts = Sums::one(sample.size, sample.weight).inuse();
+            self.record(sample.stack, Evidence::Age(sample.age), counts)?;
+            match sample.kind {
+                Kind::Heap => in_heap += sample.bytes(),
+                Kind::Pooled => in_pools += sample.bytes(),
+            }
+        }
+        let mut accounts = match self.count_pages(process, &mut allocator, &mut samples.kept) {
+            Ok(accounts) => accounts,
+            Err(Error::OutOfMemory) => return Err(Error::OutOfMemory),
+            Err(error) => {
+                self.note(format!("the parts of RSS are rough: {error}"));
+                from_totals(process, &allocator)
+            }
+        };
+        let unsorted = accounts.of(Cause::Unsorted) > 0;
+        let from = if unsorted {
+            Cause::Unsorted
+        } else {
+            Cause::Anonymous
+        };
+        if unsorted && accounts.of(Cause::Objects) == 0 {
+            accounts.transfer(from, Cause::Objects, in_heap as u64);
+        }
+        accounts.transfer(from, Cause::PooledObjects, in_pools as u64);
+        self.accounts.merge(&accounts);
+        Ok(accounts.rss.unwrap_or(0))
+    }
+
+    fn count_pages(
+        &mut self,
+        process: &Process,
+        allocator: &mut Allocator<'_>,
+        samples: &mut [Sample],
+    ) -> Result<Accounts> {
+        preflight(0)?;
+        let before = process.footprint();
+        let arenas = allocator.as_mut().map_or(Ok(None), |it| it.arenas())?;
+        // Holes can be blamed without `/proc` too, on the assumption that they are resident.
+        let (pages, areas, refusal) = match Pages::open(process) {
+            Ok(pages) => (Some(pages), areas::read(process)?, None),
+            Err(source) => (None, vec![Area::everything()], Some(source)),
+        };
+        let tables = arenas.as_ref().map_or(&[][..], |arenas| &arenas.tables);
+        let mut walk = Walk::new(pages, tables, Blame::new(samples), self.effort);
+        for area in &areas {
+            let census = allocator.as_deref_mut().ok();
+            walk.area(area, census.filter(|_| arenas.is_some()))?;
+        }
+        let accounts = before.zip(process.footprint()).map(|(before, after)| {
+            let mut accounts = walk.accounts(before.anonymous.midpoint(after.anonymous));
+            accounts.rss = Some(before.rss.midpoint(after.rss));
+            accounts.swap = before.swap.midpoint(after.swap);
+            accounts
+        });
+        for (stack, holes) in walk.blame.finish() {
+            self.record(stack, Evidence::Holes, holes)?;
+        }
+
+        if let Some(source) = refusal {
+            return Err(Error::io("read the page map in /proc", source));
+        }
+        let mut accounts = accounts.ok_or(Error::Invalid("a process has ended".into()))?;
+        if let Some(arenas) = arenas {
+            accounts.transfer(Cause::Objects, Cause::ThreadCaches, arenas.thread_caches);
+            accounts.transfer(Cause::Objects, Cause::Tables, arenas.internal);
+            accounts.dirty_decay_ms = Some(arenas.dirty_decay_ms);
+            accounts.background_thread = arenas.background_thread;
+        } else {
+            accounts.transfer(Cause::Anonymous, Cause::Unsorted, u64::MAX);
+            let reason = allocator.as_ref().err();
+            self.note(format!(
+                "a process's holes, cached pages and metadata are under `other`: {}",
+                reason.map_or("its memory cannot be read", String::as_str)
+            ));
+        }
+        let rss = accounts.rss.unwrap_or(0);
+        let missed = accounts.total().abs_diff(rss) as f64;
+        if missed > (TOLERATED_SHARE * rss as f64).max(TOLERATED_BYTES) {
+            let reason =
+                "memory changed while it was counted, or is PROT_NONE, or in files on hugetlbfs";
+            self.note(format!("the parts do not add up to RSS: {reason}"));
+        }
+        Ok(accounts)
+    }
+
+    /// Takes out the findings, in the order of their stacks' numbers.
+    pub(crate) fn findings(&mut self) -> Result<Vec<Finding>> {
+        let mut all = Vec::new();
+        (all.try_reserve_exact(self.findings.len())).map_err(|_| Error::OutOfMemory)?;
+        for ((stack, evidence), counts) in std::mem::take(&mut self.findings) {
+            all.push(Finding {
+                stack,
+                evidence,
+                counts,
+            });
+        }
+        all.sort_unstable_by_key(|finding| (finding.stack, finding.evidence));
+        if let Effort::Until(_) = self.effort {
+            // Stacks with nothing live are left out. A stack's ages come before its other findings.
+            let mut live = None;
+            all.retain(|finding| {
+                if let Evidence::Age(_) = finding.evidence {
+                    live = Some(finding.stack);
+                }
+                live == Some(finding.stack)
+            });
+        }
+        Ok(all)
+    }
+}
+
+/// Rough accounts, for where pages cannot be counted.
+fn from_totals(process: &Process, allocator: &Allocator<'_>) -> Accounts {
+    let footprint = process.footprint();
+    let totals = allocator.iter().flat_map(|census| census.totals());
+    let totals = totals.filter(|total| total.0 != "rss");
+    let totals = totals.chain(footprint.map(|it| ("rss", it.anonymous)));
+    let mut info = Info::default();
+    info.totals = totals.map(|(name, bytes)| (name.into(), bytes)).collect();
+    let mut accounts = Accounts::from_totals(&info, 0);
+    if let Some(found) = footprint {
+        accounts.add(Cause::Files, "", found.rss.saturating_sub(found.anonymous));
+        (accounts.rss, accounts.swap) = (Some(found.rss), found.swap);
+    }
+    accounts
+}

@@ -1,0 +1,52 @@
+//! What `jeheap why` asks for: where RSS is, who pins the holes, and how old the samples are.
+
+use jemalloc_profile::internal::query::Query;
+use jemalloc_profile::internal::why::{holes, set_accounts};
+use jemalloc_profile::{Profile, View};
+
+use super::Pending;
+use crate::error::Result;
+use crate::memory::preflight;
+use crate::source::{Measure, Source};
+use crate::survey::Effort;
+
+/// The detailed profile: a survey's findings, each on its stack.
+pub fn take(source: &dyn Source, effort: Effort) -> Result<Profile> {
+    let mut survey = source.survey(effort)?;
+    let findings = survey.findings()?;
+    let out = source.stacks(Measure::Live, &mut |out, stack| {
+        let found = &findings[findings.partition_point(|it| it.stack < stack.id)..];
+        let found = &found[..found.partition_point(|it| it.stack == stack.id)];
+        if found.is_empty() {
+            return Ok(());
+        }
+        let site = out.site(stack.frames, stack.process)?;
+        for finding in found {
+            let site = out.label_evidence(site, finding.evidence)?;
+            out.add(site, None, finding.counts)?;
+        }
+        Ok(())
+    })?;
+    let mut profile = out.finish(View::Heap)?;
+    profile.info_mut().notes.append(&mut survey.notes);
+    set_accounts(&mut profile, survey.accounts);
+    Ok(profile)
+}
+
+/// The holes in slabs, by the stacks whose live objects pin them.
+pub fn fragmentation(source: &dyn Source) -> Result<Profile> {
+    let detailed = take(source, Effort::Full)?;
+    preflight(detailed.working_memory())?;
+    Ok(holes(&detailed))
+}
+
+pub(super) fn begin(source: &'static dyn Source, _: &Query) -> Result<Box<dyn Pending>> {
+    Ok(Box::new(move || take(source, Effort::Full)))
+}
+
+pub(super) fn begin_fragmentation(
+    source: &'static dyn Source,
+    _: &Query,
+) -> Result<Box<dyn Pending>> {
+    Ok(Box::new(move || fragmentation(source)))
+}
