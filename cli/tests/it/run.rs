@@ -1,6 +1,7 @@
 //! `jeheap run` and the agent, on real processes whose heaps are known.
 
 mod host;
+mod sources;
 mod why;
 
 use std::os::unix::fs::PermissionsExt;

@@ -11,7 +11,7 @@ use jemalloc_profile::{Column, Profile};
 use crate::support::Desk;
 
 const BLOCK: f64 = (32 << 20) as f64;
-const AGENT: &str = concat!(env!("OUT_DIR"), "/libjemalloc_prof.so");
+pub const AGENT: &str = concat!(env!("OUT_DIR"), "/libjemalloc_prof.so");
 
 pub fn compile(desk: &Desk, source: &str, output: &str, flags: &[&str]) {
     desk.write("source.c", source);
