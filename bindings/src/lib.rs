@@ -32,6 +32,9 @@
 //! | Keep a profile from before an OOM kill | [`watch`] |
 //! | Assert on allocations in a test | [`testing`] |
 
+// Some items have no user but the agent. A workspace build has the feature, and finds any others.
+#![cfg_attr(not(feature = "internal"), allow(dead_code))]
+
 // Each folder uses only those before it: ffi, runtime, frames, hooks, views, and then the three
 // that deliver profiles: http, push, watch. `env` starts those.
 mod alloc;

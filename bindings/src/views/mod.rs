@@ -64,7 +64,7 @@ pub(crate) fn select(query: &Query, mut profile: Profile) -> Result<Profile> {
     select::select(query, &mut profile).map(|()| profile)
 }
 
-/// Runs [`select`], and writes the profile in the query's format.
+/// Names, trims and filters a profile, and writes it in the query's format.
 pub fn render(query: &Query, profile: Profile) -> Result<Vec<u8>> {
     Ok(query.render(select(query, profile)?, has_room)?)
 }
