@@ -96,18 +96,11 @@ pub(super) fn host_name(text: &str) -> String {
 }
 
 fn machine_name() -> Option<String> {
-    #[cfg(unix)]
-    {
-        let mut name = [0u8; 256];
-        // SAFETY: the call writes at most that many bytes, which leaves a zero at the end.
-        unsafe { libc::gethostname(name.as_mut_ptr().cast(), name.len() - 1) };
-        let name = std::ffi::CStr::from_bytes_until_nul(&name).ok()?;
-        name.to_str().ok().map(host_name)
-    }
-    #[cfg(not(unix))]
-    std::env::var("COMPUTERNAME")
-        .ok()
-        .map(|name| host_name(&name))
+    let mut name = [0u8; 256];
+    // SAFETY: the call writes at most that many bytes, which leaves a zero at the end.
+    unsafe { libc::gethostname(name.as_mut_ptr().cast(), name.len() - 1) };
+    let name = std::ffi::CStr::from_bytes_until_nul(&name).ok()?;
+    name.to_str().ok().map(host_name)
 }
 
 fn is_from_browser(headers: &HeaderMap) -> bool {

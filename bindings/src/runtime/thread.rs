@@ -8,8 +8,9 @@
 //! They come straight from the C library. Each of `std`'s threads takes one global lock as it
 //! starts and ends, so a child that was forked while that lock was held could never start one.
 
-use std::ffi::CStr;
+use std::ffi::{CStr, c_void};
 use std::io;
+use std::mem::MaybeUninit;
 use std::panic::{self, AssertUnwindSafe};
 
 use crate::error::{Error, Result};
@@ -34,11 +35,7 @@ pub(crate) fn spawn(name: &'static CStr, work: impl FnOnce() + Send + 'static) -
     start(work).map_err(|source| Error::io(action(), source))
 }
 
-#[cfg(unix)]
 fn start(work: Work) -> io::Result<()> {
-    use std::ffi::c_void;
-    use std::mem::MaybeUninit;
-
     /// As `std`'s. musl's default is far less.
     const STACK_BYTES: usize = 2 << 20;
 
@@ -89,9 +86,4 @@ fn start(work: Work) -> io::Result<()> {
         }
     }
     Ok(())
-}
-
-#[cfg(not(unix))]
-fn start(work: Work) -> io::Result<()> {
-    std::thread::Builder::new().spawn(work).map(drop)
 }
