@@ -6,7 +6,7 @@ use std::{env, fs};
 
 use serde_json::Value;
 
-use crate::dist::{install, pkg_config_path, write};
+use crate::prefix::{install, pkg_config_path, write};
 use crate::{Result, repo};
 
 const LIBRARY: &str = "libjemalloc_prof.so";

@@ -7,6 +7,7 @@ use jemalloc_src::steps::{added_symbols, platform_args, write_if_changed};
 
 use crate::args::Args;
 use crate::make::Configured;
+use crate::prefix::{install, pkg_config_path, write};
 use crate::{Result, agent, pack, repo};
 
 pub fn run(mut args: Args) -> Result {
@@ -91,34 +92,6 @@ fn check_cross_compilers(configure: &[String]) -> Result {
         return Err("--host needs that target's C++ compiler; set CXX, or pass --no-cxx".into());
     }
     Ok(())
-}
-
-/// Replaces `to` by renaming, because a running program may have the old library mapped.
-pub fn install(from: &Path, to: &Path) -> Result {
-    let copy = || {
-        fs::create_dir_all(to.parent().unwrap_or(to))?;
-        let new = to.with_extension("new");
-        #[cfg(unix)]
-        if from.is_symlink() {
-            std::os::unix::fs::symlink(fs::read_link(from)?, &new)?;
-            return fs::rename(new, to);
-        }
-        fs::copy(from, &new)?;
-        fs::rename(new, to)
-    };
-    Ok(copy().map_err(|error| format!("cannot install {}: {error}", to.display()))?)
-}
-
-pub fn write(to: &Path, text: &str) -> Result {
-    let write = || {
-        fs::create_dir_all(to.parent().unwrap_or(to))?;
-        fs::write(to, text)
-    };
-    Ok(write().map_err(|error| format!("cannot install {}: {error}", to.display()))?)
-}
-
-pub fn pkg_config_path(path: &Path) -> String {
-    path.display().to_string().replace(' ', "\\ ")
 }
 
 /// Upstream's pkg-config file, moved to `prefix`.

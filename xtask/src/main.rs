@@ -8,6 +8,7 @@ mod edit;
 mod export;
 mod make;
 mod pack;
+mod prefix;
 mod repo;
 mod test_upstream;
 

@@ -2,9 +2,9 @@
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::{env, fs, io};
+use std::{env, fs};
 
-use crate::dist::write;
+use crate::prefix::write;
 use crate::{Result, repo};
 
 /// The archive's one folder. It has no version, so that a Dockerfile's paths outlast an upgrade.
@@ -14,12 +14,8 @@ const VERSION: &str = env!("CARGO_PKG_VERSION");
 /// An empty prefix in `out`.
 pub fn prefix_in(out: &Path) -> Result<PathBuf> {
     let prefix = out.join(FOLDER);
-    match fs::remove_dir_all(&prefix) {
-        Err(error) if error.kind() != io::ErrorKind::NotFound => {
-            Err(format!("cannot empty {}: {error}", prefix.display()).into())
-        }
-        _ => Ok(prefix),
-    }
+    repo::remove_dir(&prefix)?;
+    Ok(prefix)
 }
 
 /// The highest N of the versions `GLIBC_2.N` that these programs ask for.
