@@ -6,7 +6,8 @@ use std::time::{Duration, Instant};
 
 use jemalloc_prof::{Column, Leaks, Profile, Stats, Status};
 
-use crate::{heap, raw, views};
+use crate::check::check;
+use crate::{heap, raw};
 
 /// Counted through jemalloc's own sample hooks, apart from the records that are audited.
 pub static SAMPLED: AtomicU64 = AtomicU64::new(0);
@@ -39,7 +40,7 @@ pub fn open() {
 }
 
 fn assert_no_blocks(profile: &Profile) {
-    views::check(profile);
+    check(profile);
     for sample in profile.samples() {
         let live = sample.counts()[Column::InuseSpace].value;
         let stack = || {

@@ -8,7 +8,8 @@ use fastrand::Rng;
 use jemalloc_prof::hooks::{BACKTRACE, Backtrace, BacktraceHook, SAMPLES, SampleHook};
 use jemalloc_prof::{DumpHook, Error, Event, Frame, InstalledDumpHook, SampleRate};
 
-use crate::{heap, views};
+use crate::check::{check_event, check_text};
+use crate::heap;
 
 pub static HOOK_CALLS: AtomicU64 = AtomicU64::new(0);
 pub static AUTOMATIC_DUMPS: AtomicU64 = AtomicU64::new(0);
@@ -102,7 +103,7 @@ unsafe impl BacktraceHook for Hook {
 unsafe impl SampleHook for Hook {
     fn event(&self, event: &Event<'_>) {
         self.act();
-        views::check_event(event);
+        check_event(event);
     }
 }
 
@@ -148,7 +149,7 @@ pub fn swap_dump_hook(rng: &mut Rng) {
     let installed = hook.install(move |dump| {
         black_box(&closure);
         AUTOMATIC_DUMPS.fetch_add(1, SeqCst);
-        views::check_text(dump.bytes());
+        check_text(dump.bytes());
         if dumps_again {
             jemalloc_prof::dump_to(std::io::sink()).unwrap();
         }

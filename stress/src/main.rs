@@ -5,6 +5,7 @@
 //! freed, and the profiler has to agree. A wrong number, an error, a crash or a hang ends the run.
 
 mod audit;
+mod check;
 mod control;
 mod heap;
 mod ops;

@@ -7,10 +7,8 @@ use fastrand::Rng;
 
 use crate::{audit, control, heap, process, views, watchdog};
 
-pub type Work = fn(&mut Rng);
-
 /// A name, a weight and the work.
-type Op = (&'static str, u32, Work);
+type Op = (&'static str, u32, fn(&mut Rng));
 
 const OPS: [Op; 27] = [
     ("allocate", 200, heap::allocate),

@@ -10,7 +10,7 @@ use std::{ptr, thread};
 use fastrand::Rng;
 
 use crate::heap::{self, Block};
-use crate::{raw, views, watchdog};
+use crate::{control, raw, views, watchdog};
 
 /// A thread that leaves its objects for others to free.
 pub fn short_thread(rng: &mut Rng) {
@@ -46,7 +46,7 @@ impl Straggler {
         match self.rng.u8(..32) {
             0 => views::dump(&mut self.rng),
             1 => views::snapshot(&mut self.rng),
-            2 => crate::control::reset(&mut self.rng),
+            2 => control::reset(&mut self.rng),
             // It refuses once the thread's record is gone.
             3 => assert!(matches!(raw::stock_dump(), 0 | libc::EFAULT)),
             _ => {}
@@ -97,7 +97,7 @@ pub fn destructors(rng: &mut Rng) {
 /// The child inherits whatever the other threads were in the middle of.
 pub fn fork(rng: &mut Rng) {
     let mut own = rng.fork();
-    let looks: [(&str, crate::ops::Work); 8] = [
+    let looks: [(_, fn(&mut Rng)); 8] = [
         ("dump", views::dump),
         ("stock dump", views::stock_dump),
         ("snapshot", views::snapshot),
@@ -105,7 +105,7 @@ pub fn fork(rng: &mut Rng) {
         ("status", views::status),
         ("events", views::events),
         ("frames", heap::frames),
-        ("reset", crate::control::reset),
+        ("reset", control::reset),
     ];
     let (name, look) = looks[rng.usize(..looks.len())];
     in_child(name, || {
