@@ -12,8 +12,8 @@ use std::path::Path;
 use std::process::Command;
 use std::time::SystemTime;
 
-use common::{MIB, finish, isolated, under};
-use frames_common::{ALL, deep, keep, outlines_of, scratch};
+use common::{MIB, finish, isolated, scratch, under};
+use frames_common::{ALL, deep, keep, outlines_of};
 use jemalloc_prof::jemalloc_profile::Names;
 use jemalloc_prof::{Column, Frame, Label, Profile};
 
@@ -129,22 +129,15 @@ mod unloaded {
 
     /// Builds `libNAME.so`, loads it, and leaks from its function `NAME`. Returns its handle.
     fn leak_from(dir: &Path, name: &str, id: &str, mebibytes: usize) -> *mut libc::c_void {
-        let (source, library) = (dir.join("plugin.c"), dir.join(format!("lib{name}.so")));
-        fs::write(&source, "void NAME(void f(long), long n) { f(n); }").unwrap();
-        let mut cc = Command::new("cc");
-        cc.args(["-O0", "-shared", "-fPIC", &format!("-DNAME={name}")]);
-        cc.arg(format!("-Wl,--build-id={id}")).arg(source);
-        assert!(cc.arg("-o").arg(&library).status().unwrap().success());
-        let library = CString::new(library.as_os_str().as_bytes()).unwrap();
-        let name = CString::new(name).unwrap();
-        // SAFETY: the library is the one above, and its function has this type.
-        unsafe {
-            let handle = libc::dlopen(library.as_ptr(), libc::RTLD_NOW);
-            let function: Option<extern "C" fn(extern "C" fn(usize), usize)> =
-                std::mem::transmute(libc::dlsym(handle, name.as_ptr()));
-            function.unwrap()(leak, mebibytes);
-            handle
-        }
+        let source = format!("void {name}(void f(long), long n) {{ f(n); }}");
+        let flags = format!("-O0 -Wl,--build-id={id} -o lib{name}.so");
+        common::compile_library(dir, &source, &flags);
+        let (handle, function) = common::load(&dir.join(format!("lib{name}.so")), name);
+        // SAFETY: the function has this type.
+        let function: extern "C" fn(extern "C" fn(usize), usize) =
+            unsafe { std::mem::transmute(function) };
+        function(leak, mebibytes);
+        handle
     }
 
     #[test]

@@ -123,15 +123,7 @@ fn threads_and_forked_children_dump_at_once() {
                 scope.spawn(|| assert!((0..10).all(|_| whole())));
             }
             for _ in 0..10 {
-                // SAFETY: the child only dumps, which is what is being tested, and exits.
-                unsafe {
-                    let child = libc::fork();
-                    if child == 0 {
-                        libc::_exit(i32::from(!whole()));
-                    }
-                    let mut status = -1;
-                    assert_eq!((libc::waitpid(child, &mut status, 0), status), (child, 0));
-                }
+                assert!(common::forked(|| assert!(whole())));
             }
         });
         black_box(heap);

@@ -12,10 +12,8 @@ use std::sync::{Barrier, Mutex, OnceLock};
 use std::time::{Duration, Instant, SystemTime};
 use std::{fs, ptr, thread};
 
-use common::{MIB, is_child, isolated, passes, rerun};
-use frames_common::{
-    ALL, NotReentrant, forked, keep, outlines_of, scratch, under_load, wait_until,
-};
+use common::{MIB, forked, is_child, isolated, passes, rerun, scratch};
+use frames_common::{ALL, NotReentrant, keep, outlines_of, under_load, wait_until};
 use jemalloc_prof::DumpCause::{self, HighWater, Interval};
 use jemalloc_prof::hooks::{BACKTRACE, Backtrace, BacktraceHook};
 use jemalloc_prof::{Column, Dump, DumpHook, Frame, InstalledDumpHook, Label, Profile};

@@ -10,8 +10,8 @@ use std::hint::black_box;
 use std::thread;
 use std::time::Duration;
 
-use common::{MIB, isolated};
-use frames_common::{ALL, NotReentrant, forked, keep, under_load};
+use common::{MIB, forked, isolated};
+use frames_common::{ALL, NotReentrant, keep, under_load};
 use jemalloc_prof::EventKind::{Alloc, Free};
 use jemalloc_prof::{Events, Frame, Label, set_thread_sampling};
 

@@ -3,7 +3,6 @@
 #![cfg(target_os = "linux")]
 
 mod common;
-mod frames_common;
 
 use std::hint::black_box;
 use std::os::unix::process::ExitStatusExt;
@@ -11,8 +10,7 @@ use std::sync::{Barrier, Mutex, mpsc};
 use std::time::Duration;
 use std::{fs, thread};
 
-use common::{MIB, finish, is_child, isolated, rerun, with_address_space};
-use frames_common::{forked, scratch};
+use common::{MIB, finish, forked, is_child, isolated, rerun, scratch, with_address_space};
 use jemalloc_prof::Column::InuseSpace;
 use jemalloc_prof::watch::Watcher;
 use jemalloc_prof::{Key, Label, Profile};

@@ -8,8 +8,8 @@ use std::path::Path;
 use std::process::Command;
 use std::{env, fs};
 
-use common::{MIB, finish, is_child, passes, rerun};
-use frames_common::{ALL, deep, scratch};
+use common::{MIB, finish, is_child, passes, rerun, scratch};
+use frames_common::{ALL, deep};
 use jemalloc_prof::hooks::{BACKTRACE, Backtrace, BacktraceHook};
 use jemalloc_prof::{Column, Frame, Key, Label, Profile};
 

@@ -3,7 +3,6 @@
 #![cfg(all(feature = "http", feature = "push"))]
 
 mod common;
-mod frames_common;
 mod wire;
 
 use std::hint::black_box;
@@ -35,7 +34,7 @@ fn it_serves_with_the_token_the_rate_and_the_labels_and_leaves_the_peak() {
         );
         return;
     }
-    let output = frames_common::scratch().join("out.pb.gz");
+    let output = common::scratch().join("out.pb.gz");
     let mut command = rerun("");
     command.env("JEMALLOC_PROF_OUTPUT", &output).envs([
         ("JEMALLOC_PROF_SERVE", "127.0.0.1:0"),

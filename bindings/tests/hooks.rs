@@ -3,16 +3,15 @@
 mod common;
 mod frames_common;
 
-use std::ffi::{CStr, CString, c_char, c_uint, c_void};
+use std::ffi::{CStr, c_char, c_uint, c_void};
 use std::hint::black_box;
 use std::os::unix::process::ExitStatusExt;
-use std::process::Command;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicPtr, AtomicUsize};
-use std::{fs, mem, ptr, thread};
+use std::{mem, ptr, thread};
 
-use common::{finish, is_child, isolated, rerun};
-use frames_common::{ALL, deep, forked, keep, outlines, scratch, under_load, wait_until};
+use common::{finish, forked, is_child, isolated, rerun, scratch};
+use frames_common::{ALL, deep, keep, outlines, under_load, wait_until};
 use jemalloc_prof::hooks::{BACKTRACE, Backtrace, BacktraceHook, SAMPLES, SampleHook};
 use jemalloc_prof::{Column, DumpHook, Error, Event, EventKind, Events, Frame, Label, SampleRate};
 use jemalloc_sys_fork as sys;
@@ -364,23 +363,18 @@ fn libraries_come_and_go_while_hooks_run() {
     if !is_child() {
         let dir = scratch();
         let source = "int at_library(void (*back)(void)) { back(); return 1; }";
-        fs::write(dir.join("a.c"), source).unwrap();
-        let mut cc = Command::new("cc");
-        cc.args(["-shared", "-fPIC", "a.c", "-o", "a.so"]);
-        assert!(finish(cc.current_dir(&dir)).status.success());
+        common::compile_library(&dir, source, "-o a.so");
         common::passes(rerun(ALL).env("LIBRARY", dir.join("a.so")));
         return;
     }
     extern "C" fn back() {
         Frame::new("back").scope(keep);
     }
-    let path = CString::new(std::env::var("LIBRARY").unwrap()).unwrap();
-    // SAFETY: the library has this function, and nothing else.
-    let load_and_call = || unsafe {
-        let library = libc::dlopen(path.as_ptr(), libc::RTLD_NOW);
-        assert!(!library.is_null());
-        let function = libc::dlsym(library, c"at_library".as_ptr());
-        let function: extern "C" fn(extern "C" fn()) -> i32 = mem::transmute(function);
+    let path = std::env::var("LIBRARY").unwrap();
+    let load_and_call = || {
+        let (library, function) = common::load(path.as_ref(), "at_library");
+        // SAFETY: the function has this type.
+        let function: extern "C" fn(extern "C" fn()) -> i32 = unsafe { mem::transmute(function) };
         Frame::new("caller").scope(|| function(back));
         library
     };

@@ -3,7 +3,6 @@
 #![cfg(all(feature = "http", target_os = "linux"))]
 
 mod common;
-mod frames_common;
 mod wire;
 
 use std::hint::black_box;
@@ -17,8 +16,7 @@ use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::time::Duration;
 use std::{fs, ptr, thread};
 
-use common::{MIB, finish, is_child, isolated, rerun};
-use frames_common::forked;
+use common::{MIB, finish, forked, is_child, isolated, rerun};
 use jemalloc_prof::hooks::{SAMPLES, SampleHook};
 use jemalloc_prof::http::Routes;
 use jemalloc_prof::watch::Watcher;

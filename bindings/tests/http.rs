@@ -3,7 +3,6 @@
 #![cfg(feature = "http")]
 
 mod common;
-mod frames_common;
 mod wire;
 
 use std::hint::black_box;
@@ -390,7 +389,7 @@ fn a_forked_child_cannot_shut_its_parents_server_down() {
     isolated("", || {
         let mut server = Some(jemalloc_prof::serve("127.0.0.1:0").unwrap());
         let node = server.as_ref().unwrap().local_addr();
-        assert!(frames_common::forked(|| server.take().unwrap().shutdown()));
+        assert!(common::forked(|| server.take().unwrap().shutdown()));
         get(node, "heap").profile();
         server.unwrap().shutdown();
     });

@@ -3,12 +3,14 @@
 mod common;
 
 use std::hint::black_box;
-use std::path::PathBuf;
+use std::path::Path;
 use std::process::Command;
 use std::time::{Duration, SystemTime};
 use std::{env, fs, thread};
 
-use common::{MIB, assert_estimates, is_child, isolated, passes, rerun, under};
+use common::{
+    MIB, assert_estimates, compile_library, is_child, isolated, load, passes, rerun, scratch, under,
+};
 use jemalloc_prof::{Column, Frame, Key, Names, Problem, Profile, profile, snapshot};
 
 #[global_allocator]
@@ -37,11 +39,16 @@ fn leaf(profile: &Profile) -> String {
     rows.swap_remove(0).keys.swap_remove(0).unwrap()
 }
 
-fn scratch(name: &str) -> PathBuf {
-    let dir =
-        PathBuf::from(env!("CARGO_TARGET_TMPDIR")).join(format!("{name}-{}", std::process::id()));
-    fs::create_dir_all(&dir).unwrap();
-    dir
+/// Has a library's `int function(int (*back)(void))` call back to leak, and returns its result.
+fn leak_through(library: &Path, function: &str) -> i32 {
+    extern "C" fn leak() -> i32 {
+        one_block_site(Box::leak(Box::default()));
+        1
+    }
+    // SAFETY: the function has this type.
+    let entry: extern "C" fn(extern "C" fn() -> i32) -> i32 =
+        unsafe { std::mem::transmute(load(library, function).1) };
+    entry(leak)
 }
 
 #[test]
@@ -179,7 +186,7 @@ fn the_profilers_own_work_is_in_no_profile() {
 #[test]
 fn names_come_from_the_running_image_after_its_file_is_replaced() {
     if !is_child() {
-        let dir = scratch("replaced");
+        let dir = scratch();
         let copy = dir.join("program");
         // A link, because a file that was just written may still be open in a forked sibling.
         fs::hard_link(env::current_exe().unwrap(), &copy).unwrap();
@@ -206,26 +213,10 @@ fn names_come_from_the_running_image_after_its_file_is_replaced() {
 fn a_library_loaded_later_is_mapped_and_named() {
     isolated("", || {
         let before = snapshot().unwrap().mappings().len();
-        let dir = scratch("plugin");
+        let dir = scratch();
         let source = "int plugin_entry(int (*back)(void)) { return back() + 1; }";
-        fs::write(dir.join("plugin.c"), source).unwrap();
-        let mut cc = Command::new(env::var("CC").unwrap_or("cc".into()));
-        cc.args("-shared -fPIC -Wl,--build-id plugin.c -o plugin.so".split(' '));
-        assert!(cc.current_dir(&dir).status().unwrap().success());
-
-        extern "C" fn leak() -> i32 {
-            one_block_site(Box::leak(Box::default()));
-            1
-        }
-        let path = std::ffi::CString::new(dir.join("plugin.so").to_str().unwrap()).unwrap();
-        // SAFETY: the library is the one above, and its function has this type.
-        unsafe {
-            let library = libc::dlopen(path.as_ptr(), libc::RTLD_NOW);
-            let entry = libc::dlsym(library, c"plugin_entry".as_ptr());
-            assert!(!entry.is_null());
-            let entry: extern "C" fn(extern "C" fn() -> i32) -> i32 = std::mem::transmute(entry);
-            assert_eq!(entry(leak), 2);
-        }
+        compile_library(&dir, source, "-Wl,--build-id -o plugin.so");
+        assert_eq!(leak_through(&dir.join("plugin.so"), "plugin_entry"), 2);
         let profile = profile().unwrap();
         assert!(under(&profile, "plugin_entry", Column::InuseSpace).value >= (64 * MIB) as f64);
         assert_eq!(profile.mappings().len(), before + 1);
@@ -239,38 +230,23 @@ fn a_library_loaded_later_is_mapped_and_named() {
 #[test]
 fn a_stripped_library_is_named_from_its_debug_link() {
     isolated("", || {
-        let dir = scratch("linked");
+        let dir = scratch();
         // So as to need no objcopy, the link is written here, and gets its real name after the
         // linker, which would drop it. Its last word is a checksum.
         let source = r#"
             __asm__(".pushsection .our_debuglink; .asciz \"symbols\"; .long 0; .popsection");
             static int hidden(int (*back)(void)) { return back() + 1; }
             int entry(int (*back)(void)) { return hidden(back) + 1; }"#;
-        fs::write(dir.join("linked.c"), source).unwrap();
         for output in ["-o later", "-s -o linked.so"] {
-            let mut cc = Command::new(env::var("CC").unwrap_or("cc".into()));
-            cc.args("-shared -fPIC -Wl,--build-id=0x0123456789abcdef linked.c".split(' '));
-            cc.args(output.split(' ')).current_dir(&dir);
-            assert!(cc.status().unwrap().success());
+            let flags = format!("-Wl,--build-id=0x0123456789abcdef {output}");
+            compile_library(&dir, source, &flags);
         }
         let mut bytes = fs::read(dir.join("linked.so")).unwrap();
         let at = bytes.windows(14).position(|name| name == b".our_debuglink");
         bytes[at.unwrap()..][..4].copy_from_slice(b".gnu");
         fs::write(dir.join("linked.so"), bytes).unwrap();
 
-        extern "C" fn leak() -> i32 {
-            one_block_site(Box::leak(Box::default()));
-            1
-        }
-        let path = std::ffi::CString::new(dir.join("linked.so").to_str().unwrap()).unwrap();
-        // SAFETY: the library is the one above, and its function has this type.
-        unsafe {
-            let library = libc::dlopen(path.as_ptr(), libc::RTLD_NOW);
-            let entry = libc::dlsym(library, c"entry".as_ptr());
-            assert!(!entry.is_null());
-            let entry: extern "C" fn(extern "C" fn() -> i32) -> i32 = std::mem::transmute(entry);
-            assert_eq!(entry(leak), 3);
-        }
+        assert_eq!(leak_through(&dir.join("linked.so"), "entry"), 3);
         let hidden = || under(&profile().unwrap(), "hidden", Column::InuseSpace).value;
         assert_eq!(hidden(), 0.0);
         fs::rename(dir.join("later"), dir.join("symbols")).unwrap();

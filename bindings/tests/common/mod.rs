@@ -2,9 +2,11 @@
 
 #![allow(dead_code)]
 
-use std::fs::File;
+use std::ffi::{CString, c_void};
+use std::fs::{self, File};
 use std::hint::black_box;
 use std::io::Read;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Output, Stdio};
 use std::time::{Duration, Instant};
 use std::{env, thread};
@@ -104,6 +106,53 @@ pub fn isolated(options: &str, test: impl FnOnce()) {
         test();
     } else {
         passes(&mut rerun(options));
+    }
+}
+
+/// Runs `work` in a forked child, and returns whether it came to its end.
+pub fn forked(work: impl FnOnce()) -> bool {
+    // SAFETY: the child runs only `work`, and leaves without unwinding into the harness.
+    unsafe {
+        let child = libc::fork();
+        assert!(child >= 0);
+        if child == 0 {
+            libc::alarm(120);
+            let result = std::panic::catch_unwind(std::panic::AssertUnwindSafe(work));
+            libc::_exit(result.is_err().into());
+        }
+        let mut status = 0;
+        libc::waitpid(child, &mut status, 0) == child && status == 0
+    }
+}
+
+/// An empty folder for the calling test.
+pub fn scratch() -> PathBuf {
+    let test = thread::current().name().unwrap().to_owned();
+    let dir = PathBuf::from(env!("CARGO_TARGET_TMPDIR")).join(test);
+    let _ = fs::remove_dir_all(&dir);
+    fs::create_dir_all(&dir).unwrap();
+    dir
+}
+
+/// Compiles C to a shared library in `dir`. `flags` name the output.
+pub fn compile_library(dir: &Path, source: &str, flags: &str) {
+    fs::write(dir.join("library.c"), source).unwrap();
+    let mut cc = Command::new(env::var("CC").unwrap_or("cc".into()));
+    cc.args(["-shared", "-fPIC", "library.c"]);
+    cc.args(flags.split(' ')).current_dir(dir);
+    assert!(cc.status().unwrap().success());
+}
+
+/// Loads a library from [`compile_library`]. Returns its handle, and the address of `function`.
+pub fn load(library: &Path, function: &str) -> (*mut c_void, *mut c_void) {
+    let path = CString::new(library.to_str().unwrap()).unwrap();
+    let function = CString::new(function).unwrap();
+    // SAFETY: both are C strings, and no such library runs code as it loads.
+    unsafe {
+        let handle = libc::dlopen(path.as_ptr(), libc::RTLD_NOW);
+        let address = libc::dlsym(handle, function.as_ptr());
+        assert!(!handle.is_null() && !address.is_null());
+        (handle, address)
     }
 }
 

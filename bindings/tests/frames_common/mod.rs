@@ -5,10 +5,9 @@
 use std::alloc::{GlobalAlloc, Layout};
 use std::cell::Cell;
 use std::hint::black_box;
-use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread;
 use std::time::{Duration, Instant};
-use std::{fs, thread};
 
 use jemalloc_prof::jemalloc_profile::NAMED_FRAMES;
 use jemalloc_prof::{Column, Jemalloc, Profile};
@@ -90,31 +89,6 @@ pub fn wait_until(mut done: impl FnMut() -> bool) {
         assert!(started.elapsed().as_secs() < 120, "it never happened");
         thread::sleep(Duration::from_micros(200));
     }
-}
-
-/// Runs `work` in a forked child, and returns whether it came to its end.
-pub fn forked(work: impl FnOnce()) -> bool {
-    // SAFETY: the child runs only `work`, and leaves without unwinding into the harness.
-    unsafe {
-        let child = libc::fork();
-        assert!(child >= 0);
-        if child == 0 {
-            libc::alarm(120);
-            let result = std::panic::catch_unwind(std::panic::AssertUnwindSafe(work));
-            libc::_exit(result.is_err().into());
-        }
-        let mut status = 0;
-        libc::waitpid(child, &mut status, 0) == child && status == 0
-    }
-}
-
-/// An empty folder for the calling test.
-pub fn scratch() -> PathBuf {
-    let test = thread::current().name().unwrap().to_owned();
-    let dir = PathBuf::from(env!("CARGO_TARGET_TMPDIR")).join(test);
-    let _ = fs::remove_dir_all(&dir);
-    fs::create_dir_all(&dir).unwrap();
-    dir
 }
 
 /// jemalloc, but it aborts if it is re-entered: the safe hooks must never call the global allocator.
