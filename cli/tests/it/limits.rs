@@ -2,30 +2,13 @@
 
 use std::io::Write;
 use std::net::TcpListener;
-use std::process::Command;
 
 use flate2::{Compression, write::GzEncoder};
 
 use crate::support::*;
 
 fn capped(desk: &Desk, arguments: &str) -> Run {
-    let output = Command::new("sh")
-        .args([
-            "-c",
-            "ulimit -v 2000000 && exec \"$@\"",
-            "sh",
-            env!("CARGO_BIN_EXE_jeheap"),
-        ])
-        .args(arguments.split_whitespace())
-        .current_dir(desk.path())
-        .output()
-        .unwrap();
-    Run {
-        code: output.status.code().unwrap_or(-1),
-        out: String::from_utf8_lossy(&output.stdout).into_owned(),
-        err: String::from_utf8_lossy(&output.stderr).into_owned(),
-        bytes: output.stdout,
-    }
+    desk.shell(&format!(r#"ulimit -v 2000000; exec "$JEHEAP" {arguments}"#))
 }
 
 /// Gzip of `head`, and then of `pair` over and over for 24 MiB.

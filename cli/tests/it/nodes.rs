@@ -286,14 +286,8 @@ fn nodes_and_the_token_can_be_given_in_other_ways() {
 
     desk.write("empty", "");
     let url = format!("http://{}/debug/pprof/heap", node.name);
-    let mut top = std::process::Command::new(env!("CARGO_BIN_EXE_jeheap"));
-    top.args(["top", "--json", "-j", "1", &url, "empty"])
-        .current_dir(desk.path());
-    let output = top
-        .env_clear()
-        .env("JEHEAP_TOKEN", "second")
-        .output()
-        .unwrap();
+    let mut top = desk.jeheap(&format!("top --json -j 1 {url} empty"));
+    let output = top.env("JEHEAP_TOKEN", "second").output().unwrap();
     asked_with("second");
     let report: serde_json::Value = serde_json::from_slice(&output.stdout).unwrap();
     assert_eq!(report["rows"][0]["labels"]["node"], url);

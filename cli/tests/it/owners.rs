@@ -265,14 +265,9 @@ fn every_report_fits_the_terminal() {
             "tree in --bottom-up",
             "source Catalog in",
         ] {
-            let mut jeheap = std::process::Command::new(env!("CARGO_BIN_EXE_jeheap"));
-            let jeheap = jeheap.args(command.split(' ')).current_dir(desk.path());
-            let out = jeheap
-                .env("COLUMNS", width.to_string())
-                .output()
-                .unwrap()
-                .stdout;
-            let out = String::from_utf8(out).unwrap();
+            let mut jeheap = desk.jeheap(command);
+            let output = jeheap.env("COLUMNS", width.to_string()).output();
+            let out = String::from_utf8(output.unwrap().stdout).unwrap();
             assert!(
                 out.lines().all(|line| line.chars().count() <= width),
                 "{width}:\n{out}"
@@ -290,30 +285,10 @@ fn every_report_fits_the_terminal() {
 mod tools {
     use super::*;
 
-    fn dump(source: &str, text: &str, compiler: &str) -> Desk {
-        let desk = Desk::new();
-        desk.write(source, text);
-        let script = format!(
-            "{compiler} {source} -o app
-             MALLOC_CONF=prof:true,prof_final:true,lg_prof_sample:10 LD_PRELOAD=libjemalloc.so.2 ./app
-             mv jeprof.*.heap app.heap"
-        );
-        let mut shell = std::process::Command::new("sh");
-        assert!(
-            shell
-                .args(["-ec", &script])
-                .current_dir(desk.path())
-                .status()
-                .unwrap()
-                .success()
-        );
-        desk
-    }
-
     #[test]
     #[ignore = "needs stock jemalloc"]
     fn a_c_program_gives_owners_and_lines() {
-        let desk = dump("app.c", include_str!("../data/owners.c"), "cc -g");
+        let desk = Desk::with_stock_dump("cc -g", "app.c", include_str!("../data/owners.c"), "");
         let rows = desk.run("top app.heap").ok().rows();
         assert!(
             rows[0].starts_with("load_catalog 12") && rows[0].ends_with("via pool_alloc app.c:23"),
@@ -351,8 +326,8 @@ mod tools {
             "rustc -O -g",
             "rustc -O -Cdebuginfo=line-tables-only",
         ] {
-            let report = dump("app.rs", program, compiler).run("top app.heap --by owner --json");
-            let report = report.ok().json();
+            let desk = Desk::with_stock_dump(compiler, "app.rs", program, "");
+            let report = desk.run("top app.heap --by owner --json").ok().json();
             let owner = report["rows"][0]["owner"].as_str();
             assert_eq!(owner, Some("app::copy_items"), "{compiler}: {report}");
         }

@@ -7,13 +7,13 @@ mod why;
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
-use std::process::Command;
 use std::time::{Duration, Instant};
 
 use jemalloc_profile::Column::{AllocSpace, InuseSpace};
 use jemalloc_profile::{Key, View};
 
-use self::host::{Served, blocks, compile, eventually, jeheap, live, preloaded, saved, with_host};
+use self::host::{Served, blocks, compile, live, preloaded, saved, with_host};
+use crate::support::eventually;
 
 #[test]
 fn the_peak_is_there_however_the_program_ends() {
@@ -105,7 +105,7 @@ fn one_address_answers_for_a_daemon_and_its_workers() {
         &[("SERVE", "127.0.0.1:0"), ("LABELS", "zone=a")],
         steps,
     );
-    let by_flag = jeheap(&desk, &format!("run --serve 127.0.0.1:0 ./host {steps}"));
+    let by_flag = desk.jeheap(&format!("run --serve 127.0.0.1:0 ./host {steps}"));
     for (command, labels) in [(by_variable, "pid process zone"), (by_flag, "pid process")] {
         let mut served = Served::start(command, 4);
         let input = served.child.stdin.take();
@@ -137,7 +137,7 @@ fn windows_follow_the_tree() {
     let mut served = Served::start(preloaded(&desk, &[("SERVE", "127.0.0.1:0")], &steps), 1);
     let routes = ["heap", "leaks", "churn"].map(|view| {
         let url = format!("{}/debug/pprof/{view}?seconds=2", served.address);
-        jeheap(&desk, &format!("collect {url} -o {view}"))
+        desk.jeheap(&format!("collect {url} -o {view}"))
             .spawn()
             .unwrap()
     });
@@ -239,24 +239,15 @@ fn signals_and_streams_pass_through() {
     assert_eq!(run.bytes, b"some\0bytes");
 
     desk.write("token", "\u{feff}sesame\r\n");
-    let command = jeheap(
-        &desk,
-        "run --serve 127.0.0.1:0 --token-file token ./host catalog pause",
-    );
+    let command = desk.jeheap("run --serve 127.0.0.1:0 --token-file token ./host catalog pause");
     let mut served = Served::start(command, 1);
     assert_eq!(served.ask("heap", "").0, "401");
     assert_eq!(
         served.ask("heap", "Authorization: Bearer sesame\r\n").0,
         "200"
     );
-    let kill = format!("kill -TERM {}", served.child.id());
-    assert!(
-        Command::new("sh")
-            .args(["-c", &kill])
-            .status()
-            .unwrap()
-            .success()
-    );
+    desk.shell(&format!("kill -TERM {}", served.child.id()))
+        .ok();
     let status = eventually(|| served.child.try_wait().unwrap());
     assert_eq!(status.code(), Some(143));
     assert!(served.finish().contains("load_catalog"));
@@ -265,18 +256,12 @@ fn signals_and_streams_pass_through() {
 #[test]
 fn a_signal_to_the_process_group_arrives_once() {
     let desk = with_host();
-    let mut command = jeheap(&desk, "run --serve 127.0.0.1:0 ./host count");
+    let mut command = desk.jeheap("run --serve 127.0.0.1:0 ./host count");
     command.process_group(0);
     let mut served = Served::start(command, 1);
     let pid = served.child.id();
-    let kills = format!("kill -40 -{pid} && kill -41 {pid}");
-    assert!(
-        Command::new("sh")
-            .args(["-c", &kills])
-            .status()
-            .unwrap()
-            .success()
-    );
+    desk.shell(&format!("kill -40 -{pid} && kill -41 {pid}"))
+        .ok();
     assert_eq!(served.child.wait().unwrap().code(), Some(1));
 }
 
@@ -285,7 +270,7 @@ fn a_program_that_could_not_survive_joining_runs_unseen_and_the_profile_says_so(
     let desk = with_host();
     desk.write("limited", "ulimit -f 1000; ./host catalog pause; :");
     for command in ["./host no-sockets exec catalog pause", "/bin/sh limited"] {
-        let command = jeheap(&desk, &format!("run --serve 127.0.0.1:0 {command}"));
+        let command = desk.jeheap(&format!("run --serve 127.0.0.1:0 {command}"));
         let served = Served::start(command, 1);
         eventually(|| served.text("status").contains("is not seen").then_some(()));
         assert_eq!(live(&served.profile("heap")), [0, 0]);

@@ -1,8 +1,9 @@
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpListener;
 use std::path::Path;
-use std::process::{Command, Stdio};
+use std::process::{Command, Output, Stdio};
 use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
 
 use jemalloc_profile::{Builder, Counts, Estimate, Info, NAMED_FRAMES, Profile};
 use serde_json::Value;
@@ -82,11 +83,33 @@ pub fn node(mut answer: impl FnMut(usize) -> Vec<u8> + Send + 'static) -> Node {
     node
 }
 
+pub fn eventually<T>(mut attempt: impl FnMut() -> Option<T>) -> T {
+    let started = Instant::now();
+    loop {
+        if let Some(result) = attempt() {
+            return result;
+        }
+        assert!(started.elapsed().as_secs() < 120, "it never happened");
+        std::thread::sleep(Duration::from_millis(20));
+    }
+}
+
 pub struct Run {
     pub code: i32,
     pub bytes: Vec<u8>,
     pub out: String,
     pub err: String,
+}
+
+impl From<Output> for Run {
+    fn from(output: Output) -> Self {
+        Self {
+            code: output.status.code().unwrap_or(-1),
+            out: String::from_utf8_lossy(&output.stdout).into_owned(),
+            err: String::from_utf8_lossy(&output.stderr).into_owned(),
+            bytes: output.stdout,
+        }
+    }
 }
 
 impl Run {
@@ -144,25 +167,47 @@ impl Desk {
     }
 
     pub fn pipe(&self, arguments: &str, input: &[u8]) -> Run {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_jeheap"));
-        command
-            .args(arguments.split_whitespace())
-            .current_dir(self.path())
-            .env_clear();
-        let mut child = command
+        let mut child = self
+            .jeheap(arguments)
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .stderr(Stdio::piped())
             .spawn()
             .unwrap();
         child.stdin.take().unwrap().write_all(input).unwrap();
-        let output = child.wait_with_output().unwrap();
-        let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
-        Run {
-            code: output.status.code().unwrap(),
-            out: text(&output.stdout),
-            err: text(&output.stderr),
-            bytes: output.stdout,
-        }
+        child.wait_with_output().unwrap().into()
+    }
+
+    pub fn jeheap(&self, arguments: &str) -> Command {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_jeheap"));
+        command
+            .args(arguments.split_whitespace())
+            .current_dir(self.path())
+            .env_clear();
+        command
+    }
+
+    /// Runs a script, in which `$JEHEAP` is the command, up to its first failure.
+    pub fn shell(&self, script: &str) -> Run {
+        let output = Command::new("sh")
+            .args(["-ec", script])
+            .current_dir(self.path())
+            .env("JEHEAP", env!("CARGO_BIN_EXE_jeheap"))
+            .env_remove("DEBUGINFOD_URLS")
+            .output();
+        output.unwrap().into()
+    }
+
+    /// Leaves the program `app`, and in `app.heap` the dump that stock jemalloc wrote at its exit.
+    pub fn with_stock_dump(compiler: &str, source: &str, text: &str, arguments: &str) -> Self {
+        let desk = Self::new();
+        desk.write(source, text);
+        let script = format!(
+            "{compiler} {source} -o app
+             MALLOC_CONF=prof:true,prof_final:true,lg_prof_sample:10 LD_PRELOAD=libjemalloc.so.2 ./app {arguments}
+             mv jeprof.*.heap app.heap"
+        );
+        desk.shell(&script).ok();
+        desk
     }
 }

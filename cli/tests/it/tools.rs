@@ -3,35 +3,12 @@
 use std::io::{BufRead, BufReader};
 use std::process::{Command, Stdio};
 
-use jemalloc_profile::{Builder, Mapping, Profile};
-
+use crate::names::add_build_ids;
 use crate::support::*;
 
-fn shell(desk: &Desk, script: &str) -> String {
-    let output = Command::new("sh")
-        .args(["-ec", script])
-        .current_dir(desk.path())
-        .output()
-        .unwrap();
-    assert!(
-        output.status.success(),
-        "{script}: {}",
-        String::from_utf8_lossy(&output.stderr)
-    );
-    String::from_utf8(output.stdout).unwrap()
-}
-
-/// Leaves the program `app`, and in `app.heap` the dump that stock jemalloc wrote at its exit.
 fn stock_dump() -> Desk {
-    let desk = Desk::new();
-    desk.write("app.c", include_str!("../data/stacks.c"));
-    shell(
-        &desk,
-        "cc -g -Wl,--build-id app.c -o app
-         MALLOC_CONF=prof:true,prof_final:true,lg_prof_sample:10 LD_PRELOAD=libjemalloc.so.2 ./app 5000
-         mv jeprof.*.heap app.heap",
-    );
-    desk
+    let text = include_str!("../data/stacks.c");
+    Desk::with_stock_dump("cc -g -Wl,--build-id", "app.c", text, "5000")
 }
 
 #[test]
@@ -42,10 +19,10 @@ fn a_stock_dump_reads_as_it_does_in_jeprof() {
         .run("top app.heap --json")
         .exits(0, "no build ids")
         .json();
-    let theirs = shell(
-        &desk,
-        r#"perl "${JEPROF:?}" --text --show_bytes app app.heap"#,
-    );
+    let theirs = desk
+        .shell(r#"perl "${JEPROF:?}" --text --show_bytes app app.heap"#)
+        .ok()
+        .out;
     for (at, function) in ["load_session", "walk"].into_iter().enumerate() {
         let row = theirs
             .lines()
@@ -69,27 +46,13 @@ fn a_stock_dump_reads_as_it_does_in_jeprof() {
 #[ignore = "needs stock jemalloc and binutils"]
 fn names_come_only_from_the_right_build() {
     let desk = stock_dump();
-    let dump = Profile::parse(&desk.read("app.heap")).unwrap();
-    let build_id = jemalloc_profile::build_id(std::io::Cursor::new(desk.read("app"))).unwrap();
-    let mut builder = Builder::new(dump.info().clone());
-    let mut main: Mapping = dump.mappings()[0].clone();
-    main.build_id = build_id;
-    builder.mapping(main);
-    dump.mappings()[1..]
-        .iter()
-        .for_each(|library| builder.mapping(library.clone()));
-    for sample in dump.samples() {
-        let stack = builder.stack(sample.frames().map(|frame| frame.address + 1));
-        builder.add(stack, Default::default(), None, *sample.counts());
-    }
-    desk.write("app.pb.gz", builder.finish().to_pprof());
+    add_build_ids(&desk);
 
-    shell(&desk, "objcopy --only-keep-debug app symbols; strip app");
+    desk.shell("objcopy --only-keep-debug app symbols; strip app")
+        .ok();
     desk.run("top app.pb.gz").exits(0, "app is stripped");
-    shell(
-        &desk,
-        "cc -O1 -Wl,--build-id app.c -o app; touch -d tomorrow app",
-    );
+    desk.shell("cc -O1 -Wl,--build-id app.c -o app; touch -d tomorrow app")
+        .ok();
     for (input, warning) in [
         ("app.heap", "newer than the profile"),
         ("app.pb.gz", "build id"),
@@ -122,11 +85,8 @@ fn names_come_only_from_the_right_build() {
 fn https_needs_a_trusted_certificate() {
     let desk = Desk::new();
     desk.write("saved.pb.gz", profile(&[("load", &[], 32.0)]).to_pprof());
-    shell(
-        &desk,
-        "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -keyout key -out cert -subj /CN=test \
-         -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE",
-    );
+    desk.shell("openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -keyout key -out cert -subj /CN=test \
+         -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE").ok();
     let mut server = Command::new("timeout");
     server.args(
         "60 openssl s_server -accept 127.0.0.1:0 -naccept 2 -key key -cert cert -WWW".split(' '),

@@ -1,8 +1,7 @@
 //! Against elfutils' debuginfod, and against servers that answer badly.
 
 use std::net::TcpListener;
-use std::process::{Child, Stdio};
-use std::time::{Duration, Instant};
+use std::process::{Child, Command, Stdio};
 
 use super::*;
 
@@ -53,17 +52,10 @@ fn a_real_server_fills_the_cache_that_elfutils_reads() {
         .spawn();
     let server = Server(server.unwrap());
     let urls = format!("DEBUGINFOD_URLS=http://127.0.0.1:{port}/");
-    let start = Instant::now();
     let is_indexed = format!(
         r#"rm -rf probe; for file in served/*; do {urls} DEBUGINFOD_CACHE_PATH="$PWD/probe" debuginfod-find debuginfo "$(id_of $file)"; done"#
     );
-    while command(&desk, &is_indexed).code != 0 {
-        assert!(
-            start.elapsed() < Duration::from_secs(120),
-            "debuginfod did not index the files"
-        );
-        std::thread::sleep(Duration::from_millis(100));
-    }
+    eventually(|| (command(&desk, &is_indexed).code == 0).then_some(()));
 
     assert_eq!(functions(&top_with(&desk, "", "app.heap")), ["?", "?", "?"]);
     assert_eq!(functions(&top_with(&desk, &urls, "app.heap")), NAMED);

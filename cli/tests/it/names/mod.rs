@@ -5,8 +5,6 @@ mod lines;
 mod places;
 mod trust;
 
-use std::process::Command;
-
 use jemalloc_profile::{Builder, Mapping, Profile};
 
 use crate::support::*;
@@ -26,19 +24,7 @@ dump() { ./app "$@" >app.heap; }
 "#;
 
 fn command(desk: &Desk, script: &str) -> Run {
-    let output = Command::new("sh")
-        .args(["-ec", &format!("{PRELUDE}{script}")])
-        .current_dir(desk.path())
-        .env("JEHEAP", env!("CARGO_BIN_EXE_jeheap"))
-        .env_remove("DEBUGINFOD_URLS")
-        .output()
-        .unwrap();
-    Run {
-        code: output.status.code().unwrap(),
-        out: String::from_utf8_lossy(&output.stdout).into_owned(),
-        err: String::from_utf8_lossy(&output.stderr).into_owned(),
-        bytes: output.stdout,
-    }
+    desk.shell(&format!("{PRELUDE}{script}"))
 }
 
 #[track_caller]
@@ -85,7 +71,7 @@ fn with_id(mapping: &Mapping) -> Mapping {
 }
 
 /// Leaves `app.pb.gz`, which is `app.heap` with build ids.
-fn add_build_ids(desk: &Desk) {
+pub fn add_build_ids(desk: &Desk) {
     convert(desk, |mapping| (with_id(mapping), 0));
 }
 

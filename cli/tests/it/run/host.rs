@@ -3,12 +3,11 @@
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpStream;
 use std::process::{Child, ChildStdout, Command, Stdio};
-use std::time::{Duration, Instant};
 
 use jemalloc_profile::Column::InuseSpace;
 use jemalloc_profile::{Column, Profile};
 
-use crate::support::Desk;
+use crate::support::{Desk, eventually};
 
 const BLOCK: f64 = (32 << 20) as f64;
 pub const AGENT: &str = concat!(env!("OUT_DIR"), "/libjemalloc_prof.so");
@@ -29,17 +28,6 @@ pub fn with_host() -> Desk {
         &["-ldl", "-pthread"],
     );
     desk
-}
-
-pub fn eventually<T>(mut attempt: impl FnMut() -> Option<T>) -> T {
-    let started = Instant::now();
-    loop {
-        if let Some(result) = attempt() {
-            return result;
-        }
-        assert!(started.elapsed().as_secs() < 120, "it never happened");
-        std::thread::sleep(Duration::from_millis(20));
-    }
 }
 
 pub fn saved(desk: &Desk, name: &str) -> Profile {
@@ -76,15 +64,6 @@ pub fn preloaded(desk: &Desk, variables: &[(&str, &str)], steps: &str) -> Comman
             .iter()
             .map(|(name, value)| (format!("JEMALLOC_PROF_{name}"), value)),
     );
-    command
-}
-
-pub fn jeheap(desk: &Desk, arguments: &str) -> Command {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_jeheap"));
-    command
-        .args(arguments.split(' '))
-        .current_dir(desk.path())
-        .env_clear();
     command
 }
 

@@ -16,8 +16,8 @@ use jemalloc_profile::internal::views::{Span, VIEWS};
 use jemalloc_profile::internal::why::EVIDENCE;
 use jemalloc_profile::{Column, Profile, View};
 
-use super::host::{AGENT, Served, eventually};
-use crate::support::Desk;
+use super::host::{AGENT, Served};
+use crate::support::{Desk, eventually};
 
 /// Set in the workload.
 const IS_WORKLOAD: &str = "JEHEAP_TEST_WORKLOAD";
