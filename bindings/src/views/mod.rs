@@ -3,6 +3,7 @@
 
 pub(crate) mod churn;
 pub(crate) mod leaks;
+mod reader;
 pub(crate) mod select;
 pub(crate) mod status;
 mod store;
@@ -118,7 +119,7 @@ impl Dump {
     /// under jemalloc's option `prof_accum`.
     pub fn profile(&self) -> Result<Profile> {
         with_stack(|| {
-            let mut out = store::stacks_of(self.records(), &mut heap::add)?;
+            let mut out = reader::stacks_of(self.records(), &mut heap::add)?;
             out.info.time = Some(self.time());
             named(out.finish(View::Heap)?)
         })

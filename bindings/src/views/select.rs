@@ -45,7 +45,10 @@ pub(super) fn select(query: &Query, profile: &mut Profile) -> Result<()> {
     if let Some(names) = query.names {
         name_generated_code(profile)?;
         preflight(profile.working_memory())?;
-        let open = opener(subject(), profile.mappings());
+        let open = opener(
+            |it, is_main| subject().open(it, is_main),
+            profile.mappings(),
+        );
         for (mapping, error) in DebugSearch::default().symbolize(profile, names, open) {
             let missing = if mapping.has_names() {
                 "lines"

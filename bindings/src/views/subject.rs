@@ -4,7 +4,6 @@ use std::fs::File;
 use std::io;
 use std::sync::OnceLock;
 
-use jemalloc_prof_ledger::process::{Process, path_of};
 use jemalloc_prof_ledger::source::Source;
 use jemalloc_profile::Mapping;
 use jemalloc_profile::internal::query::Query;
@@ -60,7 +59,7 @@ pub(crate) fn subject() -> &'static dyn Subject {
     OTHER.get().copied().unwrap_or(&ThisProcess)
 }
 
-pub(super) struct ThisProcess;
+struct ThisProcess;
 
 impl Subject for ThisProcess {
     fn source(&'static self) -> &'static dyn Source {
@@ -82,12 +81,7 @@ impl Subject for ThisProcess {
     }
 
     fn open(&self, mapping: &Mapping, is_main: bool) -> io::Result<Option<File>> {
-        if mapping.path.starts_with(b"[") {
-            return Ok(None);
-        }
-        // Failing that, whatever has the path now lets the caller say why there are no names.
-        let mapped = Process::own().open_mapped(mapping, is_main);
-        (mapped.map_or_else(|| File::open(path_of(mapping)), Ok)).map(Some)
+        symbolize::open_own(mapping, is_main)
     }
 
     fn names_at(&self, addresses: &[u64]) -> Result<Vec<Option<String>>> {

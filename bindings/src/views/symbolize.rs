@@ -5,25 +5,34 @@ use std::io;
 use std::path::PathBuf;
 
 use jemalloc_prof_ledger::memory::preflight;
-use jemalloc_prof_ledger::process::path_of;
+use jemalloc_prof_ledger::process::{Process, path_of};
 use jemalloc_profile::Mapping;
 use jemalloc_profile::internal::symbols::DebugSearch;
 
-use super::subject::{Subject, ThisProcess};
 use crate::error::Result;
 use crate::ffi::control::Unsampled;
 use crate::ffi::names;
 use crate::ffi::snapshot::visit;
 use crate::runtime::stack::with_stack;
 
+/// Opens the file of one of this process's mappings.
+pub(super) fn open_own(mapping: &Mapping, is_main: bool) -> io::Result<Option<File>> {
+    if mapping.path.starts_with(b"[") {
+        return Ok(None);
+    }
+    // Failing that, whatever has the path now lets the caller say why there are no names.
+    let mapped = Process::own().open_mapped(mapping, is_main);
+    (mapped.map_or_else(|| File::open(path_of(mapping)), Ok)).map(Some)
+}
+
 /// Gives the file of each of `mappings`, and the path from which its debug file is looked for.
 pub(super) fn opener(
-    subject: &'static dyn Subject,
+    open: fn(&Mapping, bool) -> io::Result<Option<File>>,
     mappings: &[Mapping],
 ) -> impl Fn(&Mapping) -> io::Result<Option<(File, PathBuf)>> + use<> {
     let main = mappings.first().map(|main| main.path.clone());
     move |mapping| {
-        let file = subject.open(mapping, Some(&mapping.path) == main.as_ref())?;
+        let file = open(mapping, Some(&mapping.path) == main.as_ref())?;
         Ok(file.map(|file| (file, path_of(mapping).to_owned())))
     }
 }
@@ -35,7 +44,7 @@ pub(crate) fn names_at(addresses: &[u64]) -> Result<Vec<Option<String>>> {
     let mut mappings = Vec::new();
     visit(&mut mappings)?;
     preflight(addresses.len().saturating_mul(1024))?;
-    let open = opener(&ThisProcess, &mappings);
+    let open = opener(open_own, &mappings);
     let mut names = DebugSearch::default().function_names(&mappings, addresses, open);
     for (name, &address) in names.iter_mut().zip(addresses) {
         if let Some(found) = names::lookup(address) {

@@ -24,7 +24,7 @@ use jemalloc_profile::{Column, Counts, Estimate, Names, Profile, View};
 
 use super::status::is_global_allocator;
 use super::symbolize::resolve;
-use super::{select, store};
+use super::{reader, select};
 use crate::error::{Error, Result};
 use crate::ffi::control::{SampleAll, Unsampled};
 use crate::ffi::ctl;
@@ -184,7 +184,7 @@ impl Usage {
                 [amount.objects, amount.bytes].map(|n| Estimate::exact(n as f64));
             columns(objects, bytes, amount.objects)
         };
-        let mut assembler = store::assembler()?;
+        let mut assembler = reader::assembler()?;
         for (stack, site) in &self.0.sites {
             let live = match moment {
                 Moment::Peak => site.at_peak(self.0.peaks),

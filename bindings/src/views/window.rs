@@ -10,7 +10,7 @@ use jemalloc_prof_ledger::limits::{Cap, OTHER_STACKS};
 use jemalloc_prof_ledger::memory::preflight;
 use jemalloc_prof_ledger::source::{Cohort, Each, Window};
 
-use super::store;
+use super::reader;
 use crate::error::Result;
 use crate::ffi::control::Unsampled;
 use crate::ffi::ctl;
@@ -104,7 +104,7 @@ impl Window for Follower {
             Cap::ChurnSamples.times(self.book.unfollowed()),
         ];
         drop(self);
-        let mut out = store::assembler()?;
+        let mut out = reader::assembler()?;
         out.info.duration = Some(duration);
         (reached.iter().flatten()).for_each(|limit| out.note(limit.to_string()));
         rows.give_rows(&mut out, view)?;
