@@ -385,6 +385,32 @@ fn a_c_hook_and_the_closure_both_get_each_dump() {
 }
 
 #[test]
+fn a_c_hook_keeps_its_interval_and_its_dumps_in_a_forked_child() {
+    static C_DUMPS: AtomicUsize = AtomicUsize::new(0);
+    extern "C" fn count(_: *mut c_void, _: c_int, _: *const c_char, _: usize) {
+        C_DUMPS.fetch_add(1, SeqCst);
+    }
+    let gets_a_dump = || {
+        let before = C_DUMPS.load(SeqCst);
+        churn(8);
+        C_DUMPS.load(SeqCst) > before
+    };
+    isolated(ALL, || {
+        set_c_hook(count);
+        let (name, none, mut bytes) = (c"prof.dump_interval".as_ptr(), ptr::null_mut(), 4 * MIB);
+        let (new, len) = ((&raw mut bytes).cast(), size_of::<usize>());
+        // SAFETY: the name takes a size_t.
+        assert_eq!(unsafe { mallctl(name, none, none.cast(), new, len) }, 0);
+
+        DumpHook::new().install(|_| ()).unwrap();
+        assert!(forked(|| assert!(gets_a_dump())));
+        let rarely = DumpHook::new().every(1024 * MIB);
+        rarely.install(|_| ()).unwrap().remove().unwrap();
+        assert!(gets_a_dump());
+    });
+}
+
+#[test]
 fn the_exit_dump_arrives_beside_a_c_hook() {
     extern "C" fn ignore(_: *mut c_void, _: c_int, _: *const c_char, _: usize) {}
     let left = in_folder(ALL, || {

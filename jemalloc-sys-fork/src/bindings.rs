@@ -389,7 +389,10 @@ pub type je_prof_dump_hook_t = je_prof_dump_hook_s;
 #[derive(Debug, Copy, Clone)]
 pub struct je_prof_dump_due_hook_s {
     pub due: ::core::option::Option<
-        unsafe extern "C" fn(opaque: *mut ::core::ffi::c_void, cause: ::core::ffi::c_int),
+        unsafe extern "C" fn(
+            opaque: *mut ::core::ffi::c_void,
+            cause: ::core::ffi::c_int,
+        ) -> ::core::ffi::c_int,
     >,
     pub opaque: *mut ::core::ffi::c_void,
 }

@@ -1,5 +1,6 @@
 //! Automatic dumps that are due. The thread that sets one off only counts it, and ours makes it.
 
+use std::cell::Cell;
 use std::sync::OnceLock;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicU64};
@@ -21,6 +22,10 @@ pub enum DumpCause {
     HighWater,
     /// The process is exiting.
     Exit,
+}
+
+thread_local! {
+    static IS_SERVING: Cell<bool> = const { Cell::new(false) };
 }
 
 #[derive(Default)]
@@ -61,6 +66,7 @@ impl Due {
     /// Calls `dump` for each that is due until [`settle`](Self::settle), and tells `dropped` how
     /// many it has left out.
     pub(super) fn serve(&self, dump: impl Fn(DumpCause), dropped: impl Fn(u64)) {
+        IS_SERVING.set(true);
         self.thread.get_or_init(thread::current);
         let mut rested = Instant::now();
         loop {
@@ -93,6 +99,10 @@ impl Due {
     pub(super) fn settle(&self, patience: Duration) {
         self.closed.store(true, SeqCst);
         self.wake();
+        // A C hook runs on the thread that serves, and may call `exit`.
+        if IS_SERVING.get() {
+            return;
+        }
         let started = Instant::now();
         while !self.ended.load(SeqCst) && started.elapsed() < patience {
             thread::sleep(Duration::from_micros(200));

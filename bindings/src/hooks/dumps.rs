@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::collections::VecDeque;
 use std::ffi::{c_int, c_void};
 use std::panic::{self, AssertUnwindSafe};
-use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Condvar, Mutex, OnceLock, PoisonError};
 use std::time::{Duration, Instant, SystemTime};
 use std::{fmt, process, ptr};
@@ -214,6 +214,9 @@ impl DumpHook {
 fn apply() -> Result<()> {
     /// Whether it was a hook that turned high-water dumps on, rather than the program.
     static OWNS_HIGH_WATER: AtomicBool = AtomicBool::new(false);
+    /// The interval that the program had set before a hook set its own, or `NONE` if no hook has.
+    static PROGRAMS_INTERVAL: AtomicUsize = AtomicUsize::new(NONE);
+    const NONE: usize = usize::MAX;
     loop {
         let applied = current();
         let options = applied.map_or(DumpHook::new(), |applied| applied.options.clone());
@@ -225,7 +228,17 @@ fn apply() -> Result<()> {
                 ctl::write(c"prof.gdump", Some(&false))?;
             }
             ctl::write(c"prof.dump_due_hook", Some(&hook))?;
-            ctl::write(c"prof.dump_interval", Some(&options.interval))?;
+            if options.interval != 0 {
+                let old = ctl::exchange(c"prof.dump_interval", &options.interval)?;
+                let _ = PROGRAMS_INTERVAL.compare_exchange(
+                    NONE,
+                    old,
+                    Ordering::Relaxed,
+                    Ordering::Relaxed,
+                );
+            } else if let old @ ..NONE = PROGRAMS_INTERVAL.swap(NONE, Ordering::Relaxed) {
+                ctl::write(c"prof.dump_interval", Some(&old))?;
+            }
             if options.high_water && !ctl::exchange::<_, bool>(c"prof.gdump", &true)? {
                 OWNS_HIGH_WATER.store(true, Ordering::Relaxed);
             }
@@ -334,11 +347,18 @@ fn wait_for_closures() {
     }
 }
 
-/// Runs inside the allocator, except for the exit's dump under `prof_final`.
-extern "C" fn on_due(_: *mut c_void, cause: c_int) {
-    let Some(current) = current() else { return };
+/// Runs inside the allocator, except for the exit's dump under `prof_final`. Where there is no thread
+/// to make the dump, as in a forked child, it declines, so that a C hook still gets one.
+extern "C" fn on_due(_: *mut c_void, cause: c_int) -> c_int {
+    const DECLINED: c_int = 1;
+    let Some(current) = current() else {
+        return DECLINED;
+    };
+    if !current.has_threads() {
+        current.count_dropped(1);
+        return DECLINED;
+    }
     match cause as u32 {
-        _ if !current.has_threads() => current.count_dropped(1),
         // Nothing of ours runs after jemalloc's exit handler.
         sys::JE_PROF_DUMP_EXIT => {
             current.dump(DumpCause::Exit);
@@ -349,6 +369,7 @@ extern "C" fn on_due(_: *mut c_void, cause: c_int) {
         _ if current.due.add(DumpCause::Interval) => {}
         _ => current.count_dropped(1),
     }
+    0
 }
 
 extern "C" fn on_exit() {

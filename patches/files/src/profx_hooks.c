@@ -73,16 +73,19 @@ profx_dump_to_hook(tsd_t *tsd, int cause) {
 	if (hook == NULL) {
 		return profx_dump_to_hook_now(tsd, cause);
 	}
-	int saved_errno = get_errno();
+	int saved_errno = get_errno(), declined;
 	if (cause == JE_PROF_DUMP_EXIT) {
 		/* An exit handler is inside no allocation, so the hook may dump. */
-		hook->due(hook->opaque, cause);
+		declined = hook->due(hook->opaque, cause);
 	} else {
 		pre_reentrancy(tsd, NULL);
-		hook->due(hook->opaque, cause);
+		declined = hook->due(hook->opaque, cause);
 		post_reentrancy(tsd);
 	}
 	set_errno(saved_errno);
+	if (declined != 0) {
+		profx_dump_to_hook_now(tsd, cause);
+	}
 	return true;
 }
 

@@ -323,10 +323,11 @@ typedef struct je_prof_dump_hook_s {
  * Is told that an automatic dump is due, and jemalloc makes none, neither for a
  * file nor for prof.dump_hook.  A thread of the program's then dumps as it likes,
  * so that the allocating thread does not wait.  With JE_PROF_DUMP_EXIT the call
- * comes from an exit handler, and may itself dump.
+ * comes from an exit handler, and may itself dump.  The hook returns 0, or
+ * else declines, and any prof.dump_hook gets the dump on this thread after all.
  */
 typedef struct je_prof_dump_due_hook_s {
-	void (*due)(void *opaque, int cause);
+	int (*due)(void *opaque, int cause);
 	void *opaque;
 } je_prof_dump_due_hook_t;
 

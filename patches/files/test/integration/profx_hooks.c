@@ -295,7 +295,7 @@ TEST_END
 
 static unsigned ndue, nmade;
 
-static void
+static int
 count_due(void *opaque, int cause) {
 	int result;
 	dump_elsewhere(&result);
@@ -304,6 +304,7 @@ count_due(void *opaque, int cause) {
 	}
 	expect_d_eq(result, EDEADLK, "");
 	ndue += cause == JE_PROF_DUMP_INTERVAL;
+	return 0;
 }
 
 static void
