@@ -22,8 +22,8 @@ pub trait Source: Sync {
     /// Gives each stack once, with the counts that `measure` names.
     fn stacks(&self, measure: Measure, view: EachStack<'_>) -> Result<Assembler>;
 
-    /// Gives each live sampled object.
-    fn objects(&self, view: Each<'_, Object>) -> Result<Assembler>;
+    /// Gives the live sampled objects, in groups by the classes that `classify` puts them in.
+    fn objects(&self, classify: Classify<'_>, view: Each<'_, Group>) -> Result<Assembler>;
 
     /// Starts to follow what is allocated.
     fn follow(&'static self) -> Result<Box<dyn Window>>;
@@ -48,6 +48,10 @@ pub type EachStack<'a> = &'a mut dyn FnMut(&mut Assembler, &Stack<'_>) -> Result
 
 /// A view's work on a row that belongs to a site.
 pub type Each<'a, Row> = &'a mut dyn FnMut(&mut Assembler, Site, &Row) -> Result<()>;
+
+/// Gives an object's class, or `None` to leave it out. It may be called with the source locked, so
+/// that a source of millions of objects need copy only their sums.
+pub type Classify<'a> = &'a dyn Fn(&Object) -> Option<u64>;
 
 /// What to count for each stack.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -86,17 +90,24 @@ pub struct ThreadSums {
     pub live: Sums,
 }
 
-/// One live sampled object. A source that counts what ended processes left gives that in sums, each
-/// with no thread, born at 0, and with its age at the end rounded down.
+/// A live sampled object, as a view sees it to choose its class. What an ended process left, where
+/// that counts, is born at 0 and has its age at the end, rounded down to a [bucket](crate::buckets::AGE).
 #[derive(Clone, Copy, Debug)]
 pub struct Object {
-    /// The thread that allocated it.
-    pub thread: Option<u64>,
     /// When it was allocated.
     pub born: u64,
     /// How long it has lived.
     pub age: u64,
-    /// What it stands for.
+}
+
+/// Live objects that have one site, thread and class. Two groups may have the same.
+#[derive(Clone, Copy, Debug)]
+pub struct Group {
+    /// The thread that allocated them, if that is known.
+    pub thread: Option<u64>,
+    /// What [`Classify`] gave for each.
+    pub class: u64,
+    /// What they stand for.
     pub sums: Sums,
 }
 

@@ -7,7 +7,9 @@ use jemalloc_prof_ledger::Result;
 use jemalloc_prof_ledger::assemble::Assembler;
 use jemalloc_prof_ledger::book::{Unfreed, WindowId};
 use jemalloc_prof_ledger::process::Process;
-use jemalloc_prof_ledger::source::{Cohort, Each, EachStack, Measure, Object, Source, Window};
+use jemalloc_prof_ledger::source::{
+    Classify, Cohort, Each, EachStack, Group, Measure, Source, Window,
+};
 use jemalloc_prof_ledger::survey::{Effort, Survey};
 
 use super::census::survey;
@@ -77,9 +79,9 @@ impl Source for TreeSource {
         Ok(out)
     }
 
-    fn objects(&self, view: Each<'_, Object>) -> Result<Assembler> {
+    fn objects(&self, classify: Classify<'_>, view: Each<'_, Group>) -> Result<Assembler> {
         let (objects, mut out) =
-            self.look(|tree| tree.book.copy_objects(tree.now(), self.unfreed))?;
+            self.look(|tree| tree.book.copy_objects(classify, tree.now(), self.unfreed))?;
         objects.give_rows(&mut out, view)?;
         Ok(out)
     }

@@ -5,7 +5,9 @@ use std::time::{Duration, SystemTime};
 use hashbrown::HashMap;
 use jemalloc_prof_ledger::assemble::{Assembler, Legend, Site};
 use jemalloc_prof_ledger::memory::Grow;
-use jemalloc_prof_ledger::source::{Each, EachStack, Measure, Object, Stack, ThreadSums};
+use jemalloc_prof_ledger::source::{
+    Classify, Each, EachStack, Group, Measure, Object, Stack, ThreadSums,
+};
 use jemalloc_prof_ledger::sums::Sums;
 use jemalloc_profile::{Column, Counts, Estimate, Mapping};
 use jemalloc_sys_fork::{je_prof_counts_t, je_prof_sample_t, je_prof_stack_t, je_prof_status_t};
@@ -36,9 +38,14 @@ pub(super) fn stacks(measure: Measure, view: EachStack<'_>) -> Result<Assembler>
     Ok(Reader::<true, true>::read(Rows::Stacks(measure, view), None)?.out)
 }
 
-/// Gives each live sample of a new snapshot.
-pub(super) fn objects(view: Each<'_, Object>) -> Result<Assembler> {
-    let rows = Rows::Objects(view, HashMap::new());
+/// Gives each live sample of a new snapshot as a group of its own.
+pub(super) fn objects(classify: Classify<'_>, view: Each<'_, Group>) -> Result<Assembler> {
+    let sites = HashMap::new();
+    let rows = Rows::Objects {
+        classify,
+        view,
+        sites,
+    };
     Ok(Reader::<true, false, true>::read(rows, None)?.out)
 }
 
@@ -58,8 +65,12 @@ enum Rows<'a> {
     Stacks(Measure, EachStack<'a>),
     /// Becomes `Stacks` if the peak has stood still during the copy, and otherwise `None`.
     SteadyPeak(EachStack<'a>),
-    /// With the site of each stack that has something live, by its id.
-    Objects(Each<'a, Object>, HashMap<u64, Site>),
+    Objects {
+        classify: Classify<'a>,
+        view: Each<'a, Group>,
+        /// The site of each stack that has something live, by its id.
+        sites: HashMap<u64, Site>,
+    },
 }
 
 /// Turns a snapshot's parts into rows. The parameters are those of [`Visitor`].
@@ -144,7 +155,7 @@ impl<'a, const STACKS: bool, const PEAK: bool, const SAMPLES: bool>
                 };
                 view(&mut self.out, &stack)?;
             }
-            Rows::Objects(_, sites) if is_held => {
+            Rows::Objects { sites, .. } if is_held => {
                 let site = self.out.site(&self.frames, None)?;
                 sites.with_room()?.insert(id, site);
             }
@@ -242,16 +253,21 @@ impl<const STACKS: bool, const PEAK: bool, const SAMPLES: bool> Visitor
 
     fn sample(&mut self, sample: &je_prof_sample_t) -> Result<()> {
         self.end_stack()?;
-        if let Rows::Objects(view, sites) = &mut self.rows
+        let (born, age) = (sample.time, self.now.saturating_sub(sample.time));
+        if let Rows::Objects {
+            classify,
+            view,
+            sites,
+        } = &mut self.rows
+            && let Some(class) = classify(&Object { born, age })
             && let Some(&site) = sites.get(&sample.stack_id)
         {
-            let object = Object {
+            let group = Group {
                 thread: Some(sample.thread),
-                born: sample.time,
-                age: self.now.saturating_sub(sample.time),
+                class,
                 sums: Sums::one(sample.usize_, sample.weight),
             };
-            view(&mut self.out, site, &object)?;
+            view(&mut self.out, site, &group)?;
         }
         Ok(())
     }

@@ -2,7 +2,7 @@
 
 use jemalloc_prof_ledger::assemble::Assembler;
 use jemalloc_prof_ledger::process::Process;
-use jemalloc_prof_ledger::source::{Each, EachStack, Measure, Object, Source, Window};
+use jemalloc_prof_ledger::source::{Classify, Each, EachStack, Group, Measure, Source, Window};
 use jemalloc_prof_ledger::survey::{Effort, Sample, Samples, Survey};
 use jemalloc_prof_ledger::{self as ledger, event::Kind};
 
@@ -24,8 +24,8 @@ impl Source for Store {
         Ok(reader::stacks(measure, view)?)
     }
 
-    fn objects(&self, view: Each<'_, Object>) -> ledger::Result<Assembler> {
-        Ok(reader::objects(view)?)
+    fn objects(&self, classify: Classify<'_>, view: Each<'_, Group>) -> ledger::Result<Assembler> {
+        Ok(reader::objects(classify, view)?)
     }
 
     fn follow(&'static self) -> ledger::Result<Box<dyn Window>> {

@@ -3,8 +3,9 @@
 //! A *site* is one stack, with its labels, in one process. The book has each site's sums as of now
 //! and as of the peak, each live sampled object, and for each open window what became of its objects.
 //!
-//! An event that finds no memory is an error that changes nothing, so it can be applied again. Only
-//! forks and ends grow tables that abort instead; a book that follows those has a process to itself.
+//! In a book for a window, an event that finds no memory is an error that changes nothing, so it can
+//! be applied again. A book for a run has a process to itself, and aborts if there is no memory to
+//! follow a fork or to sum up sites.
 
 mod heavy;
 mod inheritance;
@@ -21,7 +22,7 @@ use hashbrown::HashMap;
 
 use crate::buckets::{AGE, LIFETIME, SIZE};
 use crate::error::Result;
-use crate::event::{Allocation, Event, ProcessId};
+use crate::event::{Allocation, Event, Kind, ProcessId};
 use crate::limits::Cap;
 use crate::memory::{Budget, Grow};
 use crate::source::Fate;
@@ -38,9 +39,16 @@ const FOLLOWED: u64 = 400_000;
 /// The place of an event among all that the book has had. Times can be equal, and these cannot.
 type Serial = NonZeroU64;
 
+/// What views need of an [`Allocation`]. There can be millions, some inside the profiled program.
 #[derive(Clone, Copy)]
 struct Object {
-    allocation: Allocation,
+    kind: Kind,
+    proxy: u64,
+    /// No bucket of sizes begins above what this holds.
+    requested: u32,
+    usable: u64,
+    weight: f64,
+    thread: u64,
     /// The site that it counts for. After a fork, that may be an heir's.
     site: SiteId,
     time: u64,
@@ -51,13 +59,13 @@ struct Object {
 
 impl Object {
     fn sums(&self) -> Sums {
-        Sums::one(self.allocation.usable, self.allocation.weight)
+        Sums::one(self.usable, self.weight)
     }
 
     fn cohort(&self, fate: Fate) -> CohortKey {
         CohortKey {
             site: self.site,
-            requested: SIZE.round_down(self.allocation.requested),
+            requested: SIZE.round_down(self.requested.into()),
             fate,
         }
     }
@@ -154,6 +162,10 @@ impl Book {
                 window.settled.with_room()?;
             }
         }
+        // Frees and ends make sites too, for heirs.
+        if matches!(self.bounds, Bounds::Run) && self.sites.len() >= self.totals.next_cut {
+            self.sum_up_small_sites();
+        }
         match event {
             Event::Start(identity) => self.add_process(process, identity, None),
             Event::Fork { child, identity } => {
@@ -194,7 +206,12 @@ impl Book {
             _ => return Ok(()),
         };
         let object = Object {
-            allocation,
+            kind: allocation.kind,
+            proxy: allocation.proxy,
+            requested: allocation.requested.try_into().unwrap_or(u32::MAX),
+            usable: allocation.usable,
+            weight: allocation.weight,
+            thread: allocation.thread,
             site: self.site_for(process, stack, &allocation)?,
             time,
             born: self.next_serial(),

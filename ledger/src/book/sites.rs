@@ -87,13 +87,11 @@ impl Book {
         self.sites.with_room()?;
         self.site_ids.with_room()?;
         self.budget.block(64 + 2 * size_of_val(stack))?;
-        if let Bounds::Window(vote) = &mut self.bounds {
-            if !vote.admits(self.sites.len(), stack, allocation)? {
-                Cap::ChurnStacks.count(1);
-                return Ok(self.other_site());
-            }
-        } else if self.sites.len() >= self.totals.next_cut {
-            self.sum_up_small_sites();
+        if let Bounds::Window(vote) = &mut self.bounds
+            && !vote.admits(self.sites.len(), stack, allocation)?
+        {
+            Cap::ChurnStacks.count(1);
+            return Ok(self.other_site());
         }
         Ok(self.site(process, stack.into()))
     }

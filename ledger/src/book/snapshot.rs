@@ -11,7 +11,9 @@ use crate::assemble::Assembler;
 use crate::error::Result;
 use crate::event::{Identity, ProcessId};
 use crate::memory::Grow;
-use crate::source::{Cohort, Each, EachStack, Fate, Measure, Object, Stack, ThreadSums};
+use crate::source::{
+    Classify, Cohort, Each, EachStack, Fate, Group, Measure, Object, Stack, ThreadSums,
+};
 use crate::sums::Sums;
 use crate::survey::{Effort, Life, Sample, Samples};
 
@@ -136,7 +138,7 @@ impl Book {
         let mut by_thread = HashMap::<_, Sums>::new();
         if measure == Measure::HeapByThread {
             for object in self.live_objects() {
-                let key = (object.site, object.allocation.thread);
+                let key = (object.site, object.thread);
                 *by_thread.with_room()?.entry(key).or_default() += object.sums();
             }
         }
@@ -155,27 +157,43 @@ impl Book {
     }
 
     /// For [`Source::objects`](crate::source::Source::objects).
-    pub fn copy_objects(&self, now: u64, unfreed: Unfreed) -> Result<Snapshot<Object>> {
-        let live = self.live_objects().map(|object| {
-            let row = Object {
-                thread: Some(object.allocation.thread),
-                born: object.time,
-                age: now.saturating_sub(object.time),
-                sums: object.sums(),
-            };
-            (object.site, row)
-        });
-        let left = self.sites.iter().flat_map(|(&id, site)| {
-            let row = |&(age, sums)| Object {
-                thread: None,
-                born: 0,
-                age,
-                sums,
-            };
-            site.unfreed(unfreed).iter().map(move |it| (id, row(it)))
-        });
+    pub fn copy_objects(
+        &self,
+        classify: Classify<'_>,
+        now: u64,
+        unfreed: Unfreed,
+    ) -> Result<Snapshot<Group>> {
+        let mut groups = HashMap::<_, Sums>::new();
+        let mut add = |site, thread, born, age, sums| -> Result<()> {
+            if let Some(class) = classify(&Object { born, age }) {
+                *groups
+                    .with_room()?
+                    .entry((site, thread, class))
+                    .or_default() += sums;
+            }
+            Ok(())
+        };
+        for it in self.live_objects() {
+            let age = now.saturating_sub(it.time);
+            add(it.site, Some(it.thread), it.time, age, it.sums())?;
+        }
+        for (&id, site) in &self.sites {
+            let mut left = site.unfreed(unfreed).iter();
+            left.try_for_each(|&(age, sums)| add(id, None, 0, age, sums))?;
+        }
+        let row = |((site, thread, class), sums)| {
+            (
+                site,
+                Group {
+                    thread,
+                    class,
+                    sums,
+                },
+            )
+        };
         let has_any = |site: &Site| !site.live.is_empty() || !site.unfreed(unfreed).is_empty();
-        self.snapshot(|it| has_any(it).then(Counts::default), live.chain(left))
+        let rows = groups.into_iter().map(row);
+        self.snapshot(|it| has_any(it).then(Counts::default), rows)
     }
 
     /// For [`Window::close`](crate::source::Window::close). The window stays open.
@@ -204,11 +222,11 @@ impl Book {
             let samples = samples.or_insert_with(|| Samples::new(effort, self.processes.len()));
             samples.push(Sample {
                 stack: object.site.get(),
-                kind: object.allocation.kind,
-                size: object.allocation.usable,
-                weight: object.allocation.weight,
+                kind: object.kind,
+                size: object.usable,
+                weight: object.weight,
                 age: Sample::age_between(object.time, now),
-                proxy: object.allocation.proxy,
+                proxy: object.proxy,
             })?;
         }
         Ok(all)

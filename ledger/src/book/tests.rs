@@ -138,7 +138,9 @@ fn random_trees_agree_with_a_model_that_copies() {
         }
         assert_eq!(sum(book, Measure::Heap, Unfreed::Gone, AllocSpace), total);
         assert_eq!(bytes_in(book.copy_window(window), |it| it.sums), total);
-        let left = bytes_in(book.copy_objects(0, Unfreed::Live), |it| it.sums);
+        let left = bytes_in(book.copy_objects(&|_| Some(0), 0, Unfreed::Live), |it| {
+            it.sums
+        });
         for measure in [Measure::Heap, Measure::HeapByThread] {
             assert_eq!(sum(book, measure, Unfreed::Live, InuseSpace), left);
         }
@@ -195,4 +197,19 @@ fn a_full_window_counts_later_samples_as_live_and_keeps_its_total() {
     assert_eq!(bytes_in(book.copy_window(window), live), 5 * 8);
     let all = bytes_in(book.copy_window(window), |it| it.sums);
     assert_eq!(all, (FOLLOWED + 5) * 8);
+}
+
+#[test]
+fn the_sites_of_heirs_that_never_allocate_are_summed_up_too() {
+    let mut book = Book::for_run(0);
+    book.apply(1, 0, Event::Start(Some(running()))).unwrap();
+    book.totals.next_cut = 100;
+    for child in 2..102 {
+        let (id, identity) = (child, running());
+        alloc(&mut book, 1, 0, id, 8, 1);
+        book.apply(1, 0, Event::Fork { child, identity }).unwrap();
+        book.apply(1, 0, Event::Free { id }).unwrap();
+        book.apply(child, 0, Event::End).unwrap();
+    }
+    assert!(book.sites.len() < 60, "{}", book.sites.len());
 }

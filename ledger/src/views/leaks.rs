@@ -8,7 +8,7 @@ use jemalloc_profile::{Profile, View};
 use super::Pending;
 use crate::buckets::AGE;
 use crate::error::Result;
-use crate::source::Source;
+use crate::source::{Object, Source};
 
 /// Which live objects are asked about. Times count from the source's start.
 #[derive(Clone, Copy, Debug, Default)]
@@ -23,16 +23,16 @@ pub struct Question {
 
 /// The objects that are asked about, each with the label `age`.
 pub fn take(source: &dyn Source, question: Question) -> Result<Profile> {
-    let out = source.objects(&mut |out, site, object| {
+    let age_if_asked = |object: &Object| {
         let born = Duration::from_nanos(object.born);
         let is_asked = born >= question.from
             && question.until.is_none_or(|until| born <= until)
             && Duration::from_nanos(object.age) >= question.older_than;
-        if !is_asked {
-            return Ok(());
-        }
-        let site = out.label(site, AGE.key, AGE.name(object.age))?;
-        out.sum(site, object.thread, object.sums.inuse())
+        is_asked.then(|| AGE.round_down(object.age))
+    };
+    let out = source.objects(&age_if_asked, &mut |out, site, group| {
+        let site = out.label(site, AGE.key, AGE.name(group.class))?;
+        out.sum(site, group.thread, group.sums.inuse())
     })?;
     out.finish(View::Leaks)
 }
