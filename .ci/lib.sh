@@ -79,12 +79,6 @@ cargo_test() {
     cargo test "${build[@]}" "$@"
 }
 
-# blocks LANGUAGE PAGE [N]: a page's code blocks in that language, or only the Nth of them.
-blocks() {
-    awk -v fence="\`\`\`$1" -v only="${3:-}" \
-        '/^```/ { inside = $0 == fence && (++n == only || !only); next } inside' "$repository/$2"
-}
-
 # snapshot DIR: makes a git repository of the files as they are now.
 snapshot() {
     mkdir "$1"
