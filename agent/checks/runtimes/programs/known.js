@@ -6,6 +6,8 @@ const { Worker, isMainThread } = require('node:worker_threads');
 const SIZE = 16 << 20;
 /** @type {unknown[]} */
 const kept = [];
+// Once `main` has returned, nothing else would keep the collector of garbage from it.
+Object.assign(globalThis, { kept });
 
 function interpreted() { // holds interpreted
   kept.push(Buffer.alloc(SIZE));
