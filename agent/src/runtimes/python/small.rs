@@ -67,6 +67,8 @@ static COUNTS: [Count; 64] = [const {
 static RANDOM: AtomicU64 = AtomicU64::new(0);
 /// The thread that is allocating a picked object, or 0.
 static PICKER: AtomicUsize = AtomicUsize::new(0);
+/// The size that Python was asked for with that object, before it was rounded.
+static REQUESTED: AtomicUsize = AtomicUsize::new(0);
 
 /// Whether the user has Python send all objects to `malloc`.
 static USES_MALLOC: AtomicBool = AtomicBool::new(false);
@@ -84,6 +86,7 @@ pub fn claim(allocation: &mut Allocation) {
         let chance = -(-(size as f64) / ffi::sample_interval() as f64).exp_m1();
         (allocation.kind, allocation.usable) = (Kind::Pooled, size);
         allocation.weight = 1.0 / chance;
+        allocation.requested = REQUESTED.load(Relaxed) as u64;
     }
 }
 
@@ -151,6 +154,7 @@ impl Allocator {
             if empty.is_null() {
                 return empty;
             }
+            REQUESTED.store(size, Relaxed);
             PICKER.store(this_thread(), Relaxed);
             let object = (self.realloc)(0, empty, rounded(size));
             PICKER.store(0, Relaxed);
