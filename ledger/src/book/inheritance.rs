@@ -173,7 +173,7 @@ impl Book {
         }
         let Some(holder) = holder else {
             self.process(id.origin).objects.remove(&id.sample);
-            return self.retire(&object, time, is_exit);
+            return self.retire(id.origin, &object, time, is_exit);
         };
         let frames = self.remove_live(&object).frames.clone();
         let site = self.site(holder, frames);

@@ -61,14 +61,6 @@ impl Object {
     fn sums(&self) -> Sums {
         Sums::one(self.usable, self.weight)
     }
-
-    fn cohort(&self, fate: Fate) -> CohortKey {
-        CohortKey {
-            site: self.site,
-            requested: SIZE.round_down(self.requested.into()),
-            fate,
-        }
-    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -221,7 +213,7 @@ impl Book {
         if matches!(self.bounds, Bounds::Window(_)) && self.live.samples >= FOLLOWED {
             self.unfollowed += 1;
             Cap::ChurnSamples.count(1);
-            self.settle_in_windows(&object, Fate::Live);
+            self.settle_in_windows(process, &object, Fate::Live);
             return Ok(());
         }
         self.add_live(&object).total += object.sums();
@@ -251,7 +243,7 @@ impl Book {
     }
 
     /// Records what became of an object that no process has any more.
-    fn retire(&mut self, object: &Object, time: u64, is_exit: bool) {
+    fn retire(&mut self, origin: ProcessId, object: &Object, time: u64, is_exit: bool) {
         let (life, site) = (time.saturating_sub(object.time), self.remove_live(object));
         if !is_exit {
             site.record_life(life);
@@ -263,13 +255,26 @@ impl Book {
         } else {
             Fate::Freed(LIFETIME.round_down(life))
         };
-        self.settle_in_windows(object, fate);
+        self.settle_in_windows(origin, object, fate);
     }
 
-    fn settle_in_windows(&mut self, object: &Object, fate: Fate) {
+    /// A window is about allocation, so an object counts for the site of its origin, not of an heir.
+    fn cohort(&self, origin: ProcessId, object: &Object, fate: Fate) -> CohortKey {
+        CohortKey {
+            site: self.site_in(origin, object.site),
+            requested: SIZE.round_down(object.requested.into()),
+            fate,
+        }
+    }
+
+    fn settle_in_windows(&mut self, origin: ProcessId, object: &Object, fate: Fate) {
+        if self.windows.is_empty() {
+            return;
+        }
+        let cohort = self.cohort(origin, object, fate);
         let windows = self.windows.values_mut();
         for window in windows.filter(|window| object.time >= window.start) {
-            *window.settled.entry(object.cohort(fate)).or_default() += object.sums();
+            *window.settled.entry(cohort).or_default() += object.sums();
         }
     }
 

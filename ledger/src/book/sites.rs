@@ -112,6 +112,13 @@ impl Book {
         })
     }
 
+    /// The site in `process` that has the stack of `site`, or else `site` itself.
+    pub(super) fn site_in(&self, process: ProcessId, site: SiteId) -> SiteId {
+        let found = Some(&self.sites[&site]).filter(|it| it.process != process);
+        let same = found.and_then(|it| self.site_ids.get(&Borrowed(process, &it.frames)));
+        same.map_or(site, |&same| same)
+    }
+
     pub(super) fn other_site(&mut self) -> SiteId {
         self.site(NO_PROCESS, [self.other_stacks].into())
     }

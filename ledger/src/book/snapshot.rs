@@ -39,7 +39,7 @@ struct CopiedStack {
 /// Some stacks, and rows that belong to them.
 pub struct Snapshot<Row> {
     stacks: Vec<CopiedStack>,
-    rows: Vec<(SiteId, Row)>,
+    pub(super) rows: Vec<(SiteId, Row)>,
 }
 
 impl<Row> Snapshot<Row> {
@@ -199,9 +199,15 @@ impl Book {
     /// For [`Window::close`](crate::source::Window::close). The window stays open.
     pub fn copy_window(&self, window: WindowId) -> Result<Snapshot<Cohort>> {
         let (window, mut live) = (&self.windows[&window], HashMap::<_, Sums>::new());
-        for object in self.live_objects().filter(|it| it.time >= window.start) {
-            let key = object.cohort(Fate::Live);
-            *live.with_room()?.entry(key).or_default() += object.sums();
+        for (&origin, process) in &self.processes {
+            for object in process
+                .objects
+                .values()
+                .filter(|it| it.time >= window.start)
+            {
+                let key = self.cohort(origin, object, Fate::Live);
+                *live.with_room()?.entry(key).or_default() += object.sums();
+            }
         }
         let rows = live.iter().chain(&window.settled).map(|(key, &sums)| {
             let row = Cohort {

@@ -168,6 +168,7 @@ fn a_late_heavy_site_is_shown_and_no_total_moves() {
             book.apply(1, 0, Event::Free { id: 0 }).unwrap();
             allocated += size;
         }
+        assert_eq!(book.totals_are_full(), round > 1);
         let snapshot = book.copy_stacks(Measure::Heap, Unfreed::Gone);
         let now = by_leaf(snapshot, &mut assembler(), AllocSpace);
         // A scraper counts what has risen, and drops what has fallen.
@@ -212,4 +213,20 @@ fn the_sites_of_heirs_that_never_allocate_are_summed_up_too() {
         book.apply(child, 0, Event::End).unwrap();
     }
     assert!(book.sites.len() < 60, "{}", book.sites.len());
+}
+
+#[test]
+fn a_window_has_an_object_where_it_was_allocated_whoever_holds_it() {
+    let mut book = Book::for_run(0);
+    let (window, child, identity) = (book.open_window(0), 2, running());
+    book.apply(1, 0, Event::Start(Some(running()))).unwrap();
+    alloc(&mut book, 1, 0, 0, 8, 1);
+    alloc(&mut book, 1, 0, 1, 8, 1);
+    book.apply(1, 0, Event::Fork { child, identity }).unwrap();
+    for (process, id) in [(1, 0), (1, 1), (child, 0)] {
+        book.apply(process, 0, Event::Free { id }).unwrap();
+    }
+    let rows = book.copy_window(window).unwrap().rows;
+    let processes: Vec<_> = rows.iter().map(|row| book.sites[&row.0].process).collect();
+    assert_eq!(processes, [1, 1]);
 }

@@ -48,7 +48,8 @@ impl Site {
 impl Book {
     /// Whether only heavy sites get totals of their own now.
     pub fn totals_are_full(&self) -> bool {
-        self.totals.shown >= FIRST
+        // The next scrape would show no more than this many, whether or not there has been one.
+        self.sites.len() >= FIRST
     }
 
     /// Comes before each scrape. Shows the largest of the sites that have not been shown, and moves
