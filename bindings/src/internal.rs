@@ -6,7 +6,6 @@ pub mod report {
     pub use crate::env::{Output, Settings};
     #[cfg(feature = "http")]
     pub use crate::http::answer;
-    pub use crate::views::render;
     pub use crate::views::subject::{Subject, set_subject};
 }
 

@@ -24,6 +24,12 @@ pub mod report {
     pub use crate::reports::text::{blame, largest_owners};
 }
 
+/// The pieces of jemalloc's `heap_v2` text.
+pub mod dumps {
+    pub use crate::formats::heap_text::description::{PREFIX as DESCRIPTION, word};
+    pub use crate::formats::jeprof::counts_line;
+}
+
 /// Ways to improve the guess at which frame owns a stack.
 pub mod owners {
     #[cfg(feature = "json")]

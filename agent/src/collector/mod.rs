@@ -5,6 +5,7 @@
 //! that still run, and then the profile as pprof. A byte there asks for one without source lines.
 
 mod census;
+mod heap_text;
 mod image;
 mod names;
 mod perf_map;

@@ -5,16 +5,17 @@ use std::fs::File;
 use std::io;
 use std::sync::{Mutex, MutexGuard, OnceLock};
 
-use jemalloc_prof::internal::report::{Subject, render};
-use jemalloc_prof::jemalloc_profile::internal::query::{Format, Query};
+use jemalloc_prof::internal::report::Subject;
+use jemalloc_prof::jemalloc_profile::internal::query::Query;
 use jemalloc_prof::jemalloc_profile::internal::report::printable;
-use jemalloc_prof::jemalloc_profile::{Mapping, View, function_names};
+use jemalloc_prof::jemalloc_profile::{Mapping, function_names};
 use jemalloc_prof::{Error, Problem, Result, SampleRate, Status, Worker};
+use jemalloc_prof_ledger::assemble::Name;
 use jemalloc_prof_ledger::book::Unfreed;
 use jemalloc_prof_ledger::limits;
-use jemalloc_prof_ledger::source::{Measure, Source};
-use jemalloc_prof_ledger::views::heap;
+use jemalloc_prof_ledger::source::Source;
 
+use super::heap_text;
 use super::names::{STOPPED, TRUNCATED};
 use super::source::TreeSource;
 use super::tree::Tree;
@@ -68,15 +69,18 @@ impl Subject for Collector {
     }
 
     fn names_at(&self, addresses: &[u64]) -> Result<Vec<Option<String>>> {
-        let mappings = self.tree().symbols.mappings();
-        let open = |mapping: &Mapping| self.open(mapping, false);
-        Ok(function_names(&mappings, addresses, open))
+        let tree = self.tree();
+        let (mappings, legend) = (tree.symbols.mappings(), tree.names.legend());
+        drop(tree);
+        let functions = function_names(&mappings, addresses, |it| self.open(it, false));
+        let named = addresses
+            .iter()
+            .map(|&at| (legend.look_up)(at).map(Name::into_frame));
+        Ok(named.zip(functions).map(|(a, b)| a.or(b)).collect())
     }
 
     fn heap_text(&self) -> Result<Vec<u8>> {
-        let mut query = Query::from(View::Heap);
-        query.format = Format::Jeprof;
-        render(&query, heap::take(&self.now, Measure::HeapByThread)?)
+        Ok(heap_text::take(&self.now)?.into())
     }
 
     fn totals(&self) -> Result<Vec<(&'static str, u64)>> {

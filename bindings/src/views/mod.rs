@@ -66,7 +66,7 @@ pub(crate) fn select(query: &Query, mut profile: Profile) -> Result<Profile> {
 }
 
 /// Names, trims and filters a profile, and writes it in the query's format.
-pub fn render(query: &Query, profile: Profile) -> Result<Vec<u8>> {
+pub(crate) fn render(query: &Query, profile: Profile) -> Result<Vec<u8>> {
     Ok(query.render(select(query, profile)?, has_room)?)
 }
 

@@ -4,6 +4,7 @@ use std::fs::File;
 use std::io;
 use std::path::PathBuf;
 
+use jemalloc_prof_ledger::assemble::Name;
 use jemalloc_prof_ledger::memory::preflight;
 use jemalloc_prof_ledger::process::{Process, path_of};
 use jemalloc_profile::Mapping;
@@ -47,13 +48,7 @@ pub(crate) fn names_at(addresses: &[u64]) -> Result<Vec<Option<String>>> {
     let open = opener(open_own, &mappings);
     let mut names = DebugSearch::default().function_names(&mappings, addresses, open);
     for (name, &address) in names.iter_mut().zip(addresses) {
-        if let Some(found) = names::lookup(address) {
-            *name = Some(if found.is_label {
-                format!("{}={}", found.text, found.detail)
-            } else {
-                found.text.into_owned()
-            });
-        }
+        *name = names::lookup(address).map(Name::into_frame).or(name.take());
     }
     Ok(names)
 }

@@ -43,7 +43,11 @@ pub fn keys(profile: &Profile, by: &[String], default: Key) -> Vec<Key> {
                 .collect(),
             word => {
                 let key = word.strip_prefix("label:").unwrap_or(word).to_owned();
-                if !known.contains(&key) {
+                if word == "thread" && !known.contains(&key) {
+                    warn(
+                        "pprof has no threads; read a text dump, such as /debug/jemalloc/pprof/heap",
+                    );
+                } else if !known.contains(&key) {
                     warn(format_args!(
                         "no sample has the label {key:?}; the labels are {known:?}"
                     ));

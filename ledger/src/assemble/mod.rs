@@ -37,6 +37,14 @@ pub struct Name {
 }
 
 impl Name {
+    /// As a tool shows it that knows only frames: a label is `key=value`.
+    pub fn into_frame(self) -> String {
+        match self.is_label {
+            true => format!("{}={}", self.text, self.detail),
+            false => self.text.into_owned(),
+        }
+    }
+
     /// The cap that this is the placeholder of, if any.
     pub fn placeholder_of(&self) -> Option<limits::Limit> {
         limits::of_placeholder(&self.text, self.is_label.then_some(&self.detail))
@@ -144,6 +152,11 @@ impl Assembler {
         }
         self.reserved -= cost;
         Ok(())
+    }
+
+    /// What the source's addresses mean.
+    pub fn legend(&self) -> &Legend {
+        &self.legend
     }
 
     /// Adds a note to the profile, unless it has that one.

@@ -33,8 +33,8 @@ fn address(location: usize) -> usize {
     0x1008 + 16 * location
 }
 
-/// `thread` is a number, or `*` for all.
-fn counts_line(out: &mut String, thread: impl fmt::Display, counts: &Counts) -> fmt::Result {
+/// Writes one line of a stack's counts. `thread` is a number, or `*` for all.
+pub fn counts_line(out: &mut String, thread: impl fmt::Display, counts: &Counts) -> fmt::Result {
     let [total, total_bytes, live, live_bytes] =
         Column::ALL.map(|column| counts[column].value.round() as u64);
     writeln!(

@@ -4,7 +4,7 @@ mod budget;
 #[cfg(any(feature = "flamegraph", feature = "internal"))]
 pub mod buffer;
 pub mod folded;
-mod heap_text;
+pub mod heap_text;
 pub mod input;
 pub mod jeprof;
 mod legacy;

@@ -5,16 +5,18 @@
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::collections::BTreeMap;
-use std::ffi::c_char;
+use std::ffi::{OsStr, c_char};
+use std::fs::File;
 use std::hint::black_box;
 use std::io::{BufRead, Write};
+use std::os::unix::ffi::OsStrExt;
 use std::process::Command;
 use std::{env, fs, io, thread};
 
 use jemalloc_prof::{Jemalloc, Label};
 use jemalloc_profile::internal::views::{Span, VIEWS};
 use jemalloc_profile::internal::why::EVIDENCE;
-use jemalloc_profile::{Column, Profile, View};
+use jemalloc_profile::{Column, Names, Profile, View};
 
 use super::host::{AGENT, Served};
 use crate::support::{Desk, eventually};
@@ -230,7 +232,23 @@ fn views_of_one_moment_agree_to_the_byte() {
         });
         let by_thread = ["../jemalloc/pprof/heap", "leaks?format=jeprof"];
         let by_thread = by_thread.map(|route| threads(&served.profile(route)));
-        (views.collect::<Vec<_>>(), by_thread)
+        let mut views: Vec<_> = views.collect();
+        // jeprof refuses text with names from a URL. It asks `symbol` for them.
+        let text = served.text("../jemalloc/pprof/heap");
+        let mut dump = Profile::parse(text.as_bytes()).unwrap();
+        dump.symbolize(Names::Functions, |it| {
+            File::open(OsStr::from_bytes(&it.path)).map(Some)
+        });
+        let label = text.lines().find_map(|line| line.split_once(":label "));
+        let address = label.unwrap().1.split(' ').next().unwrap();
+        assert!(text.starts_with("heap_v2/") && dump.info().sample_rate == 1);
+        assert!((served.text(&format!("symbol?0x{address}"))).contains(" age=adult"));
+        // A node's text has the alloc columns only under `prof_accum`.
+        let mut live = rows(&dump);
+        live.retain(|_, row| row[Column::InuseSpace as usize] > 0);
+        live.values_mut().for_each(|row| row[..2].fill(0));
+        views.push(("text", (View::Heap, false, 0), live));
+        (views, by_thread)
     });
     let Some([node, agent]) = answers else { return };
     for (node, agent) in node.0.iter().zip(&agent.0) {

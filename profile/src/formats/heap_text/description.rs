@@ -8,7 +8,7 @@ use super::lines::Cursor;
 use crate::model::{Builder, Info, LabelsId, Mapping, NAMED_FRAMES};
 
 /// Other readers take such a line for an empty mapping.
-pub const PREFIX: &[u8] = b"0-0 ---p 0 00:00 0 jemalloc:";
+pub const PREFIX: &str = "0-0 ---p 0 00:00 0 jemalloc:";
 
 /// The size of the range of addresses that stand for names in a 32-bit process.
 const NAMES_SIZE: u64 = 1 << 20;
@@ -63,6 +63,19 @@ fn bytes(line: &mut Cursor) -> Option<Vec<u8>> {
     Some(bytes)
 }
 
+/// Spells a text as the one word that a description has for it.
+#[cfg(feature = "internal")]
+pub fn word(text: &[u8]) -> String {
+    let spell = |&byte: &u8| match byte.is_ascii_graphic() && byte != b'%' && text != b"-" {
+        true => char::from(byte).to_string(),
+        false => format!("%{byte:02X}"),
+    };
+    match text {
+        [] => "-".to_owned(),
+        _ => text.iter().map(spell).collect(),
+    }
+}
+
 fn text(line: &mut Cursor) -> Option<String> {
     Some(String::from_utf8_lossy(&bytes(line)?).into_owned())
 }
@@ -105,6 +118,7 @@ impl Description {
                 self.names.by_address.insert(address, label);
             }
             b"total" => info.totals.push((text(line)?, line.decimal()?)),
+            b"rate" => info.sample_rate = line.decimal()?,
             b"time" => {
                 let since_epoch = Duration::from_nanos(line.decimal()?);
                 info.time = SystemTime::UNIX_EPOCH.checked_add(since_epoch);

@@ -62,7 +62,7 @@ pub fn read(
     // Where each of FreeBSD's files begins.
     let mut bases = HashMap::new();
     while let Some(line) = lines.next() {
-        if let Some(rest) = line.strip_prefix(description::PREFIX) {
+        if let Some(rest) = line.strip_prefix(description::PREFIX.as_bytes()) {
             (description.read(Cursor(rest), info))
                 .ok_or_else(|| lines.expected("a whole line; was the dump truncated?", rest))?;
             continue;

@@ -1,6 +1,6 @@
 //! Reads jemalloc's `heap_v2` text, and jeprof's symbolized form of it.
 
-mod description;
+pub mod description;
 mod lines;
 mod maps;
 
@@ -139,7 +139,7 @@ pub(crate) fn parse(text: &[u8]) -> Result<Profile> {
             })?;
         }
     };
-    let (rate, error_rate) = (info.sample_rate, assumed_rate(&mut info));
+    let rate = info.sample_rate;
     // The maps come last, but say which of a stack's addresses are labels.
     let mut skipped = Skipped::default();
     let maps = MAPS_HEADINGS.iter().find_map(|text| lines.split_off(text));
@@ -148,6 +148,8 @@ pub(crate) fn parse(text: &[u8]) -> Result<Profile> {
         Some(maps) => maps::read(maps, &mut info, &mut skipped)?,
         None => Default::default(),
     };
+    // A description tells the rate of values that have been scaled already.
+    let error_rate = assumed_rate(&mut info);
     let mut builder = Builder::new(info);
     (mappings.into_iter()).for_each(|mapping| builder.mapping(mapping));
     names.declare(&mut builder);
