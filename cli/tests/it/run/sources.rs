@@ -23,8 +23,6 @@ use crate::support::{Desk, eventually};
 
 /// Set in the workload.
 const IS_WORKLOAD: &str = "JEHEAP_TEST_WORKLOAD";
-/// A size that only `by_thread` asks for.
-const THREADS_SIZE: usize = 14_336;
 
 fn is_node() -> bool {
     env::var_os("LD_PRELOAD").is_none()
@@ -79,7 +77,7 @@ impl Workload {
 
     fn by_thread(self) {
         for count in [2, 5] {
-            (thread::spawn(move || self.keep(count, THREADS_SIZE)).join()).unwrap();
+            (thread::spawn(move || self.keep(count, 5000)).join()).unwrap();
         }
     }
 
@@ -202,12 +200,13 @@ fn rows(profile: &Profile) -> Rows {
 }
 
 /// How many of `by_thread`'s blocks each thread has.
-fn threads(profile: &Profile) -> Vec<u64> {
+fn threads(mut profile: Profile) -> Vec<u64> {
+    profile.focus(|name| name.ends_with("Block::new"));
+    profile.focus(|name| name.contains("Workload::by_thread"));
     let mut blocks = BTreeMap::<_, u64>::new();
     for sample in profile.samples() {
-        let [objects, bytes] =
-            [Column::InuseObjects, Column::InuseSpace].map(|it| sample.counts()[it].value as u64);
-        if objects > 0 && bytes == objects * THREADS_SIZE as u64 {
+        let objects = sample.counts()[Column::InuseObjects].value as u64;
+        if objects > 0 {
             *blocks.entry(sample.thread().map(|it| it.id)).or_default() += objects;
         }
     }
@@ -230,8 +229,6 @@ fn views_of_one_moment_agree_to_the_byte() {
             let facts = (info.view, info.peak_time.is_some(), renames.count());
             (spec.name, facts, rows)
         });
-        let by_thread = ["../jemalloc/pprof/heap", "leaks?format=jeprof"];
-        let by_thread = by_thread.map(|route| threads(&served.profile(route)));
         let mut views: Vec<_> = views.collect();
         // jeprof refuses text with names from a URL. It asks `symbol` for them.
         let text = served.text("../jemalloc/pprof/heap");
@@ -248,7 +245,8 @@ fn views_of_one_moment_agree_to_the_byte() {
         live.retain(|_, row| row[Column::InuseSpace as usize] > 0);
         live.values_mut().for_each(|row| row[..2].fill(0));
         views.push(("text", (View::Heap, false, 0), live));
-        (views, by_thread)
+        let by_thread = [dump, served.profile("leaks?format=jeprof")];
+        (views, by_thread.map(threads))
     });
     let Some([node, agent]) = answers else { return };
     for (node, agent) in node.0.iter().zip(&agent.0) {
