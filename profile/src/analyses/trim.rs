@@ -51,14 +51,17 @@ impl Profile {
         let mut previous = None;
         self.shorten_stacks(|stack, out| {
             // Forwards, as the stacks lie in memory, which the processor then reads ahead.
-            let mut entry = None;
+            // This loop has every frame, and is quicker with a plain number than with an `Option`.
+            let mut entry = usize::MAX;
             for (depth, &at) in stack.iter().enumerate() {
                 if has_entry[at as usize] {
-                    entry = Some(depth);
+                    entry = depth;
                 }
             }
-            let from =
-                entry.unwrap_or_else(|| stack.iter().take_while(|&&at| named[at as usize]).count());
+            let from = match entry {
+                usize::MAX => stack.iter().take_while(|&&at| named[at as usize]).count(),
+                entry => entry,
+            };
             let leaf = cuts.iter().find_map(|cuts| {
                 let depth = (from..stack.len())
                     .find(|&depth| !matches!(cuts[stack[depth] as usize], Cut::Whole))?;

@@ -335,16 +335,26 @@ impl<'a> Encoder<'a> {
         stack: &[u32],
         varints: &mut [u64],
     ) -> usize {
+        // Known to the compiler, this bound saves a second test for each frame.
+        let last = (room.len().checked_sub(8)).expect("the room has a word to spare");
         for &location in stack {
-            let varint = &mut varints[location as usize];
-            if *varint == 0 {
-                *varint = short_varint(self.locations.id(location));
-            }
-            let varint = *varint;
+            let varint = match varints[location as usize] {
+                0 => self.number_location(location, varints),
+                known => known,
+            };
+            assert!(at <= last);
             room[at..at + 8].copy_from_slice(&varint.to_le_bytes());
             at += (varint >> 56) as usize;
         }
         at
+    }
+
+    /// Gives a location its id, when the first stack has it.
+    #[cold]
+    #[inline(never)]
+    fn number_location(&mut self, location: u32, varints: &mut [u64]) -> u64 {
+        varints[location as usize] = short_varint(self.locations.id(location));
+        varints[location as usize]
     }
 
     fn mappings(&mut self) -> io::Result<()> {
