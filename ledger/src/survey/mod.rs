@@ -4,6 +4,7 @@ mod areas;
 mod blame;
 mod census;
 mod effort;
+pub mod glibc;
 mod samples;
 mod walk;
 

@@ -159,6 +159,9 @@ pub struct Accounts {
     /// The environment variable that holds this jemalloc's options, if it is known.
     #[prost(string, tag = "11")]
     pub variable: String,
+    /// Whether sampling began when a profiler attached, so that older objects have no samples.
+    #[prost(bool, tag = "12")]
+    pub attached: bool,
 }
 
 fn sum(bytes: impl Iterator<Item = u64>) -> u64 {
@@ -223,6 +226,7 @@ impl Accounts {
         let decays = self.dirty_decay_ms.into_iter().chain(other.dirty_decay_ms);
         self.dirty_decay_ms = decays.max_by_key(|&time| time as u64);
         self.background_thread |= other.background_thread;
+        self.attached |= other.attached;
     }
 
     /// The bytes of a cause.
