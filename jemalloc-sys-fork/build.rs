@@ -110,6 +110,9 @@ fn build(prefixed: bool) -> Result<jemalloc_src::Artifacts> {
             build.configure_arg(format!("--with-lg-{name}={lg}"));
         }
     }
+    if feature("override_allocator_on_supported_platforms") {
+        build.c_flag(jemalloc_src::AS_GLIBC);
+    }
     // `cc` reads CPPFLAGS itself, but not this spelling of it.
     for flag in variable(&for_target("CPPFLAGS"))
         .unwrap_or_default()
@@ -162,6 +165,9 @@ fn malloc_conf() -> String {
     let mut options = Vec::new();
     if feature("sample_by_default") {
         options.push(SAMPLING_CONF.to_owned());
+    }
+    if feature("large_size_classes") {
+        options.push(jemalloc_src::LARGE_SIZE_CLASSES.to_owned());
     }
     if !feature("background_threads_runtime_support") {
         options.push("background_thread:false".to_owned());

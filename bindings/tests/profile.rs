@@ -62,7 +62,8 @@ fn each_site_is_within_sampling_error_also_through_pprof() {
         for profile in [profile().unwrap(), read_back] {
             for (site, objects, bytes) in [
                 ("tiny_site", 500_000, 8_000_000),
-                ("huge_site", 10, 10 * (20 * MIB + 4096)),
+                // Each block takes its size class.
+                ("huge_site", 10, 10 * 24 * MIB),
                 ("mixed_site", 106_500, 125 * MIB + 6_400_000),
             ] {
                 for (column, truth) in Column::ALL.into_iter().zip([objects, bytes].repeat(2)) {

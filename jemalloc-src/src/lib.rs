@@ -34,6 +34,14 @@ pub use error::Error;
 /// The version that the built library reports.
 pub const VERSION: &str = "5.4.0-1-g27ab18cd0c6e61b78bd38b900d106509f257fd72";
 
+/// The option that rounds large blocks up to size classes, as jemalloc 5.3.0 does. Without them, a
+/// buffer that grows by small steps moves at each page, and leaves several times its size resident.
+pub const LARGE_SIZE_CLASSES: &str = "disable_large_size_classes:false";
+
+/// The compiler's flag for a library that stands in for glibc's `malloc`, with `malloc_trim`,
+/// `mallinfo2` and the like. It does nothing on other systems, or if symbols have a prefix.
+pub const AS_GLIBC: &str = "-DPROFX_AS_GLIBC";
+
 /// The single steps of a build, for this repository's `cargo xtask`. Not a stable interface.
 #[doc(hidden)]
 pub mod steps {

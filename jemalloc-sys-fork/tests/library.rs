@@ -43,6 +43,10 @@ fn features_reach_the_library() {
             c"config.cache_oblivious",
             !cfg!(feature = "disable_cache_oblivious"),
         ),
+        (
+            c"opt.disable_large_size_classes",
+            !cfg!(feature = "large_size_classes"),
+        ),
     ] {
         // SAFETY: these controls are booleans.
         let found = unsafe { ask::<bool>(control, None) };

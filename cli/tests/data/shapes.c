@@ -36,6 +36,14 @@ open_sessions(void) {
 	}
 }
 
+/* 66 MiB, in blocks that are a little larger than a size class. */
+static void
+fill_buffers(void) {
+	for (int i = 0; i < 16; i++) {
+		memset(malloc(4224 << 10), 3, 4224 << 10);
+	}
+}
+
 static void
 close_seven_in_eight(void) {
 	for (void **kept = sessions; kept != NULL; kept = *kept) {
@@ -70,6 +78,8 @@ main(int argc, char **argv) {
 			load_catalog();
 		} else if (strcmp(argv[i], "open") == 0) {
 			open_sessions();
+		} else if (strcmp(argv[i], "buffers") == 0) {
+			fill_buffers();
 		} else if (strcmp(argv[i], "close") == 0) {
 			close_seven_in_eight();
 		} else if (strcmp(argv[i], "file") == 0) {

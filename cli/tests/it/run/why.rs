@@ -69,6 +69,21 @@ fn a_node_and_its_saved_answer_name_who_pins_the_holes() {
 }
 
 #[test]
+fn large_blocks_are_read_right_with_or_without_their_size_classes() {
+    let desk = with_shapes();
+    for disabled in [true, false] {
+        let mut command = preloaded(&desk, &[("SERVE", "127.0.0.1:0")], "catalog buffers");
+        command.env(
+            "MALLOC_CONF",
+            format!("disable_large_size_classes:{disabled}"),
+        );
+        let served = Served::start(command, 1);
+        assert_parts(&why(&desk, &served.address)[0], &[("live", 130.0)]);
+        served.finish();
+    }
+}
+
+#[test]
 fn a_tree_is_one_node_and_what_it_shares_is_told() {
     let desk = with_shapes();
     let served = serve(&desk, "catalog fork open", 2);
