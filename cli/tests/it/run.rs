@@ -1,5 +1,6 @@
 //! `jeheap run` and the agent, on real processes whose heaps are known.
 
+mod as_glibc;
 mod host;
 mod sources;
 mod why;

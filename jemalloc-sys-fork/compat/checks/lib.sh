@@ -56,6 +56,7 @@ built_archive() {
 keeps_to_itself() {
     local public='(m|c|re|p?v|aligned_)alloc|(m|r|x|s|d|sd|n)allocx|(posix_)?memalign|mallctl(bymib|nametomib)?'
     public+='|free(_sized|_aligned_sized)?|malloc_(conf.*|message|stats_print|usable_size)'
+    public+='|cfree|mallinfo2?|malloc_(info|stats|trim)'
     public="(_rjem_)?($public)|__(libc_.*|[a-z]+_hook)|pthread_create|_Z.*|DW[.]ref[.].*"
     local symbols stray
     symbols=$(nm --defined-only --extern-only "$1" | awk 'NF == 3 { print $3 }')
