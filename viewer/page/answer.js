@@ -14,12 +14,20 @@ const PARTS = {
   metadata: "The allocator's and the profiler's own",
   stacks: "The threads' stacks",
   files: 'Mapped files and shared memory',
-  other: "Anonymous memory that is not jemalloc's",
+  other: "Anonymous memory that is not the allocator's",
 };
 
 /** @param {Node} node */
 function totalOf(node) {
-  return Object.values(node.parts).reduce((sum, bytes) => sum + bytes);
+  return Object.keys(PARTS).reduce((sum, part) => sum + bytesOf(node, part), 0);
+}
+
+/**
+ * @param {Node} node
+ * @param {string} part
+ */
+function bytesOf(node, part) {
+  return node.parts[part] ?? 0;
 }
 
 /**
@@ -28,8 +36,8 @@ function totalOf(node) {
  */
 function partsBar(node, longest) {
   const segments = Object.entries(PARTS).map(([part, meaning]) => {
-    const share = node.parts[part] / longest;
-    const segment = html('div', { title: `${part}: ${size(node.parts[part])}. ${meaning}` }, share > 0.12 && part);
+    const share = bytesOf(node, part) / longest;
+    const segment = html('div', { title: `${part}: ${size(bytesOf(node, part))}. ${meaning}` }, share > 0.12 && part);
     Object.assign(segment.style, { width: `${100 * share}%`, background: `var(--${part})` });
     return share > 0 && segment;
   });
@@ -46,8 +54,8 @@ export function withCode(sentence) {
 
 /** @param {Node} node */
 function nextStep(node) {
-  if (node.verdict === 'live') return ['Choose an owner to see its callers, labels and lines.'];
-  const hasHoles = node.verdict === 'fragmentation' && settings.views.includes('fragmentation');
+  if (node.verdict === 'live' && node.growing) return ['Choose an owner to see its callers, labels and lines.'];
+  const hasHoles = node.verdict === 'fragmentation' && !node.glibc && settings.views.includes('fragmentation');
   const link = hasHoles && html('a', { href: linkTo({ view: 'fragmentation', zoom: '', owner: '' }) }, 'See who pins the holes.');
   return [...withCode(node.next_step), ' ', link];
 }
@@ -61,7 +69,7 @@ function fleet(nodes, shown, isChosen) {
   const longest = Math.max(...nodes.map(totalOf));
   const row = (/** @type {Node} */ node) => {
     const href = linkTo(filterBy('node', isChosen && node === shown ? '' : node.node));
-    const [first] = node.growing;
+    const [first] = node.growing ?? [];
     return html(
       'tr',
       { class: node === shown && 'chosen' },
@@ -87,13 +95,15 @@ export function showAnswer(report, state) {
 
   const [total, isFleet] = [totalOf(node), report.nodes.length > 1];
   const key = (/** @type {[string, string]} */ [part, title]) =>
-    html('span', { title }, swatch(part), `${part} `, html('b', {}, size(node.parts[part])), ` ${percent(node.parts[part], total)}`);
+    node.parts[part] === null
+      ? html('span', { title }, swatch(part), `${part} unknown`)
+      : html('span', { title }, swatch(part), `${part} `, html('b', {}, size(bytesOf(node, part))), ` ${percent(bytesOf(node, part), total)}`);
   const limit = node.limit ? `, of the cgroup's ${size(node.limit)}` : '';
   const remarks = node.notes.filter((note) => !report.notes.some((said) => said.endsWith(note)));
   fill(
     'answer',
     html('h2', {}, isFleet && html('span', { class: 'quiet' }, `${node.node}: `), node.answer),
-    (node.verdict !== 'live' || report.samples.value.length > 0) && html('p', {}, ...nextStep(node)),
+    (node.verdict !== 'live' || !node.growing || report.samples.value.length > 0) && html('p', {}, ...nextStep(node)),
     ...notes,
     html('h3', {}, node.rss === null ? 'RSS is not known' : `RSS ${size(node.rss)}${limit}`),
     partsBar(node, total),

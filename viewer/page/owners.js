@@ -51,7 +51,7 @@ export function callsOf(report, owner) {
 export function growthOf(report, state, owner) {
   const only = filtersOf(state).get('node');
   const nodes = report.nodes.filter(({ node }) => !only || node === only);
-  const found = nodes.flatMap(({ growing }) => growing.filter((it) => it.owner === report.frames.name[owner.key]));
+  const found = nodes.flatMap(({ growing }) => (growing ?? []).filter((it) => it.owner === report.frames.name[owner.key]));
   if (found.length === 0) return null;
   const since = Math.min(...found.map((it) => it.since));
   const speed = found.reduce((sum, it) => sum + it.bytes_per_second, 0);
@@ -80,7 +80,7 @@ function callText([, via, file, line]) {
 export function showOwners(report, state, samples, owners) {
   const total = sumOf(report, samples);
   const count = Number(state.get('rows')) || FIRST_ROWS;
-  const growing = new Set(report.nodes.flatMap((node) => node.growing.map((it) => it.owner)));
+  const growing = new Set(report.nodes.flatMap((node) => (node.growing ?? []).map((it) => it.owner)));
   // One that grows is shown even while it is small.
   const shown = owners.filter(({ key, tag }, at) => at < count || growing.has(report.frames.name[key]) || tag === state.get('owner'));
   const longest = Math.max(...shown.map((owner) => Math.abs(owner.value) + Math.sqrt(owner.variance)));

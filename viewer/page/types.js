@@ -44,12 +44,13 @@
  * @property {string} node
  * @property {number | null} rss
  * @property {number | null} limit
- * @property {Record<string, number>} parts
+ * @property {Record<string, number | null>} parts A part that could not be counted is null.
+ * @property {object} [glibc] There if glibc's heap was walked. Its holes have no owners.
  * @property {string} verdict
  * @property {string} answer
  * @property {string} next_step
  * @property {{name: string, value: number}[]} mappings
- * @property {{owner: string, bytes_per_second: number, since: number}[]} growing
+ * @property {{owner: string, bytes_per_second: number, since: number}[] | null} growing
  * @property {string[]} notes
  */
 

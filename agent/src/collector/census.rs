@@ -16,29 +16,34 @@ pub struct Target {
     pub id: ProcessId,
     pub identity: Arc<Identity>,
     pub pid: u32,
-    /// Where its jemalloc's tables begin.
+    /// Where its jemalloc's tables begin, or 0 if it runs on its own allocator.
     pub root: u64,
     /// Its memory, if it has handed that over itself.
     pub memory: Option<Arc<File>>,
+}
+
+fn forbidden(error: &std::io::Error) -> String {
+    format!(
+        "the collector may not read it ({error}); give it CAP_SYS_PTRACE, \
+         or set kernel.yama.ptrace_scope to 0"
+    )
 }
 
 impl Target {
     /// Returns its RSS.
     fn add_to(&self, survey: &mut Survey, samples: Samples) -> Result<u64> {
         let process = Process::of(self.pid);
-        match process.memory(self.memory.clone()) {
+        let memory = process.memory(self.memory.clone());
+        if self.root == 0 {
+            return survey.add_native(&process, memory, forbidden, samples);
+        }
+        match memory {
             Ok(mut memory) => {
                 let mut copy = |address, to: &mut [u8]| memory.copy(address, to).is_some();
                 let mut allocator = Allocator::of_other(self.root, &mut copy)?;
                 survey.add(&process, Ok(&mut allocator), samples)
             }
-            Err(error) => {
-                let reason = format!(
-                    "the collector may not read it ({error}); give it CAP_SYS_PTRACE, \
-                     or set kernel.yama.ptrace_scope to 0"
-                );
-                survey.add(&process, Err(reason), samples)
-            }
+            Err(error) => survey.add(&process, Err(forbidden(&error)), samples),
         }
     }
 }

@@ -213,7 +213,7 @@ impl survey::Census for Allocator<'_> {
             tables,
             internal: sums.internal,
             thread_caches: sums.thread_caches,
-            dirty_decay_ms: sums.dirty_decay_ms,
+            dirty_decay_ms: Some(sums.dirty_decay_ms),
             background_thread: sums.background_thread != 0,
         }))
     }

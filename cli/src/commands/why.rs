@@ -29,6 +29,7 @@ impl Why {
     pub fn run(mut self) -> Result<Failed> {
         let input = &mut self.input;
         input.for_owners = true;
+        input.reads_processes = true;
         (input.query).refuse_out_of_place("why asks each node for one snapshot of its own kind")?;
         let output = Output::beside_report(self.output.as_deref())?;
         let mut query = input.query(false, &[])?;

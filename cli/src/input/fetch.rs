@@ -126,6 +126,10 @@ impl Fetcher {
             Source::File(path) => File::open(path)
                 .and_then(|file| share.read(&file, file.metadata()?.len()))
                 .map_err(|error| error.to_string()),
+            #[cfg(target_os = "linux")]
+            Source::Process(pid) => super::process::read(*pid),
+            #[cfg(not(target_os = "linux"))]
+            Source::Process(_) => Err("only Linux lets a process be read".into()),
             Source::Node { name, url, named } => {
                 let fetched = match self.get(named.as_ref().unwrap_or(url), share) {
                     // A node that was built without DWARF refuses lines. This machine may have its files.

@@ -33,7 +33,8 @@ struct Sum(Option<Profile>);
 
 impl Sum {
     fn add(&mut self, source: &Source, mut profile: Profile) -> std::result::Result<(), String> {
-        if let Source::Node { name, .. } = source {
+        if let Source::Node { .. } | Source::Process(_) = source {
+            let name = &source.to_string();
             profile.set_label(NODE, name);
             let inner = details(&mut profile).iter_mut();
             for inner in inner.filter(|inner| inner.node.is_empty()) {

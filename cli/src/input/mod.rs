@@ -6,6 +6,8 @@ pub mod flags;
 pub mod load;
 pub mod names;
 mod pool;
+#[cfg(target_os = "linux")]
+mod process;
 pub mod source;
 
 use std::collections::BTreeSet;
@@ -25,12 +27,12 @@ use self::flags::{QueryFlags, no_preflight};
 use self::load::Loader;
 use self::names::{Namer, Places, Warning};
 use self::source::Source;
-use crate::failure::{Failed, Result};
+use crate::failure::{Failed, Result, usage};
 use crate::terminal::warn;
 
 #[derive(Args)]
 pub struct Input {
-    /// HOST:PORT, a URL, a pprof or .heap file, or - for standard input
+    /// HOST:PORT, a URL, a pprof or .heap file, or - for standard input. `why` also takes pid:PID
     #[arg(value_name = "SOURCE")]
     pub sources: Vec<PathBuf>,
     #[command(flatten)]
@@ -47,6 +49,9 @@ pub struct Input {
     /// Whether the command shows owners.
     #[arg(skip)]
     pub for_owners: bool,
+    /// Whether the command can do without stacks, and so takes `pid:PID`.
+    #[arg(skip)]
+    pub reads_processes: bool,
     /// The sources, for a command that reads them more than once.
     #[arg(skip)]
     pub resolved: Option<Vec<Source>>,
@@ -79,6 +84,13 @@ impl Input {
             Some(sources) => source::again(sources, query)?,
             None => source::resolve(&self.sources, &self.network.nodes, self.query.view, query)?,
         };
+        let process = sources.iter().find_map(Source::pid);
+        if let Some(pid) = process.filter(|_| !self.reads_processes) {
+            return usage(format!(
+                "pid:{pid} has no stacks, so only `jeheap why` takes it; `jeheap attach {pid} -o \
+                 FILE` samples the process, and every command reads that file"
+            ));
+        }
         let loader = Loader {
             fetcher: Fetcher::new(&self.network, query.duration())?,
             failed: Failed::default(),

@@ -19,6 +19,8 @@ const LONGEST_LIST: u64 = 16 << 20;
 pub enum Source {
     Stdin,
     File(PathBuf),
+    /// A process on this machine, which is only read.
+    Process(u32),
     Node {
         /// As the user gave it.
         name: String,
@@ -32,6 +34,13 @@ impl Source {
     pub fn is_node(&self) -> bool {
         matches!(self, Self::Node { .. })
     }
+
+    pub fn pid(&self) -> Option<u32> {
+        match self {
+            Self::Process(pid) => Some(*pid),
+            _ => None,
+        }
+    }
 }
 
 impl fmt::Display for Source {
@@ -39,6 +48,7 @@ impl fmt::Display for Source {
         match self {
             Self::Stdin => f.write_str("standard input"),
             Self::File(path) => path.display().fmt(f),
+            Self::Process(pid) => write!(f, "pid:{pid}"),
             Self::Node { name, .. } => f.write_str(name),
         }
     }
@@ -88,6 +98,7 @@ pub fn resolve(
     for argument in arguments {
         sources.push(match argument.to_str() {
             Some("-") => Source::Stdin,
+            Some(text) if looks_like_process(text) && !argument.exists() => process(text)?,
             Some(text) if looks_like_node(text) && !argument.exists() => {
                 node(text).map_err(Failure::Usage)?
             }
@@ -177,6 +188,19 @@ fn entries(text: &str) -> impl Iterator<Item = (usize, &str)> {
             .filter(|word| !matches!(*word, "" | "-"))
             .map(move |word| (number, word))
     })
+}
+
+fn looks_like_process(text: &str) -> bool {
+    text.starts_with("pid:") || !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit())
+}
+
+fn process(text: &str) -> Result<Source> {
+    match text.strip_prefix("pid:").unwrap_or(text).parse() {
+        Ok(pid) => Ok(Source::Process(pid)),
+        Err(_) => usage(format!(
+            "{text:?} is no file, and no process's id; write one such as pid:4242"
+        )),
+    }
 }
 
 fn looks_like_node(text: &str) -> bool {

@@ -90,6 +90,19 @@ impl Cgroup {
         Self::of(directories(&text("cgroup"), &text("mountinfo")))
     }
 
+    /// Another process's, as the caller's mounts show it, or else as its own do.
+    pub fn of_process(process: &Process) -> Self {
+        // Both files have paths as seen from the cgroup namespace of whoever reads them.
+        let cgroups = process.text("cgroup").unwrap_or_default();
+        let seen_by =
+            |it: &Process| directories(&cgroups, &it.text("mountinfo").unwrap_or_default());
+        let ours = Self::of(seen_by(&Process::own()));
+        if !ours.0.is_empty() {
+            return ours;
+        }
+        Self::of(seen_by(process).iter().filter_map(|it| process.inside(it)))
+    }
+
     fn of(directories: impl IntoIterator<Item = PathBuf>) -> Self {
         let level = |directory: PathBuf| {
             let is_here = |files: &&Files| directory.join(files.limit).exists();
@@ -236,6 +249,8 @@ fn directories(cgroups: &str, mounts: &str) -> Vec<PathBuf> {
         let mut place = place.split(' ').skip(3).map(unescape);
         let (root, point) = (place.next()?, PathBuf::from(place.next()?));
         let below = Path::new(path).strip_prefix(root).ok().filter(|_| fits)?;
+        // A cgroup outside the reader's namespace is not below this mount, though its path seems so.
+        (!below.starts_with("..")).then_some(())?;
         let levels = below.ancestors().map(|level| point.join(level));
         Some(levels.collect::<Vec<_>>())
     };
@@ -265,6 +280,13 @@ mod tests {
         let levels = ["/cg two/pods/a:b", "/cg two/pods", "/cg two"];
         found("0::/pods/a:b\n", V2_MOUNT, &levels);
         found("0::/\n", V2_MOUNT, &["/cg two"]);
+    }
+
+    #[test]
+    fn a_neighbouring_container_is_found_only_in_its_own_mounts() {
+        found("0::/../app\n", V2_MOUNT, &[]);
+        let its_own = "30 24 0:26 /../app /cg rw - cgroup2 cgroup2 rw\n";
+        found("0::/../app\n", its_own, &["/cg"]);
     }
 
     #[test]

@@ -14,6 +14,8 @@ use crate::memory::Budget;
 pub(crate) struct Line {
     pub range: Range<u64>,
     pub is_accessible: bool,
+    /// Whether it can be written, and is not shared.
+    pub is_private_data: bool,
     /// Its file, the kernel's or the program's name for it, or empty.
     pub name: String,
 }
@@ -23,11 +25,24 @@ impl Line {
         let mut fields = line.splitn(6, ' ');
         let (start, end) = fields.next()?.split_once('-')?;
         let address = |text| u64::from_str_radix(text, 16).ok();
+        let access = fields.next()?;
         Some(Self {
             range: address(start)?..address(end)?,
-            is_accessible: !fields.next()?.starts_with("---"),
+            is_accessible: !access.starts_with("---"),
+            is_private_data: access.starts_with("rw") && access.ends_with('p'),
             name: fields.nth(3).unwrap_or_default().trim_start().to_owned(),
         })
+    }
+
+    /// The last part of its file's path, or else its whole name.
+    pub fn file_name(&self) -> &str {
+        self.name.rsplit('/').next().unwrap_or_default()
+    }
+
+    /// Whether a `malloc` could have made it. A program may have protected some of an object's pages.
+    pub fn could_be_heap(&self) -> bool {
+        let name = self.name.as_str();
+        self.is_accessible && (matches!(name, "" | "[heap]") || name.starts_with("[anon:"))
     }
 
     /// Whether it is only address space, as a guard or a heap's future is.

@@ -34,7 +34,23 @@ impl Process {
     }
 }
 
+/// Tells when the address space that a [`Memory`] was opened for is gone.
+pub struct Witness(Arc<File>);
+
+impl Witness {
+    /// Whether the process has exited, or called `exec`.
+    pub fn has_ended(&self) -> bool {
+        // An address that is not mapped gives an error. Only a lost address space gives nothing.
+        matches!(self.0.read_at(&mut [0], 0), Ok(0))
+    }
+}
+
 impl Memory {
+    /// A witness that outlives this.
+    pub fn witness(&self) -> Witness {
+        Witness(self.file.clone())
+    }
+
     fn block(&mut self, number: u64) -> Option<&[u8]> {
         let block = &mut self.blocks[number as usize % BLOCKS];
         if block.number != Some(number) {
@@ -44,6 +60,16 @@ impl Memory {
             block.number = Some(number);
         }
         Some(&block.bytes)
+    }
+
+    /// Drops the blocks that were read.
+    pub(crate) fn forget(&mut self) {
+        self.blocks.iter_mut().for_each(|block| block.number = None);
+    }
+
+    /// Fills as much of `to` as can be read now, and returns how much that is.
+    pub(crate) fn read(&self, address: u64, to: &mut [u8]) -> usize {
+        self.file.read_at(to, address).unwrap_or(0)
     }
 
     /// Fills `to` from `address`, unless some of that cannot be read.

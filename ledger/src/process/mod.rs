@@ -13,11 +13,13 @@ use std::path::{Path, PathBuf};
 
 pub use files::{open_perf_map, path_of};
 pub(crate) use maps::Line;
-pub use memory::Memory;
-pub(crate) use pages::{Pages, Resident};
+pub use memory::{Memory, Witness};
+pub(crate) use pages::{Pages, Resident, page_size};
 
 /// The kernel's flag for a thread that has begun to exit.
 const PF_EXITING: u64 = 4;
+/// Its flag for a thread of its own.
+const PF_KTHREAD: u64 = 0x20_0000;
 
 /// A process, by its directory in `/proc`. It may have ended, so each reading can fail.
 pub struct Process(PathBuf);
@@ -28,6 +30,8 @@ pub struct Stat {
     pub is_running: bool,
     /// Whether its first thread has begun to exit, or has.
     pub is_exiting: bool,
+    /// Whether it is one of the kernel's own threads.
+    pub is_kernel: bool,
     /// How many threads it has.
     pub threads: u64,
     /// When it started, in clock ticks since boot.
@@ -83,6 +87,7 @@ impl Process {
         Some(Stat {
             is_running: matches!(fields[0], "R" | "D"),
             is_exiting: field(9)? & PF_EXITING != 0,
+            is_kernel: field(9)? & PF_KTHREAD != 0,
             threads: field(20)?,
             started: field(22)?,
         })
@@ -91,6 +96,18 @@ impl Process {
     /// Whether it exists, and has not begun to exit.
     pub fn is_alive(&self) -> bool {
         self.stat().is_some_and(|stat| !stat.is_exiting)
+    }
+
+    /// The id of the process, which differs from that of any thread but the first.
+    pub fn leader(&self) -> Option<u32> {
+        let status = self.text("status")?;
+        let id = status.lines().find_map(|line| line.strip_prefix("Tgid:"))?;
+        id.trim().parse().ok()
+    }
+
+    /// Opens its executable, which may be in its container, or deleted.
+    pub fn program(&self) -> std::io::Result<fs::File> {
+        fs::File::open(self.path("exe"))
     }
 
     /// The children of a [thread](Self::thread).

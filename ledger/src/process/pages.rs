@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom};
 use std::ops::{Add, AddAssign, Mul, Range};
+use std::os::unix::fs::FileExt;
 
 use super::Process;
 
@@ -69,7 +70,7 @@ impl Mul<f64> for Resident {
     }
 }
 
-pub(super) fn page_size() -> u64 {
+pub(crate) fn page_size() -> u64 {
     // SAFETY: it only reads a setting.
     unsafe { libc::sysconf(libc::_SC_PAGESIZE) as u64 }
 }
@@ -115,6 +116,32 @@ impl Pages {
             }
         }
         Ok(found * ((range.end - range.start) as f64 / seen as f64))
+    }
+
+    /// The first address in `range` whose page is resident, or is not, as `wanted`.
+    pub fn first(&mut self, range: Range<u64>, wanted: bool) -> Option<u64> {
+        let size = self.page_size;
+        let (mut page, end) = (range.start / size, range.end.div_ceil(size));
+        while page < end && !range.is_empty() {
+            let Ok(entries) = self.load(page / CHUNK) else {
+                return (!wanted).then_some(range.start.max(page * size));
+            };
+            let entries = entries[(page % CHUNK) as usize..].iter();
+            for entry in entries.take((end - page) as usize) {
+                if (u64::from_ne_bytes(*entry) & PRESENT != 0) == wanted {
+                    return Some(range.start.max(page * size));
+                }
+                page += 1;
+            }
+        }
+        None
+    }
+
+    /// Asks the kernel anew about one page.
+    pub fn is_resident_now(&self, address: u64) -> bool {
+        let (mut entry, offset) = ([0; 8], address / self.page_size * 8);
+        self.file.read_exact_at(&mut entry, offset).is_ok()
+            && u64::from_ne_bytes(entry) & PRESENT != 0
     }
 
     fn load(&mut self, chunk: u64) -> io::Result<&[[u8; 8]]> {

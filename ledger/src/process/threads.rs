@@ -13,14 +13,19 @@ use crate::error::Result;
 use crate::memory::Budget;
 
 impl Process {
+    /// The ids of its threads, the main one first.
+    pub fn threads(&self) -> impl Iterator<Item = u32> + use<> {
+        let tasks = fs::read_dir(self.path("task")).into_iter().flatten();
+        (tasks.map_while(Result::ok)).filter_map(|task| task.file_name().to_str()?.parse().ok())
+    }
+
     /// The ends of the stacks, in rising order. Threads that the kernel does not tell of are left out.
     pub(crate) fn stack_ends(&self, budget: &mut Budget) -> Result<Vec<u64>> {
-        let tasks = fs::read_dir(self.path("task")).into_iter().flatten();
         let mut ends = Vec::new();
         // The first is the main thread, whose descriptor is not in its stack.
-        for task in tasks.map_while(Result::ok).skip(1) {
+        for id in self.threads().skip(1) {
             budget.entry(0)?;
-            let head = (task.file_name().to_str()).and_then(|id| robust_list(id.parse().ok()?));
+            let head = id.try_into().ok().and_then(robust_list);
             ends.extend(head.and_then(|head| head.checked_next_multiple_of(page_size())));
         }
         ends.sort_unstable();

@@ -53,6 +53,12 @@ fn end_of_stack(mapping: &Range<u64>, stack_ends: &[u64]) -> Option<u64> {
     known.or(is_usual.then_some(mapping.end))
 }
 
+/// Whether `next`, which follows `line`, is what glibc has reserved for a thread's heap to grow into.
+pub(super) fn is_rest_of_heap(line: &Line, next: &Line) -> bool {
+    let is_aligned = (line.range.start | next.range.end).is_multiple_of(GLIBC_HEAP);
+    next.is_reserved() && is_aligned && line.range.start >= GLIBC_HEAPS_FROM
+}
+
 fn areas(lines: &[Line], stack_ends: &[u64]) -> Vec<Area> {
     let executable = lines.iter().find(|line| line.name.starts_with('/'));
     let area = |(at, line): (usize, &Line)| {
@@ -60,15 +66,11 @@ fn areas(lines: &[Line], stack_ends: &[u64]) -> Vec<Area> {
         let before = lines[..at].last().filter(|it| it.range.end == start);
         let after = lines.get(at + 1).filter(|it| it.range.start == end);
         let is_guard = |it: &Line| it.is_reserved() && start - it.range.start <= LARGEST_GUARD;
-        let is_rest_of_heap = |it: &Line| {
-            let is_aligned = (start | it.range.end).is_multiple_of(GLIBC_HEAP);
-            it.is_reserved() && is_aligned && start >= GLIBC_HEAPS_FROM
-        };
         let program = before.filter(|it| executable.is_some_and(|main| main.name == it.name));
         let is_guarded = line.name.is_empty() && before.is_some_and(is_guard);
         let stack_end = end_of_stack(&line.range, stack_ends).filter(|_| is_guarded);
         let (cause, name) = match line.name.as_str() {
-            "" if after.is_some_and(is_rest_of_heap) => (Cause::OtherMalloc, ""),
+            "" if after.is_some_and(|it| is_rest_of_heap(line, it)) => (Cause::OtherMalloc, ""),
             "" if stack_end.is_some() => (Cause::Stacks, ""),
             // The executable's zeroed data.
             "" => (Cause::Anonymous, program.map_or("", |it| &it.name)),

@@ -26,8 +26,8 @@ pub struct Arenas {
     pub internal: u64,
     /// Bytes in objects that wait in threads' caches.
     pub thread_caches: u64,
-    /// How long unused pages are kept, or -1 for ever.
-    pub dirty_decay_ms: i64,
+    /// How long unused pages are kept, or -1 for ever, if the allocator goes by time.
+    pub dirty_decay_ms: Option<i64>,
     /// Whether a thread gives them back while the program is idle.
     pub background_thread: bool,
 }

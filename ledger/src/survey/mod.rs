@@ -5,6 +5,7 @@ mod blame;
 mod census;
 mod effort;
 pub mod glibc;
+mod native;
 mod samples;
 mod walk;
 
@@ -35,6 +36,9 @@ const TOLERATED_BYTES: f64 = 1_048_576.0;
 /// A process's allocator, or why that cannot be read.
 pub type Allocator<'a> = Result<&'a mut dyn Census, String>;
 
+/// An [`Allocator`] that has no reason if a note has given that already.
+type MaybeNoted<'a> = Result<&'a mut dyn Census, Option<String>>;
+
 /// What has been found, in one process or several.
 pub struct Survey {
     /// The parts of RSS.
@@ -56,9 +60,14 @@ pub(crate) struct Finding {
 impl Survey {
     /// A survey of no process yet. `variable` is the one that the allocator reads its options from.
     pub fn new(effort: Effort, variable: &str) -> Self {
+        Self::within(&Cgroup::find(None), effort, variable)
+    }
+
+    /// As [`new`](Self::new), for processes in another cgroup than the caller's.
+    pub fn within(cgroup: &Cgroup, effort: Effort, variable: &str) -> Self {
         let mut accounts = Accounts::default();
         accounts.variable = variable.to_owned();
-        if let Ok(Some(usage)) = Cgroup::find(None).usage() {
+        if let Ok(Some(usage)) = cgroup.usage() {
             (accounts.limit, accounts.used) = (Some(usage.limit), Some(usage.used));
         }
         Self {
@@ -91,9 +100,21 @@ impl Survey {
     pub fn add(
         &mut self,
         process: &Process,
-        mut allocator: Allocator<'_>,
-        mut samples: Samples,
+        allocator: Allocator<'_>,
+        samples: Samples,
     ) -> Result<u64> {
+        let accounts = self.measure(process, allocator.map_err(Some), samples)?;
+        self.accounts.merge(&accounts);
+        Ok(accounts.rss.unwrap_or(0))
+    }
+
+    /// Records a process's findings, and returns its own accounts.
+    fn measure(
+        &mut self,
+        process: &Process,
+        mut allocator: MaybeNoted<'_>,
+        mut samples: Samples,
+    ) -> Result<Accounts> {
         let (mut in_heap, mut in_pools) = (0.0, 0.0);
         for sample in &samples.kept {
             let counts = Sums::one(sample.size, sample.weight).inuse();
@@ -107,11 +128,13 @@ impl Survey {
             Ok(accounts) => accounts,
             Err(Error::OutOfMemory) => return Err(Error::OutOfMemory),
             Err(error) => {
-                self.note(format!("the parts of RSS are rough: {error}"));
+                if !matches!(allocator, Err(None)) {
+                    self.note(format!("the parts of RSS are rough: {error}"));
+                }
                 from_totals(process, &allocator)
             }
         };
-        let unsorted = accounts.of(Cause::Unsorted) > 0;
+        let unsorted = accounts.of(Cause::Unsorted) > accounts.unnamed(Cause::Anonymous);
         let from = if unsorted {
             Cause::Unsorted
         } else {
@@ -121,14 +144,13 @@ impl Survey {
             accounts.transfer(from, Cause::Objects, in_heap as u64);
         }
         accounts.transfer(from, Cause::PooledObjects, in_pools as u64);
-        self.accounts.merge(&accounts);
-        Ok(accounts.rss.unwrap_or(0))
+        Ok(accounts)
     }
 
     fn count_pages(
         &mut self,
         process: &Process,
-        allocator: &mut Allocator<'_>,
+        allocator: &mut MaybeNoted<'_>,
         samples: &mut [Sample],
     ) -> Result<Accounts> {
         preflight(0)?;
@@ -162,15 +184,20 @@ impl Survey {
         if let Some(arenas) = arenas {
             accounts.transfer(Cause::Objects, Cause::ThreadCaches, arenas.thread_caches);
             accounts.transfer(Cause::Objects, Cause::Tables, arenas.internal);
-            accounts.dirty_decay_ms = Some(arenas.dirty_decay_ms);
+            accounts.dirty_decay_ms = arenas.dirty_decay_ms;
             accounts.background_thread = arenas.background_thread;
         } else {
             accounts.transfer(Cause::Anonymous, Cause::Unsorted, u64::MAX);
-            let reason = allocator.as_ref().err();
-            self.note(format!(
-                "a process's holes, cached pages and metadata are under `other`: {}",
-                reason.map_or("its memory cannot be read", String::as_str)
-            ));
+            let reason = match allocator {
+                Ok(_) => Some("its memory cannot be read"),
+                Err(reason) => reason.as_deref(),
+            };
+            match reason {
+                Some(reason) => self.note(format!(
+                    "a process's holes, cached pages and metadata are under `other`: {reason}"
+                )),
+                None => accounts.transfer(Cause::OtherMalloc, Cause::Unsorted, u64::MAX),
+            }
         }
         let rss = accounts.rss.unwrap_or(0);
         let missed = accounts.total().abs_diff(rss) as f64;
@@ -209,7 +236,7 @@ impl Survey {
 }
 
 /// Rough accounts, for where pages cannot be counted.
-fn from_totals(process: &Process, allocator: &Allocator<'_>) -> Accounts {
+fn from_totals(process: &Process, allocator: &MaybeNoted<'_>) -> Accounts {
     let footprint = process.footprint();
     let totals = allocator.iter().flat_map(|census| census.totals());
     let totals = totals.filter(|total| total.0 != "rss");

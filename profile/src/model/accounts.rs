@@ -20,7 +20,7 @@ pub enum Part {
     Stacks,
     /// Mapped files and shared memory.
     Files,
-    /// Anonymous memory that is not jemalloc's.
+    /// Anonymous memory that is not the allocator's.
     Other,
 }
 
@@ -60,7 +60,7 @@ impl fmt::Display for Part {
 /// so a reader can place a cause that it does not know.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Cause {
-    /// jemalloc's objects.
+    /// The allocator's objects.
     Objects = 0x00,
     /// Objects in an interpreter's own pools, as estimated from samples.
     PooledObjects = 0x01,
@@ -68,6 +68,8 @@ pub enum Cause {
     Holes = 0x10,
     /// The extra page that each large object has with `cache_oblivious`.
     Padding = 0x11,
+    /// glibc's free chunks, in pages that also hold something in use.
+    FreeChunks = 0x12,
     /// Free pages that wait for `dirty_decay_ms`.
     Dirty = 0x20,
     /// Free pages that were given up with `MADV_FREE`, which the kernel has not yet taken.
@@ -76,6 +78,14 @@ pub enum Cause {
     Retained = 0x22,
     /// Free objects in the threads' caches.
     ThreadCaches = 0x23,
+    /// Whole pages in the free chunks of glibc's main arena.
+    MainFreePages = 0x24,
+    /// Whole pages in the free chunks of glibc's other arenas.
+    ThreadFreePages = 0x25,
+    /// The free end of the heap that glibc has from `brk`.
+    MainTop = 0x26,
+    /// The free ends of glibc's other arenas, which `malloc_trim` leaves alone.
+    OtherTops = 0x27,
     /// jemalloc's tables, with the profiler's stacks.
     Tables = 0x30,
     /// The profiler's samples.
@@ -88,7 +98,7 @@ pub enum Cause {
     Anonymous = 0x60,
     /// The heap of the C library's own `malloc`.
     OtherMalloc = 0x61,
-    /// Anonymous memory that may be jemalloc's or not.
+    /// Anonymous memory that may be the allocator's or not.
     Unsorted = 0x62,
 }
 
@@ -122,6 +132,82 @@ pub struct Member {
     /// The resident bytes.
     #[prost(uint64, tag = "3")]
     pub rss: u64,
+}
+
+/// What a walk of glibc's heaps has found. These bytes need not be resident.
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct Glibc {
+    /// The most arenas that a process has.
+    #[prost(uint32, tag = "1")]
+    pub arenas: u32,
+    /// Chunks in use, with those in the threads' caches.
+    #[prost(uint64, tag = "2")]
+    pub in_use: u64,
+    /// Free chunks.
+    #[prost(uint64, tag = "3")]
+    pub free: u64,
+    /// The part of those that is in fastbins.
+    #[prost(uint64, tag = "4")]
+    pub fast: u64,
+    /// From this size on, an object gets a mapping to itself.
+    #[prost(uint64, optional, tag = "5")]
+    pub mmap_threshold: Option<u64>,
+    /// From this size on, an arena's free end is given back.
+    #[prost(uint64, optional, tag = "6")]
+    pub trim_threshold: Option<u64>,
+}
+
+impl Glibc {
+    fn merge(&mut self, other: &Self) {
+        self.arenas = self.arenas.max(other.arenas);
+        self.in_use = self.in_use.saturating_add(other.in_use);
+        self.free = self.free.saturating_add(other.free);
+        self.fast = self.fast.saturating_add(other.fast);
+        self.mmap_threshold = self.mmap_threshold.max(other.mmap_threshold);
+        self.trim_threshold = self.trim_threshold.max(other.trim_threshold);
+    }
+}
+
+/// What is known of processes that run on their own allocator, and not on our jemalloc.
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct Native {
+    /// glibc's heaps, if they are in use and could be read.
+    #[prost(message, optional, tag = "1")]
+    pub glibc: Option<Glibc>,
+    /// Another allocator that is loaded, such as `mimalloc`, or empty.
+    #[prost(string, tag = "2")]
+    pub allocator: String,
+    /// A runtime with a heap of its own, such as `Java`, or empty.
+    #[prost(string, tag = "3")]
+    pub runtime: String,
+    /// The process's id, if it was only read and has no samples.
+    #[prost(uint32, optional, tag = "4")]
+    pub unsampled_pid: Option<u32>,
+    /// Whether that process has our agent or crate, which could be asked instead.
+    #[prost(bool, tag = "5")]
+    pub has_profiler: bool,
+    /// Whether there was no permission to read a process's memory.
+    #[prost(bool, tag = "6")]
+    pub is_forbidden: bool,
+}
+
+impl Native {
+    fn merge(&mut self, other: &Self) {
+        if let Some(glibc) = &other.glibc {
+            self.glibc.get_or_insert_default().merge(glibc);
+        }
+        for (own, other) in [
+            (&mut self.allocator, &other.allocator),
+            (&mut self.runtime, &other.runtime),
+        ] {
+            if own.is_empty() {
+                own.clone_from(other);
+            }
+        }
+        self.unsampled_pid = self.unsampled_pid.or(other.unsampled_pid);
+        self.has_profiler |= other.has_profiler;
+        self.is_forbidden |= other.is_forbidden;
+    }
 }
 
 /// The resident bytes of a process or a tree of them, by cause. It is saved as it stands here.
@@ -162,6 +248,9 @@ pub struct Accounts {
     /// Whether sampling began when a profiler attached, so that older objects have no samples.
     #[prost(bool, tag = "12")]
     pub attached: bool,
+    /// Set if any of the processes is not on our jemalloc.
+    #[prost(message, optional, tag = "13")]
+    pub native: Option<Native>,
 }
 
 fn sum(bytes: impl Iterator<Item = u64>) -> u64 {
@@ -227,12 +316,57 @@ impl Accounts {
         self.dirty_decay_ms = decays.max_by_key(|&time| time as u64);
         self.background_thread |= other.background_thread;
         self.attached |= other.attached;
+        if let Some(native) = &other.native {
+            self.native.get_or_insert_default().merge(native);
+        }
+    }
+
+    /// What was found in glibc's heaps, if any were walked.
+    pub fn glibc(&self) -> Option<&Glibc> {
+        self.native.as_ref()?.glibc.as_ref()
+    }
+
+    /// The id of a process that was only read, so that nothing is known of owners or growth.
+    pub fn unsampled_pid(&self) -> Option<u32> {
+        self.native.as_ref()?.unsampled_pid
+    }
+
+    /// Whether none of the processes is known to be on our jemalloc.
+    pub fn is_all_native(&self) -> bool {
+        self.native.is_some() && self.dirty_decay_ms.is_none()
+    }
+
+    /// The resident bytes that `malloc_trim(0)` would give back.
+    pub fn trimmable(&self) -> u64 {
+        let causes = [Cause::MainFreePages, Cause::ThreadFreePages, Cause::MainTop];
+        sum(causes.into_iter().map(|cause| self.of(cause)))
+    }
+
+    /// Whether a part could be counted. If not, its bytes are under [`Part::Other`].
+    pub fn knows(&self, part: Part) -> bool {
+        let is_heap_unknown = self.is_all_native() && self.glibc().is_none();
+        // Every process has a stack, so without one its pages were not counted.
+        let is_hidden = self.is_all_native() && self.of(Cause::Stacks) == 0;
+        self.part(part) > 0
+            || match part {
+                Part::Live | Part::Fragmentation | Part::Cached | Part::Metadata => {
+                    !is_heap_unknown && !is_hidden
+                }
+                Part::Stacks => !is_hidden,
+                Part::Files | Part::Other => true,
+            }
     }
 
     /// The bytes of a cause.
     pub fn of(&self, cause: Cause) -> u64 {
         let entries = self.entries.iter().filter(|it| it.cause == cause as u32);
         sum(entries.map(|entry| entry.bytes))
+    }
+
+    /// The bytes of a cause that are in no named mapping.
+    pub fn unnamed(&self, cause: Cause) -> u64 {
+        let is_it = |entry: &&Entry| entry.cause == cause as u32 && entry.name.is_empty();
+        sum(self.entries.iter().filter(is_it).map(|entry| entry.bytes))
     }
 
     /// The bytes of a part.

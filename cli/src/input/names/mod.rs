@@ -135,7 +135,7 @@ fn open(files: &[(Mapping, PathBuf)], mapping: &Mapping) -> io::Result<Option<(F
 /// When the oldest source was written, or `None` if any is a node.
 pub fn written(sources: &[Source]) -> Option<SystemTime> {
     let time = |source: &Source| match source {
-        Source::Stdin => Some(SystemTime::now()),
+        Source::Stdin | Source::Process(_) => Some(SystemTime::now()),
         Source::File(path) => path
             .metadata()
             .and_then(|metadata| metadata.modified())

@@ -1,13 +1,65 @@
-//! The two words that come before each of glibc's objects, on a 64-bit system.
+//! A chunk, and the two words that it begins with on a 64-bit system.
+
+use std::ops::Range;
 
 /// The size of a [`Header`], and the alignment of every chunk.
 pub(super) const HEADER: u64 = 16;
 /// No chunk is smaller, except the fences that end a heap.
 pub(super) const SMALLEST: u64 = 32;
+/// The smallest page of any system. Heaps and mappings end with one.
+pub(super) const SMALL_PAGE: u64 = 4 << 10;
 
 const PREVIOUS_IN_USE: u64 = 1;
 const MAPPED: u64 = 2;
 const IN_THREAD_ARENA: u64 = 4;
+
+/// What a piece of a heap is used for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum State {
+    /// An object, which begins 16 bytes into the chunk. It may be waiting in a thread's cache.
+    InUse,
+    /// An object with a mapping to itself. The chunk is the whole mapping.
+    Mapped {
+        /// The address that `malloc` returned.
+        object: u64,
+    },
+    /// Free, in a bin.
+    Free,
+    /// Free, in a fastbin, and so not yet merged with its neighbours.
+    Fast,
+    /// The free end of an arena.
+    Top,
+    /// An arena's own records, or the fences that end a heap.
+    Overhead,
+    /// What the program took with `sbrk`, between two parts of the main heap.
+    Foreign,
+    /// Changed while it was read, swapped out, or damaged.
+    Unread,
+}
+
+/// A piece of a heap.
+#[derive(Clone, Copy, Debug)]
+pub struct Chunk {
+    /// Where its header is.
+    pub start: u64,
+    /// Its size, with the header.
+    pub size: u64,
+    /// What it is used for.
+    pub state: State,
+}
+
+impl Chunk {
+    pub(super) fn over(range: Range<u64>, state: State) -> Self {
+        let (start, size) = (range.start, range.end.saturating_sub(range.start));
+        Self { start, size, state }
+    }
+
+    /// The address after it.
+    #[inline]
+    pub fn end(self) -> u64 {
+        self.start + self.size
+    }
+}
 
 /// The start of a chunk.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -43,6 +95,12 @@ impl Header {
     #[inline]
     pub fn is_mapped(self) -> bool {
         self.word & (MAPPED | IN_THREAD_ARENA) == MAPPED
+    }
+
+    /// Whether the chunk says that it is not the main arena's. A free one never does.
+    #[inline]
+    pub fn is_in_thread_arena(self) -> bool {
+        self.word & IN_THREAD_ARENA != 0
     }
 
     /// Whether it could be the header of a chunk in an arena's heap, or of a fence.

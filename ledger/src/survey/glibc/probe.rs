@@ -6,12 +6,11 @@
 use std::fs::File;
 use std::os::unix::fs::FileExt;
 
-use super::chunk::{HEADER, Header, SMALLEST, unmasked};
+use super::chunk::{HEADER, Header, SMALL_PAGE, SMALLEST, unmasked};
 
 /// A chunk can be this much larger than its recorded size, which may have been capped.
 const SLACK: u64 = 64;
-/// The smallest page of any system, and the largest.
-const SMALL_PAGE: u64 = 4 << 10;
+/// The largest page of any system.
 const LARGE_PAGE: u64 = 64 << 10;
 /// The largest chunk that a thread's cache takes by default.
 const LARGEST_CACHED: u64 = 1040;

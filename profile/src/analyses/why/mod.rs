@@ -49,13 +49,17 @@ impl Explanation {
                 notes,
             };
         };
-        let holes = holes(profile);
+        // Only jemalloc's holes have owners.
+        let in_glibc = accounts.of(Cause::FreeChunks);
+        let has_owners =
+            !accounts.is_all_native() && in_glibc <= accounts.part(Part::Fragmentation) / 2;
+        let is_sampled = accounts.unsampled_pid().is_none();
         Self {
             node,
             accounts,
             live: profile.with_evidence(|evidence| matches!(evidence, Some(Evidence::Age(_)))),
-            holes: Some(holes),
-            growing: growing::find(profile),
+            holes: has_owners.then(|| holes(profile)),
+            growing: growing::find(profile).filter(|_| is_sampled),
             notes,
         }
     }
@@ -69,7 +73,7 @@ impl Explanation {
     /// The profile that says who is to blame for a part, if one does.
     pub fn blame(&self, part: Part) -> Option<&Profile> {
         match part {
-            Part::Live => Some(&self.live),
+            Part::Live if self.accounts.unsampled_pid().is_none() => Some(&self.live),
             Part::Fragmentation => self.holes.as_ref(),
             _ => None,
         }

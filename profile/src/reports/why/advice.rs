@@ -1,5 +1,6 @@
 //! The verdict and the next step, in sentences.
 
+use super::native;
 use crate::analyses::owner::origin::is_language_runtime;
 use crate::analyses::why::Explanation;
 use crate::model::accounts::{Accounts, Cause, Part};
@@ -63,14 +64,24 @@ impl Explanation {
                 format!("{owner} pins {its} of holes; fragmentation takes {amount}, {share}.")
             }
             (Part::Fragmentation, None) => format!("Fragmentation takes {amount}, {share}."),
+            (Part::Cached, _) if native::is_glibcs(&self.accounts, part) => {
+                format!("{amount}, {share}, is freed, and glibc has not given it back.")
+            }
             (Part::Cached, _) => {
                 format!("{amount}, {share}, is freed, and jemalloc has not given it back.")
             }
             (Part::Metadata, _) => format!("The allocator's own tables take {amount}, {share}."),
             (Part::Stacks, _) => format!("The threads' stacks take {amount}, {share}."),
             (Part::Files, _) => format!("Mapped files take {amount}, {share}{most_in}."),
+            (Part::Other, _) if self.accounts.is_all_native() => {
+                let whose = native::whose_other(&self.accounts);
+                format!("{amount}, {share}, {whose}{most_in}.")
+            }
             (Part::Other, _) if self.is_unsorted() => {
                 format!("{amount}, {share}, is not in live objects; no more is known of it.")
+            }
+            (Part::Other, _) if self.accounts.native.is_some() => {
+                format!("{amount}, {share}, is not the allocators'{most_in}.")
             }
             (Part::Other, _) => format!("{amount}, {share}, is not jemalloc's{most_in}."),
         }
@@ -79,6 +90,9 @@ impl Explanation {
     /// What to do about the largest part.
     pub fn next_step(&self) -> String {
         let accounts = &self.accounts;
+        if let Some(step) = native::next_step(accounts, self.verdict()) {
+            return step;
+        }
         let largest = |causes: &[Cause]| {
             let causes = causes.iter().rev().copied();
             causes.max_by_key(|&cause| accounts.of(cause))
@@ -153,6 +167,7 @@ impl Explanation {
         let mut remarks: Vec<_> = notable
             .map(|(bytes, what)| format!("{} {what}.", size(bytes)))
             .collect();
+        remarks.extend(native::remarks(accounts, self.verdict(), least));
         if accounts.members.len() > 1 {
             let largest = accounts.members.iter().take(3);
             let largest = largest.map(|it| format!("{} ({}) {}", it.name, it.pid, size(it.rss)));
@@ -175,6 +190,13 @@ impl Explanation {
         // An object that forked processes share is sampled once.
         let live = (self.accounts.part(Part::Live)).saturating_sub(self.accounts.shared);
         if most + 8.0 * rate < 0.7 * live as f64 {
+            if self.accounts.attached {
+                return format!(
+                    "These owners have the {} that was allocated since attaching. The rest was \
+                     there before: to see its owners, start the program under `jeheap run`.",
+                    size(sampled.value as u64)
+                );
+            }
             return format!(
                 "These samples cover only {}: a filter left out the rest, or sampling began late, \
                  was paused or was reset. The status says which.",

@@ -38,9 +38,12 @@ pub fn to_json(node: &Explanation) -> Value {
         })
     };
     let (accounts, verdict) = (&node.accounts, node.verdict());
-    let part = |part: Part| (part.name().to_owned(), json!(accounts.part(part)));
+    let part = |part: Part| {
+        let bytes = accounts.knows(part).then(|| accounts.part(part));
+        (part.name().to_owned(), json!(bytes))
+    };
     let mapping = |(name, bytes)| json!({ "name": name, "value": bytes });
-    json!({
+    let mut answer = json!({
         "node": node.node,
         "rss": accounts.rss,
         "limit": accounts.limit,
@@ -53,5 +56,19 @@ pub fn to_json(node: &Explanation) -> Value {
         "growing": node.growing.iter().flatten().map(growing).collect::<Value>(),
         "seconds_left": node.seconds_left(),
         "notes": node.remarks().iter().chain(&node.notes).collect::<Vec<_>>(),
-    })
+    });
+    if let Some(glibc) = accounts.glibc() {
+        answer["glibc"] = json!({
+            "in_use": glibc.in_use,
+            "free": glibc.free,
+            "trimmable": accounts.trimmable(),
+            "arenas": glibc.arenas,
+            "mmap_threshold": glibc.mmap_threshold,
+            "trim_threshold": glibc.trim_threshold,
+        });
+    }
+    if accounts.unsampled_pid().is_some() {
+        answer["growing"] = Value::Null;
+    }
+    answer
 }

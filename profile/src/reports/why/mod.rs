@@ -3,4 +3,5 @@
 pub mod advice;
 #[cfg(feature = "json")]
 pub mod json;
+mod native;
 pub mod screen;

@@ -98,6 +98,10 @@ impl Screen {
         self.sentence("", &heading);
         let total = accounts.total().max(1) as f64;
         for part in Part::ALL {
+            if !accounts.knows(part) {
+                self.line(&format!("  {part:13} {:>8}", "unknown"));
+                continue;
+            }
             let bytes = accounts.part(part);
             let bar = "█".repeat((BAR * bytes as f64 / total).round() as usize);
             let (amount, share) = (size(bytes), percent(bytes as f64, total));
