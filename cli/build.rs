@@ -1,7 +1,7 @@
-//! Builds the agent, `libjemalloc_prof.so`, so that the command can carry it.
+//! Builds the agent's two libraries, so that the command can carry them.
 //!
-//! It takes a Cargo run of its own, because the agent's jemalloc is `malloc`, and Cargo would give
-//! that feature to everything else in the build. Where there can be no agent, only `run` is lost.
+//! Each takes a Cargo run of its own, because each configures jemalloc in a way that Cargo would give
+//! to everything else in the build. Where there can be no agent, only `run` and `attach` are lost.
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -9,7 +9,43 @@ use std::{env, fs};
 
 type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 
-const LIBRARY: &str = "libjemalloc_prof.so";
+/// One of the libraries.
+struct Agent {
+    library: &'static str,
+    features: &'static str,
+    /// Whether its jemalloc only keeps the records of the program's own allocator.
+    is_guest: bool,
+    /// These two are relative to `agent/link`.
+    sources: &'static [&'static str],
+    link_flags: &'static [&'static str],
+}
+
+const AGENTS: &[Agent] = &[
+    Agent {
+        library: "libjeheap.so",
+        features: "preload",
+        is_guest: true,
+        sources: &[
+            "front/count.c",
+            "front/guest.c",
+            "front/hooks.c",
+            "front/install.c",
+            "front/stack.c",
+            "front/table.c",
+        ],
+        link_flags: &["-Wl,--version-script=front/exports.map,-u,jeheap_attach"],
+    },
+    Agent {
+        library: "libjemalloc_prof.so",
+        features: "preload,jemalloc-prof/override_malloc",
+        is_guest: false,
+        sources: &["libc.c", "new.c"],
+        link_flags: &["-Wl,--version-script=exports.map"],
+    },
+];
+
+/// A guest holds little, and is to take little memory and address space.
+const GUEST_OPTIONS: &str = ",narenas:1,tcache:false,retain:false,dirty_decay_ms:0,thp:never";
 const MALLOC_CONF: &str = "JEMALLOC_SYS_WITH_MALLOC_CONF";
 /// The workspace's folders and files that go into the agent.
 const SOURCES: &[&str] = &[
@@ -46,13 +82,14 @@ fn main() -> Result<()> {
     } else {
         build(&out).map_err(|error| {
             (error.to_string().lines()).for_each(|line| println!("cargo:warning={line}"));
-            println!("cargo:warning=this jeheap will have no `run` command");
+            println!("cargo:warning=this jeheap will have no `run` and `attach` commands");
             "the agent could not be built; build jeheap again, and read the warnings".to_owned()
         })
     };
-    match &built {
-        Ok(library) => fs::copy(library, out.join(LIBRARY)).map(drop)?,
-        Err(_) => fs::write(out.join(LIBRARY), "")?,
+    if built.is_err() {
+        for agent in AGENTS {
+            fs::write(out.join(agent.library), "")?;
+        }
     }
     println!(
         "cargo:rustc-env=JEHEAP_NO_AGENT={}",
@@ -61,8 +98,8 @@ fn main() -> Result<()> {
     Ok(())
 }
 
-/// Returns the library, which is `target/PROFILE/agent/libjemalloc_prof.so`.
-fn build(out: &Path) -> Result<PathBuf> {
+/// Puts each library in `out`, and in `target/PROFILE/agent/`.
+fn build(out: &Path) -> Result<()> {
     let root = Path::new(&variable("CARGO_MANIFEST_DIR")).join("..");
     if !root.join("agent").is_dir() {
         return Err("the agent's source is not here; install from the repository".into());
@@ -72,32 +109,34 @@ fn build(out: &Path) -> Result<PathBuf> {
     }
     // Above `build/jeheap-HASH/out`, so that checks, tests and builds share it.
     let directory = out.ancestors().nth(3).unwrap_or(out).join("agent");
+    for agent in AGENTS {
+        let (library, copy) = (out.join(agent.library), out.join("copy.so"));
+        link(agent, &root, &compile(agent, &root, &directory)?, &library)?;
+        fs::copy(library, &copy)?;
+        fs::rename(copy, directory.join(agent.library))?;
+    }
+    Ok(())
+}
+
+/// Returns the archive of the Rust code and jemalloc.
+fn compile(agent: &Agent, root: &Path, directory: &Path) -> Result<PathBuf> {
     let (profile, folder) = match &*variable("PROFILE") {
         "release" => ("release", "release"),
         _ => ("dev", "debug"),
     };
     let target = variable("TARGET");
     let mut cargo = Command::new(variable("CARGO"));
-    cargo.args([
-        "rustc",
-        "--quiet",
-        "--package",
-        "jemalloc-prof-agent",
-        "--features",
-        "preload",
-    ]);
-    cargo.args([
-        "--crate-type",
-        "staticlib",
-        "--profile",
-        profile,
-        "--target",
-        &target,
-    ]);
-    cargo.arg("--target-dir").arg(&directory).current_dir(&root);
+    cargo.args(["rustc", "--quiet", "--package", "jemalloc-prof-agent"]);
+    cargo.args(["--features", agent.features, "--crate-type", "staticlib"]);
+    cargo.args(["--profile", profile, "--target", &target]);
+    cargo.arg("--target-dir").arg(directory).current_dir(root);
     // An interpreter takes several native frames for each of its own, and Java's stacks are deep.
-    let given = env::var(MALLOC_CONF).map_or(String::new(), |given| format!(",{given}"));
-    cargo.env(MALLOC_CONF, format!("prof_bt_max:768{given}"));
+    let options = match agent.is_guest {
+        true => GUEST_OPTIONS.to_owned(),
+        false => env::var(MALLOC_CONF).map_or(String::new(), |given| format!(",{given}")),
+    };
+    cargo.env(MALLOC_CONF, format!("prof_bt_max:768{options}"));
+    cargo.env("JEMALLOC_SYS_GUEST", if agent.is_guest { "1" } else { "" });
     for (name, _) in env::vars_os() {
         let of_this_build = [
             "CARGO_FEATURE_",
@@ -113,40 +152,39 @@ fn build(out: &Path) -> Result<PathBuf> {
         }
     }
     run(&mut cargo)?;
+    Ok((directory.join(target).join(folder)).join("libjemalloc_prof_agent.a"))
+}
 
-    let (link, linked) = (root.join("agent/link"), out.join("linked.so"));
+fn link(agent: &Agent, root: &Path, archive: &Path, library: &Path) -> Result<()> {
+    let sources = root.join("agent/link");
     let mut cc = cc::Build::new()
         .opt_level(2)
         .debug(false)
         .try_get_compiler()?
         .to_command();
-    cc.current_dir(&link)
-        .args(["-shared", "-fexceptions", "entry.c", "new.c"]);
-    cc.arg(
-        directory
-            .join(target)
-            .join(folder)
-            .join("libjemalloc_prof_agent.a"),
-    );
+    cc.current_dir(&sources);
+    cc.args(["-shared", "-fexceptions", "-I../../patches/files/include"]);
+    cc.args(["entry.c", "redirect.c"])
+        .args(agent.sources)
+        .arg(archive);
+    cc.args(agent.link_flags);
     cc.args([
-        "-Wl,--version-script=exports.map,--dynamic-list=replaceable.list",
+        "-Wl,--dynamic-list=replaceable.list",
         "-Wl,--entry=jemalloc_prof_entry,--gc-sections,--build-id,--strip-debug",
         "-Wl,-z,nodelete,-z,now,-z,defs",
         // All that starts the agent, or is exported, is in the objects of these.
         "-Wl,-u,je_prof_serve,-u,jemalloc_prof_constructor,-u,malloc",
         "-Wl,-u,Java_jemallocprof_HeapProfile_push",
-        &format!("-Wl,-soname,{LIBRARY}"),
+        &format!("-Wl,-soname,{}", agent.library),
         // Each further library would slow the start of every process.
         "-static-libgcc",
         "-Wl,--as-needed",
     ]);
-    cc.args(["-lpthread", "-lm", "-ldl", "-o"]).arg(&linked);
+    cc.args(["-lpthread", "-lm", "-ldl", "-o"]).arg(library);
     // The script only saves memory, and gold and mold cannot read it.
     let mut ordered = Command::new(cc.get_program());
     ordered.args(cc.get_args()).arg("-Wl,-T,order.ld");
-    run(ordered.current_dir(&link)).or_else(|_| run(&mut cc))?;
-    fs::rename(linked, directory.join(LIBRARY))?;
-    Ok(directory.join(LIBRARY))
+    run(ordered.current_dir(&sources)).or_else(|_| run(&mut cc))
 }
 
 fn run(command: &mut Command) -> Result<()> {

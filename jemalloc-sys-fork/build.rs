@@ -26,7 +26,7 @@ fn main() -> ExitCode {
 }
 
 fn run() -> Result<()> {
-    println!("cargo:rustc-check-cfg=cfg(prefixed, int_bool)");
+    println!("cargo:rustc-check-cfg=cfg(prefixed, int_bool, guest)");
     if target_has(targets::UNSUPPORTED_TARGETS) {
         return Err(format!(
             "jemalloc does not run on {}. Make this dependency conditional on the target.",
@@ -104,6 +104,13 @@ fn build(prefixed: bool) -> Result<jemalloc_src::Artifacts> {
         if wanted {
             build.configure_arg(arg);
         }
+    }
+    // For this project's agent alone: see `profx_guest.c`. As a feature, `--all-features` would set it.
+    if setting("JEMALLOC_SYS_GUEST").is_some() {
+        println!("cargo:rustc-cfg=guest");
+        build.configure_arg("force_tls=0");
+        build.configure_arg("--disable-user-config");
+        build.c_flag("-DPROFX_GUEST");
     }
     for name in ["page", "hugepage", "quantum", "vaddr"] {
         if let Some(lg) = lg_setting(name)? {

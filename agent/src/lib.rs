@@ -1,4 +1,5 @@
-//! `libjemalloc_prof.so`: our jemalloc as `malloc`, for programs that we did not build.
+//! The agent, for programs that we did not build. It is built twice: `libjeheap.so` samples in front of
+//! the program's own `malloc`, and in `libjemalloc_prof.so` our jemalloc takes its place.
 //!
 //! ```text
 //! each process:  malloc ─▶ runtimes ─▶ host::hook ─▶ channel::ring, in shared memory

@@ -14,7 +14,7 @@ pub mod jemalloc {
     pub use crate::error::CONF_VARIABLE;
     pub use crate::ffi::census::{Allocator, Census};
     pub use crate::ffi::control::Unsampled;
-    pub use crate::ffi::ctl::{ready, write};
+    pub use crate::ffi::ctl::{flag, ready, write};
     pub use crate::ffi::snapshot::{Visitor, visit};
     pub use crate::views::status::reaches_jemalloc;
 }

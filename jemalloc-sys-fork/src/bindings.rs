@@ -716,6 +716,15 @@ pub mod private {
         >,
     }
     #[repr(C)]
+    #[derive(Debug, Default, Copy, Clone)]
+    pub struct profx_origin_t {
+        pub pc: usize,
+        pub sp: usize,
+        pub fp: usize,
+        pub hidden_start: usize,
+        pub hidden_limit: usize,
+    }
+    #[repr(C)]
     #[derive(Debug)]
     pub struct profx_unwind_thread_s {
         _unused: [u8; 0],
@@ -771,6 +780,36 @@ pub mod private {
             >,
             opaque: *mut ::core::ffi::c_void,
         ) -> c_bool;
+        #[link_name = "\u{1}_rjem_je_profx_event_modules"]
+        pub fn profx_event_modules(
+            visit: ::core::option::Option<
+                unsafe extern "C" fn(
+                    opaque: *mut ::core::ffi::c_void,
+                    id: u32,
+                    mapping: *const je_prof_mapping_t,
+                ),
+            >,
+            opaque: *mut ::core::ffi::c_void,
+        ) -> c_bool;
+        #[link_name = "\u{1}_rjem_je_profx_guest_boot"]
+        pub fn profx_guest_boot() -> c_bool;
+        #[link_name = "\u{1}_rjem_je_profx_guest_sample"]
+        pub fn profx_guest_sample(
+            origin: *const profx_origin_t,
+            ptr: *const ::core::ffi::c_void,
+            size: usize,
+            usize_: usize,
+        ) -> *mut ::core::ffi::c_void;
+        #[link_name = "\u{1}_rjem_je_profx_guest_free"]
+        pub fn profx_guest_free(
+            record: *mut ::core::ffi::c_void,
+            ptr: *const ::core::ffi::c_void,
+        ) -> c_bool;
+        #[link_name = "\u{1}_rjem_je_profx_guest_function"]
+        pub fn profx_guest_function(
+            link: *const ::core::ffi::c_void,
+            name: *const ::core::ffi::c_char,
+        ) -> usize;
         #[link_name = "\u{1}_rjem_je_profx_runtime_set_hook"]
         pub fn profx_runtime_set_hook(hook: profx_runtime_hook_t);
         #[link_name = "\u{1}_rjem_je_profx_runtime_walk"]

@@ -39,6 +39,10 @@ pub use bindings::*;
 /// `_rjem_malloc_conf`, and ignores `MALLOC_CONF` and `malloc_conf`.
 pub const PREFIXED: bool = cfg!(prefixed);
 
+/// Whether this jemalloc only keeps the records of another allocator's objects, for this project's agent.
+#[doc(hidden)]
+pub const GUEST: bool = cfg!(guest);
+
 /// C's `bool`, as jemalloc was compiled with it.
 #[cfg(not(int_bool))]
 pub type c_bool = bool;

@@ -13,8 +13,8 @@ from support import JEHEAP, Case, Profile, given, jeheap
 
 class Python(Case):
     def test_churn_has_the_size_of_a_small_object_before_python_rounds_it(self) -> None:
-        # Each of these takes 61 bytes, and gets 64.
-        code = "kept = [bytes(28) for _ in range(500_000)]"
+        # Each of these takes 61 bytes, and gets 64. A range would allocate as many integers.
+        code = "kept = [bytes(28) for _ in [None] * 500_000]"
         profile = self.profile(given("PYTHONS")[0], "-c", code, view="churn")
         stacks = Profile("out.pb.gz", "alloc_space").stacks
         small = sum(stack.size for stack in stacks if stack.labels["size"] == "16B-64B")

@@ -62,7 +62,7 @@ public final class HeapProfile implements AutoCloseable {
         }
         try {
             for (String line : new String(Files.readAllBytes(maps), UTF_8).split("\n")) {
-                if (line.contains("/libjemalloc_prof")) {
+                if (line.matches(".*/lib(jeheap|jemalloc_prof)[^/]*\\.so")) {
                     System.load(line.substring(line.indexOf('/')));
                     return true;
                 }

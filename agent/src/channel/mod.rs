@@ -1,5 +1,6 @@
 //! How processes reach their collector. Data flows one way, so the channel can leak no profile.
 
+pub mod lifeline;
 pub mod record;
 pub mod ring;
 
@@ -18,6 +19,8 @@ use rustix::net::{
 pub const TICKET_VARIABLE: &str = "JEMALLOC_PROF_TREE";
 /// Tells a collector the pid of the process that started it. Without it, `jeheap run` did.
 pub const ROOT_VARIABLE: &str = "JEMALLOC_PROF_ROOT";
+/// Tells a collector the pid of a process that `jeheap attach` is about to hand it the ring of.
+pub const ATTACH_VARIABLE: &str = "JEMALLOC_PROF_ATTACH";
 
 /// All that a new program needs to join the tree.
 #[derive(Clone, Debug, PartialEq)]

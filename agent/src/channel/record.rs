@@ -45,6 +45,8 @@ pub enum Record<'a> {
     },
     /// The agent has made the process's perf map, for the collector to remove.
     OwnPerfMap,
+    /// A sampled object of the process's has been freed by a way that has no hook.
+    MissedFree,
 }
 
 /// The first record of a ring.
@@ -54,9 +56,9 @@ pub struct Start<'a> {
     pub command_line: Cow<'a, [u8]>,
     /// Mean bytes between samples.
     pub rate: u64,
-    /// Whether the program's `malloc` is ours.
-    pub sees_malloc: bool,
-    /// Where its jemalloc's tables begin.
+    /// Whether the samples are glibc's objects.
+    pub is_glibc: bool,
+    /// Where its jemalloc's tables begin, or 0 if our jemalloc is not its allocator.
     pub root: u64,
 }
 
@@ -127,7 +129,7 @@ impl Record<'_> {
         let to = (ring, slot, self.is_vital());
         match self {
             Self::Start(it) => {
-                let numbers = [0, it.rate, it.sees_malloc.into(), it.root];
+                let numbers = [0, it.rate, it.is_glibc.into(), it.root];
                 push(to, &numbers, text_words(&it.command_line))
             }
             Self::Module(it) => {
@@ -160,6 +162,7 @@ impl Record<'_> {
             Self::Note { text } => push(to, &[6], text_words(text)),
             Self::PerfMap { len } => push(to, &[7, *len], std::iter::empty()),
             Self::OwnPerfMap => push(to, &[8], std::iter::empty()),
+            Self::MissedFree => push(to, &[9], std::iter::empty()),
         }
     }
 }
@@ -196,7 +199,7 @@ impl Record<'static> {
         let record = match words.next()? {
             0 => Self::Start(Start {
                 rate: words.next()?,
-                sees_malloc: words.next()? != 0,
+                is_glibc: words.next()? != 0,
                 root: words.next()?,
                 command_line: words.text()?,
             }),
@@ -238,6 +241,7 @@ impl Record<'static> {
             },
             7 => Self::PerfMap { len: words.next()? },
             8 => Self::OwnPerfMap,
+            9 => Self::MissedFree,
             _ => return None,
         };
         Some((time, record))
@@ -258,11 +262,11 @@ mod tests {
                 || Cow::from_iter((0..random.usize(..=LONGEST_TEXT)).map(|_| random.u8(..)));
             let (text, detail) = (text(), text());
             let list = |len, most| Cow::from_iter((0..len % (most as u64 + 1)).map(|at| at ^ c));
-            let sent = match a % 9 {
+            let sent = match a % 10 {
                 0 => Record::Start(Start {
                     command_line: text,
                     rate: b,
-                    sees_malloc: c % 2 == 0,
+                    is_glibc: c % 2 == 0,
                     root: a,
                 }),
                 1 => Record::Module(Module {
@@ -297,7 +301,8 @@ mod tests {
                 5 => Record::Fork { slot: b },
                 6 => Record::Note { text },
                 7 => Record::PerfMap { len: b },
-                _ => Record::OwnPerfMap,
+                8 => Record::OwnPerfMap,
+                _ => Record::MissedFree,
             };
             assert!(sent.send(&ring, 0));
             let mut read = Vec::new();

@@ -4,8 +4,8 @@
 //! long, because the claim on a record names its process. Each side reads the other's words as
 //! untrusted: a worker with fewer rights can spoil the profile, and nothing else.
 
-use std::cell::UnsafeCell;
 use std::io;
+use std::ops::RangeInclusive;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::ptr::{self, NonNull};
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
@@ -14,12 +14,16 @@ use std::sync::atomic::{AtomicU32, AtomicU64};
 use rustix::fs::{self, MemfdFlags, SealFlags};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
+use super::lifeline::{Life, Lifeline};
+
 /// A record takes whole cells, of this many words.
 const CELL: usize = 16;
-/// 16 MiB. Only the part that is unread takes memory.
-const CELLS: u64 = 1 << 17;
-/// The reader gives memory back to the system this many cells at a time.
-const CHUNK: u64 = 1 << 11;
+/// How many cells a ring can have: from 512 KiB to 16 MiB. Only the part that is unread takes memory.
+const CELLS: RangeInclusive<u64> = 1 << 12..=1 << 17;
+/// Of a limit on the address space, a ring takes at most this part, if it can.
+const LIMIT_SHARE: u64 = 128;
+/// The reader gives memory back to the system in chunks, of which a ring has this many.
+const CHUNKS: u64 = 64;
 /// How many processes can share a ring at once.
 pub const SLOTS: usize = 1 << 12;
 /// The longest record, in words.
@@ -31,13 +35,13 @@ pub const LONGEST: usize = 63 * CELL - 1;
 struct State(u32);
 
 impl State {
-    fn free(position: u64) -> Self {
-        Self(((position / CELLS) as u32) << 19)
+    fn free(lap: u64) -> Self {
+        Self((lap as u32) << 19)
     }
 
-    /// The record's length, if there is one at `position`.
-    fn cells(self, position: u64) -> Option<u64> {
-        let is_this_lap = self.0 >> 19 == Self::free(position).0 >> 19;
+    /// The record's length, if there is one in this lap.
+    fn cells(self, lap: u64) -> Option<u64> {
+        let is_this_lap = self.0 >> 19 == Self::free(lap).0 >> 19;
         Some(u64::from(self.0 >> 1 & 63)).filter(|&cells| is_this_lap && cells > 0)
     }
 
@@ -49,8 +53,7 @@ impl State {
 /// One process's place.
 #[repr(C, align(64))]
 struct Slot {
-    /// A robust mutex that the process holds for life. The kernel marks it at exit and at `exec`.
-    life: UnsafeCell<libc::pthread_mutex_t>,
+    life: Lifeline,
     /// Counts up through free, claimed and occupied, so that no claim is like an earlier one.
     stage: AtomicU64,
     pid: AtomicU32,
@@ -63,21 +66,9 @@ pub struct Claim {
     stage: u64,
 }
 
-/// What a slot says of its process.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Life {
-    /// It has been forked, or is about to be, and has not run yet.
-    Unborn,
-    Alive,
-    /// The thread that it began with has ended, or has run another program.
-    Ended,
-}
-
-/// All zeros at first.
+/// What follows the cells and their states. All is zeros at first.
 #[repr(C)]
 struct Shared {
-    cells: [[AtomicU64; CELL]; CELLS as usize],
-    states: [AtomicU32; CELLS as usize],
     /// Positions count cells from the start, and never wrap.
     head: AtomicU64,
     tail: AtomicU64,
@@ -87,11 +78,21 @@ struct Shared {
     /// Rises as long as the reader lives.
     heartbeat: AtomicU64,
     flush: AtomicU32,
+    /// Held only by a collector that has attached.
+    reader: Lifeline,
     slots: [Slot; SLOTS],
 }
 
 /// A mapping of the shared memory.
-pub struct Ring(NonNull<Shared>);
+pub struct Ring {
+    start: NonNull<AtomicU64>,
+    /// A power of two.
+    cells: u64,
+}
+
+const fn size_for(cells: u64) -> usize {
+    cells as usize * (CELL * 8 + 4) + size_of::<Shared>()
+}
 
 // SAFETY: all of it is atomics, but for the mutexes, which are made for sharing.
 unsafe impl Send for Ring {}
@@ -101,7 +102,7 @@ unsafe impl Sync for Ring {}
 impl Drop for Ring {
     fn drop(&mut self) {
         // SAFETY: it is our mapping, and nothing borrows it any more.
-        unsafe { libc::munmap(self.0.as_ptr().cast(), size_of::<Shared>()) };
+        unsafe { libc::munmap(self.start.as_ptr().cast(), size_for(self.cells)) };
     }
 }
 
@@ -115,12 +116,26 @@ pub struct Lost {
 impl Ring {
     /// A new ring, and the file to hand to its reader.
     pub fn create() -> io::Result<(Self, OwnedFd)> {
+        let room = getrlimit(Resource::As).current.unwrap_or(u64::MAX) / LIMIT_SHARE;
+        let fit = 1 << (room / (CELL as u64 * 8)).max(1).ilog2();
+        let file = Self::create_file(u64::clamp(fit, *CELLS.start(), *CELLS.end()))?;
+        Ok((Self::map(&file)?, file))
+    }
+
+    /// Puts a new ring in this one's place, and returns its file. This process must hold no slot's lifeline.
+    pub fn renew(&self) -> io::Result<OwnedFd> {
+        let file = Self::create_file(self.cells)?;
+        // SAFETY: the mapping is ours, and any bits are valid for all that is borrowed from it.
+        unsafe { Self::map_at(self.start.as_ptr().cast(), self.cells, &file) }.map(|_| file)
+    }
+
+    fn create_file(cells: u64) -> io::Result<OwnedFd> {
         let file = fs::memfd_create(
             "jemalloc-prof",
             MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING,
         )?;
         // A limit on the size of files applies to this one too, and going over it is fatal.
-        let (size, limit) = (size_of::<Shared>() as u64, getrlimit(Resource::Fsize));
+        let (size, limit) = (size_for(cells) as u64, getrlimit(Resource::Fsize));
         let is_low = limit.current.is_some_and(|most| most < size);
         if is_low {
             setrlimit(
@@ -137,40 +152,71 @@ impl Ring {
         }
         sized?;
         fs::fcntl_add_seals(&file, SealFlags::SHRINK)?;
-        Ok((Self::map(&file)?, file))
+        Ok(file)
     }
 
     /// Refuses a file that is too short or could be made so, since reading it would fault.
     pub fn map(file: &OwnedFd) -> io::Result<Self> {
-        let size = size_of::<Shared>();
-        if !fs::fcntl_get_seals(file)?.contains(SealFlags::SHRINK)
-            || fs::fstat(file)?.st_size != size as i64
-        {
-            return Err(io::ErrorKind::InvalidData.into());
-        }
-        let (access, file) = (libc::PROT_READ | libc::PROT_WRITE, file.as_raw_fd());
-        // SAFETY: the mapping is new, and the advice only keeps it out of core files.
+        let is_sealed = fs::fcntl_get_seals(file)?.contains(SealFlags::SHRINK);
+        let size = fs::fstat(file)?.st_size as usize;
+        let mut counts = (CELLS.start().ilog2()..=CELLS.end().ilog2()).map(|bits| 1 << bits);
+        let cells = counts.find(|&cells| is_sealed && size_for(cells) == size);
+        let cells = cells.ok_or(io::ErrorKind::InvalidData)?;
+        // SAFETY: the system chooses the place.
+        let start = unsafe { Self::map_at(ptr::null_mut(), cells, file) }?;
+        Ok(Self { start, cells })
+    }
+
+    /// # Safety
+    ///
+    /// `place` must be null, or the start of a ring of as many cells.
+    unsafe fn map_at(
+        place: *mut libc::c_void,
+        cells: u64,
+        file: &OwnedFd,
+    ) -> io::Result<NonNull<AtomicU64>> {
+        let (access, size) = (libc::PROT_READ | libc::PROT_WRITE, size_for(cells));
+        let flags = libc::MAP_SHARED | if place.is_null() { 0 } else { libc::MAP_FIXED };
+        // SAFETY: the caller's promise. The advice only keeps the mapping out of core files.
         unsafe {
-            let start = libc::mmap(ptr::null_mut(), size, access, libc::MAP_SHARED, file, 0);
+            let start = libc::mmap(place, size, access, flags, file.as_raw_fd(), 0);
             let start = NonNull::new(start).filter(|_| start != libc::MAP_FAILED);
             let start = start.ok_or_else(io::Error::last_os_error)?;
             libc::madvise(start.as_ptr(), size, libc::MADV_DONTDUMP);
-            Ok(Self(start.cast()))
+            Ok(start.cast())
         }
     }
 
     fn shared(&self) -> &Shared {
+        let offset = size_for(self.cells) - size_of::<Shared>();
         // SAFETY: it is mapped while `self` lives, and any bits are a valid `Shared`.
-        unsafe { self.0.as_ref() }
+        unsafe { self.start.byte_add(offset).cast().as_ref() }
+    }
+
+    /// How often the ring has been gone round before a position.
+    fn lap(&self, position: u64) -> u64 {
+        position >> self.cells.trailing_zeros()
+    }
+
+    fn cell(&self, position: u64) -> usize {
+        (position & (self.cells - 1)) as usize
     }
 
     fn state(&self, position: u64) -> &AtomicU32 {
-        &self.shared().states[(position % CELLS) as usize]
+        // SAFETY: a state for each cell follows the cells, and is mapped while `self` lives.
+        unsafe {
+            let states = self
+                .start
+                .add(self.cells as usize * CELL)
+                .cast::<AtomicU32>();
+            states.add(self.cell(position)).as_ref()
+        }
     }
 
     fn word(&self, position: u64, at: usize) -> &AtomicU64 {
-        let cell = position.wrapping_add((at / CELL) as u64) % CELLS;
-        &self.shared().cells[cell as usize][at % CELL]
+        let cell = self.cell(position.wrapping_add((at / CELL) as u64));
+        // SAFETY: the cells come first, and are mapped while `self` lives.
+        unsafe { self.start.add(cell * CELL + at % CELL).as_ref() }
     }
 
     /// Appends a record of `len` words, or counts it as lost if there is no room. A quarter of the
@@ -182,7 +228,7 @@ impl Ring {
         len: usize,
         words: impl Iterator<Item = u64>,
     ) -> bool {
-        let room = if vital { CELLS - CHUNK } else { CELLS / 4 * 3 };
+        let room = self.cells - self.cells / if vital { CHUNKS } else { 4 };
         let cells = (1 + len).div_ceil(CELL) as u64;
         let claimed = (len <= LONGEST).then(|| self.claim(slot, cells, room));
         let Some((position, state)) = claimed.flatten() else {
@@ -206,12 +252,12 @@ impl Ring {
             if position.wrapping_sub(read).saturating_add(cells) > room {
                 return None;
             }
-            let free = State::free(position).0;
+            let free = State::free(self.lap(position)).0;
             let ours = free | ((slot % SLOTS) as u32) << 7 | (cells as u32) << 1;
             let claim = self
                 .state(position)
                 .compare_exchange(free, ours, AcqRel, Acquire);
-            if let Some(cells) = State(claim.err().unwrap_or(ours)).cells(position) {
+            if let Some(cells) = State(claim.err().unwrap_or(ours)).cells(self.lap(position)) {
                 let _ =
                     head.compare_exchange(position, position.wrapping_add(cells), AcqRel, Relaxed);
             }
@@ -233,11 +279,11 @@ impl Ring {
         self.shared().heartbeat.fetch_add(1, Relaxed);
         let start = tail.load(Relaxed);
         // One more, for a writer that has died before it could move the head.
-        let waiting = head.load(Acquire).wrapping_sub(start).min(CELLS) + 1;
+        let waiting = head.load(Acquire).wrapping_sub(start).min(self.cells) + 1;
         let (mut position, mut words) = (start, Vec::new());
         while position.wrapping_sub(start) < waiting {
             let state = State(self.state(position).load(Acquire));
-            let Some(cells) = state.cells(position) else {
+            let Some(cells) = state.cells(self.lap(position)) else {
                 break;
             };
             let next = position.wrapping_add(cells);
@@ -252,11 +298,12 @@ impl Ring {
                 return position.wrapping_sub(start) + 1 == waiting;
             }
             for cell in (0..cells).map(|cell| position.wrapping_add(cell)) {
-                let next_lap = State::free(cell.wrapping_add(CELLS));
+                let next_lap = State::free(self.lap(cell.wrapping_add(self.cells)));
                 self.state(cell).store(next_lap.0, Relaxed);
             }
-            if position / CHUNK != next / CHUNK {
-                self.give_back(position / CHUNK * CHUNK);
+            let chunk = position & !(self.cells / CHUNKS - 1);
+            if next.wrapping_sub(chunk) >= self.cells / CHUNKS {
+                self.give_back(chunk);
             }
             position = next;
             tail.store(position, Release);
@@ -267,8 +314,13 @@ impl Ring {
     /// No writer is in this chunk, since they all stay a chunk short of the tail's next lap.
     fn give_back(&self, chunk: u64) {
         let start = self.word(chunk, 0).as_ptr().cast();
+        let len = (self.cells / CHUNKS) as usize * CELL * 8;
+        // The kernel would round a part of a page up, into cells that are in use.
+        if !len.is_multiple_of(rustix::param::page_size()) {
+            return;
+        }
         // SAFETY: the range is within the mapping, and only turns to zeros.
-        unsafe { libc::madvise(start, CHUNK as usize * CELL * 8, libc::MADV_REMOVE) };
+        unsafe { libc::madvise(start, len, libc::MADV_REMOVE) };
     }
 
     pub fn count_lost(&self, vital: bool) {
@@ -288,6 +340,11 @@ impl Ring {
 
     pub fn heartbeat(&self) -> u64 {
         self.shared().heartbeat.load(Relaxed)
+    }
+
+    /// That of a collector which has attached.
+    pub fn reader(&self) -> &Lifeline {
+        &self.shared().reader
     }
 
     /// 1 once an exiting process has asked for the output file, and 2 once it is written.
@@ -312,11 +369,6 @@ impl Ring {
         })
     }
 
-    fn lock_word(&self, slot: usize) -> &AtomicU32 {
-        // SAFETY: glibc's mutex begins with its futex word, which only ever changes atomically.
-        unsafe { AtomicU32::from_ptr(self.shared().slots[slot].life.get().cast()) }
-    }
-
     /// Ties a claimed slot to the calling thread, which must be its process's first. The ring must
     /// then stay mapped for good. It makes no system call, and fails if the claim has been given up.
     pub fn occupy(&self, Claim { slot, stage }: Claim) -> bool {
@@ -324,20 +376,16 @@ impl Ring {
             return false;
         }
         let Slot { life, pid, .. } = &self.shared().slots[slot];
-        let mut options = std::mem::MaybeUninit::uninit();
-        // SAFETY: the claim makes the mutex ours to set up, and the options are set up before use.
-        unsafe {
-            libc::pthread_mutexattr_init(options.as_mut_ptr());
-            libc::pthread_mutexattr_setpshared(options.as_mut_ptr(), libc::PTHREAD_PROCESS_SHARED);
-            libc::pthread_mutexattr_setrobust(options.as_mut_ptr(), libc::PTHREAD_MUTEX_ROBUST);
-            libc::pthread_mutex_init(life.get(), options.as_ptr());
-            libc::pthread_mutex_trylock(life.get());
-        }
-        pid.store(
-            self.lock_word(slot).load(Relaxed) & libc::FUTEX_TID_MASK,
-            Release,
-        );
+        // SAFETY: the claim makes the lifeline ours, and the caller keeps the ring mapped.
+        pid.store(unsafe { life.hold() }, Release);
         true
+    }
+
+    /// Gives a new ring's first slot to this process, but not to the calling thread, which may end
+    /// long before it. The reader must find out in some other way when the process has.
+    pub fn occupy_first(&self) {
+        self.advance(0, 0, 2);
+        (self.shared().slots[0].pid).store(std::process::id(), Release);
     }
 
     /// The pid of a slot's process as that process sees it, or 0 before it has run.
@@ -346,11 +394,7 @@ impl Ring {
     }
 
     pub fn life(&self, slot: usize) -> Life {
-        match self.lock_word(slot).load(Acquire) {
-            0 => Life::Unborn,
-            word if word & libc::FUTEX_OWNER_DIED == 0 => Life::Alive,
-            _ => Life::Ended,
-        }
+        self.shared().slots[slot].life.life()
     }
 
     /// Frees the slot of a process that has ended, or that has never run.
@@ -359,7 +403,7 @@ impl Ring {
         if stage % 3 == 1 {
             self.advance(slot, stage, 2);
         } else if stage % 3 == 2 && self.life(slot) == Life::Ended {
-            self.lock_word(slot).store(0, Relaxed);
+            self.shared().slots[slot].life.clear();
             self.shared().slots[slot].pid.store(0, Relaxed);
             self.advance(slot, stage, 1);
         }
@@ -406,7 +450,7 @@ mod tests {
                 );
             }
         });
-        assert!(reader.shared().tail.load(Relaxed) > 3 * CELLS);
+        assert!(reader.shared().tail.load(Relaxed) > 3 * reader.cells);
     }
 
     #[test]
@@ -424,7 +468,7 @@ mod tests {
     #[test]
     fn a_record_that_its_writer_never_finished_is_skipped_once_it_has_ended() {
         let (writer, reader) = pair();
-        writer.claim(7, 3, CELLS).unwrap();
+        writer.claim(7, 3, writer.cells).unwrap();
         assert!(writer.push(1, true, 1, 42..));
         let mut read = Vec::new();
         assert!(!reader.drain(|_| false, |_, words| read.push(words[0])));
@@ -460,7 +504,8 @@ mod tests {
             writer.shared().tail.store(start, Relaxed);
             (writer.shared().head).store(start.wrapping_add(random.u64(..99)), Relaxed);
             for position in (0..99).map(|cell| start.wrapping_add(cell)) {
-                let state = State::free(position).0 | random.u32(..) >> random.u32(12..32);
+                let state =
+                    State::free(writer.lap(position)).0 | random.u32(..) >> random.u32(12..32);
                 writer.state(position).store(state, Relaxed);
                 writer.word(position, 0).store(random.u64(..), Relaxed);
             }

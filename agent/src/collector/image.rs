@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::fs::File;
+use std::os::unix::fs::FileExt;
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant, SystemTime};
@@ -12,10 +13,12 @@ use jemalloc_prof_ledger::limits::Cap;
 use jemalloc_prof_ledger::process::{Process, Stat};
 
 use super::census::Target;
+use super::missed::Suspect;
 use super::perf_map::{PerfMap, Place};
 use super::symbols::Loaded;
+use crate::channel::lifeline::Life;
 use crate::channel::record::{Record, now};
-use crate::channel::ring::{Life, Ring, SLOTS};
+use crate::channel::ring::{Ring, SLOTS};
 
 /// A child that has not run after this long never will: its `fork` failed, or it was killed.
 const BIRTH_WAIT: Duration = Duration::from_secs(5);
@@ -32,6 +35,8 @@ pub struct Member {
     /// For each address of a name in the process, that in the common address space.
     pub names: HashMap<u64, u64>,
     pub perf_map: PerfMap,
+    /// Whether it has freed a sample by a way that has no hook.
+    pub misses_frees: bool,
 }
 
 impl Member {
@@ -43,6 +48,7 @@ impl Member {
             libraries: HashMap::new(),
             names: HashMap::new(),
             perf_map: PerfMap::default(),
+            misses_frees: false,
         }
     }
 }
@@ -77,8 +83,12 @@ pub struct Image {
     blocked: Option<Instant>,
     /// When the program started.
     pub started: SystemTime,
-    /// Where its jemalloc's tables begin.
+    /// Where its jemalloc's tables begin, or 0 if our jemalloc is not its allocator.
     pub root: u64,
+    /// Whether its samples are glibc's objects.
+    pub is_glibc: bool,
+    /// Whether its first process was running already, and so holds no lifeline.
+    pub is_attached: bool,
     /// The first process's memory.
     memory: Option<Arc<File>>,
 }
@@ -99,7 +109,7 @@ impl Entry {
 }
 
 /// If so, the process is no child that the tree has forked since.
-fn is_older_than_the_collector(stat: &Stat) -> bool {
+pub fn is_older_than_the_collector(stat: &Stat) -> bool {
     static OWN: LazyLock<Option<Stat>> = LazyLock::new(|| Process::own().stat());
     OWN.as_ref().is_some_and(|own| stat.started < own.started)
 }
@@ -119,6 +129,8 @@ impl Image {
             blocked: None,
             started: SystemTime::now(),
             root: 0,
+            is_glibc: false,
+            is_attached: false,
             memory: memory.map(Arc::new),
         }
     }
@@ -159,6 +171,29 @@ impl Image {
         })
     }
 
+    /// Those of its processes whose samples can be looked for in glibc's heap.
+    pub fn suspects(&self, only_likely: bool) -> impl Iterator<Item = Suspect> {
+        let members = self.members.iter().filter(move |(_, member)| {
+            self.is_glibc && (!only_likely || self.is_attached || member.misses_frees)
+        });
+        members.filter_map(|(&slot, member)| {
+            let open = || {
+                Process::of(self.local_pid(slot)?)
+                    .open_memory()
+                    .ok()
+                    .map(Arc::new)
+            };
+            let memory = self.memory.clone().filter(|_| slot == 0).or_else(open)?;
+            // The file is of whichever program the process ran when it was opened.
+            (!self.has_ended(slot)).then_some(Suspect {
+                id: member.id,
+                memory,
+                is_attached: self.is_attached,
+                is_known: member.misses_frees,
+            })
+        })
+    }
+
     pub fn perf_map_place(&self, slot: usize) -> Place {
         Place {
             pid: self.local_pid(slot),
@@ -169,6 +204,11 @@ impl Image {
 
     fn has_ended(&self, slot: usize) -> bool {
         match self.ring.life(slot) {
+            // The file of a process's memory is empty once it has ended, or has run another program.
+            _ if self.is_attached && slot == 0 => match &self.memory {
+                Some(memory) => matches!(memory.read_at(&mut [0], 0), Ok(0)),
+                None => !Process::of(self.first_pid).is_alive(),
+            },
             Life::Unborn => {
                 (self.members.get(&slot)).is_some_and(|member| member.since.elapsed() > BIRTH_WAIT)
             }

@@ -3,10 +3,15 @@
 //! Its first line on standard output is `ready TICKET [ADDRESS]` or `error MESSAGE`. If `jeheap run`
 //! started it, the end of standard input asks for a report: a line with the number of processes
 //! that still run, and then the profile as pprof. A byte there asks for one without source lines.
+//!
+//! For `jeheap attach`, a line on standard input comes first, with a path to the ring of the process
+//! that [`ATTACH_VARIABLE`] names. The answer is `attached` or `error MESSAGE`. Such a collector exits
+//! once it has reported, which ends the sampling.
 
 mod census;
 mod heap_text;
 mod image;
+mod missed;
 mod names;
 mod perf_map;
 mod records;
@@ -14,10 +19,11 @@ mod source;
 mod subject;
 mod symbols;
 mod tree;
+mod unseen;
 
 use std::error::Error;
 use std::fs::File;
-use std::io::{self, Read, Write};
+use std::io::{self, BufRead, Read, Write};
 use std::os::fd::{AsFd, AsRawFd};
 use std::sync::OnceLock;
 use std::time::{Duration, Instant};
@@ -27,8 +33,11 @@ use jemalloc_prof::Names;
 use jemalloc_prof::internal::report::{Output, Settings, set_subject};
 use jemalloc_prof::jemalloc_profile::View;
 use jemalloc_prof::jemalloc_profile::internal::report::printable;
+use jemalloc_sys_fork::GUEST;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-use crate::channel::{Listener, ROOT_VARIABLE};
+use crate::channel::ring::Ring;
+use crate::channel::{ATTACH_VARIABLE, Listener, ROOT_VARIABLE};
 use subject::Collector;
 use tree::Running;
 
@@ -41,6 +50,8 @@ const BUSY_GAP: Duration = Duration::from_micros(100);
 const EXIT_POLL: Duration = Duration::from_millis(5);
 /// The output file is brought up to date this often.
 const OUTPUT_PERIOD: Duration = Duration::from_millis(500);
+/// Missed frees are looked for this often, or less often if that would take over a tenth of the time.
+const SWEEP_PERIOD: Duration = Duration::from_millis(200);
 /// How long to wait once all processes have ended: one from `posix_spawn` may still be loading.
 const LINGER: Duration = Duration::from_millis(300);
 
@@ -57,17 +68,24 @@ pub fn close_from(first: libc::c_int) {
 /// `link/entry.c` calls this when the library is run as a program.
 #[cfg_attr(feature = "preload", unsafe(no_mangle))]
 extern "C" fn jemalloc_prof_collect() -> libc::c_int {
+    crate::host::stand_aside();
     close_from(3);
-    let Ok((input, mut report)) = detach() else {
+    let Ok((mut input, mut report)) = detach() else {
         return 1;
     };
-    let root = env::var(ROOT_VARIABLE)
-        .ok()
-        .and_then(|pid| pid.parse().ok());
+    let pid_in = |variable| env::var(variable).ok().and_then(|pid| pid.parse().ok());
+    let root = pid_in(ROOT_VARIABLE);
     match start(root) {
         Ok((collector, output, ready)) => {
             let _ = writeln!(report, "ready {ready}");
             let _ = env::set_current_dir("/");
+            if let Some(pid) = pid_in(ATTACH_VARIABLE).filter(|_| root.is_none()) {
+                if let Err(error) = attach(collector, pid, &mut input) {
+                    let _ = writeln!(report, "error {}", printable(&error.to_string()));
+                    return 1;
+                }
+                let _ = writeln!(report, "attached");
+            }
             run(
                 collector,
                 &output,
@@ -101,13 +119,41 @@ fn detach() -> io::Result<(File, File)> {
     if null.as_raw_fd() < 3 {
         std::mem::forget(null);
     }
-    let files = rustix::process::getrlimit(rustix::process::Resource::Nofile);
-    let files = rustix::process::Rlimit {
-        current: files.maximum,
-        ..files
-    };
-    let _ = rustix::process::setrlimit(rustix::process::Resource::Nofile, files);
+    for resource in [Resource::Nofile, Resource::As] {
+        let maximum = getrlimit(resource).maximum;
+        let _ = setrlimit(
+            resource,
+            Rlimit {
+                current: maximum,
+                maximum,
+            },
+        );
+    }
+    // glibc reserves 64 MiB of address space for each further arena.
+    if GUEST && getrlimit(Resource::As).current.is_some() {
+        // SAFETY: the call only changes a setting.
+        unsafe { libc::mallopt(libc::M_ARENA_MAX, 1) };
+    }
     Ok(streams)
+}
+
+/// Takes the ring of a running process, at the path that `jeheap attach` sends.
+fn attach(collector: &Collector, pid: u32, input: &mut File) -> io::Result<()> {
+    let mut path = String::new();
+    // One byte at a time, since what follows is for another reader.
+    io::BufReader::with_capacity(1, input).read_line(&mut path)?;
+    let file = File::options()
+        .read(true)
+        .write(true)
+        .open(path.trim_end())?
+        .into();
+    let held = Box::leak(Box::new(Ring::map(&file)?));
+    // SAFETY: the ring is new, and this mapping of it is never removed.
+    unsafe { held.reader().hold() };
+    let mut tree = collector.tree();
+    tree.attach(Ring::map(&file)?, pid);
+    tree.poll();
+    Ok(())
 }
 
 /// Starts all that the settings ask for. Returns the rest of the `ready` line last.
@@ -165,7 +211,13 @@ fn run(collector: &Collector, output: &Output, jeheap: Option<(File, File)>) {
     // The version of the book that the file holds, and whether it has lines.
     let mut written: Option<(u64, bool)> = None;
     let (mut written_at, mut last_alive) = (Instant::now(), Instant::now());
-    while report.is_some() || last_alive.elapsed() < LINGER {
+    let (is_attached, mut next_sweep) = (collector.tree().is_attached, Instant::now());
+    while report.is_some() || !is_attached && last_alive.elapsed() < LINGER {
+        let now = Instant::now();
+        if now > next_sweep {
+            collector.sweep();
+            next_sweep = now + SWEEP_PERIOD.max(10 * now.elapsed());
+        }
         // Only a program that exits waits for this loop, and `jeheap`, whose request ends the wait.
         thread::park_timeout(if is_awaited { EXIT_POLL } else { POLL * 2 });
         let reports = report.is_some() && REPORT.get().is_some();

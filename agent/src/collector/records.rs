@@ -8,11 +8,13 @@ use jemalloc_prof::jemalloc_profile::internal::symbols::perf_map;
 use jemalloc_prof_ledger::assemble::Name;
 use jemalloc_prof_ledger::event::{Event, Identity};
 use jemalloc_prof_ledger::limits::{Cap, UNKNOWN_LIBRARY};
+use jemalloc_prof_ledger::process::Program;
 
 use super::image::{Entry, Member};
 use super::names::{Names, frame};
 use super::symbols::{Loaded, Symbols};
 use super::tree::Tree;
+use super::unseen;
 use crate::channel::record::{self, Alloc, Module, Record, Start, now};
 use crate::runtimes;
 
@@ -51,6 +53,7 @@ impl Tree {
                 let note = format!("{} {}", member.identity.name, text(&rest));
                 self.note(note);
             }
+            (Record::MissedFree, Some(&mut Member { id, .. })) => self.misses_frees(id),
             (Record::PerfMap { len }, Some(_)) => self.read_perf_map(at, slot, len),
             (Record::OwnPerfMap, Some(_)) => {
                 let place = image.perf_map_place(slot);
@@ -71,16 +74,14 @@ impl Tree {
         let program = start.command_line.split(|&byte| byte == 0).next();
         let file = program.and_then(|path| path.rsplit(|&byte| byte == b'/').next());
         let (name, image) = (text(file.unwrap_or_default()), &mut self.images[at]);
-        image.name = image.name.as_ref().map(|_| name.clone());
-        image.root = start.root;
-        image.started = SystemTime::now() - Duration::from_nanos(now().saturating_sub(time));
+        image.name = image.name.as_ref().map(|_| name);
+        (image.root, image.is_glibc) = (start.root, start.is_glibc);
+        image.started = match image.is_attached {
+            true => SystemTime::UNIX_EPOCH,
+            false => SystemTime::now() - Duration::from_nanos(now().saturating_sub(time)),
+        };
         if self.command_line.is_none() {
             (self.command_line, self.rate) = (Some(start.command_line.into_owned()), start.rate);
-        }
-        if !start.sees_malloc {
-            self.note(format!(
-                "{name} has a malloc of its own, so its memory is not seen"
-            ));
         }
     }
 
@@ -92,7 +93,8 @@ impl Tree {
         let mapping = Mapping::new(it.start, it.limit, it.offset, &it.path, &it.build_id);
         let (mut module, image) = (Loaded::new(mapping), &mut self.images[at]);
         if let Some(member) = image.members.get_mut(&slot).filter(|_| it.library != 0) {
-            let missed = runtimes::missed_in(&module.mapping.file_name());
+            let is_late = !image.modules.iter().any(|it| it.mapping == module.mapping);
+            let missed = runtimes::missed_in(&module.mapping.file_name()).filter(|_| is_late);
             let note = missed.map(|rest| format!("{} {rest}", member.identity.name));
             member.libraries.insert(it.library, module);
             return note.into_iter().for_each(|note| self.note(note));
@@ -105,6 +107,13 @@ impl Tree {
         });
         image.modules.push(module);
         if let Some(identity) = identity {
+            let program = self
+                .symbols
+                .first_look(identity.executable)
+                .and_then(Program::read);
+            if let Some(rest) = program.as_ref().and_then(unseen::missed_in) {
+                self.note(format!("{} {rest}", identity.name));
+            }
             self.admit(at, 0, identity, None);
         }
     }

@@ -1,6 +1,6 @@
 //! The tree as a source of rows. Each is copied with the tree locked, and given out after that.
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard};
 use std::time::{Duration, SystemTime};
 
 use jemalloc_prof_ledger::Result;
@@ -13,7 +13,8 @@ use jemalloc_prof_ledger::source::{
 use jemalloc_prof_ledger::survey::{Effort, Survey};
 
 use super::census::survey;
-use super::tree::Tree;
+use super::missed;
+use super::tree::{Tree, lock};
 
 #[derive(Clone, Copy)]
 pub struct TreeSource {
@@ -25,14 +26,14 @@ pub struct TreeSource {
 
 impl TreeSource {
     pub fn tree(&self) -> MutexGuard<'static, Tree> {
-        self.tree.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(self.tree)
     }
 
     /// The tree as of now, so that no answer is older than its request.
     pub fn fresh(&self) -> MutexGuard<'static, Tree> {
-        let mut tree = self.tree();
-        tree.poll();
-        tree
+        self.tree().poll();
+        missed::sweep(self.tree, false);
+        self.tree()
     }
 
     /// The sum of the processes' resident sets, if any can be read.
@@ -100,6 +101,7 @@ impl Source for TreeSource {
         let (lives, targets) = (tree.book.copy_lives()?, tree.targets());
         drop(tree);
         let mut survey = survey(&targets, samples, effort)?;
+        survey.accounts.attached = self.tree().is_attached;
         lives.into_iter().try_for_each(|it| survey.add_life(it))?;
         Ok(survey)
     }

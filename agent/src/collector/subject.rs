@@ -15,10 +15,10 @@ use jemalloc_prof_ledger::book::Unfreed;
 use jemalloc_prof_ledger::limits;
 use jemalloc_prof_ledger::source::Source;
 
-use super::heap_text;
 use super::names::{STOPPED, TRUNCATED};
 use super::source::TreeSource;
 use super::tree::Tree;
+use super::{heap_text, missed};
 use crate::channel::Listener;
 
 pub struct Collector {
@@ -44,6 +44,11 @@ impl Collector {
             whole_run: source(Unfreed::Live, window),
             workers: OnceLock::new(),
         }
+    }
+
+    /// Looks for missed frees where they are likely, so that a peak or an exit does not keep them.
+    pub fn sweep(&self) {
+        missed::sweep(self.now.tree, true);
     }
 
     pub fn tree(&self) -> MutexGuard<'_, Tree> {

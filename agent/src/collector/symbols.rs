@@ -1,6 +1,6 @@
 //! One address space for all processes, so that the same code has the same address in each.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::fs::File;
 use std::io;
 use std::os::fd::AsRawFd;
@@ -41,6 +41,8 @@ pub struct Symbols {
     /// The start of each, by its build id or else its path, its offset and its size.
     places: HashMap<(Vec<u8>, u64, u64), u64>,
     open_files: usize,
+    /// The starts of the executables that [`Symbols::first_look`] has given.
+    looked_at: HashSet<u64>,
 }
 
 impl Symbols {
@@ -87,6 +89,12 @@ impl Symbols {
 
     pub fn mappings(&self) -> Vec<Mapping> {
         (self.modules.values().map(|module| module.0.clone())).collect()
+    }
+
+    /// The file of the module that starts here, but only the first time.
+    pub fn first_look(&mut self, start: u64) -> Option<File> {
+        self.looked_at.insert(start).then_some(())?;
+        self.open(&self.modules.get(&start)?.0).ok()?
     }
 
     /// Opens a mapping's file again, with a position of its own.

@@ -1,8 +1,8 @@
 //! Follows the processes of a tree, and reads their rings into the book.
 
 use std::collections::{HashMap, VecDeque};
-use std::sync::Arc;
 use std::sync::atomic::Ordering;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use jemalloc_prof_ledger::book::Book;
@@ -11,16 +11,20 @@ use jemalloc_prof_ledger::limits::{Cap, OTHER_STACKS};
 use jemalloc_prof_ledger::process::Process;
 
 use super::census::Target;
-use super::image::{Image, Member};
+use super::image::{Image, Member, is_older_than_the_collector};
+use super::missed::Suspect;
 use super::names::{Names, frame};
 use super::perf_map::Scratch;
 use super::symbols::Symbols;
+use super::unseen;
 use crate::channel::Listener;
 use crate::channel::record::now;
 use crate::channel::ring::Ring;
 
 /// A process that has run another program is expected to have joined again after this long.
 const EXEC_WAIT: Duration = Duration::from_secs(1);
+/// Such a process is looked at for a cause after this long, when its `exec` is over.
+const LOAD_WAIT: Duration = Duration::from_millis(100);
 /// How many processes are asked for their children.
 const SCANNED: usize = 256;
 /// How many distinct notes are kept: the latest.
@@ -56,6 +60,13 @@ pub struct Tree {
     scanned: Instant,
     notes: VecDeque<String>,
     pub output_error: Option<String>,
+    /// Whether its first process was running already.
+    pub is_attached: bool,
+}
+
+/// A panic on one thread must not take the profile from the others.
+pub fn lock(tree: &Mutex<Tree>) -> MutexGuard<'_, Tree> {
+    tree.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// A process that has no slot, and may be running a program without the agent.
@@ -63,12 +74,21 @@ struct Departed {
     since: Instant,
     /// The last program of the tree's that it ran, or was started by.
     name: String,
+    /// Whether it has been looked at for a cause.
+    is_examined: bool,
+    /// Whether the notes tell of it.
+    is_noted: bool,
 }
 
 impl Departed {
     fn from(name: &str) -> Self {
         let (since, name) = (Instant::now(), name.to_owned());
-        Self { since, name }
+        Self {
+            since,
+            name,
+            is_examined: false,
+            is_noted: false,
+        }
     }
 }
 
@@ -84,7 +104,13 @@ pub struct Running {
 fn children(pid: u32) -> impl Iterator<Item = u32> {
     let ours = [std::process::id(), std::os::unix::process::parent_id()];
     let all = Process::of(pid).thread(pid.into()).children();
-    all.into_iter().filter(move |child| !ours.contains(child))
+    // An attached process may have children from before, which `jeheap attach` tells of.
+    let is_new = |&child: &u32| {
+        (Process::of(child).stat()).is_some_and(|it| !is_older_than_the_collector(&it))
+    };
+    all.into_iter()
+        .filter(move |child| !ours.contains(child))
+        .filter(is_new)
 }
 
 impl Tree {
@@ -107,7 +133,15 @@ impl Tree {
             scanned: Instant::now(),
             notes: VecDeque::new(),
             output_error: None,
+            is_attached: false,
         }
+    }
+
+    /// Takes in a running process, whose ring `jeheap attach` has fetched.
+    pub fn attach(&mut self, ring: Ring, pid: u32) {
+        let mut image = Image::new(ring, pid, Process::of(pid).open_memory().ok());
+        (image.is_attached, self.is_attached) = (true, true);
+        self.images.push(image);
     }
 
     /// The time now, as the book counts it.
@@ -176,14 +210,20 @@ impl Tree {
             }
         }
         self.departed.retain(|&pid, _| Process::of(pid).is_alive());
-        let unseen = (self.departed.values()).filter(|it| it.since.elapsed() > EXEC_WAIT);
-        for name in unseen.map(|it| it.name.clone()).collect::<Vec<_>>() {
-            self.note(format!(
-                "a program that {name} ran is not seen: it is static or setuid, its environment \
-                 was cleared, or it has a new seccomp filter, file size limit, or network or user \
-                 namespace"
-            ));
+        let mut notes = Vec::new();
+        for (&pid, it) in self.departed.iter_mut().filter(|it| !it.1.is_noted) {
+            let waited = it.since.elapsed();
+            let is_due = waited > EXEC_WAIT || waited > LOAD_WAIT && !it.is_examined;
+            it.is_examined |= is_due;
+            let note = match self.is_attached {
+                true => (waited > LOAD_WAIT).then(|| unseen::not_attached(&it.name)),
+                false => (is_due.then(|| unseen::certain_cause(pid)).flatten())
+                    .or_else(|| (waited > EXEC_WAIT).then(|| unseen::likely_causes(&it.name))),
+            };
+            it.is_noted = note.is_some();
+            notes.extend(note);
         }
+        notes.into_iter().for_each(|note| self.note(note));
     }
 
     /// Puts an event in the book. `time` is by the machine's clock.
@@ -239,6 +279,35 @@ impl Tree {
     /// The processes that can be surveyed.
     pub fn targets(&self) -> Vec<Target> {
         self.images.iter().flat_map(Image::targets).collect()
+    }
+
+    /// The processes that may have freed samples unseen; see [`sweep`](super::missed::sweep).
+    pub fn suspects(&self, only_likely: bool) -> Vec<Suspect> {
+        self.images
+            .iter()
+            .flat_map(|image| image.suspects(only_likely))
+            .collect()
+    }
+
+    /// Has all of a process's samples looked at from now on.
+    pub fn misses_frees(&mut self, id: ProcessId) {
+        let found = self.images.iter_mut().find_map(|image| {
+            let member = image.members.values_mut().find(|member| member.id == id)?;
+            member.misses_frees = true;
+            Some((member.identity.name.clone(), image.is_glibc))
+        });
+        let Some((name, is_glibc)) = found else {
+            return;
+        };
+        self.note(format!(
+            "{name} frees some objects through a pointer that it saved before the agent came; {}",
+            match is_glibc {
+                true => "they are found a moment later, so its peak and lifetimes may be too high",
+                false =>
+                    "they count as live until their addresses are used again, so what looks \
+                          like a leak may be none",
+            }
+        ));
     }
 
     pub fn running(&self) -> Running {

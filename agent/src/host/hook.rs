@@ -5,138 +5,43 @@
 
 use std::borrow::Cow;
 use std::cell::Cell;
-use std::ffi::{CStr, c_void};
+use std::ffi::c_void;
 use std::sync::OnceLock;
-use std::sync::atomic::Ordering::{Acquire, Release};
-use std::sync::atomic::{AtomicU64, AtomicUsize};
-use std::{io, ptr, slice};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::{ptr, slice};
 
 use jemalloc_prof::internal::jemalloc::{self, Census};
-use jemalloc_prof::internal::names;
 use jemalloc_prof_ledger::event::{Allocation, Kind};
 use jemalloc_sys_fork::private::profx_event_libraries;
 use jemalloc_sys_fork::{
     self as sys, je_prof_event_hook_t, je_prof_event_t, je_prof_mapping_t, je_prof_sample_t,
 };
 
-use crate::channel::record::{Alloc, Module, Record, STACK_LIBRARIES, UNKNOWN_LIBRARY};
-use crate::channel::ring::{Claim, Ring};
+use super::sender::{Sender, module_of};
+use crate::channel::record::{Alloc, Record, STACK_LIBRARIES, UNKNOWN_LIBRARY};
+use crate::channel::ring::Claim;
 use crate::runtimes;
 
-const NAME_SPACING: u64 = sys::private::PROFX_NAME_SPACING as u64;
-const NAMES: usize = ((names::ADDRESSES.end - names::ADDRESSES.start) / NAME_SPACING) as usize;
+static CENSUS: OnceLock<&Census> = OnceLock::new();
 
-/// What belongs to one process. The kernel zeroes it in a child, however that was forked.
-struct Own {
-    /// One more than the process's slot. With 0 it has none, and sends nothing.
-    slot: AtomicUsize,
-    /// One bit for each name and each library that the collector has been told of.
-    names: [AtomicU64; NAMES / 64],
-    libraries: [AtomicU64; 8192 / 64],
+/// Has children that this process forks from now on join the tree.
+pub fn follow_forks() {
+    static IS_SET: AtomicBool = AtomicBool::new(false);
+    if !IS_SET.swap(true, Ordering::Relaxed) {
+        // SAFETY: the handlers are safe functions.
+        unsafe { libc::pthread_atfork(Some(before_fork), None, Some(in_child)) };
+    }
 }
 
-/// This process's end of the ring.
-pub struct Sender {
-    pub ring: Ring,
-    own: &'static Own,
-    census: &'static Census,
-}
-
-static SENDER: OnceLock<Sender> = OnceLock::new();
-
-/// Runs `send`, unless it has succeeded for this bit before. Returns whether it has now.
-fn once(bits: &[AtomicU64], at: usize, send: impl FnOnce() -> bool) -> bool {
-    let Some(word) = bits.get(at / 64) else {
-        return send();
+/// Starts to send samples and their frees.
+pub fn connect() -> jemalloc_prof::Result<()> {
+    const HOOK: &je_prof_event_hook_t = &je_prof_event_hook_t {
+        event: Some(on_event),
+        opaque: ptr::null_mut(),
     };
-    let bit = 1 << (at % 64);
-    if word.load(Acquire) & bit != 0 {
-        return true;
-    }
-    let is_sent = send();
-    if is_sent {
-        word.fetch_or(bit, Release);
-    }
-    is_sent
-}
-
-impl Sender {
-    pub fn new(ring: Ring, census: &'static Census) -> io::Result<&'static Self> {
-        let (size, access) = (size_of::<Own>(), libc::PROT_READ | libc::PROT_WRITE);
-        let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS;
-        // SAFETY: the mapping is new and is never unmapped, and zeros are a valid `Own`.
-        let own: &Own = unsafe {
-            let start = libc::mmap(ptr::null_mut(), size, access, flags, -1, 0);
-            if start == libc::MAP_FAILED || libc::madvise(start, size, libc::MADV_WIPEONFORK) != 0 {
-                return Err(io::Error::last_os_error());
-            }
-            &*start.cast()
-        };
-        let sender = SENDER.get_or_init(|| Self { ring, own, census });
-        sender.occupy(sender.ring.claim_slot());
-        Ok(sender)
-    }
-
-    pub fn get() -> Option<&'static Self> {
-        SENDER.get()
-    }
-
-    fn occupy(&self, claim: Option<Claim>) {
-        if let Some(claim) = claim.filter(|&claim| self.ring.occupy(claim)) {
-            self.own.slot.store(claim.slot + 1, Release);
-        }
-    }
-
-    fn slot(&self) -> Option<usize> {
-        self.own.slot.load(Acquire).checked_sub(1)
-    }
-
-    /// Whether this is the process that made the ring. Its slot is never used again.
-    pub fn is_first_process(&self) -> bool {
-        self.slot() == Some(0)
-    }
-
-    /// Starts to send events, and to follow forks.
-    pub fn connect(&self) -> jemalloc_prof::Result<()> {
-        const HOOK: &je_prof_event_hook_t = &je_prof_event_hook_t {
-            event: Some(on_event),
-            opaque: ptr::null_mut(),
-        };
-        // SAFETY: the handlers are safe functions, and the name takes a pointer to a lasting hook.
-        unsafe {
-            libc::pthread_atfork(Some(before_fork), None, Some(in_child));
-            jemalloc::write(c"prof.event_hook", Some(&HOOK))
-        }
-    }
-
-    pub fn send(&self, record: &Record<'_>) -> bool {
-        let Some(slot) = self.slot() else {
-            self.ring.count_lost(false);
-            return false;
-        };
-        record.send(&self.ring, slot)
-    }
-
-    /// Sends a sample, after any of its names that are new.
-    pub fn send_sample(&self, sample: Alloc<'_>) {
-        let send_name = |&address: &u64| {
-            let at = ((address - names::ADDRESSES.start) / NAME_SPACING) as usize;
-            once(&self.own.names, at, || {
-                names::lookup(address).is_none_or(|name| {
-                    self.send(&Record::Name {
-                        address,
-                        line: name.line.into(),
-                        text: name.text.as_bytes().into(),
-                        detail: name.detail.as_bytes().into(),
-                    })
-                })
-            })
-        };
-        let is_name = |address: &&u64| names::ADDRESSES.contains(address);
-        if sample.frames.iter().filter(is_name).all(send_name) {
-            self.send(&Record::Alloc(sample));
-        }
-    }
+    let _ = CENSUS.set(Census::get()?);
+    // SAFETY: the name takes a pointer to a lasting hook.
+    unsafe { jemalloc::write(c"prof.event_hook", Some(&HOOK)) }
 }
 
 /// What jemalloc's record of a sample tells. That has no address, and no size but the usable one.
@@ -167,31 +72,18 @@ impl Libraries {
 }
 
 unsafe extern "C" fn on_library(opaque: *mut c_void, id: u32, mapping: *const je_prof_mapping_t) {
-    // SAFETY: `opaque` is the `Libraries` of the call in progress, and the mapping, with its path
-    // and its build id, lasts for this call.
-    let (libraries, mapping, path, build_id) = unsafe {
-        let mapping = &*mapping;
-        let path = CStr::from_ptr(mapping.path).to_bytes();
-        let build_id = slice::from_raw_parts(mapping.build_id, mapping.build_id_len);
-        (&mut *opaque.cast::<Libraries>(), mapping, path, build_id)
-    };
-    let send = || {
-        libraries.sender.send(&Record::Module(Module {
-            library: id.into(),
-            start: mapping.start,
-            limit: mapping.limit,
-            offset: mapping.offset,
-            path: path.into(),
-            build_id: build_id.into(),
-        }))
-    };
-    if once(&libraries.sender.own.libraries, id as usize, send) {
+    // SAFETY: `opaque` is the `Libraries` of the call in progress, and the mapping lasts for this call.
+    let (libraries, module) =
+        unsafe { (&mut *opaque.cast::<Libraries>(), module_of(id, &*mapping)) };
+    if libraries.sender.send_library(module) {
         libraries.push(id.into());
     }
 }
 
 unsafe extern "C" fn on_event(_: *mut c_void, raw: *const je_prof_event_t) {
-    let Some(sender) = Sender::get() else { return };
+    let Some(sender) = Sender::connected() else {
+        return;
+    };
     // SAFETY: the event and its frames last for this call, and a pointer here has 64 bits.
     let (event, frames) = unsafe {
         (
@@ -220,9 +112,9 @@ unsafe extern "C" fn on_event(_: *mut c_void, raw: *const je_prof_event_t) {
         ..allocation_of(&event.sample)
     };
     runtimes::claim(&mut allocation);
-    if allocation.kind == Kind::Heap {
+    if let (Kind::Heap, Some(census)) = (allocation.kind, CENSUS.get()) {
         // SAFETY: the object has just been allocated, and the program does not have it yet.
-        allocation.proxy = unsafe { sender.census.proxy(event.address) };
+        allocation.proxy = unsafe { census.proxy(event.address) };
     }
     sender.send_sample(Alloc {
         id: event.sample.id,
@@ -239,7 +131,9 @@ thread_local! {
 
 /// The parent announces the child, so the collector knows of it even if the parent exits first.
 extern "C" fn before_fork() {
-    let Some(sender) = Sender::get() else { return };
+    let Some(sender) = Sender::connected() else {
+        return;
+    };
     let claim = sender.ring.claim_slot();
     let announced = claim.filter(|claim| {
         sender.send(&Record::Fork {
@@ -254,6 +148,22 @@ extern "C" fn before_fork() {
 
 extern "C" fn in_child() {
     if let Some(sender) = Sender::get() {
-        sender.occupy(CHILD.take());
+        sender.start_child(CHILD.take());
+    }
+}
+
+/// `link/front/` calls this for an object that it has picked, and could not sample.
+#[cfg_attr(feature = "preload", unsafe(no_mangle))]
+extern "C" fn jemalloc_prof_sample_lost() {
+    if let Some(sender) = Sender::connected() {
+        sender.ring.count_lost(false);
+    }
+}
+
+/// `link/front/` calls this when the allocator hands out the address of a sample that is live.
+#[cfg_attr(feature = "preload", unsafe(no_mangle))]
+extern "C" fn jemalloc_prof_free_missed() {
+    if let Some(sender) = Sender::connected() {
+        sender.send_missed_free();
     }
 }

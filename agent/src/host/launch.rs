@@ -19,7 +19,7 @@ unsafe extern "C" {
 }
 
 /// The path of the loaded file that holds `function`.
-fn file_of(function: *const c_void) -> io::Result<&'static CStr> {
+pub fn file_of(function: *const c_void) -> io::Result<&'static CStr> {
     let mut module = MaybeUninit::<libc::Dl_info>::uninit();
     // SAFETY: on success the structure is filled, with a path that lasts while the file is loaded.
     unsafe {

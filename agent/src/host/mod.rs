@@ -1,31 +1,34 @@
 //! What runs in the program: joining the tree at start-up, and leaving it at exit.
 
+mod allocator;
+mod attach;
 mod hook;
 mod launch;
+mod sender;
 
 use std::collections::BTreeMap;
 use std::ffi::CStr;
-use std::hint::black_box;
 use std::io::{self, Write};
 use std::os::fd::AsFd;
+use std::panic::UnwindSafe;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 use std::{env, panic, process};
 
 use jemalloc_prof::SampleRate;
-use jemalloc_prof::internal::jemalloc::{
-    Census, Unsampled, Visitor, reaches_jemalloc, ready, visit,
-};
+use jemalloc_prof::internal::jemalloc::{Census, Unsampled, Visitor, flag, ready, visit};
 use jemalloc_prof::internal::report::Settings;
 use jemalloc_prof::jemalloc_profile::Mapping;
 use jemalloc_prof::jemalloc_profile::internal::report::printable;
 use jemalloc_sys_fork::{je_prof_sample_t, je_prof_stack_t};
 
-use crate::channel::record::{Alloc, Module, Record, Start};
-use crate::channel::ring::Ring;
+use crate::channel::record::{Alloc, Record, Start};
 use crate::channel::{TICKET_VARIABLE, Ticket, read_proc};
-use crate::runtimes;
-use hook::{Sender, allocation_of};
+use crate::runtimes::{self, Moment};
+use allocator::Allocator;
+pub use allocator::stand_aside;
+use hook::allocation_of;
+use sender::Sender;
 
 /// How long an exiting program waits for its output file.
 const EXIT_WAIT: Duration = Duration::from_secs(5);
@@ -41,67 +44,80 @@ fn complain(message: &str) {
     let _ = io::stderr().write_all(line.as_bytes());
 }
 
+/// Runs `work`, and leaves `errno` as it was. A fault of ours is printed, and does not end the program.
+fn unnoticed<T>(work: impl FnOnce() -> T + UnwindSafe) -> Option<T> {
+    // SAFETY: it is this thread's `errno`.
+    let saved = unsafe { libc::__errno_location().read() };
+    let outcome = panic::catch_unwind(work).ok();
+    // SAFETY: likewise.
+    unsafe { libc::__errno_location().write(saved) };
+    outcome
+}
+
 pub extern "C" fn start() {
-    // SAFETY: these only read a word from the kernel, and this thread's `errno`.
-    let (is_setuid, errno) = unsafe {
-        (
-            libc::getauxval(libc::AT_SECURE) != 0,
-            libc::__errno_location(),
-        )
-    };
-    // Such a program must not take orders from the environment of whoever runs it.
-    if is_setuid {
-        return;
-    }
-    // SAFETY: it is this thread's `errno`, which `main` must find as it was.
-    let saved = unsafe { errno.read() };
-    // A fault of ours has been printed by now, and must not end the program.
-    let _ = panic::catch_unwind(|| match env::var(TICKET_VARIABLE) {
+    unnoticed(|| {
+        if attach::is_being_attached() {
+            return attach::prepare();
+        }
+        // Such a program must not take orders from the environment of whoever runs it.
+        // SAFETY: the call only reads a word from the kernel.
+        if unsafe { libc::getauxval(libc::AT_SECURE) } != 0 {
+            return allocator::stand_aside();
+        }
+        match allocator::install() {
+            Allocator::OffLimits => {}
+            found => start_program(found),
+        }
+        // SAFETY: the call only clears this thread's message, which failed look-ups have left.
+        unsafe { libc::dlerror() };
+    });
+}
+
+fn start_program(found: Allocator) {
+    match env::var(TICKET_VARIABLE) {
         // The tree's first process has said what is wrong, if anything is. The collector may also
         // have ended, and its silence is no business of this program's standard error.
         Ok(ticket) => {
             let ticket = Ticket::parse(&ticket).filter(|ticket| !ticket.is_unsafe_here());
-            let _ = ticket.as_ref().map(join);
+            let _ = ticket.map(|ticket| join(&ticket, found));
         }
         Err(_) => {
-            if let Err(message) = start_tree() {
+            if let Err(message) = start_tree(found) {
                 launch::hand_down("off");
                 complain(&format!("{message}. The program runs on, unprofiled"));
             }
         }
-    });
-    let _ = panic::catch_unwind(|| {
-        let sink: runtimes::Sink = |record| Sender::get().is_some_and(|sender| sender.send(record));
-        if let Ok(_own) = Unsampled::enter() {
-            runtimes::start(HAS_JOINED.load(Ordering::Relaxed).then_some(sink));
-        }
-    });
-    // SAFETY: as above.
-    unsafe { errno.write(saved) };
+    }
+    if !matches!(found, Allocator::Unseen(_)) {
+        start_sampling(HAS_JOINED.load(Ordering::Relaxed), Moment::BeforeMain);
+    }
 }
 
-fn start_tree() -> Result<(), String> {
+fn start_sampling(has_collector: bool, moment: Moment) {
+    let sink: runtimes::Sink = |record| Sender::get().is_some_and(|sender| sender.send(record));
+    if let Ok(_own) = Unsampled::enter() {
+        runtimes::start(has_collector.then_some(sink), moment);
+    }
+    allocator::set_sampling(true);
+}
+
+fn start_tree(found: Allocator) -> Result<(), String> {
     let settings = Settings::from_env().map_err(|error| error.to_string())?;
     if !settings.delivers() {
-        return settings.apply().map_err(|error| error.to_string());
+        return match found {
+            Allocator::Unseen(_) => Ok(()),
+            _ => settings.apply().map_err(|error| error.to_string()),
+        };
     }
-    ready().map_err(|error| error.to_string())?;
     let (ticket, address) = launch::collector()?;
     launch::hand_down(&ticket.to_string());
     if let Some(address) = address.filter(|_| settings.serves_on_any_port()) {
         complain(&format!("serving on http://{address}/"));
     }
-    if !sees_malloc() {
-        complain(
-            "this program has a malloc of its own, which cannot be seen; rebuild it with the system's",
-        );
+    if let Allocator::Unseen(cause) = found {
+        complain(&format!("this program {}", cause.text()));
     }
-    join(&ticket).map_err(|error| format!("cannot reach the collector: {error}"))
-}
-
-fn sees_malloc() -> bool {
-    // SAFETY: `free` takes whatever `malloc` returns.
-    reaches_jemalloc(|| unsafe { libc::free(black_box(libc::malloc(1))) })
+    join(&ticket, found).map_err(|error| format!("cannot reach the collector: {error}"))
 }
 
 fn command_line() -> Vec<u8> {
@@ -117,64 +133,85 @@ fn command_line() -> Vec<u8> {
     })
 }
 
-fn join(ticket: &Ticket) -> Result<(), Box<dyn std::error::Error>> {
-    let _own = Unsampled::enter()?;
-    let known_rate = ready()?.sample_interval;
+/// Tells the collector what this process is, and what it has loaded.
+fn introduce(sender: &'static Sender, found: Allocator, rate: u64) {
+    let census = (found == Allocator::Ours).then(Census::get);
+    sender.send(&Record::Start(Start {
+        command_line: command_line().into(),
+        rate,
+        is_glibc: found == Allocator::Glibc,
+        root: census.and_then(Result::ok).map_or(0, Census::root),
+    }));
+    sender.send_modules();
+    hook::follow_forks();
+}
+
+fn join(ticket: &Ticket, found: Allocator) -> Result<(), Box<dyn std::error::Error>> {
+    // jemalloc is not called in a program that is not sampled, where it may not be able to run.
+    let is_seen = !matches!(found, Allocator::Unseen(_));
+    let _own = is_seen.then(Unsampled::enter).transpose()?;
+    let known_rate = match is_seen {
+        true => ready()?.sample_interval,
+        false => SampleRate::DEFAULT.bytes(),
+    };
     let rate = if ticket.rate == 0 {
         known_rate
     } else {
         ticket.rate
     };
-    let (ring, file) = Ring::create()?;
-    let census = Census::get()?;
-    let sender = Sender::new(ring, census)?;
-    sender.send(&Record::Start(Start {
-        command_line: command_line().into(),
-        rate,
-        sees_malloc: sees_malloc(),
-        root: census.root(),
-    }));
+    let (sender, file) = Sender::for_start()?;
+    introduce(sender, found, rate);
     ticket.send(file.as_fd())?;
     drop(file);
-    sender.connect()?;
+    WAITS_AT_EXIT.store(ticket.waiter == process::id(), Ordering::Relaxed);
+    if let Allocator::Unseen(cause) = found {
+        sender.note(cause.text());
+        return Ok(());
+    }
+    hook::connect()?;
+    if let Some(option) = paused_by() {
+        sender.note(&format!(
+            "started with {option} in jemalloc's options, so its memory is seen only once it turns \
+             sampling on; take that out of MALLOC_CONF"
+        ));
+    }
     // Most programs have no sample yet, and copying an empty table still touches all its pages.
     let (status, stacks) = (ready()?, BTreeMap::new());
-    if status.totals_max > 0 && status.totals_stacks == 0 {
-        visit(&mut CatchUp::<false> { sender, stacks })?;
-    } else {
-        visit(&mut CatchUp::<true> { sender, stacks })?;
+    if status.totals_max == 0 || status.totals_stacks != 0 {
+        visit(&mut CatchUp { sender, stacks })?;
     }
     if rate != known_rate {
         jemalloc_prof::reset_with_rate(SampleRate::from_bytes(rate)?)?;
     }
     HAS_JOINED.store(true, Ordering::Relaxed);
-    WAITS_AT_EXIT.store(ticket.waiter == process::id(), Ordering::Relaxed);
     Ok(())
 }
 
-/// Sends the program's modules, and what other libraries' constructors have allocated already.
-struct CatchUp<const SAMPLED: bool> {
+/// The option of jemalloc's that has kept sampling from starting, if any has.
+fn paused_by() -> Option<&'static str> {
+    match (
+        flag(c"opt.prof_active"),
+        flag(c"opt.prof_thread_active_init"),
+    ) {
+        (false, _) => Some("prof_active:false"),
+        (_, false) => Some("prof_thread_active_init:false"),
+        _ => None,
+    }
+}
+
+/// Sends what other libraries' constructors have allocated already.
+struct CatchUp {
     sender: &'static Sender,
     /// By their ids.
     stacks: BTreeMap<u64, Vec<u64>>,
 }
 
-impl<const SAMPLED: bool> Visitor for CatchUp<SAMPLED> {
+impl Visitor for CatchUp {
     const STATUS: bool = false;
-    const STACKS: bool = SAMPLED;
-    const SAMPLES: bool = SAMPLED;
+    const STACKS: bool = true;
+    const SAMPLES: bool = true;
 
-    fn mapping(&mut self, mapping: Mapping) -> jemalloc_prof::Result<()> {
-        let digits = mapping.build_id.as_bytes().chunks(2);
-        let byte = |digits| u8::from_str_radix(str::from_utf8(digits).ok()?, 16).ok();
-        self.sender.send(&Record::Module(Module {
-            library: 0,
-            start: mapping.start,
-            limit: mapping.limit,
-            offset: mapping.file_offset,
-            path: (&mapping.path).into(),
-            build_id: digits.filter_map(byte).collect(),
-        }));
+    fn mapping(&mut self, _: Mapping) -> jemalloc_prof::Result<()> {
         Ok(())
     }
 

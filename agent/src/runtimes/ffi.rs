@@ -2,7 +2,7 @@
 
 use std::ffi::c_void;
 
-use jemalloc_sys_fork::private as raw;
+use jemalloc_sys_fork::{GUEST, private as raw};
 pub use raw::{
     profx_foreign_frame_t as RawFrame, profx_name_intern_runtime as intern,
     profx_runtime_library as library, profx_runtime_set_hook as set_hook,
@@ -11,7 +11,17 @@ pub use raw::{
     profx_unwind_truncated as TRUNCATED,
 };
 
+// `link/front/count.c` has these. They only use this thread's count, and take any number.
+unsafe extern "C" {
+    safe fn front_pick_second(skipped: usize);
+    safe fn front_left() -> u64;
+}
+
+/// Has the thread's next object, of at most `skipped` bytes, passed over, and a larger one after it sampled.
 pub fn sample_after(skipped: usize) {
+    if GUEST {
+        return front_pick_second(skipped);
+    }
     // SAFETY: the call only changes this thread's countdown, and takes any number.
     unsafe { raw::profx_runtime_sample_after(skipped) }
 }
@@ -21,9 +31,23 @@ pub fn sample_interval() -> u64 {
     unsafe { raw::profx_runtime_sample_interval() }
 }
 
-pub fn owns(object: *const c_void) -> bool {
-    // SAFETY: the call looks the address up, and does not read what is there.
-    unsafe { raw::profx_runtime_owns(object) }
+/// The calls of `malloc` that this thread has made up to some moment.
+#[derive(Clone, Copy)]
+pub struct Calls(u64);
+
+impl Calls {
+    pub fn so_far() -> Self {
+        Self(if GUEST { front_left() } else { 0 })
+    }
+
+    /// Whether `malloc` has given the one small object that the thread has got since.
+    pub fn gave(self, object: *const c_void) -> bool {
+        if GUEST {
+            return front_left() != self.0;
+        }
+        // SAFETY: the call looks the address up, and does not read what is there.
+        unsafe { raw::profx_runtime_owns(object) }
+    }
 }
 
 pub fn is_readable(address: usize) -> bool {

@@ -8,7 +8,7 @@ use std::io::Write;
 use std::mem::MaybeUninit;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use super::{Runtime, SINK, Stack, send};
+use super::{Moment, Runtime, SINK, Stack, send};
 use crate::channel::record::Record;
 
 pub struct Jit;
@@ -17,6 +17,10 @@ pub struct Jit;
 static SENT: AtomicU64 = AtomicU64::new(0);
 
 impl Runtime for Jit {
+    fn start(&self, _: Moment) {
+        SENT.store(0, Ordering::Release);
+    }
+
     fn edit(&self, stack: &mut Stack) {
         if !stack.has_unknown_code || SINK.get().is_none() {
             return;

@@ -20,11 +20,19 @@ use jemalloc_prof_ledger::event::Allocation;
 use crate::channel::record::Record;
 use stack::{ForeignFrame, Stack, Step};
 
+/// When the agent has come to a process.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Moment {
+    BeforeMain,
+    /// Its threads may be anywhere, and the calling one holds none of a runtime's locks for us.
+    Running,
+}
+
 /// What the agent knows of one language runtime. It is asked in every process, and does nothing in
 /// one that lacks the runtime.
 trait Runtime: Sync {
-    /// Looks for the runtime, and prepares it. This runs before `main`.
-    fn start(&self) {}
+    /// Looks for the runtime, and prepares it. This runs again each time a process is attached to.
+    fn start(&self, _moment: Moment) {}
 
     /// Names a frame of generated code and finds its caller, if the code is this runtime's.
     fn step(&self, _frame: &mut ForeignFrame) -> Step {
@@ -52,17 +60,13 @@ pub type Sink = fn(&Record<'_>) -> bool;
 static SINK: OnceLock<Sink> = OnceLock::new();
 
 /// Starts to add runtimes' frames to samples. There is no `sink` where there is no collector.
-pub fn start(sink: Option<Sink>) {
+pub fn start(sink: Option<Sink>, moment: Moment) {
     if let Some(sink) = sink {
         let _ = SINK.set(sink);
     }
-    RUNTIMES.iter().for_each(|runtime| runtime.start());
-    // SAFETY: `dlerror` only clears this thread's message, which failed look-ups have left. The
-    // hook is a function that does what jemalloc asks of it.
-    unsafe {
-        libc::dlerror();
-        ffi::set_hook(Some(on_sample));
-    }
+    RUNTIMES.iter().for_each(|runtime| runtime.start(moment));
+    // SAFETY: the hook is a function that does what jemalloc asks of it.
+    unsafe { ffi::set_hook(Some(on_sample)) };
 }
 
 /// Lets each runtime correct the sample that this thread is taking.

@@ -11,7 +11,7 @@ use std::{env, io, process};
 
 use jemalloc_prof::jemalloc_profile::internal::symbols::perf_map;
 
-use super::{Runtime, SINK, note, program_is, send, symbol};
+use super::{Moment, Runtime, SINK, note, program_is, send, symbol};
 use crate::channel::read_proc;
 use crate::channel::record::Record;
 
@@ -68,11 +68,15 @@ fn create_map(path: &str) -> io::Result<()> {
 }
 
 impl Runtime for Node {
-    fn start(&self) {
+    fn start(&self, moment: Moment) {
         // With no collector, nobody would read the map or remove it.
         let Some(set_flags) = SINK.get().and_then(|_| symbol(SET_FLAGS)) else {
             return;
         };
+        // V8's flags are frozen by then. The collector says what is missing, if a stack shows it.
+        if moment == Moment::Running {
+            return;
+        }
         let line = read_proc("/proc/self/cmdline").unwrap_or_default();
         let line = String::from_utf8_lossy(&line);
         let arguments: Vec<_> = line.split('\0').collect();

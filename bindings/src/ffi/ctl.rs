@@ -64,7 +64,7 @@ pub unsafe fn write<N>(name: &CStr, new: Option<&N>) -> Result<()> {
 }
 
 /// Whether a flag of the build or of the configuration exists and is set.
-pub(crate) fn flag(name: &CStr) -> bool {
+pub fn flag(name: &CStr) -> bool {
     // SAFETY: reading has no effect, jemalloc refuses a wrong size, and any byte is a `u8`.
     unsafe { try_exchange::<(), u8>(name, None) }.is_ok_and(|value| value != 0)
 }

@@ -47,6 +47,14 @@ impl Stats {
 }
 
 fn enter() -> Result<Option<Unsampled>> {
+    // A guest's would pass for the program's.
+    if sys::GUEST {
+        return Err(Error::Invalid(
+            "jemalloc's statistics need jemalloc as the allocator; give `jeheap run` the flag \
+             --allocator jemalloc, or preload libjemalloc_prof.so"
+                .to_owned(),
+        ));
+    }
     if !ctl::flag(c"config.stats") {
         return Err(Error::NoStats);
     }

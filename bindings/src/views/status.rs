@@ -6,7 +6,7 @@ use std::time::Duration;
 use std::{env, fmt, slice};
 
 use jemalloc_prof_ledger::limits::{self, Limit};
-use jemalloc_sys_fork::{PREFIXED, je_prof_limit_t};
+use jemalloc_sys_fork::{GUEST, PREFIXED, je_prof_limit_t};
 
 use crate::error::{CONF_VARIABLE, CONF_VARIABLES, Error};
 use crate::ffi::control::{SampleRate, Unsampled};
@@ -151,9 +151,11 @@ impl fmt::Display for Status {
                 self.record_bytes, self.padding_bytes
             )?;
         }
-        writeln!(f, "Rust's allocator: {}", yes(self.is_global_allocator))?;
-        writeln!(f, "C's malloc: {}", yes(self.is_malloc))?;
-        writeln!(f, "options are read from: {}", self.conf_variable)?;
+        if !GUEST {
+            writeln!(f, "Rust's allocator: {}", yes(self.is_global_allocator))?;
+            writeln!(f, "C's malloc: {}", yes(self.is_malloc))?;
+            writeln!(f, "options are read from: {}", self.conf_variable)?;
+        }
         (self.limits.iter()).try_for_each(|limit| writeln!(f, "note: {limit}"))?;
         self.problems
             .iter()
@@ -163,6 +165,10 @@ impl fmt::Display for Status {
 
 /// Whether `allocate` makes this jemalloc hand out anything.
 pub fn reaches_jemalloc(allocate: impl FnOnce()) -> bool {
+    // A guest is told of what the program's own allocator hands out.
+    if GUEST {
+        return true;
+    }
     // SAFETY: the name gives a uint64_t.
     let allocated = || unsafe { ctl::read::<u64>(c"thread.allocated") }.ok();
     let before = allocated();
@@ -252,7 +258,7 @@ pub fn status() -> Status {
     }
     checks.extend([
         (
-            env::var_os(IGNORED_VARIABLE).is_some_and(|options| !options.is_empty()),
+            !GUEST && env::var_os(IGNORED_VARIABLE).is_some_and(|options| !options.is_empty()),
             Problem::IgnoredVariable,
         ),
         (

@@ -5,6 +5,7 @@ use jemalloc_prof_ledger::process::Process;
 use jemalloc_prof_ledger::source::{Classify, Each, EachStack, Group, Measure, Source, Window};
 use jemalloc_prof_ledger::survey::{Effort, Sample, Samples, Survey};
 use jemalloc_prof_ledger::{self as ledger, event::Kind};
+use jemalloc_sys_fork::GUEST;
 
 use super::reader;
 use super::window::Follower;
@@ -50,7 +51,14 @@ impl Source for Store {
                 })?)
             })?;
         }
-        survey.add(&Process::own(), Ok(&mut Allocator::own()?), samples)?;
+        let process = Process::own();
+        match GUEST {
+            true => {
+                let forbidden = |error: &_| format!("/proc/self/mem cannot be opened ({error})");
+                survey.add_native(&process, process.memory(None), forbidden, samples)?
+            }
+            false => survey.add(&process, Ok(&mut Allocator::own()?), samples)?,
+        };
         if wants_samples {
             census.lifetimes(&mut |&life| Ok(survey.add_life(life)?))?;
         }

@@ -93,7 +93,10 @@ impl Subject for ThisProcess {
     }
 
     fn totals(&self) -> Result<Vec<(&'static str, u64)>> {
-        Ok(stats::stats()?.named().collect())
+        match jemalloc_sys_fork::GUEST {
+            true => Ok(Vec::from_iter(stats::rss().map(|rss| ("rss", rss)))),
+            false => Ok(stats::stats()?.named().collect()),
+        }
     }
 
     fn stats_json(&self) -> Result<String> {

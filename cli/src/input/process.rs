@@ -4,14 +4,12 @@ use std::io::{self, ErrorKind};
 use std::time::SystemTime;
 
 use jemalloc_prof_ledger::process::cgroup::Cgroup;
-use jemalloc_prof_ledger::process::{Process, Stat};
+use jemalloc_prof_ledger::process::{Process, Program, Stat};
 use jemalloc_prof_ledger::survey::{Effort, Samples, Survey};
 use jemalloc_profile::internal::query::Query;
 use jemalloc_profile::internal::views::WHY;
 use jemalloc_profile::internal::why::{Native, set_accounts};
 use jemalloc_profile::{Builder, Info};
-use object::read::elf::ElfFile64;
-use object::{Endianness, Object, ReadCache};
 
 use super::fetch::Fetched;
 use super::flags::no_preflight;
@@ -36,8 +34,8 @@ pub fn read(pid: u32) -> Fetched {
 
     let native = survey.accounts.native.get_or_insert_default();
     native.unsampled_pid = Some(pid);
-    if let Ok(program) = program {
-        add_linked(native, program);
+    if let Some(program) = program {
+        add_linked(native, &program);
     }
     let mut info = Info::default();
     (info.time, info.notes) = (Some(SystemTime::now()), survey.notes);
@@ -73,15 +71,11 @@ fn find(pid: u32) -> Result<Process, String> {
 }
 
 /// Adds what is linked into the program itself, and so has no mapping to be known by.
-fn add_linked(native: &mut Native, program: std::fs::File) {
-    let program = ReadCache::new(program);
-    let Ok(elf) = ElfFile64::<Endianness, _>::parse(&program) else {
-        return;
-    };
-    if elf.section_by_name("jemalloc_sample_text").is_some() {
+fn add_linked(native: &mut Native, program: &Program) {
+    if program.has_our_jemalloc() {
         (native.has_profiler, native.allocator) = (true, "jemalloc".into());
     }
-    if elf.section_by_name(".go.buildinfo").is_some() {
+    if program.is_go() {
         native.runtime = "Go".into();
     }
 }

@@ -1,6 +1,7 @@
 //! `jeheap run` and the agent, on real processes whose heaps are known.
 
 mod as_glibc;
+mod as_it_is;
 mod host;
 mod sources;
 mod why;
@@ -13,7 +14,7 @@ use std::time::{Duration, Instant};
 use jemalloc_profile::Column::{AllocSpace, InuseSpace};
 use jemalloc_profile::{Key, View};
 
-use self::host::{Served, blocks, compile, live, preloaded, saved, with_host};
+use self::host::{AGENT, FRONT, Served, blocks, compile, live, preloaded, saved, with_host};
 use crate::support::eventually;
 
 #[test]
@@ -188,12 +189,13 @@ fn the_program_cannot_tell() {
     assert_eq!(live(&saved(&desk, "out")), [1, 2]);
 
     // With the variables alone, the file is complete when the program has exited.
-    let output = preloaded(&desk, &[("OUTPUT", "alone")], steps)
-        .output()
-        .unwrap();
-    assert_eq!((output.status.code(), &*output.stderr), (Some(5), &b""[..]));
-    eventually(|| (live(&saved(&desk, "alone")) == [1, 2]).then_some(()));
-    assert!(desk.read("data").is_empty());
+    for (library, file) in [(AGENT, "ours"), (FRONT, "own")] {
+        let mut command = preloaded(&desk, &[("OUTPUT", file)], steps);
+        let output = command.env("LD_PRELOAD", library).output().unwrap();
+        assert_eq!((output.status.code(), &*output.stderr), (Some(5), &b""[..]));
+        eventually(|| (live(&saved(&desk, file)) == [1, 2]).then_some(()));
+        assert!(desk.read("data").is_empty());
+    }
 
     preloaded(&desk, &[("OUTPUT", "killed")], "catalog kill")
         .status()
@@ -344,18 +346,26 @@ fn a_bad_variable_costs_one_line() {
 #[test]
 fn the_c_functions_give_labels_frames_and_profiles() {
     let desk = with_host();
-    let served = Served::start(
-        preloaded(&desk, &[("OUTPUT", "tree.pb.gz")], "api pause"),
-        1,
-    );
-    let own = served.profile("heap");
-    served.finish();
-    for profile in [own, saved(&desk, "own.pb.gz"), saved(&desk, "tree.pb.gz")] {
-        let mut samples = profile.samples();
-        let sample = samples
-            .find(|sample| sample.label("tenant") == Some("acme"))
-            .unwrap();
-        let frames: Vec<_> = sample.frames().take(3).map(|frame| frame.name()).collect();
-        assert_eq!(frames, ["fill_session", "GET /cart", "use_api"]);
+    // With both, the one whose jemalloc is the allocator does the work.
+    for libraries in [
+        AGENT,
+        FRONT,
+        &format!("{FRONT}:{AGENT}"),
+        &format!("{AGENT}:{FRONT}"),
+    ] {
+        let mut command = preloaded(&desk, &[("OUTPUT", "tree.pb.gz")], "api pause");
+        command.env("LD_PRELOAD", libraries);
+        let served = Served::start(command, 1);
+        let own = served.profile("heap");
+        served.finish();
+        for profile in [own, saved(&desk, "own.pb.gz"), saved(&desk, "tree.pb.gz")] {
+            let mut samples = profile.samples();
+            let sample = samples
+                .find(|sample| sample.label("tenant") == Some("acme"))
+                .unwrap();
+            let frames: Vec<_> = sample.frames().take(3).map(|frame| frame.name()).collect();
+            assert_eq!(frames, ["fill_session", "GET /cart", "use_api"]);
+            assert_eq!(live(&profile), [0, 1], "{libraries}");
+        }
     }
 }

@@ -30,7 +30,7 @@ use crate::sums::Sums;
 use heavy::Vote;
 use inheritance::Process;
 use sites::{Site, SiteId};
-pub use snapshot::{Snapshot, Unfreed};
+pub use snapshot::{Block, Snapshot, Unfreed};
 use totals::Totals;
 
 /// How many live samples a book for a window follows. Each free that is lost leaves one for good.
@@ -43,7 +43,8 @@ type Serial = NonZeroU64;
 #[derive(Clone, Copy)]
 struct Object {
     kind: Kind,
-    proxy: u64,
+    /// Its place in the allocator's heap: that of its proxy, if it has one. 0 if that is not known.
+    block: u64,
     /// No bucket of sizes begins above what this holds.
     requested: u32,
     usable: u64,
@@ -199,7 +200,10 @@ impl Book {
         };
         let object = Object {
             kind: allocation.kind,
-            proxy: allocation.proxy,
+            block: match allocation.proxy {
+                0 => allocation.address,
+                proxy => proxy,
+            },
             requested: allocation.requested.try_into().unwrap_or(u32::MAX),
             usable: allocation.usable,
             weight: allocation.weight,

@@ -102,6 +102,16 @@ fn collect<T>(items: impl Iterator<Item = T>) -> Result<Vec<T>> {
     Ok(all)
 }
 
+/// Where a live sample is in its allocator's heap.
+pub struct Block {
+    /// The sample's.
+    pub id: u64,
+    /// That of the object, or of its proxy.
+    pub address: u64,
+    /// The usable size.
+    pub usable: u64,
+}
+
 impl Book {
     fn live_objects(&self) -> impl Iterator<Item = &super::Object> {
         self.processes.values().flat_map(|it| it.objects.values())
@@ -232,10 +242,34 @@ impl Book {
                 size: object.usable,
                 weight: object.weight,
                 age: Sample::age_between(object.time, now),
-                proxy: object.proxy,
+                proxy: object.block,
             })?;
         }
         Ok(all)
+    }
+
+    /// Up to `most` of the objects that a process has allocated and not freed, in no order.
+    pub fn copy_blocks(&self, process: ProcessId, most: usize) -> Result<Vec<Block>> {
+        let objects = self
+            .processes
+            .get(&process)
+            .into_iter()
+            .flat_map(|it| &it.objects);
+        let live = objects.filter(|(_, object)| object.freed.is_none() && object.block != 0);
+        collect(live.take(most).map(|(&id, object)| Block {
+            id,
+            address: object.block,
+            usable: object.usable,
+        }))
+    }
+
+    /// Whether a process has allocated this sample, and not freed it.
+    pub fn is_live(&self, process: ProcessId, id: u64) -> bool {
+        let object = self
+            .processes
+            .get(&process)
+            .and_then(|it| it.objects.get(&id));
+        object.is_some_and(|object| object.freed.is_none())
     }
 
     /// For a survey: the longest lives of each site's freed objects.

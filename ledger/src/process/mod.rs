@@ -5,6 +5,7 @@ mod files;
 mod maps;
 mod memory;
 mod pages;
+mod program;
 mod threads;
 
 use std::fs;
@@ -15,6 +16,7 @@ pub use files::{open_perf_map, path_of};
 pub(crate) use maps::Line;
 pub use memory::{Memory, Witness};
 pub(crate) use pages::{Pages, Resident, page_size};
+pub use program::{Obstacle, Program};
 
 /// The kernel's flag for a thread that has begun to exit.
 const PF_EXITING: u64 = 4;
@@ -103,11 +105,6 @@ impl Process {
         let status = self.text("status")?;
         let id = status.lines().find_map(|line| line.strip_prefix("Tgid:"))?;
         id.trim().parse().ok()
-    }
-
-    /// Opens its executable, which may be in its container, or deleted.
-    pub fn program(&self) -> std::io::Result<fs::File> {
-        fs::File::open(self.path("exe"))
     }
 
     /// The children of a [thread](Self::thread).

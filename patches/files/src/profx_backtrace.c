@@ -85,7 +85,9 @@ profx_backtrace_status(je_prof_status_t *status) {
 
 je_prof_context_t *
 profx_context(tsd_t *tsd) {
-#ifdef JEMALLOC_PROF
+#if defined(PROFX_GUEST)
+	tsd_profxp_get(tsd)->context = profx_guest_context();
+#elif defined(JEMALLOC_PROF)
 	/* Not in tsd, which on some systems is freed before the thread ends. */
 	static __thread je_prof_deep_context_t JEMALLOC_TLS_MODEL context;
 	tsd_profxp_get(tsd)->context = &context.head;

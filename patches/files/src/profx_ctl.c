@@ -289,7 +289,7 @@ dump_interval(const args_t *args) {
 static int
 context(tsd_t *tsd, const args_t *args) {
 	je_prof_context_t *value = profx_context(tsd);
-	return read_only(args, &value, sizeof(value));
+	return value == NULL ? ENOMEM : read_only(args, &value, sizeof(value));
 }
 
 static int

@@ -22,20 +22,39 @@ typedef struct event_s {
 	uint32_t        libraries;
 } event_t;
 
+typedef struct {
+	void (*visit)(void *opaque, uint32_t id, const je_prof_mapping_t *mapping);
+	void    *opaque;
+	uint32_t id;
+} visitor_t;
+
+static bool
+visit_module(void *arg, const profx_module_t *module) {
+	const visitor_t  *visitor = (const visitor_t *)arg;
+	je_prof_mapping_t mapping = {module->start, module->limit, module->offset,
+	    module->path, module->build_id, module->build_id_len};
+	visitor->visit(visitor->opaque, visitor->id, &mapping);
+	return false;
+}
+
 bool
 profx_event_libraries(const je_prof_event_t *event,
     void (*visit)(void *opaque, uint32_t id, const je_prof_mapping_t *mapping),
     void *opaque) {
 	uint32_t set = ((const event_t *)event)->libraries;
 	while (set != PROFX_SET_EMPTY && set != PROFX_SET_LOST) {
-		uint32_t              id = profx_set_pop(&set);
-		const profx_module_t *module = profx_library(id);
-		je_prof_mapping_t     mapping = {module->start, module->limit,
-		        module->offset, module->path, module->build_id,
-		        module->build_id_len};
-		visit(opaque, id, &mapping);
+		visitor_t visitor = {visit, opaque, profx_set_pop(&set)};
+		visit_module(&visitor, profx_library(visitor.id));
 	}
 	return set != PROFX_SET_LOST;
+}
+
+bool
+profx_event_modules(
+    void (*visit)(void *opaque, uint32_t id, const je_prof_mapping_t *mapping),
+    void *opaque) {
+	visitor_t visitor = {visit, opaque, 0};
+	return !profx_modules_iterate(visit_module, &visitor);
 }
 
 PROFX_HOT void

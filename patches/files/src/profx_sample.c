@@ -33,7 +33,7 @@ typedef struct object_s {
 	/* The size that was asked for. */
 	size_t size;
 	size_t usize;
-	/* NULL for a slot, and in a free. */
+	/* NULL for a slot, for another allocator's object, and in a free. */
 	edata_t *edata;
 } object_t;
 
@@ -191,18 +191,34 @@ typedef enum {
 	home_extent,
 	/* A new slot, for which the object is the proxy. */
 	home_slot,
-	home_slot_with_contents
+	home_slot_with_contents,
+	/* Where another allocator has put it. */
+	home_foreign
 } home_t;
 
-/* Puts a sample on record, and updates object->ptr.  Returns false if it cannot. */
-JEMALLOC_ALWAYS_INLINE bool
-record_sample(tsd_t *tsd, object_t *object, bool copy, void *caller) {
+/* A stack that has only hidden frames keeps the first. */
+static void
+hide_frames(prof_bt_t *bt, const profx_origin_t *origin) {
+	uintptr_t size = origin->hidden_limit - origin->hidden_start;
+	unsigned  len = 0;
+	PROFX_NO_UNROLL
+	for (unsigned i = 0; i < bt->len; i++) {
+		if ((uintptr_t)bt->vec[i] - origin->hidden_start >= size) {
+			bt->vec[len++] = bt->vec[i];
+		}
+	}
+	bt->len = len == 0 ? 1 : len;
+}
+
+/* Puts a sample on record, and updates object->ptr.  Returns NULL if it cannot. */
+JEMALLOC_ALWAYS_INLINE profx_sample_t *
+record_sample(tsd_t *tsd, object_t *object, home_t home, void *caller) {
 	if (profx_upstream_wanted() && opt_prof_sys_thread_name) {
 		prof_sys_thread_name_fetch(tsd);
 	}
 	prof_tdata_t *tdata = tsd_prof_tdata_get(tsd);
 	if (unlikely(tdata == NULL)) {
-		return false;
+		return NULL;
 	}
 	unsigned lg_sample = (unsigned)tsd_prof_lg_sample_get(tsd);
 	uint64_t now = profx_now();
@@ -214,6 +230,9 @@ record_sample(tsd_t *tsd, object_t *object, bool copy, void *caller) {
 	}
 	prof_bt_t bt = {tdata->vec, 0, 0};
 	profx_backtrace(tsd, &bt, caller);
+	if (home == home_foreign) {
+		hide_frames(&bt, tdata->unwind.origin);
+	}
 
 	/* Threads compete once they have had to spread over the shards. */
 	bool     may_lease = !cold && profx_shards_used() > 1;
@@ -231,12 +250,13 @@ record_sample(tsd_t *tsd, object_t *object, bool copy, void *caller) {
 
 	/* Making a record can set off a high-water dump, which has to wait. */
 	prof_busy_enter(tsd);
+	bool          has_slot = home != home_extent && home != home_foreign;
 	profx_place_t place = profx_place_take(
-	    tsd, &tdata->sampler, object->usize, object->edata == NULL);
+	    tsd, &tdata->sampler, object->usize, has_slot);
 	profx_sample_t *sample = place.sample;
 	if (unlikely(sample == NULL)) {
 		prof_busy_leave(tsd);
-		return false;
+		return NULL;
 	}
 	if (!may_lease) {
 		profx_stack_prefetch(hash);
@@ -255,7 +275,7 @@ record_sample(tsd_t *tsd, object_t *object, bool copy, void *caller) {
 	        == NULL)) {
 		profx_place_give(tsd, place);
 		prof_busy_leave(tsd);
-		return false;
+		return NULL;
 	}
 
 	profx_tdata_hold(tdata);
@@ -263,14 +283,14 @@ record_sample(tsd_t *tsd, object_t *object, bool copy, void *caller) {
 	sample->hash = hash;
 	sample->tallied = unlikely(opt_prof_accum) && epoch == profx_epoch()
 	    && profx_tally_add(tsd, tdata, stack, &counts);
-	if (object->edata != NULL) {
+	if (home == home_extent) {
 		prof_info_set(
 		    tsd, object->edata, (prof_tctx_t *)sample, object->size);
-	} else {
+	} else if (has_slot) {
 		sample->u.proxy = (void *)object->ptr;
 		sample->size_or_index = (uint16_t)object->size;
 		object->ptr = profx_place_slot(place);
-		if (copy) {
+		if (home == home_slot_with_contents) {
 			memcpy((void *)object->ptr, sample->u.proxy,
 			    object->usize);
 		}
@@ -281,8 +301,10 @@ record_sample(tsd_t *tsd, object_t *object, bool copy, void *caller) {
 	if (anyone_listens()) {
 		announce(tsd, JE_PROF_EVENT_ALLOC, sample, object, &counts);
 	}
-	restart_countdown(tsd, object->usize, lg_sample);
-	return true;
+	if (home != home_foreign) {
+		restart_countdown(tsd, object->usize, lg_sample);
+	}
+	return sample;
 }
 
 static void *promote(
@@ -299,8 +321,10 @@ take_sample(tsd_t *tsd, void *ptr, size_t size, size_t usize, home_t home,
 	    home == home_extent
 	        ? emap_edata_lookup(tsd_tsdn(tsd), &arena_emap_global, ptr)
 	        : NULL};
-	if (likely(record_sample(
-	        tsd, &object, home == home_slot_with_contents, caller))) {
+	if (home == home_foreign) {
+		unreachable();
+	}
+	if (likely(record_sample(tsd, &object, home, caller) != NULL)) {
 		return (void *)object.ptr;
 	}
 	if (home != home_extent) {
@@ -314,6 +338,19 @@ PROFX_HOT JEMALLOC_NOINLINE void
 profx_sample_extent(tsd_t *tsd, const void *ptr, size_t size, size_t usize) {
 	take_sample(tsd, (void *)ptr, size, usize, home_extent, CALLER());
 }
+
+#ifdef PROFX_GUEST
+PROFX_HOT void *
+profx_sample_foreign(tsd_t *tsd, const profx_origin_t *origin, const void *ptr,
+    size_t size, size_t usize) {
+	profx_unwind_thread_t *unwind = &tsd_prof_tdata_get(tsd)->unwind;
+	object_t               object = {ptr, size, usize, NULL};
+	unwind->origin = origin;
+	void *record = record_sample(tsd, &object, home_foreign, NULL);
+	unwind->origin = NULL;
+	return record;
+}
+#endif
 
 /* Whether it is all the same to the program where the arena's memory is. */
 static bool
@@ -450,3 +487,11 @@ profx_free_extent(tsd_t *tsd, const void *ptr, const prof_info_t *info) {
 	free_sample(tsd, profx_place_of_record((profx_sample_t *)info->alloc_tctx),
 	    ptr, info->alloc_size);
 }
+
+#ifdef PROFX_GUEST
+void
+profx_free_foreign(tsd_t *tsd, void *record, const void *ptr) {
+	profx_place_t place = profx_place_of_record((profx_sample_t *)record);
+	free_sample(tsd, place, ptr, profx_place_usize(place));
+}
+#endif

@@ -138,7 +138,13 @@ void
 profx_totals_read(tsdn_t *tsdn, profx_totals_t *totals) {
 	sums_t sums = {0, 0, 0, 0, 0, 0};
 	totals->len = 0;
-	if (config_stats && !add_all(tsdn, &sums)) {
+#ifdef PROFX_GUEST
+	/* They would pass for the program's. */
+	bool has_sums = false;
+#else
+	bool has_sums = config_stats;
+#endif
+	if (has_sums && !add_all(tsdn, &sums)) {
 		put(totals, "allocated", sums.allocated);
 		put(totals, "active", sums.active);
 		put(totals, "resident", sums.resident);

@@ -368,6 +368,14 @@ walk_capture(profx_regs_t *regs) {
 	regs->interrupted = false;
 }
 
+static inline __attribute__((always_inline)) void
+walk_start(walk_t *w, const profx_origin_t *origin) {
+	walk_capture(&w->regs);
+	if (origin != NULL) {
+		walk_set_regs(w, origin->pc, origin->sp, origin->fp);
+	}
+}
+
 /* One bit of 64, by the 16 MiB that the address is in. */
 JEMALLOC_ALWAYS_INLINE unsigned
 filter_bit(uintptr_t address) {
@@ -380,7 +388,9 @@ filter_bit(uintptr_t address) {
  */
 PROFX_HOT __attribute__((no_sanitize("address", "thread"))) void
 profx_unwind_prefetch(const profx_unwind_thread_t *thread) {
-	uintptr_t at = (uintptr_t)__builtin_frame_address(0);
+	uintptr_t at = thread->origin != NULL
+	    ? thread->origin->sp
+	    : (uintptr_t)__builtin_frame_address(0);
 	uintptr_t end = PROFX_BLOCK_BASE(at) + PROFX_BLOCK;
 	if (at >= thread->stack_low && at < thread->last_sp
 	    && thread->last_sp <= thread->stack_top) {
@@ -431,11 +441,11 @@ profx_unwind(profx_unwind_thread_t *thread, void **vec, uintptr_t *cfas,
 	w.nimages = 0;
 	w.mixed_start = w.mixed_size = w.mix = 0;
 
-	walk_capture(&w.regs);
+	walk_start(&w, thread->origin);
 	profx_window_init(&w.stack, thread, w.regs.value[PROFX_REG_SP]);
 	profx_step_result_t result = walk(&w, false);
 	if (unlikely(result == profx_step_unknown_register)) {
-		walk_capture(&w.regs);
+		walk_start(&w, thread->origin);
 		result = walk(&w, true);
 	}
 	*end = result == profx_step_outermost ? profx_unwind_complete

@@ -15,7 +15,7 @@ use jemalloc_prof::internal::names;
 
 use super::memory::{self, pointer, read};
 use super::stack::Name;
-use super::{ForeignFrame, Runtime, Stack, Step, image_of, note_once, symbol};
+use super::{ForeignFrame, Moment, Runtime, Stack, Step, image_of, note_once, symbol};
 use structs::Vm;
 
 pub struct HotSpot;
@@ -88,7 +88,7 @@ fn is_for_jvm(stack: &Stack, library: &Range<usize>) -> bool {
 }
 
 impl Runtime for HotSpot {
-    fn start(&self) {
+    fn start(&self, _: Moment) {
         // Most programs load it later, with `dlopen`.
         if let Some(code) = symbol(c"JVM_GetInterfaceVersion")
             && let Some(image) = image_of(code)

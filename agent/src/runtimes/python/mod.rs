@@ -15,7 +15,7 @@ use std::sync::OnceLock;
 
 use jemalloc_prof_ledger::event::Allocation;
 
-use super::{Runtime, Stack, image_of, memory, note, program_is, symbol};
+use super::{Moment, Runtime, Stack, image_of, memory, note, program_is, symbol};
 use frames::Frames;
 use layout::{Chain, Layout};
 use objects::Types;
@@ -115,7 +115,7 @@ impl Runtime for Python {
         })
     }
 
-    fn start(&self) {
+    fn start(&self, moment: Moment) {
         let Some(get_version) = symbol(c"Py_GetVersion") else {
             return;
         };
@@ -130,7 +130,7 @@ impl Runtime for Python {
         match Interpreter::find(version) {
             Some(interpreter) => {
                 small::watch_arenas();
-                small::start();
+                small::start(moment);
                 let _ = INTERPRETER.set(interpreter);
             }
             None => note(&format!(

@@ -14,13 +14,14 @@ use std::sync::atomic::{AtomicBool, AtomicIsize, AtomicU64, AtomicUsize};
 use jemalloc_prof_ledger::event::{Allocation, Kind};
 
 use crate::channel::record::now;
-use crate::runtimes::{ffi, memory, note_once, symbol};
+use crate::runtimes::ffi::Calls;
+use crate::runtimes::{Moment, ffi, memory, note_once, symbol};
 
 type Object = *mut c_void;
 
 /// Python passes larger objects to `malloc` itself.
 const LARGEST: usize = 512;
-/// What jemalloc counts for an empty object.
+/// The most that `malloc` counts for an empty object.
 const EMPTY: usize = 8;
 /// The count is drawn anew after at most this many bytes, so that it follows a new rate.
 const LONGEST_COUNT: f64 = (64 << 20) as f64;
@@ -172,11 +173,11 @@ impl Allocator {
     /// The same, and `object` must be null, or this allocator's with `size` bytes.
     #[cold]
     #[inline(never)]
-    unsafe fn pick(&self, count: &Count, object: Object, size: usize) -> Object {
+    unsafe fn pick(&self, count: &Count, object: Object, size: usize, before: Calls) -> Object {
         // An object that ends a count without being picked is the first of the next.
         let is_picked = count.restart() || count.add(size) && count.restart();
-        // `realloc` leaves an object with `malloc` if it was there, and jemalloc has counted that.
-        if !is_picked || object.is_null() || ffi::owns(object) {
+        // `realloc` leaves an object with `malloc` if it was there, and that has been counted.
+        if !is_picked || object.is_null() || before.gave(object) {
             return object;
         }
         // SAFETY: the caller's promise, and the two objects both have `size` bytes.
@@ -205,7 +206,10 @@ unsafe fn counted(size: usize, allocate: impl FnOnce(&Allocator) -> Object) -> O
         let count = Count::of_thread();
         match count.add(size) {
             false => allocate(pymalloc),
-            true => pymalloc.pick(count, allocate(pymalloc), size),
+            true => {
+                let before = Calls::so_far();
+                pymalloc.pick(count, allocate(pymalloc), size, before)
+            }
         }
     }
 }
@@ -226,7 +230,10 @@ unsafe extern "C" fn realloc(_: usize, object: Object, size: usize) -> Object {
 }
 
 /// Puts our functions in front of Python's allocator. Python may later set others in their place.
-pub fn start() -> Option<()> {
+///
+/// That needs no GIL. The context and `free` stay as they are, and each of our functions does what
+/// the one that it replaces did, so any mix of old and new that a running thread sees is right.
+pub fn start(moment: Moment) -> Option<()> {
     const RAW: c_int = 0;
     const MEMORY: c_int = 1;
     const OBJECTS: c_int = 2;
@@ -262,6 +269,10 @@ pub fn start() -> Option<()> {
         };
         set(MEMORY, &mut ours);
         set(OBJECTS, &mut ours);
+    }
+    // A Python that is running has made its choice.
+    if moment == Moment::Running {
+        RANDOM.fetch_or(1, Relaxed);
     }
     Some(())
 }

@@ -98,6 +98,15 @@ pub fn run(
     command
         .env("LD_PRELOAD", preload)
         .env("JEMALLOC_PROF_TREE", ticket);
+    // AddressSanitizer would refuse to start after any preloaded library. The agent asks the same
+    // of it, but a program's own defaults come before those.
+    let mut options = OsString::from("verify_asan_link_order=0");
+    options.extend(
+        env::var_os("ASAN_OPTIONS")
+            .iter()
+            .flat_map(|given| [":".as_ref(), &**given]),
+    );
+    command.env("ASAN_OPTIONS", options);
     // SAFETY: the closure makes only system calls.
     unsafe {
         command.pre_exec(move || {

@@ -15,6 +15,7 @@ use jemalloc_profile::internal::query::Query;
 use jemalloc_profile::{Names, Profile};
 
 use self::collector::{Collector, Setting};
+use self::library::Agent;
 use crate::failure::{Result, about, usage};
 use crate::input::config::ConfigFile;
 use crate::input::fetch::read_token;
@@ -43,6 +44,9 @@ pub struct Run {
     /// The mean bytes between samples: a power of two, such as 64KiB [default: 512KiB]
     #[arg(long, value_name = "BYTES")]
     rate: Option<String>,
+    /// The command's allocator [default: own, but jemalloc for a program that has a shared jemalloc]
+    #[arg(long, value_name = "WHICH")]
+    allocator: Option<Agent>,
     #[command(flatten)]
     table: TableFlags,
     #[command(flatten)]
@@ -96,7 +100,7 @@ impl Run {
             Output::new(Some(path), true)?;
         }
         let program = preflight::check(&self.command[0])?;
-        let library = library::find()?;
+        let library = library::find(self.allocator.unwrap_or(program.agent))?;
         let signals = child::Signals::block();
         let witness = witness::Witness::start().map_err(about("cannot fork".as_ref()))?;
         let collector = Collector::start(&library, &settings)?;
@@ -104,7 +108,7 @@ impl Run {
             warn(format_args!("serving on http://{address}/"));
         }
         let code = child::run(
-            &program,
+            &program.path,
             &self.command,
             &library,
             &collector.ticket,

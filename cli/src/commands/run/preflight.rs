@@ -1,34 +1,22 @@
 //! Finds out before a program starts whether the agent could see its memory.
 
 use std::ffi::{CString, OsStr};
+use std::fmt::Display;
 use std::fs::File;
 use std::io::Read;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use object::elf::{FileHeader64, PT_INTERP};
-use object::read::elf::{ElfFile64, ProgramHeader, SectionHeader, Sym, SymbolTable};
-use object::{Endianness, Object, ReadCache, StringTable};
+use jemalloc_prof_ledger::process::{Obstacle, Program};
 
+use super::library::Agent;
 use crate::failure::{Failure, Result, about};
 use crate::terminal::warn;
-
-type Elf<'a> = ElfFile64<'a, Endianness, &'a ReadCache<File>>;
 
 const OWN: &str = "/proc/self/exe";
 /// The kernel follows this many `#!` lines.
 const INTERPRETERS: usize = 4;
-/// Entry points of allocators that are built in beside `malloc`, under a prefix.
-const OTHER_ALLOCATORS: &[(&str, &str)] = &[
-    ("_rjem_malloc", "jemalloc"),
-    ("_rjem_mallocx", "jemalloc"),
-    ("je_malloc", "jemalloc"),
-    ("mi_malloc", "mimalloc"),
-    ("mi_malloc_aligned", "mimalloc"),
-    ("tc_malloc", "tcmalloc"),
-    ("runtime.mallocgc", "Go's heap"),
-];
 
 fn is_executable(path: &Path) -> bool {
     (path.metadata()).is_ok_and(|facts| facts.is_file() && facts.mode() & 0o111 != 0)
@@ -72,17 +60,11 @@ fn interpreter(script: &Path) -> Option<PathBuf> {
     Some((second.and_then(|name| find(OsStr::from_bytes(name)).ok())).unwrap_or(first.to_owned()))
 }
 
-fn loader(elf: &Elf<'_>) -> Option<PathBuf> {
-    let mut segments = elf.elf_program_headers().iter();
-    let segment = segments.find(|segment| segment.p_type(elf.endian()) == PT_INTERP)?;
-    Some(OsStr::from_bytes(segment.interpreter(elf.endian(), elf.data()).ok()??).into())
-}
-
 /// The dynamic loader that started this command.
 pub fn own_loader() -> Result<PathBuf> {
-    let file = ReadCache::new(File::open(OWN).map_err(about(OWN.as_ref()))?);
-    let elf = Elf::parse(&file).map_err(about(OWN.as_ref()))?;
-    loader(&elf).ok_or_else(|| about(OWN.as_ref())("it has no dynamic loader"))
+    let own = Program::read(File::open(OWN).map_err(about(OWN.as_ref()))?);
+    (own.and_then(|own| own.loader()))
+        .ok_or_else(|| about(OWN.as_ref())("it has no dynamic loader"))
 }
 
 /// Whether running it changes the process's rights, in which case the loader ignores `LD_PRELOAD`.
@@ -105,98 +87,79 @@ fn gains_rights(path: &Path) -> bool {
         || capabilities > 0 && user != 0
 }
 
-/// Each symbol's name, and whether the file defines it. The names are read in one piece, since a
-/// large program has hundreds of thousands.
-fn symbols<'a>(
-    elf: &Elf<'a>,
-    table: &SymbolTable<'a, FileHeader64<Endianness>, &'a ReadCache<File>>,
-) -> impl Iterator<Item = (&'a [u8], bool)> + use<'a> {
-    let endian = elf.endian();
-    let section = elf.elf_section_table().section(table.string_section());
-    let text = (section.and_then(|section| section.data(endian, elf.data()))).unwrap_or_default();
-    let strings: StringTable = StringTable::new(text);
-    (table.iter()).filter_map(move |symbol| {
-        Some((
-            symbol.name(endian, strings).ok()?,
-            !symbol.is_undefined(endian),
-        ))
-    })
-}
-
-/// Why the agent cannot work in a program, with the fix.
-fn obstacle(path: &Path) -> Option<&'static str> {
+/// Fails if the agent cannot work in a program, and warns if it would see only a part.
+fn judge(path: &Path, program: Option<&Program>) -> Result<()> {
+    let refuse = |reason: &dyn Display| {
+        Err(Failure::Failed(format!(
+            "cannot profile {}: {reason}",
+            path.display()
+        )))
+    };
     if gains_rights(path) {
-        return Some(
-            "it is setuid, setgid or has file capabilities, so the loader ignores the agent; run \
-             jeheap as the file's owner, or run a plain copy",
+        return refuse(
+            &"it is setuid, setgid or has file capabilities, so the loader ignores the agent; run \
+              jeheap as the file's owner, or run a plain copy",
         );
     }
     // What cannot be read, or is no ELF file, is left to the kernel to judge.
-    let file = ReadCache::new(File::open(path).ok()?);
-    let is_elf = object::ReadRef::read_bytes_at(&file, 0, 4).is_ok_and(|magic| magic == b"\x7fELF");
-    let own = ReadCache::new(File::open(OWN).ok().filter(|_| is_elf)?);
-    let machine = Elf::parse(&own).ok()?.architecture();
-    let Some(elf) = Elf::parse(&file)
-        .ok()
-        .filter(|elf| elf.architecture() == machine)
-    else {
-        return Some(
-            "it is built for another kind of processor than the agent; run a native build",
-        );
+    let Some(program) = program else {
+        return Ok(());
     };
-    let is_loader = path.canonicalize().ok() == own_loader().ok()?.canonicalize().ok();
-    match loader(&elf) {
-        None if is_loader => return None,
+    match program.obstacle() {
+        Some(Obstacle::OwnMalloc) if program.has_our_jemalloc() => refuse(
+            &"our jemalloc is built into it, so it needs no agent; have it call \
+              jemalloc_prof::from_env(), and set JEMALLOC_PROF_OUTPUT or JEMALLOC_PROF_SERVE",
+        ),
+        Some(obstacle) => refuse(&obstacle),
+        // The profile says that.
+        None if program.has_our_jemalloc() => Ok(()),
         None => {
-            return Some(
-                "it is linked statically, so nothing can be loaded into it; link it dynamically, \
-                 or with our libjemalloc.a",
-            );
+            if let Some(allocator) = program.other_allocator() {
+                warn(format_args!(
+                    "{} has an allocator of its own, {allocator}, and only what it takes from \
+                     malloc is seen; build it with the system's malloc, or in Rust with the crate \
+                     jemalloc-prof",
+                    path.display()
+                ));
+            }
+            Ok(())
         }
-        Some(loader) if loader.to_string_lossy().contains("musl") => {
-            return Some(
-                "it is linked with musl, and the agent needs glibc; run a build for glibc",
-            );
-        }
-        Some(_) => {}
     }
-    let dynamic = || symbols(&elf, elf.elf_dynamic_symbol_table());
-    if dynamic().any(|symbol| symbol == (b"malloc", true)) {
-        return Some(
-            "it has an allocator of its own built in, which the agent cannot replace; build it \
-             with the system's malloc",
-        );
-    }
-    if dynamic().any(|(name, _)| matches!(name, b"__asan_init" | b"__tsan_init")) {
-        return Some("it has a sanitizer's allocator; build it without the sanitizer");
-    }
-    let other = (symbols(&elf, elf.elf_symbol_table()).chain(dynamic()))
-        .filter(|&(_, is_defined)| is_defined)
-        .find_map(|(name, _)| {
-            OTHER_ALLOCATORS
-                .iter()
-                .find(|other| other.0.as_bytes() == name)
-        });
-    if let Some((_, allocator)) = other {
-        warn(format_args!(
-            "{} has an allocator of its own, {allocator}, and only what it takes from malloc is \
-             seen; build it with the system's malloc, or in Rust with the crate jemalloc-prof",
-            path.display()
-        ));
-    }
-    None
 }
 
-/// Returns the file to run for `name`.
-pub fn check(name: &OsStr) -> Result<PathBuf> {
-    let program = find(name)?;
-    let chain = std::iter::successors(Some(program.clone()), |script| interpreter(script));
+/// Whether the first allocator among these libraries is a jemalloc.
+fn has_shared_jemalloc(program: Option<&Program>) -> bool {
+    let preloaded = std::env::var_os("LD_PRELOAD").unwrap_or_default();
+    let preloaded = preloaded.as_bytes().split(|byte| b" :".contains(byte));
+    let needed = program.map(Program::libraries).unwrap_or_default();
+    let names = preloaded.chain(needed.iter().map(Vec::as_slice));
+    let mut names =
+        names.filter_map(|path| Path::new(OsStr::from_bytes(path)).file_name()?.to_str());
+    let first = names.find(|name| name.contains("alloc") || name.starts_with("libc.so"));
+    first.is_some_and(|name| {
+        ["libjemalloc.so", "libjemalloc_prof"]
+            .iter()
+            .any(|it| name.starts_with(it))
+    })
+}
+
+/// A command that can be profiled.
+pub struct Checked {
+    /// The file to run.
+    pub path: PathBuf,
+    /// The library that leaves it on the kind of allocator that it has.
+    pub agent: Agent,
+}
+
+pub fn check(name: &OsStr) -> Result<Checked> {
+    let path = find(name)?;
+    let chain = std::iter::successors(Some(path.clone()), |script| interpreter(script));
     let binary = chain.take(1 + INTERPRETERS).last().unwrap_or_default();
-    match obstacle(&binary) {
-        Some(reason) => Err(Failure::Failed(format!(
-            "cannot profile {}: {reason}",
-            binary.display()
-        ))),
-        None => Ok(program),
-    }
+    let program = File::open(&binary).ok().and_then(Program::read);
+    judge(&binary, program.as_ref())?;
+    let agent = match has_shared_jemalloc(program.as_ref()) {
+        true => Agent::Jemalloc,
+        false => Agent::Front,
+    };
+    Ok(Checked { path, agent })
 }

@@ -11,6 +11,7 @@ use crate::support::{Desk, eventually};
 
 const BLOCK: f64 = (32 << 20) as f64;
 pub const AGENT: &str = concat!(env!("OUT_DIR"), "/libjemalloc_prof.so");
+pub const FRONT: &str = concat!(env!("OUT_DIR"), "/libjeheap.so");
 
 pub fn compile(desk: &Desk, source: &str, output: &str, flags: &[&str]) {
     desk.write("source.c", source);

@@ -37,7 +37,9 @@ void profx_backtrace(tsd_t *tsd, prof_bt_t *bt, void *first);
  */
 prof_bt_t profx_backtrace_native(tsd_t *tsd, const prof_bt_t *bt);
 
+/* The thread's context, or NULL if it can have none. */
 je_prof_context_t *profx_context(tsd_t *tsd);
+je_prof_context_t *profx_guest_context(void);
 void               profx_backtrace_status(je_prof_status_t *status);
 
 #endif /* JEMALLOC_INTERNAL_PROFX_BACKTRACE_H */

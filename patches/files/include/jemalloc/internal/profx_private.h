@@ -156,6 +156,53 @@ bool profx_event_libraries(const je_prof_event_t *event,
     void (*visit)(void *opaque, uint32_t id, const je_prof_mapping_t *mapping),
     void *opaque);
 
+/*
+ * Visits the code that is loaded, the executable first, with the id 0.  jemalloc
+ * need not have started.  Returns false for lack of memory.
+ */
+bool profx_event_modules(
+    void (*visit)(void *opaque, uint32_t id, const je_prof_mapping_t *mapping),
+    void *opaque);
+
+/******************************************************************************/
+/*
+ * For the agent: jemalloc as a guest, which serves none of the program's objects
+ * and only keeps the records of another allocator's.  The caller picks the
+ * objects, and remembers their records.  With PROFX_GUEST defined, the build
+ * does nothing until it is first called, and leaves its own totals out of dumps.
+ */
+
+/* Where a stack begins.  The caller is on some other stack meanwhile. */
+typedef struct {
+	/* The registers of a frame, at a call. */
+	uintptr_t pc;
+	uintptr_t sp;
+	uintptr_t fp;
+	/* Frames in this code are left out. */
+	uintptr_t hidden_start;
+	uintptr_t hidden_limit;
+} profx_origin_t;
+
+/* Starts jemalloc, with its handlers for fork().  Returns whether it could. */
+bool profx_guest_boot(void);
+/*
+ * Samples an object that was picked with the chance of usize bytes, at the rate
+ * of profx_runtime_sample_interval().  Returns its record, or NULL if the thread
+ * is not sampled or there is no memory.
+ */
+void *profx_guest_sample(
+    const profx_origin_t *origin, const void *ptr, size_t size, size_t usize);
+/*
+ * Returns false if this thread cannot do it, and another is to.  With a NULL
+ * record, it only says that.
+ */
+bool profx_guest_free(void *record, const void *ptr);
+/*
+ * The function of this name that a loaded file defines, or 0.  The file is given
+ * by its link_map; NULL stands for the first library of start-up that has one.
+ */
+uintptr_t profx_guest_function(const void *link, const char *name);
+
 /******************************************************************************/
 /* For the agent: the frames and allocators of language runtimes. */
 

@@ -3,6 +3,7 @@
 
 #include "jemalloc/internal/jemalloc_preamble.h"
 #include "jemalloc/internal/prof.h"
+#include "jemalloc/internal/profx_private.h"
 
 /*
  * Taking a sample, and freeing it.  A sample's stack starts in the function that
@@ -31,6 +32,11 @@ void *profx_free_slot(tsd_t *tsd, void *slot);
 /* The same for a large or promoted object, which stays where it is. */
 void profx_sample_extent(tsd_t *tsd, const void *ptr, size_t size, size_t usize);
 void profx_free_extent(tsd_t *tsd, const void *ptr, const prof_info_t *info);
+
+/* The same for another allocator's object; see profx_guest_sample(). */
+void *profx_sample_foreign(tsd_t *tsd, const profx_origin_t *origin,
+    const void *ptr, size_t size, size_t usize);
+void  profx_free_foreign(tsd_t *tsd, void *record, const void *ptr);
 
 /* Has the thread's next sample fall on the byte that is this far ahead. */
 void profx_sample_after(tsd_t *tsd, uint64_t distance);

@@ -31,6 +31,8 @@ struct profx_unwind_thread_s {
 	/* NULL, unless profx_runtime_walk() is running. */
 	profx_foreign_step_t *foreign_step;
 	void                 *foreign_opaque;
+	/* NULL, unless walks are to start there and not in their caller. */
+	const profx_origin_t *origin;
 	/* A filter of the addresses that have held code; see the prefetch. */
 	uint64_t code_filter;
 	/* The stack pointer of the last walk's outermost frame. */

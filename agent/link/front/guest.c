@@ -1,0 +1,228 @@
+/*
+ * The way into the guest: the private jemalloc that keeps the samples' records.
+ *
+ * The guest takes all its locks before a fork().  Handlers that the program
+ * registered earlier run after that, and may allocate, or wait for a thread that
+ * does.  So a gate keeps all threads out for the length of a fork.
+ */
+
+#define _GNU_SOURCE
+#include <errno.h>
+#include <pthread.h>
+#include <sched.h>
+#include <time.h>
+
+#include "front.h"
+
+/* As many threads can be inside at once. */
+#define SEATS 1024
+
+/* How long a sample waits for a fork to end, and a fork for the samples. */
+#define SAMPLE_WAIT_NS 20000000
+#define FORK_WAIT_NS 1000000000
+
+/* The place of one thread that is inside. */
+typedef struct {
+	bool is_taken;
+	/* The top of a stack for whoever has the seat, or NULL until one is needed. */
+	char *spare;
+} seat_t;
+
+static seat_t seats[SEATS];
+/* The forks that are under way. */
+static unsigned nforks;
+
+typedef enum { guest_idle, guest_starting, guest_running, guest_failed } state_t;
+static state_t state;
+
+/* One visit to the guest.  With neither a size nor an entry, it only tidies up. */
+typedef struct {
+	/* First, so that it leads back to the job. */
+	profx_origin_t origin;
+	uintptr_t      object;
+	/* Those of a new sample. */
+	size_t size, usable;
+	/* That of a sample which has been freed, until the guest has been told. */
+	front_entry_t *freed;
+} job_t;
+
+/* Gives up the core, unless `limit` has passed since the first call. */
+static bool
+wait_within(uint64_t *started, uint64_t limit) {
+	struct timespec time;
+	clock_gettime(CLOCK_MONOTONIC, &time);
+	uint64_t now = (uint64_t)time.tv_sec * 1000000000 + (uint64_t)time.tv_nsec;
+	*started = *started == 0 ? now : *started;
+	return now - *started < limit && sched_yield() == 0;
+}
+
+static void
+release(seat_t *seat) {
+	__atomic_store_n(&seat->is_taken, false, __ATOMIC_RELEASE);
+}
+
+static bool
+is_forking(void) {
+	return __atomic_load_n(&nforks, __ATOMIC_SEQ_CST) != 0;
+}
+
+/* Passes the gate.  Returns NULL during a fork, or if every seat is taken. */
+static seat_t *
+take_seat(void) {
+	for (seat_t *seat = seats; seat < seats + SEATS; seat++) {
+		if (__atomic_load_n(&seat->is_taken, __ATOMIC_RELAXED)
+		    || __atomic_exchange_n(&seat->is_taken, true, __ATOMIC_SEQ_CST)) {
+			continue;
+		}
+		if (is_forking()) {
+			release(seat);
+			return NULL;
+		}
+		return seat;
+	}
+	return NULL;
+}
+
+/* The address is no longer known.  Events go by the sample's id. */
+static void
+free_left(void *record) {
+	profx_guest_free(record, NULL);
+}
+
+static bool boot(void);
+
+static void
+work(profx_origin_t *origin) {
+	job_t *job = (job_t *)origin;
+	if (!boot()) {
+		return;
+	}
+	if (unlikely(front_table_has_left()) && profx_guest_free(NULL, NULL)) {
+		front_table_release_left(free_left);
+	}
+	if (job->freed != NULL
+	    && profx_guest_free(job->freed->record, (void *)job->object)) {
+		front_table_release(job->freed);
+		job->freed = NULL;
+	}
+	front_entry_t *entry = job->usable == 0 ? NULL : front_table_claim(job->object);
+	if (entry != NULL) {
+		entry->record = profx_guest_sample(
+		    &job->origin, (void *)job->object, job->size, job->usable);
+		if (entry->record != NULL) {
+			front_table_publish(entry, job->object);
+		} else {
+			front_table_release(entry);
+		}
+	}
+}
+
+/* Returns whether the thread got in. */
+static bool
+visit(job_t *job) {
+	if (front_thread.is_busy) {
+		return false;
+	}
+	int saved_errno = errno;
+	front_thread.is_busy = true;
+	seat_t *seat = take_seat();
+	bool    got_in = seat != NULL && front_run(&job->origin, work, &seat->spare);
+	if (seat != NULL) {
+		release(seat);
+	}
+	front_thread.is_busy = false;
+	errno = saved_errno;
+	return got_in;
+}
+
+void
+front_sample(uintptr_t object, size_t size, size_t usable) {
+	job_t    job = {.object = object, .size = size, .usable = usable};
+	uint64_t started = 0;
+	while (!visit(&job)) {
+		if (!front_thread.is_busy && wait_within(&started, SAMPLE_WAIT_NS)) {
+			continue;
+		}
+		/* What the guest allocates itself is no sample of the program's. */
+		if (!front_thread.is_busy || is_forking()) {
+			jemalloc_prof_sample_lost();
+		}
+		return;
+	}
+}
+
+static void
+tidy_up(void) {
+	job_t job = {.object = 0};
+	if (front_table_has_left()) {
+		visit(&job);
+	}
+}
+
+void
+front_retire(front_entry_t *entry, uintptr_t object) {
+	job_t job = {.object = object, .freed = entry};
+	bool  got_in = visit(&job);
+	if (job.freed != NULL) {
+		front_table_leave(entry);
+		/* The fork may have ended before it could see the entry. */
+		if (!got_in) {
+			tidy_up();
+		}
+	}
+}
+
+static void
+before_fork(void) {
+	front_thread.is_busy = true;
+	__atomic_fetch_add(&nforks, 1, __ATOMIC_SEQ_CST);
+	uint64_t started = 0;
+	for (seat_t *seat = seats; seat < seats + SEATS; seat++) {
+		while (__atomic_load_n(&seat->is_taken, __ATOMIC_SEQ_CST)
+		    && wait_within(&started, FORK_WAIT_NS)) {
+		}
+	}
+}
+
+static void
+in_parent(void) {
+	__atomic_fetch_sub(&nforks, 1, __ATOMIC_SEQ_CST);
+	front_thread.is_busy = false;
+	tidy_up();
+}
+
+/* What was left waits for the next visit, when the child can send events. */
+static void
+in_child(void) {
+	for (seat_t *seat = seats; seat < seats + SEATS; seat++) {
+		if (seat->is_taken) {
+			release(seat);
+		}
+	}
+	nforks = 0;
+	front_thread.is_busy = false;
+	front_reseed();
+}
+
+/* Our handlers are registered after the guest's, so they run outside them. */
+static bool
+boot(void) {
+	state_t now = __atomic_load_n(&state, __ATOMIC_ACQUIRE);
+	if (unlikely(now == guest_idle)
+	    && __atomic_compare_exchange_n(&state, &now, guest_starting, false,
+	        __ATOMIC_ACQUIRE, __ATOMIC_ACQUIRE)) {
+		bool runs = profx_guest_boot()
+		    && pthread_atfork(before_fork, in_parent, in_child) == 0;
+		now = runs ? guest_running : guest_failed;
+		__atomic_store_n(&state, now, __ATOMIC_RELEASE);
+	}
+	return now == guest_running;
+}
+
+bool
+front_boot(void) {
+	front_thread.is_busy = true;
+	bool runs = boot();
+	front_thread.is_busy = false;
+	return runs;
+}

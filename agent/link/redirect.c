@@ -1,0 +1,303 @@
+#define _GNU_SOURCE
+#include "redirect.h"
+
+#include <link.h>
+#include <linux/futex.h>
+#include <stdint.h>
+#include <sys/auxv.h>
+#include <sys/mman.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#ifdef __x86_64__
+enum {
+	RELOCATION_WORD = R_X86_64_64,
+	RELOCATION_GOT = R_X86_64_GLOB_DAT,
+	RELOCATION_PLT = R_X86_64_JUMP_SLOT,
+	RELOCATION_COPY = R_X86_64_COPY
+};
+#else
+enum {
+	RELOCATION_WORD = R_AARCH64_ABS64,
+	RELOCATION_GOT = R_AARCH64_GLOB_DAT,
+	RELOCATION_PLT = R_AARCH64_JUMP_SLOT,
+	RELOCATION_COPY = R_AARCH64_COPY
+};
+#endif
+
+typedef struct dl_phdr_info file_t;
+
+typedef struct {
+	const redirect_t *redirects;
+	size_t            len;
+	/* Every `from` is in this range. */
+	uintptr_t lowest, highest;
+	/* Whether the file at hand keeps any inner calls. */
+	bool has_inner;
+} job_t;
+
+/* A file's dynamic section, by tag.  What is missing is 0. */
+typedef struct {
+	uintptr_t values[DT_NUM];
+	uintptr_t gnu_hash;
+	uintptr_t relative_count;
+} dynamic_t;
+
+static const Elf64_Phdr *
+segment_of(const file_t *file, uintptr_t address) {
+	for (size_t i = 0; i < file->dlpi_phnum; i++) {
+		const Elf64_Phdr *segment = &file->dlpi_phdr[i];
+		if (segment->p_type == PT_LOAD
+		    && address - file->dlpi_addr - segment->p_vaddr
+		        < segment->p_memsz) {
+			return segment;
+		}
+	}
+	return NULL;
+}
+
+static void
+read_dynamic(const file_t *file, dynamic_t *dynamic) {
+	*dynamic = (dynamic_t){{0}, 0, 0};
+	for (size_t i = 0; i < file->dlpi_phnum; i++) {
+		if (file->dlpi_phdr[i].p_type != PT_DYNAMIC) {
+			continue;
+		}
+		const Elf64_Dyn *entry = (const Elf64_Dyn *)(file->dlpi_addr
+		    + file->dlpi_phdr[i].p_vaddr);
+		for (; entry->d_tag != DT_NULL; entry++) {
+			if (entry->d_tag == DT_GNU_HASH) {
+				dynamic->gnu_hash = entry->d_un.d_ptr;
+			} else if (entry->d_tag == DT_RELACOUNT) {
+				dynamic->relative_count = entry->d_un.d_val;
+			} else if (entry->d_tag > 0 && entry->d_tag < DT_NUM) {
+				dynamic->values[entry->d_tag] = entry->d_un.d_val;
+			}
+		}
+	}
+}
+
+/* The loader has added the file's address only where the section is writable. */
+static void *
+table_at(const file_t *file, uintptr_t address) {
+	if (address != 0 && segment_of(file, address) == NULL) {
+		address += file->dlpi_addr;
+	}
+	return (void *)address;
+}
+
+/* The kernel is asked to add 0, since the program may have protected its data. */
+static bool
+is_writable(uintptr_t *word) {
+	uint32_t nobody = 0;
+	return syscall(SYS_futex, &nobody, (long)FUTEX_WAKE_OP_PRIVATE, 0L, 0L,
+	           word, (long)FUTEX_OP(FUTEX_OP_ADD, 0, FUTEX_OP_CMP_EQ, 0))
+	    >= 0;
+}
+
+/* Changes a word of a file, unless another thread has changed it first. */
+static void
+replace(const file_t *file, uintptr_t *word, uintptr_t old, uintptr_t new) {
+	const Elf64_Phdr *segment = segment_of(file, (uintptr_t)word);
+	if (old == new || segment == NULL) {
+		return;
+	}
+	size_t page_size = getauxval(AT_PAGESZ);
+	void  *page = (void *)((uintptr_t)word & -page_size);
+	int  access = PROT_READ | ((segment->p_flags & PF_X) != 0 ? PROT_EXEC : 0);
+	bool is_protected = !is_writable(word);
+	if (is_protected && mprotect(page, page_size, access | PROT_WRITE) != 0) {
+		return;
+	}
+	__atomic_compare_exchange_n(
+	    word, &old, new, false, __ATOMIC_RELEASE, __ATOMIC_RELAXED);
+	if (is_protected) {
+		mprotect(page, page_size, access);
+	}
+}
+
+static const redirect_t *
+redirect_of(const job_t *job, uintptr_t address) {
+	bool is_near = address >= job->lowest && address <= job->highest;
+	for (size_t i = 0; is_near && i < job->len; i++) {
+		if ((uintptr_t)job->redirects[i].from == address) {
+			return &job->redirects[i];
+		}
+	}
+	return NULL;
+}
+
+/* The address of the function that a file defines by this symbol, or 0. */
+static uintptr_t
+function_of(const file_t *file, const Elf64_Sym *symbol) {
+	return symbol->st_shndx == SHN_UNDEF
+	        || ELF64_ST_TYPE(symbol->st_info) != STT_FUNC
+	    ? 0
+	    : file->dlpi_addr + symbol->st_value;
+}
+
+/* What the file's own uses of one of its symbols are to reach, or 0 for no rule. */
+static uintptr_t
+inner_target(const job_t *job, const file_t *file, const Elf64_Sym *symbol) {
+	uintptr_t function = function_of(file, symbol);
+	for (size_t i = 0; function != 0 && i < job->len; i++) {
+		uintptr_t from = (uintptr_t)job->redirects[i].from;
+		if (job->redirects[i].keeps_inner_calls
+		    && (uintptr_t)job->redirects[i].to == function
+		    && segment_of(file, from) != NULL) {
+			return from;
+		}
+	}
+	return 0;
+}
+
+static void
+rewrite_word(const job_t *job, const file_t *file, uintptr_t *word) {
+	uintptr_t         value = __atomic_load_n(word, __ATOMIC_RELAXED);
+	const redirect_t *found = redirect_of(job, value);
+	if (found != NULL) {
+		replace(file, word, value, (uintptr_t)found->to);
+	}
+}
+
+static void
+rewrite_relocations(const job_t *job, const file_t *file,
+    const Elf64_Sym *symbols, const Elf64_Rela *relocations, size_t len) {
+	for (size_t i = 0; i < len; i++) {
+		const Elf64_Rela *relocation = &relocations[i];
+		const Elf64_Sym  *symbol = &symbols[ELF64_R_SYM(relocation->r_info)];
+		uintptr_t *word = (uintptr_t *)(file->dlpi_addr + relocation->r_offset);
+		if ((uintptr_t)word % sizeof(*word) != 0) {
+			continue;
+		}
+		uintptr_t inner = 0;
+		switch (ELF64_R_TYPE(relocation->r_info)) {
+		case RELOCATION_PLT:
+		case RELOCATION_GOT:
+		case RELOCATION_WORD:
+			inner = job->has_inner ? inner_target(job, file, symbol) : 0;
+			if (inner != 0 && relocation->r_addend == 0) {
+				replace(file, word, *word, inner);
+			} else {
+				rewrite_word(job, file, word);
+			}
+			break;
+		case RELOCATION_COPY:
+			/* A library's variable that has moved into the executable. */
+			for (size_t at = 0; at < symbol->st_size / sizeof(*word); at++) {
+				rewrite_word(job, file, word + at);
+			}
+			break;
+		}
+	}
+}
+
+/* ELF has no count of symbols.  The last chain of the hash table ends at it. */
+static size_t
+count_symbols(const file_t *file, const dynamic_t *dynamic) {
+	const uint32_t *table = table_at(file, dynamic->gnu_hash);
+	if (table == NULL) {
+		table = table_at(file, dynamic->values[DT_HASH]);
+		return table == NULL ? 0 : table[1];
+	}
+	uint32_t        nbuckets = table[0], first = table[1], last = 0;
+	const uint32_t *buckets = table + 4 + 2 * (size_t)table[2];
+	for (uint32_t i = 0; i < nbuckets; i++) {
+		last = buckets[i] > last ? buckets[i] : last;
+	}
+	if (last < first) {
+		return first;
+	}
+	while ((buckets[nbuckets + last - first] & 1) == 0) {
+		last++;
+	}
+	return (size_t)last + 1;
+}
+
+/* A function has several names, such as `free` and `__libc_free`. */
+static int
+rewrite_symbols(file_t *file, size_t size, void *arg) {
+	(void)size;
+	const job_t *job = arg;
+	bool         defines_any = false;
+	for (size_t i = 0; i < job->len && !defines_any; i++) {
+		defines_any = segment_of(file, (uintptr_t)job->redirects[i].from) != NULL;
+	}
+	if (!defines_any) {
+		return 0;
+	}
+	dynamic_t dynamic;
+	read_dynamic(file, &dynamic);
+	Elf64_Sym *symbols = table_at(file, dynamic.values[DT_SYMTAB]);
+	for (size_t i = 0, len = count_symbols(file, &dynamic); i < len; i++) {
+		const redirect_t *found = redirect_of(job, function_of(file, &symbols[i]));
+		if (found != NULL) {
+			replace(file, &symbols[i].st_value, symbols[i].st_value,
+			    (uintptr_t)found->to - file->dlpi_addr);
+		}
+	}
+	return 0;
+}
+
+static int
+rewrite_words(file_t *file, size_t size, void *arg) {
+	(void)size;
+	job_t *job = arg;
+	job->has_inner = false;
+	for (size_t i = 0; i < job->len; i++) {
+		job->has_inner |= job->redirects[i].keeps_inner_calls
+		    && segment_of(file, (uintptr_t)job->redirects[i].from) != NULL;
+	}
+	dynamic_t dynamic;
+	read_dynamic(file, &dynamic);
+	const uintptr_t  *values = dynamic.values;
+	const Elf64_Sym  *symbols = table_at(file, values[DT_SYMTAB]);
+	const Elf64_Rela *data = table_at(file, values[DT_RELA]);
+	size_t            len = values[DT_RELASZ] / sizeof(*data);
+	/* Relative ones come first, are by far the most, and name no symbol. */
+	if (symbols != NULL && data != NULL && dynamic.relative_count <= len) {
+		rewrite_relocations(job, file, symbols, data + dynamic.relative_count,
+		    len - dynamic.relative_count);
+	}
+	if (symbols != NULL && values[DT_PLTREL] == DT_RELA) {
+		rewrite_relocations(job, file, symbols,
+		    table_at(file, values[DT_JMPREL]),
+		    values[DT_PLTRELSZ] / sizeof(*data));
+	}
+	return 0;
+}
+
+void
+redirect(const redirect_t *redirects, size_t len) {
+	job_t job = {redirects, len, UINTPTR_MAX, 0, false};
+	for (size_t i = 0; i < len; i++) {
+		uintptr_t from = (uintptr_t)redirects[i].from;
+		job.lowest = from < job.lowest ? from : job.lowest;
+		job.highest = from > job.highest ? from : job.highest;
+	}
+	/* In this order, a word that another thread binds meanwhile is right too. */
+	dl_iterate_phdr(rewrite_symbols, &job);
+	dl_iterate_phdr(rewrite_words, &job);
+}
+
+typedef struct {
+	uintptr_t   address;
+	const void *found;
+} search_t;
+
+static int
+find_file(file_t *file, size_t size, void *arg) {
+	(void)size;
+	search_t *search = arg;
+	if (segment_of(file, search->address) != NULL) {
+		search->found = file->dlpi_phdr;
+	}
+	return search->found != NULL;
+}
+
+const void *
+redirect_file_of(const void *address) {
+	search_t search = {(uintptr_t)address, NULL};
+	dl_iterate_phdr(find_file, &search);
+	return search.found;
+}

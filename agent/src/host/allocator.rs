@@ -1,0 +1,121 @@
+//! Where the program's allocator is, and how its objects come to be sampled.
+//!
+//! This is all that the two libraries do differently. In `libjemalloc_prof.so` our jemalloc is the
+//! allocator. In `libjeheap.so` it is a guest, and `link/front/` stands in front of the program's own.
+
+use std::ffi::c_uint;
+use std::hint::black_box;
+
+use jemalloc_prof::Error;
+use jemalloc_prof::internal::jemalloc::{reaches_jemalloc, ready};
+use jemalloc_sys_fork::GUEST;
+
+unsafe extern "C" {
+    fn front_install() -> c_uint;
+    fn jemalloc_prof_replace_libc();
+    // These only change variables of their own, and take any value.
+    safe fn front_boot() -> bool;
+    safe fn front_recount();
+    safe fn front_set_sampling(is_on: bool);
+    safe fn front_stand_aside();
+}
+
+/// What the program's `malloc` has turned out to be.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Allocator {
+    /// Our jemalloc.
+    Ours,
+    Glibc,
+    /// That of another shared library.
+    Library,
+    Unseen(Cause),
+    /// The agent is to do nothing at all here, as when another agent has the process.
+    OffLimits,
+}
+
+/// Why a program's memory cannot be sampled.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Cause {
+    BuiltIn,
+    /// Our jemalloc is loaded, and another `malloc` comes before it.
+    Shadowed,
+    Sanitizer,
+    ProfilingOff,
+    NoMemory,
+}
+
+impl Cause {
+    /// A sentence that follows the program's name.
+    pub fn text(self) -> &'static str {
+        match self {
+            Self::BuiltIn => {
+                "has a malloc of its own built in, so its memory is not seen; build it with the \
+                 system's"
+            }
+            Self::Shadowed => {
+                "has a malloc of its own, built in or from a library that comes first in \
+                 LD_PRELOAD, so its memory is not seen; libjeheap.so samples a library's"
+            }
+            Self::Sanitizer => {
+                "has a sanitizer's malloc, so its memory is not seen; build it without the sanitizer"
+            }
+            Self::ProfilingOff => {
+                "has jemalloc's profiler turned off, so its memory is not seen; take prof:false out \
+                 of MALLOC_CONF"
+            }
+            Self::NoMemory => {
+                "has no memory left for the agent, so its own is not seen; raise its limit on \
+                 address space"
+            }
+        }
+    }
+}
+
+/// Makes the program's objects reach the sampler, if they can. Only the constructor may call it.
+pub fn install() -> Allocator {
+    if GUEST { stand_in_front() } else { replace() }
+}
+
+fn stand_in_front() -> Allocator {
+    // SAFETY: this runs in the constructor, so no other thread is loading a library.
+    let found = match unsafe { front_install() } {
+        0 => Allocator::Glibc,
+        1 => Allocator::Library,
+        2 => return Allocator::Unseen(Cause::BuiltIn),
+        3 => return Allocator::Unseen(Cause::Sanitizer),
+        _ => return Allocator::OffLimits,
+    };
+    match front_boot() {
+        true => found,
+        false => Allocator::Unseen(Cause::NoMemory),
+    }
+}
+
+fn replace() -> Allocator {
+    // SAFETY: `free` takes whatever `malloc` returns.
+    if !reaches_jemalloc(|| unsafe { libc::free(black_box(libc::malloc(1))) }) {
+        return Allocator::Unseen(Cause::Shadowed);
+    }
+    // SAFETY: this runs in the constructor, so no other thread is loading a library.
+    unsafe { jemalloc_prof_replace_libc() };
+    match ready() {
+        Ok(_) => Allocator::Ours,
+        Err(Error::OutOfMemory) => Allocator::Unseen(Cause::NoMemory),
+        _ => Allocator::Unseen(Cause::ProfilingOff),
+    }
+}
+
+/// Stops or starts picking objects, at the rate of the moment. jemalloc does that for itself.
+pub fn set_sampling(is_on: bool) {
+    if GUEST {
+        front_set_sampling(is_on);
+        front_recount();
+    }
+}
+
+/// For a process that the agent is not to touch.
+pub fn stand_aside() {
+    if GUEST {
+        front_stand_aside();
+    }
+}

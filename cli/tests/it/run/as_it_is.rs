@@ -1,0 +1,247 @@
+//! Programs keep their allocator, and whatever works alone works under `jeheap run`.
+
+use jemalloc_profile::Column::InuseSpace;
+
+use super::host::{Served, blocks, compile, live, saved};
+use crate::support::{Desk, MIB, eventually};
+
+const SHARED: &[&str] = &["-shared", "-fPIC", "-fno-builtin"];
+
+/// A library whose constructor runs before the agent's.
+const EARLY: &str = r#"
+    #define _GNU_SOURCE
+    #include <dlfcn.h>
+    #include <pthread.h>
+    #include <stdlib.h>
+    void (*early_free)(void *);
+    void *volatile early_kept;
+    pthread_mutex_t early_lock = PTHREAD_MUTEX_INITIALIZER;
+    static void lock(void) { pthread_mutex_lock(&early_lock); free(early_kept = malloc(1 << 22)); }
+    static void unlock(void) { pthread_mutex_unlock(&early_lock); }
+    __attribute__((constructor)) void start_early(void) {
+        pthread_atfork(lock, unlock, unlock);
+        early_free = dlsym(RTLD_NEXT, "free");
+        early_kept = malloc(32 << 20);
+    }"#;
+
+/// An allocator with an interface of its own, whose functions call each other.
+const ALLOCATOR: &str = r#"
+    #include <string.h>
+    #include <sys/mman.h>
+    void *malloc(size_t size) {
+        size_t *block = mmap(0, size + 16, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANON, -1, 0);
+        *block = size;
+        return block + 2;
+    }
+    void free(size_t *object) { if (object) munmap(object - 2, object[-2] + 16); }
+    void *calloc(size_t items, size_t size) { return malloc(items * size); }
+    void *realloc(size_t *old, size_t size) {
+        void *new = malloc(size);
+        if (old) memcpy(new, old, old[-2] < size ? old[-2] : size);
+        free(old);
+        return new;
+    }
+    void *mallocx(size_t size, int flags) { return malloc(size); }
+    void dallocx(size_t *object, int flags) { munmap(object - 2, object[-2] + 16); }"#;
+
+fn with_app(flags: &[&str]) -> Desk {
+    let desk = Desk::new();
+    compile(
+        &desk,
+        EARLY,
+        "early.so",
+        &[SHARED, &["-ldl", "-pthread"]].concat(),
+    );
+    // A lazy binding would take more stack than all else.
+    let flags = [
+        &["-fno-builtin", "-Wl,-z,now,--no-as-needed"],
+        flags,
+        &["-ldl", "-pthread"],
+    ];
+    compile(
+        &desk,
+        include_str!("../../data/as_it_is.c"),
+        "app",
+        &flags.concat(),
+    );
+    desk
+}
+
+#[test]
+fn each_of_glibcs_functions_is_sampled_and_stays_glibcs() {
+    for flags in [&[][..], &["-no-pie", "-fno-pie"], &["-fno-plt"]] {
+        let desk = with_app(flags);
+        desk.run("run -o out --view heap ./app use_every_function")
+            .ok();
+        assert_eq!(
+            blocks(&saved(&desk, "out"), "use_every_function", InuseSpace),
+            9
+        );
+    }
+}
+
+#[test]
+fn small_objects_count_with_their_usable_size() {
+    let desk = with_app(&[]);
+    desk.run("run -o out --rate 4KiB ./app make_tiny").ok();
+    let total = saved(&desk, "out").total()[InuseSpace];
+    assert!(
+        (total.value - 48e6).abs() < 5.0 * total.standard_error(),
+        "{total:?}"
+    );
+    assert!(total.standard_error() < 0.01 * 48e6);
+}
+
+#[test]
+fn libcs_own_definitions_lead_to_the_agent() {
+    let plugin = "#include <stdlib.h>\n#include <string.h>\n\
+        void *plugin_swap(void *old) { free(old); free(strdup(\"a\")); return malloc(32 << 20); }";
+    for flags in [&[][..], &["-no-pie", "-fno-pie"]] {
+        let desk = with_app(flags);
+        compile(&desk, plugin, "plugin.so", SHARED);
+        for allocator in ["own", "jemalloc"] {
+            let command =
+                format!("run -o out --view heap --allocator {allocator} ./app reach_libc");
+            desk.run(&command).ok();
+            let profile = saved(&desk, "out");
+            assert_eq!(blocks(&profile, "reach_libc", InuseSpace), 1, "{allocator}");
+            assert_eq!(
+                blocks(&profile, "plugin_swap", InuseSpace),
+                1,
+                "{allocator}"
+            );
+        }
+    }
+}
+
+#[test]
+fn a_sample_needs_no_room_on_a_small_stack() {
+    let desk = with_app(&[]);
+    for (case, caller, count) in [
+        ("small_thread", "on_small_stack", 1),
+        ("signal_stacks", "signal_stacks", 2),
+        ("fiber", "load_catalog", 1),
+    ] {
+        desk.run(&format!("run -o out --view heap ./app {case}"))
+            .ok();
+        let profile = saved(&desk, "out");
+        assert_eq!(live(&profile), [count, 0], "{case}");
+        assert_eq!(blocks(&profile, caller, InuseSpace), count, "{case}");
+    }
+}
+
+#[test]
+fn a_free_that_has_no_hook_is_no_leak() {
+    let desk = with_app(&["./early.so"]);
+    let served = Served::start(desk.jeheap("run --serve 127.0.0.1:0 ./app free_unseen"), 1);
+    let mut profile = served.profile("heap");
+    assert_eq!(live(&profile), [1, 0]);
+    assert_eq!(blocks(&profile, "start_early", InuseSpace), 1);
+    profile.focus(|name| name == "free_unseen");
+    // Of 690 MB, there are left the catalog, and at most a few samples.
+    assert!(profile.total()[InuseSpace].value < 36.0 * MIB);
+    assert!(served.finish().contains("saved before the agent came"));
+}
+
+#[test]
+fn other_libraries_may_allocate_and_lock_around_a_fork() {
+    let desk = with_app(&["./early.so"]);
+    desk.run("run -o out --view heap ./app fork_among_threads")
+        .ok();
+    assert_eq!(live(&saved(&desk, "out")), [1, 0]);
+}
+
+#[test]
+fn another_librarys_allocator_is_sampled_wherever_it_stands() {
+    let desk = Desk::new();
+    compile(&desk, ALLOCATOR, "own.so", SHARED);
+    let app = "#include <stdlib.h>\n\
+        void *mallocx(size_t, int) __attribute__((weak)); void dallocx(void *, int) __attribute__((weak));\n\
+        void load_catalog(void) { calloc(1, 32 << 20); mallocx(32 << 20, 0); }\n\
+        void fill_session(void) { dallocx(malloc(32 << 20), 0); }\n\
+        int main(void) { load_catalog(); fill_session(); return ((size_t *)malloc(5))[-2]; }";
+    compile(&desk, app, "app", &["-fno-builtin", "-w", "-fPIC"]);
+    for preload in ["./own.so:$LD_PRELOAD", "$LD_PRELOAD:./own.so"] {
+        desk.write("script", format!("LD_PRELOAD={preload} exec ./app"));
+        desk.run("run -o out --view allocs /bin/sh script")
+            .exits(5, "");
+        let profile = saved(&desk, "out");
+        assert_eq!(live(&profile), [2, 0], "{preload}");
+        let allocated = blocks(&profile, "main", jemalloc_profile::Column::AllocSpace);
+        assert_eq!(allocated, 3, "{preload}");
+    }
+}
+
+#[test]
+fn the_surroundings_may_be_odd() {
+    let desk = with_app(&[]);
+    compile(
+        &desk,
+        "unsigned la_version(unsigned v) { return v; }",
+        "audit.so",
+        SHARED,
+    );
+    for setting in [
+        "export LD_AUDIT=./audit.so",
+        "export MALLOC_CONF=prof:false,abort_conf:true,x:y _RJEM_MALLOC_CONF=prof:false",
+        "ulimit -v 72000",
+    ] {
+        desk.write("script", format!("{setting}; exec ./app load_catalog"));
+        desk.run("run -o out /bin/sh script").ok();
+        assert_eq!(live(&saved(&desk, "out")), [1, 0], "{setting}");
+    }
+}
+
+#[test]
+fn what_hides_a_program_is_named() {
+    let desk = with_app(&["./early.so"]);
+    for (flags, setting, cause) in [
+        ("", "export LD_PRELOAD=./early.so", "out of LD_PRELOAD"),
+        (
+            "",
+            "unset LD_PRELOAD JEMALLOC_PROF_TREE",
+            "cleared its environment",
+        ),
+        (
+            "--allocator jemalloc",
+            "export MALLOC_CONF=prof:false",
+            "take prof:false out",
+        ),
+        (
+            "--allocator jemalloc",
+            "export MALLOC_CONF=prof_active:false",
+            "with prof_active:false",
+        ),
+    ] {
+        desk.write("script", format!("{setting}; exec cat"));
+        let command = desk.jeheap(&format!("run {flags} --serve 127.0.0.1:0 /bin/sh script"));
+        let served = Served::start(command, 0);
+        eventually(|| served.text("status").contains(cause).then_some(()));
+        assert!(served.finish().contains(cause));
+    }
+}
+
+#[test]
+#[ignore = "needs the compiler's sanitizers"]
+fn a_child_with_a_sanitizer_runs_and_is_told_of() {
+    let desk = Desk::new();
+    let source = "#include <stdlib.h>\n#include <sys/wait.h>\n#include <unistd.h>\n\
+        const char *__asan_default_options(void) { return \"\"; }\n\
+        int main(void) { int s = 0; free(malloc(1 << 24)); if (fork()) wait(&s); return s != 0; }";
+    for kind in ["address", "thread", "leak"] {
+        compile(
+            &desk,
+            source,
+            "child",
+            &[&format!("-fsanitize={kind}"), "-rdynamic"],
+        );
+        // Older sanitizers cannot live with all the randomness of newer kernels.
+        desk.write("script", "setarch -R ./child");
+        let run = desk.run("run /bin/sh script").ok();
+        assert!(
+            run.err.contains("child has a sanitizer's malloc"),
+            "{}",
+            run.err
+        );
+    }
+}
