@@ -24,7 +24,7 @@ pub fn run(mut args: Args) -> Result {
     }
     configure.extend(args.flag("--no-cxx").then(|| "--disable-cxx".to_owned()));
     let wants_agent = !args.flag("--no-agent");
-    configure.extend(args.passed_on());
+    configure.extend(with_our_defaults(args.passed_on()));
     args.finish()?;
     if host.is_some() {
         check_cross_compilers(&configure)?;
@@ -70,7 +70,7 @@ pub fn run(mut args: Args) -> Result {
     }
     if wants_agent {
         match agent::obstacle(host.as_deref()) {
-            Some(reason) => eprintln!("leaving out jeheap and libjemalloc_prof.so: {reason}"),
+            Some(reason) => eprintln!("leaving out jeheap and the agents: {reason}"),
             None => agent::install_in(&prefix)?,
         }
     }
@@ -79,6 +79,21 @@ pub fn run(mut args: Args) -> Result {
     }
     println!("installed in {}", prefix.display());
     Ok(())
+}
+
+/// The user's arguments for `configure`, in which our options and flags come before theirs.
+fn with_our_defaults(mut given: Vec<String>) -> Vec<String> {
+    for (start, ours, separator) in [
+        ("--with-malloc-conf=", jemalloc_src::LARGE_SIZE_CLASSES, ","),
+        ("EXTRA_CFLAGS=", jemalloc_src::AS_GLIBC, " "),
+    ] {
+        let theirs = given.iter().rev().find_map(|arg| arg.strip_prefix(start));
+        given.push(match theirs.filter(|theirs| !theirs.is_empty()) {
+            Some(theirs) => format!("{start}{ours}{separator}{theirs}"),
+            None => format!("{start}{ours}"),
+        });
+    }
+    given
 }
 
 /// `configure` would fall back to this machine's own compilers.
