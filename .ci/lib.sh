@@ -35,7 +35,7 @@ need() {
 # conda NAME PACKAGE...: installs conda-forge's packages in a folder of that name, and prints it.
 conda() {
     local folder=$repository/target/ci/conda/$1
-    [ -d "$folder/bin" ] || micromamba create -q -y -p "$folder" -c conda-forge "${@:2}" >&2 || return
+    [ -s "$folder/conda-meta/history" ] || micromamba create -q -y -p "$folder" -c conda-forge "${@:2}" >&2 || return
     echo "$folder"
 }
 

@@ -3,6 +3,9 @@
 //! Each takes a Cargo run of its own, because each configures jemalloc in a way that Cargo would give
 //! to everything else in the build. Where there can be no agent, only `run` and `attach` are lost.
 
+#[path = "build/old_glibc.rs"]
+mod old_glibc;
+
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs};
@@ -47,6 +50,8 @@ const AGENTS: &[Agent] = &[
 /// A guest holds little, and is to take little memory and address space.
 const GUEST_OPTIONS: &str = ",narenas:1,tcache:false,retain:false,dirty_decay_ms:0,thp:never";
 const MALLOC_CONF: &str = "JEMALLOC_SYS_WITH_MALLOC_CONF";
+/// Asks for an ordinary link, with the glibc of this machine.
+const THIS_GLIBC: &str = "JEHEAP_THIS_GLIBC";
 /// The workspace's folders and files that go into the agent.
 const SOURCES: &[&str] = &[
     "Cargo.lock",
@@ -75,14 +80,29 @@ fn main() -> Result<()> {
         && variable("CARGO_CFG_TARGET_ENV") == "gnu"
         && ["x86_64", "aarch64"].contains(&&*variable("CARGO_CFG_TARGET_ARCH"))
         && !variable("CARGO_CFG_TARGET_FEATURE").contains("crt-static");
+    let portable = match is_supported {
+        true => for_old_glibc(&out).unwrap_or_else(|error| {
+            warn(
+                &*error,
+                "this jeheap will need this machine's glibc, or a later one",
+            );
+            Vec::new()
+        }),
+        false => Vec::new(),
+    };
+    for argument in &portable {
+        println!("cargo:rustc-link-arg-bins={argument}");
+    }
     let built = if variable("CARGO_FEATURE_AGENT").is_empty() {
         Err("it was built without the feature `agent`".to_owned())
     } else if !is_supported {
         Err("the agent is for x86_64 and aarch64 Linux, with glibc linked dynamically".to_owned())
     } else {
-        build(&out).map_err(|error| {
-            (error.to_string().lines()).for_each(|line| println!("cargo:warning={line}"));
-            println!("cargo:warning=this jeheap will have no `run` and `attach` commands");
+        build(&out, &portable).map_err(|error| {
+            warn(
+                &*error,
+                "this jeheap will have no `run` and `attach` commands",
+            );
             "the agent could not be built; build jeheap again, and read the warnings".to_owned()
         })
     };
@@ -98,8 +118,32 @@ fn main() -> Result<()> {
     Ok(())
 }
 
+fn warn(error: &dyn std::error::Error, consequence: &str) {
+    for line in error.to_string().lines().chain([consequence]) {
+        println!("cargo:warning={line}");
+    }
+}
+
+fn compiler() -> Result<cc::Tool> {
+    Ok(cc::Build::new()
+        .opt_level(2)
+        .debug(false)
+        .try_get_compiler()?)
+}
+
+/// The linker's arguments for a result that runs on an older glibc too, unless none is wanted.
+fn for_old_glibc(out: &Path) -> Result<Vec<String>> {
+    println!("cargo:rerun-if-env-changed={THIS_GLIBC}");
+    if !variable(THIS_GLIBC).is_empty() {
+        return Ok(Vec::new());
+    }
+    let shims = Path::new(&variable("CARGO_MANIFEST_DIR")).join("../agent/link/old_glibc.c");
+    println!("cargo:rerun-if-changed={}", shims.display());
+    old_glibc::link_arguments(&compiler()?, &shims, &out.join("old-glibc"))
+}
+
 /// Puts each library in `out`, and in `target/PROFILE/agent/`.
-fn build(out: &Path) -> Result<()> {
+fn build(out: &Path, portable: &[String]) -> Result<()> {
     let root = Path::new(&variable("CARGO_MANIFEST_DIR")).join("..");
     if !root.join("agent").is_dir() {
         return Err("the agent's source is not here; install from the repository".into());
@@ -111,7 +155,8 @@ fn build(out: &Path) -> Result<()> {
     let directory = out.ancestors().nth(3).unwrap_or(out).join("agent");
     for agent in AGENTS {
         let (library, copy) = (out.join(agent.library), out.join("copy.so"));
-        link(agent, &root, &compile(agent, &root, &directory)?, &library)?;
+        let archive = compile(agent, &root, &directory)?;
+        link(agent, &root, &archive, portable, &library)?;
         fs::copy(library, &copy)?;
         fs::rename(copy, directory.join(agent.library))?;
     }
@@ -155,19 +200,21 @@ fn compile(agent: &Agent, root: &Path, directory: &Path) -> Result<PathBuf> {
     Ok((directory.join(target).join(folder)).join("libjemalloc_prof_agent.a"))
 }
 
-fn link(agent: &Agent, root: &Path, archive: &Path, library: &Path) -> Result<()> {
+fn link(
+    agent: &Agent,
+    root: &Path,
+    archive: &Path,
+    portable: &[String],
+    library: &Path,
+) -> Result<()> {
     let sources = root.join("agent/link");
-    let mut cc = cc::Build::new()
-        .opt_level(2)
-        .debug(false)
-        .try_get_compiler()?
-        .to_command();
+    let mut cc = compiler()?.to_command();
     cc.current_dir(&sources);
     cc.args(["-shared", "-fexceptions", "-I../../patches/files/include"]);
     cc.args(["entry.c", "redirect.c"])
         .args(agent.sources)
         .arg(archive);
-    cc.args(agent.link_flags);
+    cc.args(agent.link_flags).args(portable);
     cc.args([
         "-Wl,--dynamic-list=replaceable.list",
         "-Wl,--entry=jemalloc_prof_entry,--gc-sections,--build-id,--strip-debug",
@@ -184,10 +231,12 @@ fn link(agent: &Agent, root: &Path, archive: &Path, library: &Path) -> Result<()
     // The script only saves memory, and gold and mold cannot read it.
     let mut ordered = Command::new(cc.get_program());
     ordered.args(cc.get_args()).arg("-Wl,-T,order.ld");
-    run(ordered.current_dir(&sources)).or_else(|_| run(&mut cc))
+    run(ordered.current_dir(&sources)).or_else(|_| run(&mut cc))?;
+    Ok(())
 }
 
-fn run(command: &mut Command) -> Result<()> {
+/// Returns its output.
+fn run(command: &mut Command) -> Result<String> {
     let program = command.get_program().to_string_lossy().into_owned();
     let output = (command.output()).map_err(|error| format!("cannot run {program}: {error}"))?;
     if !output.status.success() {
@@ -197,5 +246,5 @@ fn run(command: &mut Command) -> Result<()> {
         )
         .into());
     }
-    Ok(())
+    Ok(String::from_utf8_lossy(&output.stdout).into_owned())
 }

@@ -10,7 +10,7 @@ work=$(mktemp -d)
 chmod 755 "$work"
 mkdir "$work/bin" "$work/lib"
 cp "$prefix/bin/jeheap" "$work/bin"
-cp "$prefix/lib/libjemalloc_prof.so" "$work/lib"
+cp "$prefix"/lib/{libjeheap,libjemalloc_prof}.so "$work/lib"
 jeheap=$work/bin/jeheap
 export agent=$work/lib/libjemalloc_prof.so no_proxy=127.0.0.1
 cd "$work" || exit

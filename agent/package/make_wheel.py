@@ -1,4 +1,4 @@
-"""Packs jeheap, the agent and the Python module of an installed prefix as a wheel.
+"""Packs jeheap, the agents and the Python module of an installed prefix as a wheel.
 
 `cargo xtask dist` runs it: make_wheel.py PREFIX OUT VERSION PLATFORM_TAG
 """
@@ -36,10 +36,11 @@ def make_wheel(prefix: Path, out: Path, version: str, platform: str) -> Path:
     stem, tag = f"jemalloc_prof-{version}", f"py3-none-{platform}"
     info = f"{stem}.dist-info"
     # pip puts `scripts` in the environment's bin, and `data` at its root. So jeheap
-    # finds the agent in ../lib, as it does in any prefix.
+    # finds the agents in ../lib, as it does in any prefix.
     copied = {
         "jemalloc_prof.py": "share/jemalloc-prof/python/jemalloc_prof.py",
         f"{stem}.data/scripts/jeheap": "bin/jeheap",
+        f"{stem}.data/data/lib/libjeheap.so": "lib/libjeheap.so",
         f"{stem}.data/data/lib/libjemalloc_prof.so": "lib/libjemalloc_prof.so",
         f"{info}/LICENSE": "share/doc/jemalloc/LICENSE.jemalloc-prof",
         f"{info}/LICENSE.jemalloc": "share/doc/jemalloc/COPYING",

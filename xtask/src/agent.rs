@@ -1,4 +1,4 @@
-//! The part of `cargo xtask dist` that installs `jeheap` and the agent, `libjemalloc_prof.so`.
+//! The part of `cargo xtask dist` that installs `jeheap` and the agents.
 
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
@@ -9,7 +9,7 @@ use serde_json::Value;
 use crate::prefix::{install, pkg_config_path, write};
 use crate::{Result, repo};
 
-const LIBRARY: &str = "libjemalloc_prof.so";
+const LIBRARIES: [&str; 2] = ["libjeheap.so", "libjemalloc_prof.so"];
 const HEADERS: [&str; 2] = ["jemalloc_prof_agent.h", "jemalloc_prof_agent.hpp"];
 /// Labels for other languages, as they are in `agent/` and under the prefix's `share/jemalloc-prof/`.
 const SOURCES: [&str; 3] = [
@@ -48,9 +48,11 @@ pub fn obstacle(host: Option<&str>) -> Option<&'static str> {
 }
 
 pub fn install_in(prefix: &Path) -> Result {
-    let (jeheap, library) = build()?;
+    let (jeheap, libraries) = build()?;
     install(&jeheap, &prefix.join("bin/jeheap"))?;
-    install(&library, &prefix.join("lib").join(LIBRARY))?;
+    for name in LIBRARIES {
+        install(&libraries.join(name), &prefix.join("lib").join(name))?;
+    }
     for (shell, file) in COMPLETIONS {
         let script = repo::output(Command::new(&jeheap).args(["completions", shell]))?;
         write(&prefix.join(file), &script)?;
@@ -81,7 +83,7 @@ pub fn install_in(prefix: &Path) -> Result {
     Ok(())
 }
 
-/// Returns the command, and the very copy of the agent that it carries.
+/// Returns the command, and the folder with the very copies of the agents that it carries.
 fn build() -> Result<(PathBuf, PathBuf)> {
     let mut cargo = Command::new(env::var_os("CARGO").unwrap_or("cargo".into()));
     cargo
@@ -98,21 +100,22 @@ fn build() -> Result<(PathBuf, PathBuf)> {
     }
     let output = (cargo.output()).map_err(|error| format!("cannot run cargo: {error}"))?;
 
-    let (mut jeheap, mut library) = (None, None);
+    let (mut jeheap, mut libraries) = (None, None);
     for message in serde_json::Deserializer::from_slice(&output.stdout).into_iter::<Value>() {
         let message = message?;
         let id = message["package_id"].as_str().unwrap_or_default();
         if id.contains("#jeheap@") {
             let path = |field: &str| message[field].as_str().map(PathBuf::from);
             jeheap = path("executable").or(jeheap);
-            library = path("out_dir").map(|out| out.join(LIBRARY)).or(library);
+            libraries = path("out_dir").or(libraries);
         }
     }
-    // The build script leaves an empty file if it fails.
-    let library = library.filter(|path| path.metadata().is_ok_and(|file| file.len() > 0));
-    let built = jeheap.zip(library).filter(|_| output.status.success());
+    // The build script leaves empty files if it fails.
+    let is_built = |path: PathBuf| path.metadata().is_ok_and(|file| file.len() > 0);
+    let libraries = libraries.filter(|out| LIBRARIES.iter().all(|name| is_built(out.join(name))));
+    let built = jeheap.zip(libraries).filter(|_| output.status.success());
     Ok(built.ok_or(
-        "cannot build jeheap and the agent: see Cargo's messages above. \
+        "cannot build jeheap and the agents: see Cargo's messages above. \
          The rest is installed; pass --no-agent if that is enough",
     )?)
 }

@@ -28,7 +28,7 @@ usage: cargo xtask COMMAND
   export DIR           write the series, added files included, as plain patches
   dist [--prefix DIR] [--host TRIPLE] [--no-cxx] [--no-agent] [-- CONFIGURE-ARGS]
                        build the C library and jeprof and, unless --no-agent, jeheap and
-                       libjemalloc_prof.so; install them in DIR, or else pack them in
+                       its agents; install them in DIR, or else pack them in
                        target/dist as an archive and a wheel; with --host, set CC and CXX
   test-upstream [OPTIONS] [FILTER...]
                        run jemalloc's C tests whose names, such as unit/prof_reset, hold a

@@ -10,6 +10,8 @@ use crate::{Result, repo};
 /// The archive's one folder. It has no version, so that a Dockerfile's paths outlast an upgrade.
 const FOLDER: &str = "jemalloc-prof";
 const VERSION: &str = env!("CARGO_PKG_VERSION");
+/// The wheel's programs, under the prefix.
+const IN_WHEEL: &[&str] = &["bin/jeheap", "lib/libjeheap.so", "lib/libjemalloc_prof.so"];
 
 /// An empty prefix in `out`.
 pub fn prefix_in(out: &Path) -> Result<PathBuf> {
@@ -18,14 +20,10 @@ pub fn prefix_in(out: &Path) -> Result<PathBuf> {
     Ok(prefix)
 }
 
-/// The highest N of the versions `GLIBC_2.N` that these programs ask for.
-fn glibc_minor(prefix: &Path) -> Result<Option<u32>> {
+/// The highest N of the versions `GLIBC_2.N` that those of these files that exist ask for.
+fn glibc_minor(prefix: &Path, files: &[&str]) -> Result<Option<u32>> {
     let mut highest = None;
-    for file in [
-        "bin/jeheap",
-        "lib/libjemalloc_prof.so",
-        "lib/libjemalloc.so",
-    ] {
+    for file in files {
         let path = prefix.join(file);
         let bytes = if path.exists() {
             fs::read(path)?
@@ -67,24 +65,18 @@ pub fn pack(out: &Path, host: Option<&str>) -> Result {
     repo::output(tar.current_dir(out))?;
     println!("{}", out.join(name).display());
 
-    let Some(minor) = glibc_minor(&prefix)? else {
+    if let Some(minor) = glibc_minor(&prefix, &["lib/libjemalloc.so"])? {
+        eprintln!("the plain library needs glibc 2.{minor} or later");
+    }
+    let Some(minor) = glibc_minor(&prefix, IN_WHEEL)? else {
         return Ok(());
     };
-    if prefix.join("bin/jeheap").exists() {
-        let mut python = Command::new("python3");
-        python.arg(repo::root().join("agent/package/make_wheel.py"));
-        let tag = format!("manylinux_2_{minor}_{}", env::consts::ARCH);
-        match repo::output(python.args([&prefix, out]).args([VERSION, &tag])) {
-            Ok(wheel) => println!("{}", wheel.trim_end()),
-            Err(error) => {
-                return Err(
-                    format!("the archive is made, but the wheel needs Python 3: {error}").into(),
-                );
-            }
-        }
-    }
-    eprintln!(
-        "glibc 2.{minor} or later is needed; for an older one, build on a system that has it"
-    );
+    eprintln!("jeheap and the agents need glibc 2.{minor} or later");
+    let mut python = Command::new("python3");
+    python.arg(repo::root().join("agent/package/make_wheel.py"));
+    let tag = format!("manylinux_2_{minor}_{}", env::consts::ARCH);
+    let wheel = repo::output(python.args([&prefix, out]).args([VERSION, &tag]))
+        .map_err(|error| format!("the archive is made, but the wheel needs Python 3: {error}"))?;
+    println!("{}", wheel.trim_end());
     Ok(())
 }
