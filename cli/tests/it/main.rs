@@ -8,6 +8,8 @@ mod limits;
 mod names;
 mod nodes;
 mod owners;
+#[cfg(all(target_os = "linux", target_env = "gnu", target_pointer_width = "64"))]
+mod processes;
 mod questions;
 #[cfg(all(feature = "agent", target_os = "linux", target_env = "gnu"))]
 mod run;

@@ -41,8 +41,8 @@ const MIXED: &str = "make 20000 1 120; make 5000 100 3000; make 100 30000 100000
 #[test]
 fn at_rest_it_agrees_with_mallinfo_to_the_byte() {
     let large = "touch 1; +make 1500 90000 110000; touch 0";
-    let aligned = "align 32 200000; align 64 300000; align 4096 200000; align 2097152 200000; \
-                   align 65536 200000 900000; align 256 900000 300000; align 512 100";
+    let aligned =
+        "align 32 200000; align 64 300000; align 4096 200000; align 2097152 200000; align 512 100";
     for commands in [
         "make 1 1 1".to_owned(),
         "make 1 1000000 1000000".to_owned(),
@@ -56,7 +56,9 @@ fn at_rest_it_agrees_with_mallinfo_to_the_byte() {
         format!("{MIXED}; block; {MIXED}; make 3 200000 300000; map 8192; {MIXED}; free 50 2 2"),
         format!("block; {MIXED}; free 50 2 2"),
     ] {
-        for flags in ["", "-no-pie", "-static"] {
+        // Another glibc is only there as a shared library.
+        let ways = 2 + usize::from(std::env::var_os("HEAPS_FLAGS").is_none());
+        for flags in &["", "-no-pie", "-static"][..ways] {
             let mut subject = Subject::start(flags, &[], &commands);
             let (told, found) = (subject.run("tell"), count(&subject));
             assert_eq!(
@@ -67,6 +69,15 @@ fn at_rest_it_agrees_with_mallinfo_to_the_byte() {
             assert_eq!(found.unread + found.unfound, 0, "{flags} {commands}");
         }
     }
+}
+
+#[test]
+fn an_aligned_mapping_is_followed_through_realloc() {
+    let mut subject = Subject::after(
+        "align 65536 200000 900000; align 256 900000 300000; align 2097152 200000 9000000",
+    );
+    // glibc 2.43 itself miscounts by 16 bytes for each.
+    assert_near(count(&subject).in_use, subject.run("tell").in_use, 48);
 }
 
 #[test]

@@ -9,6 +9,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/prctl.h>
 #include <unistd.h>
 
 struct object {
@@ -105,6 +106,13 @@ static void run(const struct command *command) {
 			size_t size = b + random_from(&seed) % (c - b + 1);
 			keep(malloc(size), size);
 		}
+	} else if (is(command, "burst")) { /* as `make`, and frees them again, but for one on top */
+		size_t first = count;
+		run(&(struct command){"make", a, b, c});
+		for (size_t at = first; at + 1 < count; at++)
+			release(&objects[at]);
+	} else if (is(command, "hide")) {
+		prctl(PR_SET_DUMPABLE, 0);
 	} else if (is(command, "align")) { /* to a, b bytes, then resized to c */
 		char *address = memalign(a, b);
 		keep(c ? realloc(address, c) : address, c ? c : b);

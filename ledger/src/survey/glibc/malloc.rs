@@ -169,7 +169,8 @@ impl Malloc {
         for mapping in self.mappings.clone().into_iter().rev() {
             let (mut at, mut expected) = (mapping.start, self.mapped());
             while let Some(page) = self.reader.next_resident(at..mapping.end) {
-                if expected == Some(found) && scattered.iter().all(|it| it.missing == 0) {
+                let has_all = expected.is_some_and(|it| it.abs_diff(found) < SMALL_PAGE);
+                if has_all && scattered.iter().all(|it| it.missing == 0) {
                     return Ok(());
                 }
                 effort.check_time()?;

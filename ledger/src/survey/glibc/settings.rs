@@ -4,7 +4,7 @@
 
 use std::ops::RangeInclusive;
 
-use super::chunk::SMALL_PAGE;
+use super::chunk::HEADER;
 use super::reader::Reader;
 
 /// Where in the record these three words can be, depending on the release: the bytes of mapped
@@ -34,7 +34,7 @@ impl Settings {
             // From the back, since some of the fields before them can look the same.
             COUNTS_AT.rev().find_map(|at| {
                 let &[bytes, most_bytes, first_heap] = words[at..].first_chunk()?;
-                let is_plausible = (bytes | most_bytes).is_multiple_of(SMALL_PAGE)
+                let is_plausible = (bytes | most_bytes).is_multiple_of(HEADER)
                     && match first_heap {
                         0 => (1..=most_bytes).contains(&bytes),
                         start => reader.mapping_at(start).is_some(),
@@ -49,7 +49,7 @@ impl Settings {
         })
     }
 
-    /// The size of all mapped chunks, as of now.
+    /// The size of all mapped chunks, as of now. In 2.43, `realloc` can put it a few bytes off.
     pub fn mapped(&self, reader: &Reader) -> Option<u64> {
         reader.words(self.mapped_at).map(|[bytes]| bytes)
     }
