@@ -11,6 +11,8 @@ use crate::event::Kind;
 use crate::memory::Budget;
 use crate::process::{Line, Memory, Process};
 
+const MUSL: &str = "musl's malloc";
+
 /// Allocators, by how the names of their files begin.
 const ALLOCATORS: [(&str, &str); 8] = [
     ("libjemalloc", "jemalloc"),
@@ -19,8 +21,8 @@ const ALLOCATORS: [(&str, &str); 8] = [
     ("libsnmalloc", "snmalloc"),
     ("libtbbmalloc_proxy", "tbbmalloc"),
     ("libhardened_malloc", "hardened_malloc"),
-    ("ld-musl", "musl's malloc"),
-    ("libc.musl", "musl's malloc"),
+    ("ld-musl", MUSL),
+    ("libc.musl", MUSL),
 ];
 
 /// Runtimes that map a heap of their own, by the names of their files, without any version.
@@ -57,8 +59,11 @@ fn named_in(maps: &[Line]) -> Native {
         let file = file.trim_start_matches("memfd:");
         file.starts_with("libjemalloc_prof") || file.starts_with("libjeheap")
     };
+    // Debian's musl has the plain name `libc.so`.
+    let is_musl = |line: &Line| line.name.contains("musl/") && line.file_name() == "libc.so";
+    let musl = maps.iter().any(is_musl).then_some(&("", MUSL));
     Native {
-        allocator: name(files().find_map(allocator)),
+        allocator: name(files().find_map(allocator).or(musl)),
         runtime: name(files().find_map(runtime)),
         has_profiler: files().any(is_ours),
         ..Native::default()
@@ -165,6 +170,7 @@ mod tests {
             ("/lib/libtcmalloc_minimal.so.4", "tcmalloc", false),
             ("/opt/libjemalloc_prof.so (deleted)", "jemalloc", true),
             ("/memfd:libjeheap.so (deleted)", "", true),
+            ("/usr/lib/x86_64-linux-musl/libc.so", MUSL, false),
             ("/usr/bin/python3.11", "Python", false),
             ("/usr/lib/libruby-3.1.so.3.1", "Ruby", false),
             ("/usr/bin/node (deleted)", "V8", false),

@@ -35,6 +35,7 @@ impl Settings {
             COUNTS_AT.rev().find_map(|at| {
                 let &[bytes, most_bytes, first_heap] = words[at..].first_chunk()?;
                 let is_plausible = (bytes | most_bytes).is_multiple_of(HEADER)
+                    && (bytes == 0 || most_bytes > 0)
                     && match first_heap {
                         0 => (1..=most_bytes).contains(&bytes),
                         start => reader.mapping_at(start).is_some(),

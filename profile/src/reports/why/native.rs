@@ -91,7 +91,7 @@ fn about_cached(accounts: &Accounts, glibc: &Glibc) -> String {
             .into()
     } else if is_most(glibc.fast) && is_most(tops) {
         "Most is small objects in fastbins, which glibc does not merge. \
-         GLIBC_TUNABLES=glibc.malloc.mxfast=0 turns those off."
+         GLIBC_TUNABLES=glibc.malloc.mxfast=0 turns those off, from glibc 2.31."
             .into()
     } else if let Some(threshold) = is_raised(glibc.trim_threshold).filter(|_| is_most(tops)) {
         format!(
@@ -161,7 +161,7 @@ fn about_other(accounts: &Accounts, native: &Native) -> String {
             program under `jeheap run` for the parts of its heap and their owners."
             .into(),
         _ if !allocator.is_empty() => {
-            format!("The statistics of {allocator}, if it has any, tell how much of it is free.")
+            format!("Only the statistics of {allocator}, if it has any, can tell how much is free.")
         }
         _ => "The program maps it itself, or through an allocator that is linked into it. `perf \
               trace -e mmap --call-graph dwarf` shows the callers."
