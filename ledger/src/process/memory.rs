@@ -21,6 +21,8 @@ struct Block {
 pub struct Memory {
     file: Arc<File>,
     blocks: Vec<Block>,
+    /// How many blocks have been read.
+    pub(crate) fetched: u64,
 }
 
 impl Process {
@@ -30,7 +32,11 @@ impl Process {
         File::open(self.path("pagemap"))?;
         let file = given.map_or_else(|| File::open(self.path("mem")).map(Arc::new), Ok)?;
         let blocks = vec![Block::default(); BLOCKS];
-        Ok(Memory { file, blocks })
+        Ok(Memory {
+            file,
+            blocks,
+            fetched: 0,
+        })
     }
 }
 
@@ -55,6 +61,7 @@ impl Memory {
         let block = &mut self.blocks[number as usize % BLOCKS];
         if block.number != Some(number) {
             block.number = None;
+            self.fetched += 1;
             block.bytes.resize(BLOCK as usize, 0);
             (self.file.read_exact_at(&mut block.bytes, number * BLOCK)).ok()?;
             block.number = Some(number);

@@ -49,7 +49,7 @@ fn at_rest_it_agrees_with_mallinfo_to_the_byte() {
         format!("{MIXED}; free 60 2 3"),
         format!("{MIXED}; free 100 1 1"),
         format!("{MIXED}; free 70 0 50; trim"),
-        "make 50000 1 120; free 50 2 1".to_owned(),
+        "make 200000 1 120; +make 50000 1 120; free 50 2 1".to_owned(),
         format!("+make 9000 1 200; +make 3000 1 9000; {large}; {MIXED}; +free 50 2 2; free 70 0 1"),
         format!("make 9 200000 900000; map 1048576; {aligned}; map 8192; make 9 200000 300000"),
         format!("{MIXED}; sbrk 100000; {MIXED}; sbrk 13; {MIXED}; free 50 2 2"),
@@ -88,7 +88,7 @@ fn every_live_object_is_among_the_chunks() {
     ));
     let mut found = BTreeSet::new();
     let mut malloc = malloc(&subject).unwrap();
-    let walked = malloc.chunks(Effort::Full, &mut |chunk, _| {
+    let walked = malloc.chunks(Effort::Full, |chunk, _| {
         found.extend(match chunk.state {
             State::InUse => Some(chunk.start + 16),
             State::Mapped { object } => Some(object),

@@ -56,22 +56,26 @@ impl GlibcCensus {
     pub fn count(&mut self) -> Result<Totals> {
         let (mut usage, mut totals) = (Usage::new(page_size()), Totals::default());
         let (mut caches, before) = (Vec::new(), self.malloc.system_memory());
-        self.malloc.chunks(self.effort, &mut |chunk, origin| {
-            match chunk.state {
-                State::InUse => {
-                    totals.in_use += chunk.size;
-                    if let Some(cache) = Cache::at(chunk.start, chunk.size) {
-                        caches.with_room()?.push(cache);
+        self.malloc.chunks(
+            self.effort,
+            #[inline(always)]
+            |chunk, origin| {
+                match chunk.state {
+                    State::InUse => {
+                        totals.in_use += chunk.size;
+                        if let Some(cache) = Cache::at(chunk.start, chunk.size) {
+                            caches.with_room()?.push(cache);
+                        }
                     }
+                    State::Mapped { .. } | State::Overhead => totals.in_use += chunk.size,
+                    State::Free | State::Top => totals.free += chunk.size,
+                    State::Fast => totals.fast += chunk.size,
+                    State::Foreign => totals.foreign += chunk.size,
+                    State::Unread => totals.unread += chunk.size,
                 }
-                State::Mapped { .. } | State::Overhead => totals.in_use += chunk.size,
-                State::Free | State::Top => totals.free += chunk.size,
-                State::Fast => totals.fast += chunk.size,
-                State::Foreign => totals.foreign += chunk.size,
-                State::Unread => totals.unread += chunk.size,
-            }
-            usage.add(chunk, origin)
-        })?;
+                usage.add(chunk, origin)
+            },
+        )?;
         usage.finish()?;
         totals.free += totals.fast;
         let found = totals.in_use + totals.free + totals.foreign + totals.unread;

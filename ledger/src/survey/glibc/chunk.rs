@@ -6,6 +6,8 @@ use std::ops::Range;
 pub(super) const HEADER: u64 = 16;
 /// No chunk is smaller, except the fences that end a heap.
 pub(super) const SMALLEST: u64 = 32;
+/// The largest chunk that a fastbin can be made to take.
+pub(super) const LARGEST_FAST: u64 = 176;
 /// The smallest page of any system. Heaps and mappings end with one.
 pub(super) const SMALL_PAGE: u64 = 4 << 10;
 

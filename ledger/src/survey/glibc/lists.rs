@@ -1,64 +1,18 @@
 //! Follows the lists of free chunks that seem to be in use: fastbins, and the threads' caches.
 
-use hashbrown::HashMap;
-
 use super::arena::{Arena, FASTBINS, TRIES};
-use super::chunk::{HEADER, Header, SMALL_PAGE, SMALLEST, unmasked};
+use super::chunk::{HEADER, Header, SMALL_PAGE, SMALLEST};
+use super::heaps::Heap;
+use super::links::{Links, unmasked_if};
 use super::reader::Reader;
+use super::set::ChunkSet;
 use crate::error::Result;
-use crate::memory::Grow;
 use crate::survey::Effort;
 
 /// A list that broke after this many chunks is not followed anew. What was found of it is kept.
 const LONG_LIST: u64 = 4096;
 /// A thread's cache has this many lists of small chunks.
 const CACHE_BINS: usize = 64;
-
-/// A bit for each place in a small page where a chunk can begin.
-pub(super) type Places = [u64; 4];
-
-/// The addresses of some chunks.
-#[derive(Default)]
-pub(super) struct ChunkSet {
-    pages: HashMap<u64, Places>,
-    len: u64,
-}
-
-/// The word and the bit that stand for a chunk in its page's [`Places`].
-#[inline]
-pub(super) fn place(chunk: u64) -> (usize, u64) {
-    let at = chunk % SMALL_PAGE / HEADER;
-    (at as usize / 64, 1 << (at % 64))
-}
-
-impl ChunkSet {
-    /// Returns whether the chunk is new.
-    fn insert(&mut self, chunk: u64) -> Result<bool> {
-        let places = self.pages.with_room()?.entry(chunk / SMALL_PAGE);
-        let (places, (word, bit)) = (places.or_default(), place(chunk));
-        let is_new = places[word] & bit == 0;
-        places[word] |= bit;
-        self.len += u64::from(is_new);
-        Ok(is_new)
-    }
-
-    fn absorb(&mut self, mut other: Self) -> Result<()> {
-        if other.len > self.len {
-            std::mem::swap(self, &mut other);
-        }
-        for (page, places) in other.pages {
-            let own = self.pages.with_room()?.entry(page).or_default();
-            (own.iter_mut().zip(places)).for_each(|(own, other)| *own |= other);
-        }
-        self.len += other.len;
-        Ok(())
-    }
-
-    /// The chunks in the small page with this number.
-    pub fn in_page(&self, page: u64) -> Places {
-        self.pages.get(&page).copied().unwrap_or_default()
-    }
-}
 
 /// A list to follow.
 #[derive(Clone, Copy)]
@@ -76,25 +30,42 @@ struct Followed {
     is_whole: bool,
 }
 
-impl List {
-    fn follow_as(self, reader: &mut Reader, is_masked: bool, effort: Effort) -> Result<Followed> {
-        let (mut chunks, mut link) = (ChunkSet::default(), self.head);
-        while link != 0 {
+/// Follows lists, and copies the links in `heaps` once that is quicker.
+struct Follower<'a> {
+    reader: &'a mut Reader,
+    effort: Effort,
+    heaps: &'a [Heap],
+    links: Option<Links>,
+    /// The copy is made when the reader has fetched this many pages.
+    copy_at: u64,
+}
+
+impl Follower<'_> {
+    fn link_of(&mut self, chunk: u64, size: u64, is_masked: bool) -> Option<u64> {
+        self.reader.mapping_at(chunk)?;
+        let mut bytes = [[0; HEADER as usize]; 2];
+        self.reader.cached(chunk, bytes.as_flattened_mut())?;
+        let word = u64::from_ne_bytes(bytes[1].as_chunks().0[0]);
+        (Header::parse(&bytes[0]).size() == size).then(|| unmasked_if(is_masked, word, chunk))
+    }
+
+    fn follow_as(&mut self, list: List, is_masked: bool) -> Result<Followed> {
+        let (mut chunks, mut link) = (ChunkSet::default(), list.head);
+        while link != 0 && link.is_multiple_of(HEADER) {
             if chunks.len % LONG_LIST == LONG_LIST - 1 {
-                effort.check_time()?;
+                self.effort.check_time()?;
+                if self.links.is_none() && self.reader.pages_fetched() >= self.copy_at {
+                    let links = Links::copy(self.reader, self.heaps, is_masked, self.effort)?;
+                    self.links = Some(links);
+                }
             }
-            let chunk = link.wrapping_sub(self.offset);
-            let mut bytes = [[0; HEADER as usize]; 2];
-            let fits = chunk.is_multiple_of(HEADER)
-                && reader.mapping_at(chunk).is_some()
-                && reader.cached(chunk, bytes.as_flattened_mut()).is_some()
-                && Header::parse(&bytes[0]).size() == self.size;
-            if !fits || !chunks.insert(chunk)? {
-                break;
-            }
-            link = u64::from_ne_bytes(bytes[1].as_chunks().0[0]);
-            if is_masked {
-                link = unmasked(link, chunk + HEADER);
+            let chunk = link.wrapping_sub(list.offset);
+            // The start of a list changes all the time, so the copy is no good for it.
+            let copy = self.links.as_ref().filter(|_| chunks.len >= LONG_LIST);
+            let copied = copy.and_then(|links| links.after(chunk));
+            match copied.or_else(|| self.link_of(chunk, list.size, is_masked)) {
+                Some(next) if chunks.insert(chunk)? => link = next,
+                _ => break,
             }
         }
         let is_whole = link == 0;
@@ -102,12 +73,12 @@ impl List {
     }
 
     /// Read in the wrong way, with masks or without, a list breaks at once.
-    fn follow(self, reader: &mut Reader, effort: Effort) -> Result<Followed> {
-        let masked = self.follow_as(reader, true, effort)?;
+    fn follow(&mut self, list: List) -> Result<Followed> {
+        let masked = self.follow_as(list, true)?;
         if masked.is_whole {
             return Ok(masked);
         }
-        let plain = self.follow_as(reader, false, effort)?;
+        let plain = self.follow_as(list, false)?;
         let is_better = plain.is_whole || plain.chunks.len > masked.chunks.len;
         Ok(if is_better { plain } else { masked })
     }
@@ -118,18 +89,31 @@ fn size_of_bin(index: usize) -> u64 {
 }
 
 /// The chunks in an arena's fastbins.
-pub(super) fn fast_chunks(reader: &mut Reader, arena: Arena, effort: Effort) -> Result<ChunkSet> {
+pub(super) fn fast_chunks(
+    reader: &mut Reader,
+    arena: Arena,
+    heaps: &[Heap],
+    effort: Effort,
+) -> Result<ChunkSet> {
     let mut all = ChunkSet::default();
+    let mut follower = Follower {
+        // By then, following has taken an eighth as long as the copy will.
+        copy_at: reader.pages_fetched() + arena.system_memory(reader) / SMALL_PAGE / 8,
+        reader,
+        effort,
+        heaps,
+        links: None,
+    };
     for index in 0..FASTBINS {
         // Threads push and pop at the head, so that is where a list breaks while it is read.
         for tries_left in (0..TRIES).rev() {
-            reader.forget();
+            follower.reader.forget();
             let list = List {
-                head: arena.fastbin(reader, index),
+                head: arena.fastbin(follower.reader, index),
                 size: size_of_bin(index),
                 offset: 0,
             };
-            let found = list.follow(reader, effort)?;
+            let found = follower.follow(list)?;
             if found.is_whole || found.chunks.len >= LONG_LIST || tries_left == 0 {
                 all.absorb(found.chunks)?;
                 break;
@@ -188,9 +172,16 @@ impl Cache {
         // From 2.42, the counts are of the room that is left.
         let when_empty = bins.clone().find(|bin| bin.0 == 0).map(|bin| bin.1);
         let mut bytes = 0;
+        let mut follower = Follower {
+            reader,
+            effort,
+            heaps: &[],
+            links: None,
+            copy_at: u64::MAX,
+        };
         for (index, (head, count)) in bins.enumerate().filter(|bin| bin.1.0 != 0) {
             let (size, offset) = (size_of_bin(index), HEADER);
-            let found = List { head, size, offset }.follow(reader, effort)?;
+            let found = follower.follow(List { head, size, offset })?;
             let len = found.chunks.len;
             if found.is_whole && when_empty.is_none_or(|it| u64::from(it.abs_diff(count)) == len) {
                 bytes += len * size;

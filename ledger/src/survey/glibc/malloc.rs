@@ -5,9 +5,10 @@ use std::ops::Range;
 use super::arena::{self, Arena};
 use super::chunk::{Chunk, SMALL_PAGE};
 use super::heaps::{Heap, Origin};
-use super::lists::{ChunkSet, fast_chunks};
+use super::lists::fast_chunks;
 use super::mapped;
 use super::reader::{Reader, join};
+use super::set::ChunkSet;
 use super::settings::Settings;
 use super::walk::Walk;
 use crate::error::Result;
@@ -97,13 +98,15 @@ impl Malloc {
     pub fn chunks(
         &mut self,
         effort: Effort,
-        visit: &mut impl FnMut(Chunk, Origin) -> Result<()>,
+        mut visit: impl FnMut(Chunk, Origin) -> Result<()>,
     ) -> Result<()> {
+        let visit = &mut visit;
         let (mut walked, mut scattered) = (Vec::<Range<u64>>::new(), Vec::new());
         for arena in self.arenas.clone() {
-            let fast = fast_chunks(&mut self.reader, arena, effort)?;
+            let heaps = self.heaps(arena);
+            let fast = fast_chunks(&mut self.reader, arena, &heaps, effort)?;
             let mut missing = arena.system_memory(&self.reader);
-            for heap in self.heaps(arena) {
+            for heap in heaps {
                 if walked.iter().any(|it| it.contains(&heap.range.start)) {
                     continue;
                 }
@@ -150,7 +153,12 @@ impl Malloc {
         visit: &mut impl FnMut(Chunk, Origin) -> Result<()>,
     ) -> Result<u64> {
         match Walk::new(&mut self.reader, heap) {
-            Some(walk) => walk.run(fast, effort, &mut |chunk| visit(chunk, heap.origin)),
+            Some(walk) => walk.run(
+                fast,
+                effort,
+                #[inline(always)]
+                |chunk| visit(chunk, heap.origin),
+            ),
             None => Ok(heap.range.start),
         }
     }

@@ -136,18 +136,26 @@ impl Reader {
         self.memory.copy(address, to)
     }
 
-    /// The header at `chunk`, which must be aligned. Headers in rising order are quickest.
+    /// How many pages [`cached`](Self::cached) has asked the kernel for.
+    pub fn pages_fetched(&self) -> u64 {
+        self.memory.fetched
+    }
+
+    /// The memory from `chunk` on: at least the rest of its page, or nothing. `chunk` must be
+    /// aligned. Addresses in rising order are quickest.
+    #[inline]
+    pub fn ahead(&mut self, chunk: u64) -> &[u8] {
+        if chunk.wrapping_sub(self.start) >= self.len as u64 {
+            self.move_window(chunk);
+        }
+        let offset = chunk.wrapping_sub(self.start) as usize;
+        self.window[..self.len].get(offset..).unwrap_or_default()
+    }
+
+    /// The header that begins what lies [`ahead`](Self::ahead).
     #[inline]
     pub fn header(&mut self, chunk: u64) -> Option<Header> {
-        let copied = |this: &Self| {
-            let offset = chunk.wrapping_sub(this.start) as usize;
-            let bytes = this.window[..this.len].get(offset..)?.first_chunk()?;
-            Some(Header::parse(bytes))
-        };
-        copied(self).or_else(|| {
-            self.move_window(chunk);
-            copied(self)
-        })
+        self.ahead(chunk).first_chunk().map(Header::parse)
     }
 
     /// Reads further ahead each time, as long as no page is skipped.

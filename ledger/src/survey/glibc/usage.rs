@@ -66,8 +66,17 @@ impl Usage {
     }
 
     /// Takes in the next chunk.
-    #[inline]
+    #[inline(always)]
     pub fn add(&mut self, chunk: Chunk, origin: Origin) -> Result<()> {
+        // Pages are in use unless they are marked, so most chunks need no work.
+        if chunk.state == State::InUse && chunk.start == self.end && self.run.is_none() {
+            self.end = chunk.end();
+            return Ok(());
+        }
+        self.add_any(chunk, origin)
+    }
+
+    fn add_any(&mut self, chunk: Chunk, origin: Origin) -> Result<()> {
         if chunk.start != self.end || self.regions.is_empty() {
             self.end_region()?;
             let start = chunk.start - chunk.start % self.page_size;
@@ -84,7 +93,6 @@ impl Usage {
                     self.end_run(true)?;
                 }
             }
-            State::InUse | State::Mapped { .. } | State::Overhead if self.run.is_none() => {}
             State::InUse | State::Mapped { .. } | State::Overhead => self.end_run(false)?,
             State::Foreign | State::Unread => {
                 self.end_run(false)?;
