@@ -3,6 +3,7 @@
 use std::io;
 
 use jemalloc_profile::internal::why::{Accounts, Cause, Native};
+use jemalloc_profile::{Column, Estimate};
 
 use super::glibc::{GlibcCensus, Malloc, Totals};
 use super::{Samples, Survey};
@@ -10,6 +11,7 @@ use crate::error::{Error, Result};
 use crate::event::Kind;
 use crate::memory::Budget;
 use crate::process::{Line, Memory, Process};
+use crate::sums::Sums;
 
 const MUSL: &str = "musl's malloc";
 
@@ -101,9 +103,12 @@ impl Survey {
             }
         };
         let on_heap = samples.kept.iter().filter(|it| it.kind == Kind::Heap);
-        let sampled = on_heap.map(|it| it.bytes()).sum::<f64>() as u64;
+        let mut sampled = Estimate::default();
+        for sample in on_heap {
+            sampled += Sums::one(sample.size, sample.weight).inuse()[Column::InuseSpace];
+        }
         if let Err(reason) = &census {
-            self.note(match sampled {
+            self.note(match sampled.value as u64 {
                 0 => format!("the heap is unknown, and counts as `other`: {reason}"),
                 _ => {
                     format!("`live` is from samples, and the rest of the heap is `other`: {reason}")
@@ -136,22 +141,25 @@ impl Survey {
     }
 
     /// Where another allocator is at work beside glibc's, only samples tell of its objects.
-    fn add_other_allocator(&mut self, accounts: &mut Accounts, native: &Native, sampled: u64) {
-        let name = &native.allocator;
-        if name.is_empty() {
-            return;
+    fn add_other_allocator(&mut self, accounts: &mut Accounts, native: &Native, sampled: Estimate) {
+        let in_glibc = native.glibc.as_ref().map_or(0, |glibc| glibc.in_use) as f64;
+        let at_least = sampled.value - 4.0 * sampled.standard_error();
+        let name = match native.allocator.as_str() {
+            // One that has no name shows in far more samples than glibc has objects.
+            "" if at_least > 2.0 * in_glibc + TOLERATED_BYTES as f64 => "another allocator",
+            "" => return,
+            name => name,
+        };
+        if at_least <= in_glibc {
+            return self.note(format!(
+                "the heap of {name} is unknown, and counts as `other`; glibc's is counted"
+            ));
         }
-        let in_glibc = native.glibc.as_ref().map_or(0, |glibc| glibc.in_use);
-        let beyond = sampled.saturating_sub(in_glibc);
+        let beyond = (sampled.value - in_glibc) as u64;
         accounts.transfer(Cause::Anonymous, Cause::Objects, beyond);
-        self.note(match beyond {
-            0 => {
-                format!("the heap of {name} is unknown, and counts as `other`; glibc's is counted")
-            }
-            _ => format!(
-                "the objects of {name} are from samples, and the rest of its heap is `other`"
-            ),
-        });
+        self.note(format!(
+            "the objects of {name} are from samples, and the rest of its heap is `other`"
+        ));
     }
 }
 

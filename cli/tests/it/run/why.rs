@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::host::{Served, compile, preloaded, saved};
+use super::host::{FRONT, Served, compile, preloaded, saved};
 use crate::support::{Desk, MIB, node, ok, response};
 
 fn with_shapes() -> Desk {
@@ -145,4 +145,46 @@ fn a_server_without_the_route_gives_what_its_heap_tells() {
     (desk.run(&format!("why {} --view peak", old.name))).exits(2, "leave out --view");
     desk.run("run --view why -- true")
         .exits(2, "possible values");
+}
+
+/// `preload` comes after the agent that keeps the program's allocator.
+fn serve_as_it_is(desk: &Desk, preload: &str, steps: &str) -> Served {
+    let mut command = preloaded(desk, &[("SERVE", "127.0.0.1:0"), ("RATE", "65536")], steps);
+    command.env("LD_PRELOAD", format!("{FRONT} {preload}"));
+    Served::start(command, 1)
+}
+
+#[test]
+fn on_glibc_the_parts_are_counted_and_the_holes_have_no_owners() {
+    let desk = with_shapes();
+    let mut served = serve_as_it_is(&desk, "", "catalog open pause close");
+    let address = served.address.clone();
+    let node = &why(&desk, &address)[0];
+    assert_parts(node, &[("live", mib(&node["glibc"]["in_use"]))]);
+    assert_eq!(node["owners"][0]["owner"], "open_sessions");
+    served.resume();
+
+    let node = &why(&desk, &address)[0];
+    assert_parts(node, &[("fragmentation", mib(&node["glibc"]["free"]))]);
+    assert_eq!(node["verdict"], "fragmentation");
+    let text = desk.run(&format!("why {address}")).ok().out;
+    assert!(!text.contains("Owners of") && !text.contains("[unattributed]"));
+    assert!(text.contains("Nothing grows steadily."), "{text}");
+    let view = desk.run(&format!("top --view fragmentation {address}"));
+    view.exits(1, "--allocator jemalloc");
+    served.finish();
+}
+
+#[test]
+fn on_another_allocator_live_memory_is_from_samples() {
+    let desk = with_shapes();
+    let served = serve_as_it_is(&desk, "libjemalloc.so.2", "catalog");
+    let node = &why(&desk, &served.address)[0];
+    assert!(
+        (mib(&node["parts"]["live"]) - 64.0).abs() < 12.0,
+        "{node:#}"
+    );
+    assert!(node["parts"]["cached"].is_null(), "{node:#}");
+    assert!(node["notes"].to_string().contains("it uses jemalloc"));
+    served.finish();
 }
