@@ -22,6 +22,7 @@ pub mod report {
     pub use crate::formats::printable::printable;
     pub use crate::reports::table::{NODE, Table, amount, fitted, heading, place, remark};
     pub use crate::reports::text::{blame, largest_owners};
+    pub use crate::reports::units::size;
 }
 
 /// The pieces of jemalloc's `heap_v2` text.
@@ -56,7 +57,7 @@ pub mod why {
     pub use crate::reports::why::advice::unexplained_change;
     #[cfg(feature = "json")]
     pub use crate::reports::why::json::to_json;
-    pub use crate::reports::why::screen::screen;
+    pub use crate::reports::why::screen::{growth, screen};
 }
 
 /// The data behind the viewer's page.

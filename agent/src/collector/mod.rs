@@ -2,11 +2,12 @@
 //!
 //! Its first line on standard output is `ready TICKET [ADDRESS]` or `error MESSAGE`. If `jeheap run`
 //! started it, the end of standard input asks for a report: a line with the number of processes
-//! that still run, and then the profile as pprof. A byte there asks for one without source lines.
+//! that still run and the profile's length, and then the profile as pprof. A byte there asks for one
+//! without source lines.
 //!
 //! For `jeheap attach`, a line on standard input comes first, with a path to the ring of the process
-//! that [`ATTACH_VARIABLE`] names. The answer is `attached` or `error MESSAGE`. Such a collector exits
-//! once it has reported, which ends the sampling.
+//! that [`ATTACH_VARIABLE`] names. The answer is `attached` or `error MESSAGE`. Such a collector
+//! sends the answer to `why` after its report, if it has one, and exits, which ends the sampling.
 
 mod census;
 mod heap_text;
@@ -32,7 +33,9 @@ use std::{env, thread};
 use jemalloc_prof::Names;
 use jemalloc_prof::internal::report::{Output, Settings, set_subject};
 use jemalloc_prof::jemalloc_profile::View;
+use jemalloc_prof::jemalloc_profile::internal::query::Query;
 use jemalloc_prof::jemalloc_profile::internal::report::printable;
+use jemalloc_prof::jemalloc_profile::internal::views::WHY;
 use jemalloc_sys_fork::GUEST;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
@@ -192,6 +195,12 @@ fn start(root: Option<u32>) -> Result<(&'static Collector, Output, String), Box<
     Ok((collector, settings.output, ready))
 }
 
+/// The answer to `why`, as pprof.
+fn detailed(names: Names) -> Option<Vec<u8>> {
+    let (path, query) = (None, Query::new(&WHY));
+    Output { path, query }.render(names).ok()
+}
+
 /// Keeps the output file fresh until the tree has ended. `jeheap` is the channel to `jeheap run`.
 fn run(collector: &Collector, output: &Output, jeheap: Option<(File, File)>) {
     /// The names that the report is to have, once it has been asked for.
@@ -257,7 +266,10 @@ fn run(collector: &Collector, output: &Output, jeheap: Option<(File, File)>) {
         if let Some(mut report) = report.take_if(|_| reports) {
             let _ = match profile.map_or_else(|| output.render(names), Ok) {
                 Ok(profile) => {
-                    writeln!(report, "{running}").and_then(|()| report.write_all(&profile))
+                    let detailed = (is_attached && running > 0).then(|| detailed(names));
+                    writeln!(report, "{running} {}", profile.len())
+                        .and_then(|()| report.write_all(&profile))
+                        .and_then(|()| report.write_all(&detailed.flatten().unwrap_or_default()))
                 }
                 Err(error) => writeln!(report, "error {error}"),
             };

@@ -1,5 +1,8 @@
 //! The command line, and a file or a folder for each command.
 
+#[cfg(all(target_os = "linux", target_env = "gnu"))]
+#[allow(unsafe_code, reason = "ptrace and signals")]
+mod attach;
 mod check;
 mod collect;
 mod convert;
@@ -25,6 +28,7 @@ use crate::input::flags::hide_if_out_of_place;
 const AFTER_HELP: &str = "\
 Examples:
   jeheap run -- ./server --port 80
+  jeheap attach 4242 --seconds 60
   jeheap why 10.0.0.1:6060
   jeheap view --nodes fleet.txt
   jeheap check new.pb.gz --baseline main.pb.gz --max-growth 10%
@@ -51,6 +55,10 @@ enum Command {
     /// Run any program under the profiler, and print who held its memory at the peak
     #[cfg(all(target_os = "linux", target_env = "gnu"))]
     Run(run::Run),
+    /// Sample a process that is already running, and print who holds what it has allocated since
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    #[command(mut_args = attach::adjust_flag)]
+    Attach(attach::Attach),
     /// Account for every byte of RSS, and say what is growing
     #[command(mut_args = hide_if_out_of_place)]
     Why(why::Why),
@@ -91,6 +99,8 @@ impl Cli {
         let failed = match self.command {
             #[cfg(all(target_os = "linux", target_env = "gnu"))]
             Command::Run(command) => return command.run(),
+            #[cfg(all(target_os = "linux", target_env = "gnu"))]
+            Command::Attach(command) => return command.run().map(|()| 0),
             Command::Completions { shell } => {
                 return manual::completions(Self::command(), shell).map(|()| 0);
             }

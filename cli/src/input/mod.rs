@@ -7,7 +7,7 @@ pub mod load;
 pub mod names;
 mod pool;
 #[cfg(target_os = "linux")]
-mod process;
+pub mod process;
 pub mod source;
 
 use std::collections::BTreeSet;

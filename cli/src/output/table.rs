@@ -25,7 +25,7 @@ pub struct TableFlags {
     stacks: bool,
     /// Print JSON
     #[arg(long)]
-    json: bool,
+    pub json: bool,
 }
 
 impl TableFlags {

@@ -1,5 +1,12 @@
 //! Runs the real command on files, and on servers that the tests start on loopback.
 
+#[cfg(all(
+    feature = "agent",
+    target_os = "linux",
+    target_env = "gnu",
+    target_arch = "x86_64"
+))]
+mod attach;
 mod check;
 mod files;
 #[cfg(target_os = "linux")]

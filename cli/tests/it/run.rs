@@ -2,7 +2,7 @@
 
 mod as_glibc;
 mod as_it_is;
-mod host;
+pub mod host;
 mod sources;
 mod why;
 

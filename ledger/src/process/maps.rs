@@ -11,8 +11,12 @@ use crate::error::{Error, Result};
 use crate::memory::Budget;
 
 /// One line of `maps`.
-pub(crate) struct Line {
+pub struct Line {
+    /// Its addresses.
     pub range: Range<u64>,
+    /// Whether it holds code.
+    pub is_executable: bool,
+    /// Whether it can be used at all.
     pub is_accessible: bool,
     /// Whether it can be written, and is not shared.
     pub is_private_data: bool,
@@ -21,13 +25,14 @@ pub(crate) struct Line {
 }
 
 impl Line {
-    pub fn parse(line: &str) -> Option<Self> {
+    pub(crate) fn parse(line: &str) -> Option<Self> {
         let mut fields = line.splitn(6, ' ');
         let (start, end) = fields.next()?.split_once('-')?;
         let address = |text| u64::from_str_radix(text, 16).ok();
         let access = fields.next()?;
         Some(Self {
             range: address(start)?..address(end)?,
+            is_executable: access.contains('x'),
             is_accessible: !access.starts_with("---"),
             is_private_data: access.starts_with("rw") && access.ends_with('p'),
             name: fields.nth(3).unwrap_or_default().trim_start().to_owned(),
@@ -52,6 +57,11 @@ impl Line {
 }
 
 impl Process {
+    /// Its mappings, by address, or none if they cannot be read.
+    pub fn mappings(&self) -> Vec<Line> {
+        self.maps(&mut Budget::default()).unwrap_or_default()
+    }
+
     /// Its mappings, by address.
     pub(crate) fn maps(&self, budget: &mut Budget) -> Result<Vec<Line>> {
         let path = self.path("maps");

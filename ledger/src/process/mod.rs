@@ -13,7 +13,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 pub use files::{open_perf_map, path_of};
-pub(crate) use maps::Line;
+pub use maps::Line;
 pub use memory::{Memory, Witness};
 pub(crate) use pages::{Pages, Resident, page_size};
 pub use program::{Obstacle, Program};
@@ -67,11 +67,13 @@ impl Process {
         Self(self.path(format!("task/{id}")))
     }
 
-    fn path(&self, name: impl AsRef<Path>) -> PathBuf {
+    /// A file in its directory.
+    pub fn path(&self, name: impl AsRef<Path>) -> PathBuf {
         self.0.join(name)
     }
 
-    fn text(&self, name: &str) -> Option<String> {
+    /// What a file in its directory says.
+    pub fn text(&self, name: &str) -> Option<String> {
         Some(String::from_utf8_lossy(&fs::read(self.path(name)).ok()?).into_owned())
     }
 

@@ -8,7 +8,7 @@ pub mod table;
 #[cfg(feature = "internal")]
 pub mod text;
 #[cfg(feature = "internal")]
-mod units;
+pub mod units;
 #[cfg(feature = "json")]
 pub mod viewer;
 #[cfg(feature = "internal")]

@@ -18,7 +18,7 @@ fn decimals(bytes: f64, scale: f64) -> usize {
 }
 
 /// `812 MiB`, `1.5 GiB`.
-pub(super) fn size(bytes: u64) -> String {
+pub fn size(bytes: u64) -> String {
     let (scale, name) = suiting(bytes as f64);
     let decimals = decimals(bytes as f64, scale);
     format!("{:.decimals$}{name}", bytes as f64 / scale)

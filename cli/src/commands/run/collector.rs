@@ -7,6 +7,7 @@ use std::process::{Child, ChildStdin, ChildStdout, Command, Stdio};
 
 use super::preflight::own_loader;
 use crate::failure::{Failure, Result, usage};
+use crate::terminal::warn;
 
 pub struct Collector {
     /// Closing this asks for the report.
@@ -14,7 +15,28 @@ pub struct Collector {
     output: BufReader<ChildStdout>,
     /// What lets the command's processes join.
     pub ticket: String,
-    pub address: Option<String>,
+}
+
+/// What the collector has seen so far.
+pub struct Report {
+    /// How many processes still run.
+    pub running: usize,
+    pub pprof: Vec<u8>,
+    /// The answer to `why`, as pprof. It is empty unless an attached process still runs.
+    pub detailed: Vec<u8>,
+}
+
+/// A ticket's fields, by their places. `agent/src/channel/mod.rs` writes them.
+#[derive(Clone, Copy)]
+pub enum TicketField {
+    CollectorPid = 3,
+    Rate = 5,
+}
+
+impl TicketField {
+    pub fn of(self, ticket: &str) -> Option<u64> {
+        u64::from_str_radix(ticket.split('-').nth(self as usize)?, 16).ok()
+    }
 }
 
 /// A flag that reaches the collector as a variable.
@@ -37,6 +59,7 @@ impl Collector {
         command
             .arg(library)
             .env_remove("LD_PRELOAD")
+            .env_remove(variable("ATTACH"))
             .env_remove(variable("ROOT"));
         command.env("MALLOC_CONF", "prof_active:false");
         command.envs(settings.iter().map(|it| (variable(it.name), &it.value)));
@@ -66,17 +89,33 @@ impl Collector {
                 library.display()
             )));
         };
-        let address = words.next();
+        if let Some(address) = words.next() {
+            warn(format_args!("serving on http://{address}/"));
+        }
         Ok(Self {
             input,
             output,
             ticket,
-            address,
         })
     }
 
-    /// How many processes still run, and the profile so far as pprof.
-    pub fn report(mut self, with_lines: bool) -> Result<(usize, Vec<u8>)> {
+    /// Hands over the ring of a process that has been attached to, by a path to it.
+    #[cfg(target_arch = "x86_64")]
+    pub fn attach(&mut self, ring: &str) -> Result<()> {
+        // If the collector has gone, its missing answer says so.
+        let _ = self.input.as_mut().map(|input| writeln!(input, "{ring}"));
+        let mut line = String::new();
+        let _ = self.output.read_line(&mut line);
+        match line.trim_end() {
+            "attached" => Ok(()),
+            line => Err(failed(format_args!(
+                "cannot read the process: {}",
+                line.strip_prefix("error ").unwrap_or("it was killed")
+            ))),
+        }
+    }
+
+    pub fn report(mut self, with_lines: bool) -> Result<Report> {
         if let Some(mut input) = self.input.take().filter(|_| !with_lines) {
             // If the collector has gone, its missing answer says so.
             let _ = input.write_all(b"f");
@@ -84,8 +123,16 @@ impl Collector {
         let (mut line, mut profile) = (String::new(), Vec::new());
         let _ = self.output.read_line(&mut line);
         let _ = self.output.read_to_end(&mut profile);
-        match (line.trim_end().parse(), line.strip_prefix("error ")) {
-            (Ok(running), _) => Ok((running, profile)),
+        let mut numbers = line.split_whitespace().map_while(|word| word.parse().ok());
+        match (
+            numbers.next().zip(numbers.next()),
+            line.strip_prefix("error "),
+        ) {
+            (Some((running, len)), _) if len <= profile.len() => Ok(Report {
+                running,
+                detailed: profile.split_off(len),
+                pprof: profile,
+            }),
             (_, Some(message)) => Err(failed(format_args!(
                 "has no profile: {}",
                 message.trim_end()

@@ -41,6 +41,14 @@ pub fn screen(nodes: &[Explanation], width: Option<usize>) -> String {
     screen.text
 }
 
+/// Only the part of [`screen`] that says what grows.
+pub fn growth(node: &Explanation, width: Option<usize>) -> String {
+    let text = String::new();
+    let mut screen = Screen { text, width };
+    screen.growth(node);
+    screen.text
+}
+
 struct Screen {
     text: String,
     width: Option<usize>,

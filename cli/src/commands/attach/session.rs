@@ -1,0 +1,156 @@
+//! One attach, from the checks to the report.
+
+use std::mem::zeroed;
+use std::time::{Duration, Instant};
+
+use jemalloc_profile::Profile;
+use jemalloc_profile::internal::report::size;
+use jemalloc_profile::internal::why::{Explanation, Part, accounts, details, growth};
+
+use super::inject::Injection;
+use super::preflight::{self, Library};
+use super::target::Target;
+use crate::commands::run::collector::{Collector, Setting, TicketField};
+use crate::commands::run::library::{self, Agent};
+use crate::commands::run::recording::{Recording, warn_of_few_samples};
+use crate::failure::Result;
+use crate::output::Output;
+use crate::terminal::{warn, width};
+
+/// How often to look whether the process still runs.
+const POLL: Duration = Duration::from_millis(100);
+/// `timeout` and some supervisors send a signal twice, within this time.
+const ECHO: Duration = Duration::from_millis(10);
+const CHILDREN_LISTED: usize = 16;
+
+/// SIGINT and SIGTERM, which wait to be asked for.
+struct Signals(libc::sigset_t);
+
+impl Signals {
+    fn block() -> Self {
+        // SAFETY: zeros are an empty set, and the calls only change this process's mask.
+        unsafe {
+            let mut set = zeroed();
+            libc::sigaddset(&mut set, libc::SIGINT);
+            libc::sigaddset(&mut set, libc::SIGTERM);
+            libc::sigprocmask(libc::SIG_BLOCK, &set, std::ptr::null_mut());
+            Self(set)
+        }
+    }
+
+    /// Whether one comes within this time, which is under a second.
+    fn wait(&self, time: Duration) -> bool {
+        let time = libc::timespec {
+            tv_sec: 0,
+            tv_nsec: time.subsec_nanos().into(),
+        };
+        // SAFETY: the call only reads the set and the time.
+        unsafe { libc::sigtimedwait(&self.0, std::ptr::null_mut(), &time) > 0 }
+    }
+
+    /// From here on, another Ctrl-C ends `jeheap` at once.
+    fn unblock(self) {
+        while self.wait(ECHO) {}
+        // SAFETY: the call only changes this process's mask.
+        unsafe { libc::sigprocmask(libc::SIG_UNBLOCK, &self.0, std::ptr::null_mut()) };
+    }
+}
+
+pub fn run(pid: u32, seconds: Option<Duration>, mut recording: Recording) -> Result<()> {
+    let library = Library::new(library::image(Agent::Front)?)?;
+    let target = preflight::open(pid)?;
+    let loaded = preflight::check(&target, &library)?;
+    let injection = Injection::plan(&target, &loaded, &library)?;
+    recording.settings.push(Setting {
+        flag: "PID",
+        name: "ATTACH",
+        value: pid.to_string().into(),
+    });
+    let mut collector = Collector::start(&library::find(Agent::Front)?, &recording.settings)?;
+    let before = before(&target);
+
+    warn_of_children(&target);
+    let signals = Signals::block();
+    let ring = injection.start(TicketField::Rate.of(&collector.ticket).unwrap_or(0))?;
+    let (held_for, started) = (ring.held_for, Instant::now());
+    collector.attach(&ring.path)?;
+    drop(ring);
+    let name = target.process.short_name().unwrap_or_default();
+    warn(format_args!(
+        "attached to {pid} ({name}), which waited {:.2} ms; Ctrl-C ends it",
+        held_for.as_secs_f64() * 1e3
+    ));
+
+    let is_running = || target.word(loaded.libc.span.start).is_ok();
+    loop {
+        let left = seconds.map_or(POLL, |all| all.saturating_sub(started.elapsed()));
+        if left.is_zero() || signals.wait(left.min(POLL)) {
+            break;
+        } else if !is_running() {
+            warn("the process has ended, or has started another program");
+            break;
+        }
+    }
+    signals.unblock();
+    report(collector, &recording, &before, started.elapsed())
+}
+
+/// A sentence on what the process holds now, which will have no samples.
+fn before(target: &Target) -> String {
+    let Some(rss) = target.process.footprint().map(|it| size(it.rss)) else {
+        return "How much was there before attaching is unknown.".to_owned();
+    };
+    let reading = crate::input::process::read(target.pid).ok();
+    let reading = reading.and_then(|pprof| Profile::parse(&pprof).ok());
+    let live = reading.and_then(|mut profile| {
+        let accounts = accounts(&mut details(&mut profile).first_mut()?.profile)?;
+        (accounts.knows(Part::Live)).then(|| accounts.part(Part::Live))
+    });
+    match live.map(size) {
+        Some(live) => format!(
+            "Before attaching, RSS was {rss}, with {live} in live objects, whose owners are unknown."
+        ),
+        None => format!("Before attaching, RSS was {rss}. How much of that was live is unknown."),
+    }
+}
+
+fn warn_of_children(target: &Target) {
+    let threads = target.threads().into_iter();
+    let children = threads.flat_map(|id| target.process.thread(id.into()).children());
+    let mut pids: Vec<_> = children.map(|pid| pid.to_string()).collect();
+    if pids.len() > CHILDREN_LISTED {
+        let more = pids.split_off(CHILDREN_LISTED).len();
+        pids.push(format!("and {more} more"));
+    }
+    if !pids.is_empty() {
+        warn(format_args!(
+            "the children that it has already are not sampled; attach to one of them to see it: {}",
+            pids.join(" ")
+        ));
+    }
+}
+
+fn report(collector: Collector, recording: &Recording, before: &str, time: Duration) -> Result<()> {
+    let report = collector.report(recording.wants_lines())?;
+    let (profile, table) = (recording.save(&report, true)?, &recording.flags.table);
+    let mut text = table.text(&profile, &Default::default(), width())?;
+    if table.json {
+        warn(before);
+    } else {
+        let seconds = time.as_secs_f64();
+        text.insert_str(
+            0,
+            &format!("Allocated in the {seconds:.0} s since attaching\n"),
+        );
+        if !report.detailed.is_empty() {
+            let mut detailed = recording.alike(&report.detailed)?;
+            for inner in details(&mut detailed) {
+                text += &growth(&Explanation::new("", &inner.profile), width());
+            }
+        }
+        text += &format!("\n{before}\n");
+    }
+    Output::Stdout.write(text.as_bytes())?;
+    warn_of_few_samples(&profile);
+    Ok(())
+}

@@ -1,0 +1,171 @@
+//! What `run` and `attach` share: the flags for a collector, and the report on what it has seen.
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+use clap::Args;
+use jemalloc_profile::internal::query::Query;
+use jemalloc_profile::{Names, Profile};
+
+use super::collector::{Report, Setting};
+use crate::failure::{Result, usage};
+use crate::input::config::ConfigFile;
+use crate::input::fetch::read_token;
+use crate::input::flags::{QueryFlags, no_preflight};
+use crate::input::names::{Namer, Places};
+use crate::output::Output;
+use crate::output::page::Saved;
+use crate::output::source_files::SourceFiles;
+use crate::output::table::TableFlags;
+use crate::terminal::{is_dash, warn};
+
+#[derive(Args)]
+pub struct RecordingFlags {
+    /// Save the profile, with its names. The file is kept up to date meanwhile. One that ends in .html is the viewer, written at the end
+    #[arg(short, long, value_name = "FILE")]
+    output: Option<PathBuf>,
+    /// Answer for all the profiled processes at this address, such as 127.0.0.1:6060
+    #[arg(long, value_name = "ADDRESS")]
+    serve: Option<String>,
+    /// A file that holds the bearer token to ask for. Any address but loopback needs one
+    #[arg(long, value_name = "FILE")]
+    token_file: Option<PathBuf>,
+    /// Save profiles in this directory as memory nears the cgroup's limit
+    #[arg(long, value_name = "DIR")]
+    watch: Option<PathBuf>,
+    /// The mean bytes between samples: a power of two, such as 64KiB [default: 512KiB]
+    #[arg(long, value_name = "BYTES")]
+    rate: Option<String>,
+    #[command(flatten)]
+    pub table: TableFlags,
+    #[command(flatten)]
+    pub query: QueryFlags<false>,
+    #[command(flatten)]
+    config: ConfigFile,
+    #[command(flatten, next_help_heading = "Names")]
+    places: Places,
+}
+
+/// Flags that have been checked.
+pub struct Recording {
+    pub flags: RecordingFlags,
+    /// The flags that were given, of those that the collector acts on.
+    pub settings: Vec<Setting>,
+    query: Query,
+    namer: Namer,
+}
+
+impl RecordingFlags {
+    /// The output file, if it is to be a page, or if it is not to be one.
+    fn output_if(&self, is_page: bool) -> Option<&Path> {
+        let is_html = |path: &Path| {
+            path.extension()
+                .is_some_and(|it| it.eq_ignore_ascii_case("html"))
+        };
+        self.output
+            .as_deref()
+            .filter(|path| is_html(path) == is_page)
+    }
+
+    fn settings(&self) -> Result<Vec<Setting>> {
+        if self.output.as_deref().is_some_and(is_dash) {
+            return usage("standard output is in use; give -o a file's name");
+        }
+        let token = self.token_file.as_deref().map(read_token);
+        let mut settings = Vec::new();
+        let mut add = |flag, name, value: Option<OsString>| {
+            settings.extend(value.map(|value| Setting { flag, name, value }))
+        };
+        add("-o", "OUTPUT", self.output_if(false).map(Into::into));
+        add("--view", "VIEW", self.query.view.map(|it| it.name.into()));
+        add("--serve", "SERVE", self.serve.clone().map(Into::into));
+        add("--token-file", "TOKEN", token.transpose()?.map(Into::into));
+        add("--watch", "WATCH", self.watch.clone().map(Into::into));
+        add("--rate", "RATE", self.rate.clone().map(Into::into));
+        Ok(settings)
+    }
+
+    pub fn check(self) -> Result<Recording> {
+        let (settings, namer) = (self.settings()?, Namer::new(&self.places)?);
+        let query = self.query.query(false)?;
+        self.config.check()?;
+        if let Some(path) = self.output_if(true) {
+            Output::new(Some(path), true)?;
+        }
+        Ok(Recording {
+            flags: self,
+            settings,
+            query,
+            namer,
+        })
+    }
+}
+
+impl Recording {
+    pub fn wants_lines(&self) -> bool {
+        !self.flags.query.has("names") || self.query.names == Some(Names::Lines)
+    }
+
+    /// Saves the files, and returns the profile for the table. `is_last` says that the collector
+    /// will not write the file again.
+    pub fn save(&self, report: &Report, is_last: bool) -> Result<Profile> {
+        let (flags, query) = (&self.flags, &self.query);
+        let mut profile = Profile::parse(&report.pprof)?;
+        // The collector has read all that is on this machine. Flags and servers may have more.
+        if let Some(names) = query.names {
+            let now = Some(std::time::SystemTime::now());
+            (self.namer.name(&mut profile, names, now)?.into_iter()).for_each(warn);
+        }
+        if let Some(path) = flags.output_if(false).filter(|_| is_last) {
+            Output::new(Some(path), false)?.write(&profile.to_pprof())?;
+        }
+        query.select(&mut profile, no_preflight)?;
+        if let Some(path) = flags.output_if(true) {
+            let (files, mut profile) = (SourceFiles::default(), profile.clone());
+            flags.config.apply(&mut profile, query)?;
+            let mut saved = Saved::new(String::new(), &files);
+            saved.add(profile)?;
+            Output::new(Some(path), true)?.write(saved.page().html.as_bytes())?;
+        }
+        self.sum_workers(&mut profile);
+        query.shape(&mut profile, no_preflight)?;
+        flags.config.apply(&mut profile, query)?;
+        Ok(profile)
+    }
+
+    /// A second profile of the collector's, with the table's names, filters and owners.
+    pub fn alike(&self, pprof: &[u8]) -> Result<Profile> {
+        let mut profile = Profile::parse(pprof)?;
+        if let Some(names) = self.query.names {
+            // The first profile has given the same warnings.
+            (self.namer).name(&mut profile, names, Some(std::time::SystemTime::now()))?;
+        }
+        self.query.select(&mut profile, no_preflight)?;
+        self.sum_workers(&mut profile);
+        self.flags.config.apply(&mut profile, &self.query)?;
+        Ok(profile)
+    }
+
+    /// Workers are summed, unless `--by pid` asks otherwise. A label that all samples share tells no
+    /// rows apart.
+    fn sum_workers(&self, profile: &mut Profile) {
+        for key in ["pid", "process"] {
+            let mut values = profile.samples().map(|sample| sample.label(key));
+            let first = values.next();
+            if !self.flags.table.by.iter().any(|by| by.trim() == key)
+                && (key == "pid" || values.all(|other| Some(other) == first))
+            {
+                drop(values);
+                profile.set_label(key, "");
+            }
+        }
+    }
+}
+
+pub fn warn_of_few_samples(profile: &Profile) {
+    let info = profile.info();
+    let total = profile.total()[info.default_column];
+    if 10.0 * total.standard_error() >= total.value && info.sample_rate > 4096 {
+        warn("there are few samples; --rate 4KiB shows more");
+    }
+}
