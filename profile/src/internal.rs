@@ -49,7 +49,7 @@ pub mod symbols {
 /// Why a process is as big as it is: what a node records, and the answer that follows from it.
 pub mod why {
     pub use crate::analyses::why::details::{
-        EVIDENCE, Evidence, Step, accounts, attach, details, holes, set_accounts,
+        EVIDENCE, Evidence, NEEDS_JEMALLOC, Step, accounts, attach, details, holes, set_accounts,
     };
     pub use crate::analyses::why::{Explanation, outliers_first};
     pub use crate::model::Details;

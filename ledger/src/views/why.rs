@@ -1,7 +1,7 @@
 //! What `jeheap why` asks for: where RSS is, who pins the holes, and how old the samples are.
 
 use jemalloc_profile::internal::query::Query;
-use jemalloc_profile::internal::why::{accounts, holes, set_accounts};
+use jemalloc_profile::internal::why::{NEEDS_JEMALLOC, accounts, holes, set_accounts};
 use jemalloc_profile::{Profile, View};
 
 use super::Pending;
@@ -35,18 +35,10 @@ pub fn take(source: &dyn Source, effort: Effort) -> Result<Profile> {
 
 /// The holes in slabs, by the stacks whose live objects pin them.
 pub fn fragmentation(source: &dyn Source) -> Result<Profile> {
-    const NEEDS_JEMALLOC: &str = "only jemalloc's holes have owners; use `jeheap run --allocator \
-                                  jemalloc`, or preload libjemalloc_prof.so";
     let mut detailed = take(source, Effort::Full)?;
-    match accounts(&mut detailed).filter(|accounts| accounts.native.is_some()) {
-        Some(accounts) if accounts.is_all_native() => {
-            let reason = format!("the program runs on its own allocator, and {NEEDS_JEMALLOC}");
-            return Err(Error::Invalid(reason));
-        }
-        Some(_) => (detailed.info_mut().notes).push(format!(
-            "processes on their own allocator are left out: {NEEDS_JEMALLOC}"
-        )),
-        None => {}
+    if accounts(&mut detailed).is_some_and(|accounts| accounts.is_all_native()) {
+        let reason = format!("the program runs on its own allocator, and {NEEDS_JEMALLOC}");
+        return Err(Error::Invalid(reason));
     }
     preflight(detailed.working_memory())?;
     Ok(holes(&detailed))

@@ -14,6 +14,10 @@ use crate::model::{Column, Counts, Details, Estimate, Profile, Result, Site, Vie
 /// The key of the label that holds a sample's [`Evidence`].
 pub const EVIDENCE: &str = "jemalloc_prof.why";
 
+/// Why a process on its own allocator has no fragmentation view, and what to do.
+pub const NEEDS_JEMALLOC: &str = "only jemalloc's holes have owners; use `jeheap run --allocator \
+                                  jemalloc`, or preload libjemalloc_prof.so";
+
 /// Times are kept in steps of a sixteenth of an octave, which is 4.4%, from this one up.
 const SHORTEST_SECONDS: f64 = 0.001;
 const STEPS_PER_OCTAVE: f64 = 16.0;
@@ -118,6 +122,10 @@ pub fn attach(profile: &mut Profile, detailed: &Profile) -> Result<()> {
 pub fn holes(detailed: &Profile) -> Profile {
     let mut holes = detailed.with_evidence(|evidence| evidence == Some(Evidence::Holes));
     holes.info.view = View::Fragmentation;
+    if (detailed.info.accounts.as_ref()).is_some_and(|accounts| accounts.native.is_some()) {
+        let note = format!("processes on their own allocator are left out: {NEEDS_JEMALLOC}");
+        holes.info.notes.push(note);
+    }
     holes
 }
 
