@@ -77,7 +77,9 @@ front_pick(void *object, size_t size) {
 		return 0;
 	}
 	size_t usable = front_usable_size != NULL ? front_usable_size(object) : size;
-	usable = usable < SMALLEST ? SMALLEST : usable < counted ? usable : counted;
+	/* A size that was rounded up further, as to pages, had too low a chance. */
+	usable = usable <= counted ? usable : size;
+	usable = usable < SMALLEST ? SMALLEST : usable;
 	double kept = expm1(-(double)usable / (double)interval)
 	    / expm1(-(double)counted / (double)interval);
 	return uniform() <= kept ? usable : 0;

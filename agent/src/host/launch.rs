@@ -11,6 +11,8 @@ use std::{env, process, ptr};
 
 use crate::channel::{ROOT_VARIABLE, TICKET_VARIABLE, Ticket};
 
+/// `jeheap run` sets this where it has chosen our jemalloc for the sake of the first program alone.
+const NEXT_VARIABLE: &str = "JEMALLOC_PROF_NEXT";
 const START_WAIT: Duration = Duration::from_secs(20);
 
 unsafe extern "C" {
@@ -115,7 +117,22 @@ fn spawn(output: UnixStream) -> io::Result<()> {
 /// does not move, and a program that passes on its original `envp` passes the ticket on too.
 /// `setenv` would not do: some shells have their own, which must not run before their `main`.
 pub fn hand_down(ticket: &str) {
-    let Ok(entry) = CString::new(format!("{TICKET_VARIABLE}={ticket}")) else {
+    replace_entry(b"JEMALLOC_PROF_", format!("{TICKET_VARIABLE}={ticket}").into());
+}
+
+/// Has the programs that this one runs load the library that [`NEXT_VARIABLE`] names, if it is set,
+/// in place of this one.
+pub fn hand_down_library() -> Option<()> {
+    let (next, preload) = (env::var_os(NEXT_VARIABLE)?, env::var_os("LD_PRELOAD")?);
+    let own = file_of(spawn as *const c_void).ok()?;
+    let others = preload.as_bytes().strip_prefix(own.to_bytes())?;
+    replace_entry(b"LD_PRELOAD=", [b"LD_PRELOAD=", next.as_bytes(), others].concat());
+    Some(())
+}
+
+/// Replaces the first entry of the environment that begins so. It must be called before `main`.
+fn replace_entry(start: &[u8], entry: Vec<u8>) {
+    let Ok(entry) = CString::new(entry) else {
         return;
     };
     // SAFETY: `environ` is null, or an array of C strings that ends in null. This runs before
@@ -123,10 +140,7 @@ pub fn hand_down(ticket: &str) {
     unsafe {
         let mut place = environ;
         while !place.is_null() && !(*place).is_null() {
-            if CStr::from_ptr(*place)
-                .to_bytes()
-                .starts_with(b"JEMALLOC_PROF_")
-            {
+            if CStr::from_ptr(*place).to_bytes().starts_with(start) {
                 return place.write(entry.into_raw());
             }
             place = place.add(1);

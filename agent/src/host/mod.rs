@@ -74,6 +74,7 @@ pub extern "C" fn start() {
 }
 
 fn start_program(found: Allocator) {
+    launch::hand_down_library();
     match env::var(TICKET_VARIABLE) {
         // The tree's first process has said what is wrong, if anything is. The collector may also
         // have ended, and its silence is no business of this program's standard error.
