@@ -155,7 +155,12 @@ impl Tree {
         for arrival in self.listener.receive() {
             let memory = arrival.memory.filter(|_| self.images.len() < OPEN_MEMORIES);
             match Ring::map(&arrival.ring) {
-                Ok(ring) => self.images.push(Image::new(ring, arrival.pid, memory)),
+                Ok(ring) => {
+                    // gVisor gives a socket's own pid as its peer's.
+                    let pid = Some(arrival.pid).filter(|&pid| pid != std::process::id());
+                    let pid = pid.unwrap_or_else(|| ring.pid(0));
+                    self.images.push(Image::new(ring, pid, memory));
+                }
                 Err(error) => self.note(format!("a process could not join: {error}")),
             }
         }

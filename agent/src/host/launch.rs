@@ -117,7 +117,10 @@ fn spawn(output: UnixStream) -> io::Result<()> {
 /// does not move, and a program that passes on its original `envp` passes the ticket on too.
 /// `setenv` would not do: some shells have their own, which must not run before their `main`.
 pub fn hand_down(ticket: &str) {
-    replace_entry(b"JEMALLOC_PROF_", format!("{TICKET_VARIABLE}={ticket}").into());
+    replace_entry(
+        b"JEMALLOC_PROF_",
+        format!("{TICKET_VARIABLE}={ticket}").into(),
+    );
 }
 
 /// Has the programs that this one runs load the library that [`NEXT_VARIABLE`] names, if it is set,
@@ -126,7 +129,10 @@ pub fn hand_down_library() -> Option<()> {
     let (next, preload) = (env::var_os(NEXT_VARIABLE)?, env::var_os("LD_PRELOAD")?);
     let own = file_of(spawn as *const c_void).ok()?;
     let others = preload.as_bytes().strip_prefix(own.to_bytes())?;
-    replace_entry(b"LD_PRELOAD=", [b"LD_PRELOAD=", next.as_bytes(), others].concat());
+    replace_entry(
+        b"LD_PRELOAD=",
+        [b"LD_PRELOAD=", next.as_bytes(), others].concat(),
+    );
     Some(())
 }
 

@@ -90,7 +90,8 @@ impl Process {
         let field = |number: usize| fields.get(number - 3)?.parse::<u64>().ok();
         Some(Stat {
             is_running: matches!(fields[0], "R" | "D"),
-            is_exiting: field(9)? & PF_EXITING != 0,
+            // gVisor shows no flags.
+            is_exiting: field(9)? & PF_EXITING != 0 || fields[0] == "Z",
             is_kernel: field(9)? & PF_KTHREAD != 0,
             threads: field(20)?,
             started: field(22)?,
