@@ -9,7 +9,7 @@
 //! A [`Source`](source::Source) only hands out rows. What a view selects, which labels it adds and
 //! what is said of a cap are written once here, so all sources agree.
 //!
-//! This crate knows no allocator. It is released together with `jemalloc-prof`, and any release may
+//! This crate links no allocator. It is released together with `jemalloc-prof`, and any release may
 //! change anything in it.
 
 // The groups are in order: each uses only those before it.

@@ -99,6 +99,9 @@ resize_sample(uintptr_t old, uintptr_t b, uintptr_t c, front_function_t *real,
 	size_t counted = with_slack(size);                                     \
 	return count(real(a, b, c), counted, is_new)
 #define RESIZE(real, size)                                                     \
+	if (a == 0) {                                                          \
+		ALLOCATE(real, size, true);                                    \
+	}                                                                      \
 	if (unlikely(front_may_be_sampled(a))) {                               \
 		return resize_sample(a, b, c, real, size);                     \
 	}                                                                      \

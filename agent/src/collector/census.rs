@@ -23,6 +23,9 @@ pub struct Target {
 }
 
 fn forbidden(error: &std::io::Error) -> String {
+    if error.kind() != std::io::ErrorKind::PermissionDenied {
+        return format!("/proc does not show its pages ({error})");
+    }
     format!(
         "the collector may not read it ({error}); give it CAP_SYS_PTRACE, \
          or set kernel.yama.ptrace_scope to 0"
