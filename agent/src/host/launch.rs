@@ -74,7 +74,11 @@ fn spawn(output: UnixStream) -> io::Result<()> {
     let entries = entries.map(CString::new).collect::<Result<Vec<_>, _>>()?;
     let entries = entries.iter().map(|entry| entry.as_ptr());
     let environment: Vec<_> = entries.chain([ptr::null()]).collect();
-    let arguments = [c"jemalloc-prof".as_ptr(), library.as_ptr(), ptr::null()];
+    // The loader must find its own libc, which need not be the system's.
+    let libc = file_of(libc::gnu_get_libc_version as *const c_void)?.to_bytes();
+    let folder = CString::new(&libc[..libc.iter().rposition(|&byte| byte == b'/').unwrap_or(0)])?;
+    let words = [c"jemalloc-prof", c"--library-path", &folder, library];
+    let arguments: Vec<_> = (words.map(CStr::as_ptr).into_iter().chain([ptr::null()])).collect();
 
     // SAFETY: each `clone` is a fork that runs no handlers. The children make only system calls,
     // on values that were prepared above, and never return. Both signal sets are filled before use.

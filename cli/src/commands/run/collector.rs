@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::io::{BufRead, BufReader, Read, Write};
 use std::path::Path;
-use std::process::{Child, ChildStdin, ChildStdout, Command, Stdio};
+use std::process::{Child, ChildStdin, ChildStdout, Stdio};
 
 use super::preflight::own_loader;
 use crate::failure::{Failure, Result, usage};
@@ -55,7 +55,7 @@ impl Collector {
     #[allow(clippy::zombie_processes, reason = "it may outlive this command")]
     pub fn start(library: &Path, settings: &[Setting]) -> Result<Self> {
         let variable = |name: &str| format!("JEMALLOC_PROF_{name}");
-        let mut command = Command::new(own_loader()?);
+        let mut command = own_loader()?;
         command
             .arg(library)
             .env_remove("LD_PRELOAD")

@@ -60,11 +60,15 @@ fn interpreter(script: &Path) -> Option<PathBuf> {
     Some((second.and_then(|name| find(OsStr::from_bytes(name)).ok())).unwrap_or(first.to_owned()))
 }
 
-/// The dynamic loader that started this command.
-pub fn own_loader() -> Result<PathBuf> {
+/// The dynamic loader that started this command, told to take the libc that is beside it.
+pub fn own_loader() -> Result<std::process::Command> {
     let own = Program::read(File::open(OWN).map_err(about(OWN.as_ref()))?);
-    (own.and_then(|own| own.loader()))
-        .ok_or_else(|| about(OWN.as_ref())("it has no dynamic loader"))
+    // A loader that was run as a program is itself the executable.
+    let loader = own.and_then(|own| own.loader()).unwrap_or(OWN.into());
+    let loader = loader.canonicalize().map_err(about(&loader))?;
+    let mut command = std::process::Command::new(&loader);
+    command.arg("--library-path").arg(loader.with_file_name(""));
+    Ok(command)
 }
 
 /// Whether running it changes the process's rights, in which case the loader ignores `LD_PRELOAD`.
