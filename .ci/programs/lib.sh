@@ -89,36 +89,28 @@ work_postgres() {
         <"$data/orders.csv"
 }
 
-# in_terminal COMMAND: runs it in a tmux server of this row's own, which $tmux then talks to.
-in_terminal() {
+work_tmux() {
     echo 'set -g history-limit 200000' >tmux.conf
-    tmux=(tmux -S "$PWD/socket" -f tmux.conf)
+    local tmux=(tmux -S socket -f tmux.conf)
     serve "${tmux[@]}" -D
     eventually test -S socket
-    "${tmux[@]}" new-session -d -x 100 -y 30 "$1"
-}
-
-on_screen() {
-    "${tmux[@]}" capture-pane -p | grep -F -- "$1"
-}
-
-work_tmux() {
-    in_terminal "cat $data/words.txt; echo THE END; read line"
-    eventually on_screen 'THE END'
+    "${tmux[@]}" new-session -d -x 100 -y 30 "cat $data/words.txt; echo THE END; read line"
+    eventually sh -c "${tmux[*]} capture-pane -p | grep 'THE END'"
     "${tmux[@]}" capture-pane -p -S - | cksum
 }
 
-# less keeps all that comes from a pipe. It is tmux's child, which tmux waits for.
+# less keeps all that comes from a pipe. `script` gives it a terminal, and waits for it.
 work_less() {
-    in_terminal "cat $data/words.txt $data/words.txt $data/orders.csv | LESSHISTFILE=- less; echo THE END; read line"
-    eventually on_screen "$(head -n 1 "$data/words.txt")"
-    "${tmux[@]}" send-keys '/^79000,' Enter
-    eventually on_screen 79028,
-    on_screen ,
-    "${tmux[@]}" send-keys q
-    eventually on_screen 'THE END'
-    "${tmux[@]}" send-keys Enter
-    eventually sh -c "! ${tmux[*]} has-session"
+    local command="stty rows 30 cols 100; cat $data/words.txt $data/words.txt $data/orders.csv | less"
+    mkfifo keys
+    exec 3<>keys
+    SHELL=/bin/sh TERM=xterm LESS='' LESSHISTFILE=- script -qefc "$command" screen <keys >/dev/null &
+    eventually grep -F "$(head -n 1 "$data/words.txt")" screen
+    printf '/^79000,\r' >&3
+    eventually grep 79028, screen
+    printf q >&3
+    wait $!
+    grep -ao '790[0-9][0-9],[a-z]*' screen
 }
 
 work_git() {
