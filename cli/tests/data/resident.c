@@ -67,6 +67,22 @@ static void filter(int call, unsigned action) {
         abort();
 }
 
+#ifdef ALLOWED
+/* Kills the process for any call but those in ALLOWED and its own. */
+static void allow_only(void) {
+    int calls[] = {ALLOWED, SYS_poll, SYS_exit_group};
+    enum { COUNT = sizeof calls / sizeof *calls };
+    struct sock_filter code[COUNT + 3] = {BPF_STMT(BPF_LD | BPF_W | BPF_ABS, 0)};
+    for (int at = 0; at < COUNT; at++)
+        code[1 + at] = (struct sock_filter)BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, calls[at], COUNT - at, 0);
+    code[COUNT + 1] = (struct sock_filter)BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_KILL_PROCESS);
+    code[COUNT + 2] = (struct sock_filter)BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW);
+    prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0);
+    if (prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &(struct sock_fprog){COUNT + 3, code}) != 0)
+        abort();
+}
+#endif
+
 static void *filter_thread(void *unused) {
     filter(SYS_futex, SECCOMP_RET_KILL_PROCESS);
     obey();
@@ -124,5 +140,8 @@ int main(int count, char **arguments) {
             setcontext(&context);
         }
     }
+#ifdef ALLOWED
+    allow_only();
+#endif
     obey();
 }

@@ -248,6 +248,21 @@ fn programs_that_cannot_take_the_library_are_refused() {
 }
 
 #[test]
+fn its_libc_may_be_gone_from_the_disk() {
+    let desk = with_resident(&[]);
+    desk.shell("cp \"$(${CC:-cc} -print-file-name=libc.so.6)\" .")
+        .ok();
+    let mut command = Command::new("./resident");
+    let mut resident = Resident::with(&desk, command.env("LD_LIBRARY_PATH", desk.path()));
+    fs::remove_file(desk.path().join("libc.so.6")).unwrap();
+    assert!(resident.text("maps").contains("libc.so.6 (deleted)"));
+    let attached = resident.attach("");
+    resident.order("s");
+    assert!(attached.interrupt().out.contains("fill_session"));
+    resident.finish();
+}
+
+#[test]
 fn a_thread_with_no_safe_point_is_left_alone() {
     let desk = &with_resident(&[]);
     std::thread::scope(|scope| {
@@ -274,9 +289,19 @@ fn seccomp_filters_are_read_or_else_refused() {
     }
     Resident::start(&desk, "deadly-filter mild-filter").expect_refusal("forbids memfd_create");
     Resident::start(&desk, "thread-filter").expect_refusal("forbids futex");
-    let mut resident = Resident::start(&desk, "mild-filter");
-    let attached = resident.attach("");
-    resident.order("s");
-    assert!(attached.interrupt().out.contains("fill_session"));
+
+    // The calls that filters are judged by must be all that the library makes.
+    let judge = include_str!("../../src/commands/attach/inject/seccomp.rs");
+    let table = judge.split_once("impl Need").unwrap().0;
+    let words = table.split([' ', ',', ')']);
+    let calls: Vec<_> = words.filter(|word| word.starts_with("SYS_")).collect();
+    let desk = with_resident(&[&format!("-DALLOWED={}", calls.join(","))]);
+    let mut resident = Resident::start(&desk, "");
+    for _ in 0..2 {
+        let attached = resident.attach("");
+        resident.order("sfs");
+        assert!(attached.interrupt().out.contains("fill_session"));
+        resident.order("s");
+    }
     resident.finish();
 }

@@ -1,12 +1,13 @@
 //! All that is found out, and refused, before the target is touched.
 
+use std::fs::File;
 use std::io;
 use std::os::fd::AsRawFd;
 use std::path::Path;
 
 use jemalloc_prof_ledger::process::{Line, Process, Program};
 use object::read::elf::ElfFile64;
-use object::{Endianness, Object as _, ObjectSection, ObjectSegment, ObjectSymbol};
+use object::{Endianness, Object as _, ObjectSection, ObjectSegment, ObjectSymbol, ReadCache};
 
 use super::objects::{Object, newest_glibc};
 use super::profiled;
@@ -178,10 +179,25 @@ pub fn check(target: &Target, library: &Library) -> Result<Loaded> {
             library.glibc
         ));
     }
+    if installed_glibc(target, &loaded.libc).is_some_and(|installed| installed != glibc) {
+        return refuse(
+            "another version of glibc has been installed since it started, and our library would \
+             load parts of that; restart it",
+        );
+    }
     match obstacle(target) {
         Some(reason) => refuse(reason),
         None => Ok(loaded),
     }
+}
+
+/// The version of the libc that has taken the place of the process's own on disk, if one has.
+fn installed_glibc(target: &Target, libc: &Object) -> Option<u32> {
+    let old = Path::new(libc.path.strip_suffix(" (deleted)")?);
+    let path = target.process.inside(&old.with_file_name("libc.so.6"))?;
+    let file = ReadCache::new(path.is_file().then(|| File::open(&path))?.ok()?);
+    let elf = ElfFile64::<Endianness, _>::parse(&file).ok()?;
+    Some(newest_glibc(elf.section_by_name(".dynstr")?.data().ok()?))
 }
 
 fn read_loaded(target: &Target) -> Option<Loaded> {
