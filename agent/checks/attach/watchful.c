@@ -54,7 +54,10 @@ static void timed_out(long result, int error) {
 
 static void wait_epoll(void) {
     struct epoll_event event;
-    timed_out(epoll_wait(empty_epoll, &event, 1, WAIT_MS), 0);
+    int64_t started = now();
+    int result = epoll_wait(empty_epoll, &event, 1, WAIT_MS);
+    CHECK(result < 0 || now() - started >= WAIT_MS * 1000000);
+    timed_out(result, 0);
 }
 
 static void wait_sleep(void) { timed_out(nanosleep(&WAIT, NULL), 0); }

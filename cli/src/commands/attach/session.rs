@@ -81,12 +81,11 @@ pub fn run(pid: u32, seconds: Option<Duration>, mut recording: Recording) -> Res
         held_for.as_secs_f64() * 1e3
     ));
 
-    let is_running = || target.word(loaded.libc.span.start).is_ok();
     loop {
         let left = seconds.map_or(POLL, |all| all.saturating_sub(started.elapsed()));
         if left.is_zero() || signals.wait(left.min(POLL)) {
             break;
-        } else if !is_running() {
+        } else if target.is_gone() {
             warn("the process has ended, or has started another program");
             break;
         }

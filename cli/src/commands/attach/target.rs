@@ -8,6 +8,8 @@ use jemalloc_prof_ledger::process::{Line, Process};
 
 use crate::failure::Failure;
 
+pub const GONE: &str = "it has ended, or has started another program";
+
 pub struct Target {
     pub pid: u32,
     pub process: Process,
@@ -32,6 +34,11 @@ impl Status {
 
     pub fn number(&self, key: &str) -> Option<u64> {
         self.text(key).parse().ok()
+    }
+
+    /// How often a thread has gone to sleep.
+    pub fn sleeps(&self) -> Option<u64> {
+        self.number("voluntary_ctxt_switches")
     }
 
     /// A set of signals or capabilities.
@@ -69,8 +76,18 @@ impl Target {
         })
     }
 
+    /// Whether the program that it ran when it was opened is no more.
+    pub fn is_gone(&self) -> bool {
+        // While it lasts, this address gives an error.
+        matches!(self.memory.read_at(&mut [0], 0), Ok(0))
+    }
+
+    /// Anything can seem wrong with a process that has gone, so that cause comes first.
     pub fn refusal(&self, reason: impl std::fmt::Display) -> Failure {
-        refusal(self.pid, reason)
+        match self.is_gone() {
+            true => refusal(self.pid, GONE),
+            false => refusal(self.pid, reason),
+        }
     }
 
     pub fn read(&self, address: u64, len: usize) -> io::Result<Vec<u8>> {

@@ -27,6 +27,7 @@ pub struct Landmarks {
     pub restorer: u64,
     /// The routine's arguments, as far as they are the same for each run.
     pub block: Block,
+    pub libc: Range<u64>,
     /// The loader's locks.
     locks: Vec<u64>,
     /// Code in which a thread may hold a lock that we need: libc, and all of `foreign`.
@@ -93,6 +94,7 @@ impl Landmarks {
             syscall: code(SYSCALL_AND_RETURN).ok_or("a system call")?,
             restorer: (RESTORERS.into_iter().find_map(code)).ok_or("rt_sigreturn")?,
             block,
+            libc: libc.span.clone(),
             locks,
             delicate,
             foreign,

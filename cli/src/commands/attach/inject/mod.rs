@@ -8,7 +8,7 @@
 //! |---|---|
 //! | `helper` | The process that does all this, so that killing `jeheap` interrupts nothing |
 //! | `search`, `safety`, `calls` | Which thread, and when |
-//! | `loan`, `frame`, `tracee` | Taking it and giving it back |
+//! | `loan`, `frame`, `slumber`, `tracee` | Taking it and giving it back |
 //! | `landmarks`, `routine` | What it runs |
 //! | `seccomp` | Whether it may |
 
@@ -21,6 +21,7 @@ mod routine;
 mod safety;
 mod search;
 mod seccomp;
+mod slumber;
 mod tracee;
 
 use std::fs::File;

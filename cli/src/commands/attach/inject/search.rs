@@ -5,11 +5,12 @@ use std::io;
 use std::time::{Duration, Instant};
 
 use super::super::preflight::no_permission;
-use super::super::target::{Status, Target};
+use super::super::target::{GONE, Status, Target};
 use super::calls::{Call, Wait};
 use super::landmarks::Landmarks;
 use super::loan::{Held, Loan, bit};
 use super::safety::{Hazard, Surroundings};
+use super::slumber::Slumber;
 use crate::failure::{Failure, Result};
 
 /// When the search gives up.
@@ -88,7 +89,12 @@ impl<'a> Search<'a> {
     /// Stops a thread, unless it has ended.
     pub fn hold(&self, id: i32) -> Result<Option<Held<'a>>> {
         let thread = self.target.process.thread(id.into());
-        match Held::new(self.target, id) {
+        let slumber = Slumber::measure(self.target, id);
+        let held = Held::new(self.target, id).and_then(|mut held| {
+            slumber.map_or(Ok(()), |it| it.deduct(&mut held, &self.landmarks.libc))?;
+            Ok(held)
+        });
+        match held {
             Ok(held) => Ok(Some(held)),
             Err(error) if has_ended(&error) || !thread.is_alive() => Ok(None),
             Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
@@ -104,8 +110,7 @@ impl<'a> Search<'a> {
         self.target.refusal(if error.kind() == io::ErrorKind::TimedOut {
             "the borrowed thread has not finished in 10 s; it will go back to its work by itself"
                 .to_owned()
-        } else if has_ended(error) || self.target.word(self.landmarks.syscall).is_err() {
-            "it has ended, or has started another program".to_owned()
+        } else if has_ended(error) { GONE.to_owned()
         } else {
             format!("tracing it failed: {error}")
         })
@@ -113,7 +118,7 @@ impl<'a> Search<'a> {
 
     /// Whether a thread has begun a new wait since it was last looked at, a moment ago.
     fn is_fresh(&mut self, id: i32, status: &Status) -> bool {
-        let (at, sleeps) = (Instant::now(), status.number("voluntary_ctxt_switches"));
+        let (at, sleeps) = (Instant::now(), status.sleeps());
         let sighting = self.seen.entry(id).or_insert(Sighting {
             at,
             sleeps,
@@ -169,8 +174,10 @@ impl<'a> Search<'a> {
                 };
                 let is_fussy = started.elapsed() < FUSSY;
                 let is_fresh = self.is_fresh(id, &status);
-                let is_second_best =
-                    wait == Some(Wait::Timed) && !is_fresh || may_wake_others(target, id, &status);
+                let loses_time = wait == Some(Wait::Timed)
+                    && !is_fresh
+                    && Slumber::measure(target, id).is_none();
+                let is_second_best = loses_time || may_wake_others(target, id, &status);
                 if is_fussy && is_second_best
                     || wait.is_some() && wait_of(target, id).is_some_and(|now| Some(now) > wait)
                 {
