@@ -20,8 +20,8 @@ WATCHFUL = [TOP / "watchful"]
 JOBS = ["allocate", "sleep"]
 
 
-def attach(pid, launcher=(), flags=()):
-    command = [*launcher, JEHEAP, "attach", str(pid), "--seconds", "1", "--rate", "4KiB", *flags]
+def attach(pid, launcher=()):
+    command = [*launcher, JEHEAP, "attach", str(pid), "--seconds", "1", "--view", "allocs"]
     return subprocess.run(command, capture_output=True, text=True, timeout=120, check=False)
 
 

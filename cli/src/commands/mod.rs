@@ -11,6 +11,10 @@ mod flamegraph;
 mod manual;
 #[cfg(all(target_os = "linux", target_env = "gnu"))]
 #[allow(unsafe_code, reason = "signals and process groups")]
+#[cfg_attr(
+    not(target_arch = "x86_64"),
+    allow(dead_code, reason = "parts are for `attach`")
+)]
 mod run;
 mod source;
 mod top;
