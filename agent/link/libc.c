@@ -1,8 +1,4 @@
-/*
- * Makes glibc's own definitions of the allocator's functions lead to jemalloc's.
- * Code that reaches them, by RTLD_DEEPBIND or a look-up in libc's handle, would
- * otherwise hand jemalloc's objects to glibc.
- */
+/* What our jemalloc needs of glibc, to take the place of its malloc. */
 
 #define _GNU_SOURCE
 #include <dlfcn.h>
@@ -18,7 +14,11 @@ static const char *const names[] = {"malloc", "calloc", "realloc", "free",
 
 #define NNAMES (sizeof(names) / sizeof(*names))
 
-/* The constructor calls this, once it knows that jemalloc is the program's malloc. */
+/*
+ * Makes glibc's own definitions lead to jemalloc's.  Code that reaches them, by
+ * RTLD_DEEPBIND or a look-up in libc's handle, would otherwise hand jemalloc's objects
+ * to glibc.  The constructor calls this, once it knows that jemalloc is malloc.
+ */
 __attribute__((visibility("hidden"))) void
 jemalloc_prof_replace_libc(void) {
 	void *libc = dlopen(LIBC_SO, RTLD_LAZY | RTLD_NOLOAD);
@@ -26,10 +26,27 @@ jemalloc_prof_replace_libc(void) {
 	redirect_t redirects[NNAMES];
 	size_t     len = 0;
 	for (size_t i = 0; i < NNAMES && libc != NULL && own != NULL; i++) {
-		redirect_t it = {dlsym(libc, names[i]), dlsym(own, names[i]), false};
+		redirect_t it = {dlsym(libc, names[i]), dlsym(own, names[i])};
 		if (it.from != NULL && it.to != NULL) {
 			redirects[len++] = it;
 		}
 	}
 	redirect(redirects, len);
+}
+
+size_t nallocx(size_t size, int flags);
+
+typedef void handler_t(void);
+typedef int registrar_t(handler_t *, handler_t *, handler_t *, void *);
+
+/*
+ * pthread_atfork() calls this.  jemalloc holds all its locks between its own handlers,
+ * so those have to be the innermost, as glibc's are: another library's may allocate.
+ * Any call starts jemalloc, which then registers its own first.
+ */
+int
+__register_atfork(handler_t *prepare, handler_t *parent, handler_t *child, void *library) {
+	nallocx(1, 0);
+	registrar_t *next = (registrar_t *)dlsym(RTLD_NEXT, "__register_atfork");
+	return next(prepare, parent, child, library);
 }

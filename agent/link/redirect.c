@@ -3,6 +3,7 @@
 
 #include <link.h>
 #include <linux/futex.h>
+#include <stdbool.h>
 #include <stdint.h>
 #include <sys/auxv.h>
 #include <sys/mman.h>
@@ -32,8 +33,6 @@ typedef struct {
 	size_t            len;
 	/* Every `from` is in this range. */
 	uintptr_t lowest, highest;
-	/* Whether the file at hand keeps any inner calls. */
-	bool has_inner;
 } job_t;
 
 /* A file's dynamic section, by tag.  What is missing is 0. */
@@ -136,21 +135,6 @@ function_of(const file_t *file, const Elf64_Sym *symbol) {
 	    : file->dlpi_addr + symbol->st_value;
 }
 
-/* What the file's own uses of one of its symbols are to reach, or 0 for no rule. */
-static uintptr_t
-inner_target(const job_t *job, const file_t *file, const Elf64_Sym *symbol) {
-	uintptr_t function = function_of(file, symbol);
-	for (size_t i = 0; function != 0 && i < job->len; i++) {
-		uintptr_t from = (uintptr_t)job->redirects[i].from;
-		if (job->redirects[i].keeps_inner_calls
-		    && (uintptr_t)job->redirects[i].to == function
-		    && segment_of(file, from) != NULL) {
-			return from;
-		}
-	}
-	return 0;
-}
-
 static void
 rewrite_word(const job_t *job, const file_t *file, uintptr_t *word) {
 	uintptr_t         value = __atomic_load_n(word, __ATOMIC_RELAXED);
@@ -170,17 +154,11 @@ rewrite_relocations(const job_t *job, const file_t *file,
 		if ((uintptr_t)word % sizeof(*word) != 0) {
 			continue;
 		}
-		uintptr_t inner = 0;
 		switch (ELF64_R_TYPE(relocation->r_info)) {
 		case RELOCATION_PLT:
 		case RELOCATION_GOT:
 		case RELOCATION_WORD:
-			inner = job->has_inner ? inner_target(job, file, symbol) : 0;
-			if (inner != 0 && relocation->r_addend == 0) {
-				replace(file, word, *word, inner);
-			} else {
-				rewrite_word(job, file, word);
-			}
+			rewrite_word(job, file, word);
 			break;
 		case RELOCATION_COPY:
 			/* A library's variable that has moved into the executable. */
@@ -242,12 +220,7 @@ rewrite_symbols(file_t *file, size_t size, void *arg) {
 static int
 rewrite_words(file_t *file, size_t size, void *arg) {
 	(void)size;
-	job_t *job = arg;
-	job->has_inner = false;
-	for (size_t i = 0; i < job->len; i++) {
-		job->has_inner |= job->redirects[i].keeps_inner_calls
-		    && segment_of(file, (uintptr_t)job->redirects[i].from) != NULL;
-	}
+	const job_t *job = arg;
 	dynamic_t dynamic;
 	read_dynamic(file, &dynamic);
 	const uintptr_t  *values = dynamic.values;
@@ -269,7 +242,7 @@ rewrite_words(file_t *file, size_t size, void *arg) {
 
 void
 redirect(const redirect_t *redirects, size_t len) {
-	job_t job = {redirects, len, UINTPTR_MAX, 0, false};
+	job_t job = {redirects, len, UINTPTR_MAX, 0};
 	for (size_t i = 0; i < len; i++) {
 		uintptr_t from = (uintptr_t)redirects[i].from;
 		job.lowest = from < job.lowest ? from : job.lowest;

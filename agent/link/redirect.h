@@ -11,7 +11,6 @@
  * entries in its library's table of symbols, which later look-ups read.
  */
 
-#include <stdbool.h>
 #include <stddef.h>
 
 #pragma GCC visibility push(hidden)
@@ -19,8 +18,6 @@
 typedef struct {
 	void *from;
 	void *to;
-	/* Whether the library that defines it goes on calling it directly. */
-	bool keeps_inner_calls;
 } redirect_t;
 
 /*

@@ -793,6 +793,10 @@ pub mod private {
         ) -> c_bool;
         #[link_name = "\u{1}_rjem_je_profx_guest_boot"]
         pub fn profx_guest_boot() -> c_bool;
+        #[link_name = "\u{1}_rjem_je_profx_guest_before_fork"]
+        pub fn profx_guest_before_fork() -> c_bool;
+        #[link_name = "\u{1}_rjem_je_profx_guest_after_fork"]
+        pub fn profx_guest_after_fork(is_child: c_bool);
         #[link_name = "\u{1}_rjem_je_profx_guest_sample"]
         pub fn profx_guest_sample(
             origin: *const profx_origin_t,

@@ -55,6 +55,8 @@ pub struct Allocation {
     pub address: u64,
     /// The block that keeps its place in a slab, or 0 if it has none.
     pub proxy: u64,
+    /// Whether its first word was zero when it was sampled. A free list's link there is then a new one.
+    pub is_cleared: bool,
     /// The bytes that were asked for.
     pub requested: u64,
     /// The bytes that were given, which is what profiles count.

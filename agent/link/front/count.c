@@ -13,7 +13,7 @@
 #include "front.h"
 
 /* While sampling is off, a thread looks this often whether it is on again. */
-#define IDLE_COUNT ((uint64_t)64 << 10)
+#define IDLE_COUNT ((uint64_t)4 << 10)
 /* An allocator that does not tell its sizes gives at least this much. */
 #define SMALLEST 8
 
@@ -41,11 +41,9 @@ uniform(void) {
 static bool
 restart(uint64_t interval) {
 	bool picks = interval != 0 && front_thread.interval == interval;
-	double distance = -log(uniform()) * (double)interval;
+	double distance = interval == 0 ? IDLE_COUNT : -log(uniform()) * (double)interval;
 	front_thread.interval = interval;
-	front_thread.left = interval == 0
-	    ? IDLE_COUNT
-	    : (uint64_t)(distance < 0x1p62 ? distance : 0x1p62);
+	front_thread.left = (uint64_t)(distance < 0x1p62 ? distance : 0x1p62);
 	return picks;
 }
 

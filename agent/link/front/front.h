@@ -21,6 +21,8 @@
 
 /* The guest's functions, by the names that a Cargo build gives them. */
 #define profx_guest_boot _rjem_je_profx_guest_boot
+#define profx_guest_before_fork _rjem_je_profx_guest_before_fork
+#define profx_guest_after_fork _rjem_je_profx_guest_after_fork
 #define profx_guest_free _rjem_je_profx_guest_free
 #define profx_guest_function _rjem_je_profx_guest_function
 #define profx_guest_sample _rjem_je_profx_guest_sample
@@ -37,7 +39,7 @@
 
 /* The library also exports these, so that it sees a program from its start. */
 #define FRONT_EXPORTED(X)                                                      \
-	X(malloc, SIZE_FIRST)                                                  \
+	X(malloc, MALLOC)                                                      \
 	X(free, FREE)                                                          \
 	X(calloc, CALLOC)                                                      \
 	X(realloc, REALLOC)                                                    \
@@ -117,12 +119,15 @@ typedef struct {
 	uint64_t random;
 	/* The low end of the thread's stack; 0 until it is sought, and all ones if in vain. */
 	uintptr_t stack_low;
-	/* Whether its stack for signals lies inside that one. */
+	/* Whether it has made a stack for signals or a fiber inside that one. */
 	bool has_inner_stack;
 	/* Whether the object that ends the count has been picked by a runtime. */
 	bool is_forced;
 	/* Whether the thread is inside the guest, or holds its locks for a fork. */
 	bool is_busy;
+	/* During a fork: whether it was busy before, and whether it has taken those locks. */
+	bool was_busy;
+	bool has_locks;
 } front_thread_t;
 
 extern __thread front_thread_t front_thread
@@ -193,6 +198,8 @@ void front_sample(uintptr_t object, size_t size, size_t usable);
 void front_retire(front_entry_t *entry, uintptr_t object);
 /* Starts the guest, unless a sample has.  Returns whether it runs. */
 bool front_boot(void);
+/* Tells the guest of the frees that were put off during a fork. */
+void front_tidy_up(void);
 /* A child of fork() must not pick the objects that its siblings do. */
 void front_reseed(void);
 
@@ -204,10 +211,13 @@ void front_reseed(void);
  * for it to use, and is mapped if it is NULL.  Returns false if that fails.
  */
 bool front_run(profx_origin_t *origin, void (*work)(profx_origin_t *), char **spare);
-void front_measure_first_stack(void);
+/* Until this is called, every sample is taken on a spare stack. */
+void front_trust_stacks(void);
 
 extern int (*front_real_sigaltstack)(const void *, void *);
 int front_hook_sigaltstack(const void *new, void *old);
+extern void *front_real_makecontext;
+void         front_hook_makecontext(void);
 
 /******************************************************************************/
 /* In Rust.  They may be called inside malloc. */

@@ -7,6 +7,7 @@
  */
 
 #define _GNU_SOURCE
+#include <dlfcn.h>
 #include <errno.h>
 #include <pthread.h>
 #include <sched.h>
@@ -151,8 +152,8 @@ front_sample(uintptr_t object, size_t size, size_t usable) {
 	}
 }
 
-static void
-tidy_up(void) {
+void
+front_tidy_up(void) {
 	job_t job = {.object = 0};
 	if (front_table_has_left()) {
 		visit(&job);
@@ -167,44 +168,61 @@ front_retire(front_entry_t *entry, uintptr_t object) {
 		front_table_leave(entry);
 		/* The fork may have ended before it could see the entry. */
 		if (!got_in) {
-			tidy_up();
+			front_tidy_up();
 		}
 	}
 }
 
+/* glibc's word for it, from 2.32 on; or NULL. */
+static const char *is_single_threaded;
+
+/*
+ * The locks are not needed in a process with one thread.  Nor can they be taken in a
+ * signal handler that has interrupted a visit, which then goes on in both processes.
+ */
 static void
 before_fork(void) {
+	bool is_alone = is_single_threaded != NULL && *is_single_threaded != 0;
+	front_thread.was_busy = front_thread.is_busy;
 	front_thread.is_busy = true;
+	front_thread.has_locks = false;
 	__atomic_fetch_add(&nforks, 1, __ATOMIC_SEQ_CST);
+	if (is_alone || front_thread.was_busy) {
+		return;
+	}
 	uint64_t started = 0;
 	for (seat_t *seat = seats; seat < seats + SEATS; seat++) {
 		while (__atomic_load_n(&seat->is_taken, __ATOMIC_SEQ_CST)
 		    && wait_within(&started, FORK_WAIT_NS)) {
 		}
 	}
+	front_thread.has_locks = profx_guest_before_fork();
 }
 
 static void
 in_parent(void) {
+	if (front_thread.has_locks) {
+		profx_guest_after_fork(false);
+	}
 	__atomic_fetch_sub(&nforks, 1, __ATOMIC_SEQ_CST);
-	front_thread.is_busy = false;
-	tidy_up();
+	front_thread.is_busy = front_thread.was_busy;
+	front_tidy_up();
 }
 
-/* What was left waits for the next visit, when the child can send events. */
+/* What was put off waits until the child can send events. */
 static void
 in_child(void) {
-	for (seat_t *seat = seats; seat < seats + SEATS; seat++) {
-		if (seat->is_taken) {
+	if (front_thread.has_locks) {
+		profx_guest_after_fork(true);
+		for (seat_t *seat = seats; seat < seats + SEATS; seat++) {
 			release(seat);
 		}
 	}
 	nforks = 0;
-	front_thread.is_busy = false;
+	front_thread.is_busy = front_thread.was_busy;
 	front_reseed();
 }
 
-/* Our handlers are registered after the guest's, so they run outside them. */
 static bool
 boot(void) {
 	state_t now = __atomic_load_n(&state, __ATOMIC_ACQUIRE);
@@ -221,6 +239,7 @@ boot(void) {
 
 bool
 front_boot(void) {
+	is_single_threaded = dlsym(RTLD_DEFAULT, "__libc_single_threaded");
 	front_thread.is_busy = true;
 	bool runs = boot();
 	front_thread.is_busy = false;

@@ -62,6 +62,15 @@ count(uintptr_t object, size_t counted, bool is_new) {
 	return unlikely(front_may_be_sampled(object)) ? check_reuse(object) : object;
 }
 
+/*
+ * The allocator's calloc() or `new` may call its malloc() by way of our hook, which has
+ * then counted the object.  `left` is the thread's count from before the call.
+ */
+static inline __attribute__((always_inline)) uintptr_t
+count_once(uintptr_t object, size_t size, bool is_new, uint64_t left) {
+	return front_thread.left != left ? object : count(object, size + FRONT_SLACK, is_new);
+}
+
 /* The sum is made before the call, so that only it has to be kept. */
 static inline __attribute__((always_inline)) size_t
 with_slack(size_t size) {
@@ -85,19 +94,21 @@ static __attribute__((noinline, cold)) uintptr_t
 resize_sample(uintptr_t old, uintptr_t b, uintptr_t c, front_function_t *real,
     size_t size) {
 	front_entry_t *entry = front_table_take(old);
+	uint64_t       left = front_thread.left;
 	uintptr_t      object = real(old, b, c);
+	bool           is_counted = front_thread.left != left;
 	if (entry != NULL && object == 0 && size != 0) {
 		front_table_publish(entry, old);
 	} else if (entry != NULL) {
 		front_retire(entry, old);
 	}
-	return count(object, size + FRONT_SLACK, false);
+	return is_counted ? object : count(object, size + FRONT_SLACK, false);
 }
 
 /* The bodies of the hooks, by shape.  Their arguments are a, b and c. */
 #define ALLOCATE(real, size, is_new)                                           \
-	size_t counted = with_slack(size);                                     \
-	return count(real(a, b, c), counted, is_new)
+	uint64_t left = front_thread.left;                                     \
+	return count_once(real(a, b, c), size, is_new, left)
 #define RESIZE(real, size)                                                     \
 	if (a == 0) {                                                          \
 		ALLOCATE(real, size, true);                                    \
@@ -107,6 +118,9 @@ resize_sample(uintptr_t old, uintptr_t b, uintptr_t c, front_function_t *real,
 	}                                                                      \
 	ALLOCATE(real, size, false)
 
+#define MALLOC(real)                                                           \
+	size_t counted = with_slack(a);                                        \
+	return count(real(a, b, c), counted, true)
 #define SIZE_FIRST(real) ALLOCATE(real, a, true)
 #define SIZE_SECOND(real) ALLOCATE(real, b, true)
 #define CALLOC(real) ALLOCATE(real, a * b, false)
@@ -118,9 +132,10 @@ resize_sample(uintptr_t old, uintptr_t b, uintptr_t c, front_function_t *real,
 	}                                                                      \
 	RESIZE(real, product)
 #define POSIX_MEMALIGN(real)                                                   \
-	int error = (int)real(a, b, c);                                        \
+	uint64_t left = front_thread.left;                                     \
+	int      error = (int)real(a, b, c);                                   \
 	if (error == 0) {                                                      \
-		count(*(uintptr_t *)a, c + FRONT_SLACK, true);                 \
+		count_once(*(uintptr_t *)a, c, true, left);                    \
 	}                                                                      \
 	return (uintptr_t)error
 #define FREE(real)                                                             \

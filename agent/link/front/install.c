@@ -137,8 +137,7 @@ yield_to_other_agent(void) {
 	redirect_t redirects[sizeof(api) / sizeof(*api)];
 	size_t     len = 0;
 	for (size_t i = 0; i < sizeof(api) / sizeof(*api); i++) {
-		redirect_t it = {
-		    dlsym(RTLD_DEFAULT, api[i]), dlsym(RTLD_NEXT, api[i]), false};
+		redirect_t it = {dlsym(RTLD_DEFAULT, api[i]), dlsym(RTLD_NEXT, api[i])};
 		if (it.to != NULL && is_same_file(it.from, api)) {
 			redirects[len++] = it;
 		}
@@ -186,6 +185,11 @@ reaches_us(front_function_t *const *functions) {
 	return was_counted;
 }
 
+__attribute__((visibility("hidden"))) const void *
+front_real_malloc(void) {
+	return front_real[FRONT_malloc];
+}
+
 /* Sampling may be on or off afterwards. */
 __attribute__((visibility("hidden"))) found_t
 front_install(void) {
@@ -196,7 +200,6 @@ front_install(void) {
 		return has_sanitizer() && __msan_init == NULL ? found_sanitizer
 		                                              : found_off_limits;
 	}
-	front_measure_first_stack();
 	front_function_t *first[FRONT_NEXPORTED];
 	for (unsigned i = 0; i < FRONT_NEXPORTED; i++) {
 		first[i] = (front_function_t *)definition_of(names[i]);
@@ -217,17 +220,14 @@ front_install(void) {
 		use_extras();
 	}
 	front_real_sigaltstack = definition_of("sigaltstack");
-	redirect_t redirects[1 + FRONT_NFUNCTIONS] = {
-	    {front_real_sigaltstack, front_hook_sigaltstack, false}};
-	size_t len = 1;
+	front_real_makecontext = definition_of("makecontext");
+	redirect_t redirects[2 + FRONT_NFUNCTIONS] = {
+	    {front_real_sigaltstack, front_hook_sigaltstack},
+	    {front_real_makecontext, front_hook_makecontext}};
+	size_t len = 2;
 	for (unsigned i = 0; i < FRONT_NFUNCTIONS; i++) {
-		/*
-		 * glibc's inner calls are the program's, as in strdup().  Another's are
-		 * from a function that has a hook already, and would count twice.
-		 */
 		if (front_real[i] != NULL) {
-			redirects[len++] = (redirect_t){
-			    front_real[i], front_hooks[i], !is_glibcs(front_real[i])};
+			redirects[len++] = (redirect_t){front_real[i], front_hooks[i]};
 		}
 	}
 	redirect(redirects, len);

@@ -13,6 +13,7 @@
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
+#include <ucontext.h>
 #include <unistd.h>
 
 #include "front.h"
@@ -32,11 +33,12 @@ extern void *__libc_stack_end;
 extern const char __ehdr_start[] __attribute__((visibility("hidden")));
 extern const char _end[] __attribute__((visibility("hidden")));
 
-/* How much of the first thread's stack is surely there.  0 until the constructor. */
+/* How much of the first thread's stack is surely there.  0 if none is trusted. */
 static size_t first_stack_size;
 
+/* In a process that was running already, stacks may lie inside others unknown to us. */
 void
-front_measure_first_stack(void) {
+front_trust_stacks(void) {
 	struct rlimit limit;
 	if (getrlimit(RLIMIT_STACK, &limit) == 0) {
 		/* The arguments and the environment take up to a quarter. */
@@ -80,19 +82,54 @@ is_on_own_stack(uintptr_t address, size_t room) {
 	    && address < (uintptr_t)pthread_self();
 }
 
+/* Code that runs on an array in some frame would seem to have all the stack below it. */
+static void
+note_stack(const stack_t *stack) {
+	front_thread.has_inner_stack |= is_on_own_stack((uintptr_t)stack->ss_sp, 0);
+}
+
 int (*front_real_sigaltstack)(const void *, void *);
 
-/* A handler that runs on an array in some frame would seem to have the stack below it. */
 int
 front_hook_sigaltstack(const void *new, void *old) {
 	int result = front_real_sigaltstack(new, old);
 	if (result == 0 && new != NULL) {
-		const stack_t *stack = new;
-		front_thread.has_inner_stack = (stack->ss_flags & SS_DISABLE) == 0
-		    && is_on_own_stack((uintptr_t)stack->ss_sp, 0);
+		note_stack(new);
 	}
 	return result;
 }
+
+void *front_real_makecontext;
+
+__attribute__((used)) static void
+note_context(const ucontext_t *context) {
+	note_stack(&context->uc_stack);
+}
+
+/* makecontext() takes any number of arguments, which only a jump can pass on. */
+__asm__(".text\n"
+        ".globl front_hook_makecontext\n"
+        ".hidden front_hook_makecontext\n"
+        ".type front_hook_makecontext, %function\n"
+        "front_hook_makecontext:\n"
+#ifdef __x86_64__
+        "	push %rax; push %rdi; push %rsi; push %rdx; push %rcx; push %r8; push %r9\n"
+        "	call note_context\n"
+        "	pop %r9; pop %r8; pop %rcx; pop %rdx; pop %rsi; pop %rdi; pop %rax\n"
+        "	jmp *front_real_makecontext(%rip)\n"
+#else
+        "	stp x29, x30, [sp, -80]!\n"
+        "	stp x0, x1, [sp, 16]; stp x2, x3, [sp, 32]\n"
+        "	stp x4, x5, [sp, 48]; stp x6, x7, [sp, 64]\n"
+        "	bl note_context\n"
+        "	ldp x0, x1, [sp, 16]; ldp x2, x3, [sp, 32]\n"
+        "	ldp x4, x5, [sp, 48]; ldp x6, x7, [sp, 64]\n"
+        "	ldp x29, x30, [sp], 80\n"
+        "	adrp x16, front_real_makecontext\n"
+        "	ldr x16, [x16, :lo12:front_real_makecontext]\n"
+        "	br x16\n"
+#endif
+        ".size front_hook_makecontext, . - front_hook_makecontext\n");
 
 /* Notes its caller's registers in the origin, and runs work(origin) at top, or here. */
 __attribute__((visibility("hidden"))) void front_switch(
@@ -169,7 +206,7 @@ bool
 front_run(profx_origin_t *origin, void (*work)(profx_origin_t *), char **spare) {
 	/* Walks start in this frame, so it has to hold all of the caller's registers. */
 	__builtin_unwind_init();
-	bool has_room = !front_thread.has_inner_stack
+	bool has_room = first_stack_size != 0 && !front_thread.has_inner_stack
 	    && is_on_own_stack((uintptr_t)__builtin_frame_address(0), ROOM);
 	if (!has_room && *spare == NULL && (*spare = map_stack()) == NULL) {
 		return false;

@@ -13,7 +13,7 @@ pub const STACK_LIBRARIES: usize = 32;
 /// Among a stack's libraries, it says that some are missing.
 pub const UNKNOWN_LIBRARY: u64 = u64::MAX;
 /// A stack keeps this many frames, at its leaf end.
-const LONGEST_STACK: usize = LONGEST - STACK_LIBRARIES - 13;
+const LONGEST_STACK: usize = LONGEST - STACK_LIBRARIES - 14;
 
 /// One event. A record borrows where it is written, inside the allocator, and owns where it is read.
 #[derive(Clone, Debug, PartialEq)]
@@ -153,7 +153,7 @@ impl Record<'_> {
                 #[rustfmt::skip]
                 let numbers = [
                     3, sample.id, it.kind as u64, it.address, it.proxy, it.requested, it.usable,
-                    it.weight.to_bits(), it.thread,
+                    it.weight.to_bits(), it.thread, it.is_cleared.into(),
                 ];
                 push(to, &numbers, lists)
             }
@@ -228,6 +228,7 @@ impl Record<'static> {
                     weight: Some(f64::from_bits(words.next()?))
                         .filter(|weight| (0.0..1e30).contains(weight))?,
                     thread: words.next()?,
+                    is_cleared: words.next()? != 0,
                 },
                 libraries: words.list()?,
                 frames: words.list()?,
@@ -293,6 +294,7 @@ mod tests {
                         usable: c,
                         weight: a as f64,
                         thread: a ^ b,
+                        is_cleared: c % 2 == 0,
                     },
                     libraries: list(b, STACK_LIBRARIES),
                     frames: list(c, LONGEST_STACK),

@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex};
 
 use jemalloc_prof_ledger::book::Block;
 use jemalloc_prof_ledger::event::{Event, ProcessId};
-use jemalloc_prof_ledger::survey::glibc::{Probe, probe_cleared};
+use jemalloc_prof_ledger::survey::glibc::{Probe, probe, probe_cleared};
 
 use super::tree::{Tree, lock};
 use crate::channel::record::now;
@@ -30,8 +30,10 @@ pub struct Suspect {
 /// The ids of those that are gone.
 fn freed(suspect: &Suspect, tree: &Mutex<Tree>, most: usize) -> Vec<u64> {
     let blocks = lock(tree).book.copy_blocks(suspect.id, most);
-    let is_freed =
-        |it: &Block| probe_cleared(&suspect.memory, it.address, it.usable) == Probe::Freed;
+    let is_freed = |it: &Block| {
+        let look = if it.is_cleared { probe_cleared } else { probe };
+        look(&suspect.memory, it.address, it.usable) == Probe::Freed
+    };
     let mut ids: Vec<_> = (blocks
         .into_iter()
         .flatten()

@@ -3,21 +3,27 @@
 //! This is all that the two libraries do differently. In `libjemalloc_prof.so` our jemalloc is the
 //! allocator. In `libjeheap.so` it is a guest, and `link/front/` stands in front of the program's own.
 
-use std::ffi::c_uint;
+use std::ffi::{c_uint, c_void};
 use std::hint::black_box;
 
 use jemalloc_prof::Error;
 use jemalloc_prof::internal::jemalloc::{reaches_jemalloc, ready};
 use jemalloc_sys_fork::GUEST;
 
+use super::launch::file_of;
+use crate::runtimes::Moment;
+
 unsafe extern "C" {
     fn front_install() -> c_uint;
     fn jemalloc_prof_replace_libc();
-    // These only change variables of their own, and take any value.
+    // These work only on state of their own, at any time, and take any value.
     safe fn front_boot() -> bool;
+    safe fn front_real_malloc() -> *const c_void;
     safe fn front_recount();
     safe fn front_set_sampling(is_on: bool);
     safe fn front_stand_aside();
+    safe fn front_tidy_up();
+    safe fn front_trust_stacks();
 }
 
 /// What the program's `malloc` has turned out to be.
@@ -72,11 +78,18 @@ impl Cause {
 }
 
 /// Makes the program's objects reach the sampler, if they can. Only the constructor may call it.
-pub fn install() -> Allocator {
-    if GUEST { stand_in_front() } else { replace() }
+pub fn install(moment: Moment) -> Allocator {
+    if GUEST {
+        stand_in_front(moment)
+    } else {
+        replace()
+    }
 }
 
-fn stand_in_front() -> Allocator {
+fn stand_in_front(moment: Moment) -> Allocator {
+    if moment == Moment::BeforeMain {
+        front_trust_stacks();
+    }
     // SAFETY: this runs in the constructor, so no other thread is loading a library.
     let found = match unsafe { front_install() } {
         0 => Allocator::Glibc,
@@ -111,6 +124,29 @@ pub fn set_sampling(is_on: bool) {
         front_set_sampling(is_on);
         front_recount();
     }
+}
+
+/// Sends the frees that a forked child has made before it could.
+pub fn catch_up_after_fork() {
+    if GUEST {
+        front_tidy_up();
+    }
+}
+
+/// What may be missed of a program whose `malloc` is in a library that holds other code too.
+pub fn doubt(found: Allocator) -> Option<String> {
+    if !GUEST || found != Allocator::Library {
+        return None;
+    }
+    let path = file_of(front_real_malloc()).ok()?.to_string_lossy();
+    let file = path.rsplit('/').next()?;
+    // Allocators are named so, and do not call themselves for a program's objects.
+    (!file.contains("alloc")).then(|| {
+        format!(
+            "has its malloc from {file}. If that library calls it directly, what it allocates \
+             itself is missing, and what it frees may count as live"
+        )
+    })
 }
 
 /// For a process that the agent is not to touch.

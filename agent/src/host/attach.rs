@@ -28,7 +28,7 @@ pub fn is_being_attached() -> bool {
 
 /// The constructor's part.
 pub fn prepare() {
-    let _ = FOUND.set(allocator::install());
+    let _ = FOUND.set(allocator::install(Moment::Running));
     allocator::set_sampling(false);
 }
 

@@ -17,6 +17,7 @@ use jemalloc_sys_fork::{
     self as sys, je_prof_event_hook_t, je_prof_event_t, je_prof_mapping_t, je_prof_sample_t,
 };
 
+use super::allocator;
 use super::sender::{Sender, module_of};
 use crate::channel::record::{Alloc, Record, STACK_LIBRARIES, UNKNOWN_LIBRARY};
 use crate::channel::ring::Claim;
@@ -111,6 +112,11 @@ unsafe extern "C" fn on_event(_: *mut c_void, raw: *const je_prof_event_t) {
         requested: event.size as u64,
         ..allocation_of(&event.sample)
     };
+    if sys::GUEST && event.size >= size_of::<u64>() {
+        // SAFETY: the object has just been allocated with that size, and the program does not have it yet.
+        allocation.is_cleared =
+            unsafe { (event.address as *const [u8; 8]).read_volatile() } == [0; 8];
+    }
     runtimes::claim(&mut allocation);
     if let (Kind::Heap, Some(census)) = (allocation.kind, CENSUS.get()) {
         // SAFETY: the object has just been allocated, and the program does not have it yet.
@@ -149,6 +155,7 @@ extern "C" fn before_fork() {
 extern "C" fn in_child() {
     if let Some(sender) = Sender::get() {
         sender.start_child(CHILD.take());
+        allocator::catch_up_after_fork();
     }
 }
 

@@ -64,7 +64,7 @@ pub extern "C" fn start() {
         if unsafe { libc::getauxval(libc::AT_SECURE) } != 0 {
             return allocator::stand_aside();
         }
-        match allocator::install() {
+        match allocator::install(Moment::BeforeMain) {
             Allocator::OffLimits => {}
             found => start_program(found),
         }
@@ -144,6 +144,9 @@ fn introduce(sender: &'static Sender, found: Allocator, rate: u64) {
         root: census.and_then(Result::ok).map_or(0, Census::root),
     }));
     sender.send_modules();
+    if let Some(doubt) = allocator::doubt(found) {
+        sender.note(&doubt);
+    }
     hook::follow_forks();
 }
 

@@ -44,6 +44,8 @@ static SENDER: AtomicPtr<Sender> = AtomicPtr::new(ptr::null_mut());
 
 /// How long an attached process samples while no collector has taken its ring, in nanoseconds.
 const READER_WAIT: u64 = 10_000_000_000;
+/// In place of a deadline, this says that its passing has been noted.
+const OVERDUE: u64 = 1;
 
 impl Own {
     fn clear(&self) {
@@ -113,6 +115,8 @@ impl Sender {
         // A forked child has its lifeline in the ring that it inherited, so that must stay.
         let (sender, file) = match Self::get().filter(|last| last.is_first_process()) {
             Some(last) => {
+                // Other threads may look at the new ring at once, and must not find it overdue.
+                last.deadline.store(now() + READER_WAIT, Release);
                 let file = last.ring.renew()?;
                 last.own.clear();
                 (last, file)
@@ -143,8 +147,12 @@ impl Sender {
         match sender.ring.reader().life() {
             Life::Alive => return Some(sender),
             Life::Unborn if now() < deadline => return Some(sender),
-            Life::Unborn if deadline != 1 => {
-                sender.deadline.store(1, Release);
+            Life::Unborn if deadline != OVERDUE => {
+                // A new deadline is that of a new ring.
+                (sender
+                    .deadline
+                    .compare_exchange(deadline, OVERDUE, Release, Acquire))
+                .ok()?;
                 sender.note("was not sampled to the end, as the collector came too late");
             }
             _ => {}

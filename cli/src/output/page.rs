@@ -82,7 +82,9 @@ impl<'a> Saved<'a> {
         }
         let mut sum = Profile::default();
         for inner in details(&mut profile) {
-            if jemalloc_profile::internal::why::accounts(&mut inner.profile).is_some() {
+            let accounts = jemalloc_profile::internal::why::accounts(&mut inner.profile);
+            // Holes have owners only on our jemalloc.
+            if accounts.is_some_and(|it| !it.is_all_native()) {
                 sum.merge(&holes(&inner.profile))?;
             }
         }

@@ -143,22 +143,97 @@ signal_stacks(void) {
 }
 
 static void
-fiber(void) {
-	static char memory[1 << 16];
-	ucontext_t  back, context;
-	memset(memory, 'x', sizeof(memory));
+in_fiber(int a, int b, int c, int d, int e, int f, int g) {
+	CHECK(a == 1 && b == 2 && c == 3 && d == 4 && e == 5 && f == 6 && g == 7);
+	load_catalog();
+}
+
+static void
+fiber_on(char *memory, size_t size) {
+	ucontext_t back, context;
+	memset(memory, 'x', size);
 	getcontext(&context);
-	context.uc_stack = (stack_t){memory, 0, sizeof(memory)};
+	context.uc_stack = (stack_t){memory, 0, size};
 	context.uc_link = &back;
-	makecontext(&context, load_catalog, 0);
+	makecontext(&context, (void (*)(void))in_fiber, 7, 1, 2, 3, 4, 5, 6, 7);
 	CHECK(swapcontext(&back, &context) == 0);
-	for (size_t i = 0; i < sizeof(memory) - 2048; i++) {
+	for (size_t i = 0; i < size - 2048; i++) {
 		CHECK(memory[i] == 'x');
 	}
 }
 
+static void
+fibers(void) {
+	static char outside[1 << 16];
+	char        inside[1 << 16];
+	fiber_on(outside, sizeof(outside));
+	fiber_on(inside, sizeof(inside));
+}
+
+static void
+at_thread_end(void *unused) {
+	(void)unused;
+	load_catalog();
+}
+
+static void *
+set_key(void *key) {
+	fill_session();
+	free(kept);
+	pthread_setspecific(*(pthread_key_t *)key, key);
+	return NULL;
+}
+
+static void
+key_destructor(void) {
+	pthread_key_t key;
+	pthread_t     thread;
+	CHECK(pthread_key_create(&key, at_thread_end) == 0);
+	CHECK(pthread_create(&thread, NULL, set_key, &key) == 0);
+	CHECK(pthread_join(thread, NULL) == 0);
+}
+
+/* Objects that come off a free list, and are never written. */
+static void
+reserve_only(void) {
+	static void *objects[200000];
+	for (int round = 0; round < 2; round++) {
+		for (size_t i = 0; i < 200000; i++) {
+			objects[i] = round == 0 ? malloc(100) : realloc(realloc(NULL, 96), 100);
+		}
+		for (size_t i = 0; i < 200000 && round == 0; i++) {
+			free(objects[i]);
+		}
+	}
+	pause_here();
+}
+
+static volatile sig_atomic_t nforks;
+
+static void
+fork_in_handler(int signal) {
+	pid_t child = fork();
+	if (child == 0) {
+		_exit(signal);
+	}
+	nforks += waitpid(child, NULL, 0) == child;
+	ualarm(500, 0);
+}
+
+/* Nearly all of its time goes into samples. */
+static void
+fork_from_signals(void) {
+	signal(SIGALRM, fork_in_handler);
+	ualarm(500, 0);
+	while (nforks < 200) {
+		free(kept = malloc(100000));
+	}
+	_exit(0);
+}
+
 /* These are in early.so, whose constructor runs before the agent's. */
 extern void (*early_free)(void *) __attribute__((weak));
+extern void *volatile early_doomed __attribute__((weak));
 extern pthread_mutex_t early_lock __attribute__((weak));
 
 /* Objects of each of glibc's kinds, freed by a way that has no hook. */
@@ -210,6 +285,18 @@ fork_among_threads(void) {
 	_exit(0);
 }
 
+/* The library's handlers free the object in both processes. */
+static void
+free_in_handlers(void) {
+	fill_session();
+	early_doomed = kept;
+	if (fork() == 0) {
+		pause_here();
+		_exit(0);
+	}
+	wait(NULL);
+}
+
 int
 main(int argc, char **argv) {
 	CHECK(argc == 2);
@@ -224,7 +311,11 @@ main(int argc, char **argv) {
 	CASE(reach_libc)
 	CASE(small_thread)
 	CASE(signal_stacks)
-	CASE(fiber)
+	CASE(fibers)
+	CASE(key_destructor)
+	CASE(reserve_only)
+	CASE(fork_from_signals)
+	CASE(free_in_handlers)
 	CASE(free_unseen)
 	CASE(fork_among_threads)
 	return 98;

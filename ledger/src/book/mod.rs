@@ -45,6 +45,7 @@ struct Object {
     kind: Kind,
     /// Its place in the allocator's heap: that of its proxy, if it has one. 0 if that is not known.
     block: u64,
+    is_cleared: bool,
     /// No bucket of sizes begins above what this holds.
     requested: u32,
     usable: u64,
@@ -204,6 +205,7 @@ impl Book {
                 0 => allocation.address,
                 proxy => proxy,
             },
+            is_cleared: allocation.is_cleared,
             requested: allocation.requested.try_into().unwrap_or(u32::MAX),
             usable: allocation.usable,
             weight: allocation.weight,

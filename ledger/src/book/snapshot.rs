@@ -110,6 +110,8 @@ pub struct Block {
     pub address: u64,
     /// The usable size.
     pub usable: u64,
+    /// As in its [`Allocation`](crate::event::Allocation).
+    pub is_cleared: bool,
 }
 
 impl Book {
@@ -259,6 +261,7 @@ impl Book {
         collect(live.take(most).map(|(&id, object)| Block {
             id,
             address: object.block,
+            is_cleared: object.is_cleared,
             usable: object.usable,
         }))
     }

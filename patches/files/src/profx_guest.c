@@ -2,6 +2,7 @@
 
 #include "jemalloc/internal/util.h"
 
+#include "jemalloc/internal/jemalloc_fork.h"
 #include "jemalloc/internal/jemalloc_init.h"
 #include "jemalloc/internal/prof_inlines.h"
 #include "jemalloc/internal/profx_backtrace.h"
@@ -74,9 +75,33 @@ profx_guest_context(void) {
 	return &context->deep.head;
 }
 
+/*
+ * The destructors of the program's keys run after jemalloc's, and what they allocate
+ * could not be sampled.  So this one lets the first round of them pass.
+ */
+static void
+thread_end(void *arg) {
+	tsd_wrapper_t  *wrapper = (tsd_wrapper_t *)arg;
+	profx_thread_t *thread = tsd_profxp_get_unsafe(&wrapper->val);
+	if (thread->is_ending) {
+		tsd_cleanup_wrapper(wrapper);
+	} else {
+		thread->is_ending = true;
+		pthread_setspecific(tsd_tsd, wrapper);
+	}
+}
+
 bool
 profx_guest_boot(void) {
-	return has_room() && !malloc_init();
+	pthread_key_t key;
+	if (!has_room() || malloc_init() || pthread_key_create(&key, thread_end) != 0
+	    || pthread_setspecific(key, pthread_getspecific(tsd_tsd)) != 0) {
+		return false;
+	}
+	pthread_key_t old = tsd_tsd;
+	tsd_tsd = key;
+	pthread_key_delete(old);
+	return true;
 }
 
 /* NULL for a thread that has been torn down, or if there is no memory. */
@@ -87,6 +112,24 @@ guest_tsd(void) {
 		return NULL;
 	}
 	return tsd_fetch();
+}
+
+bool
+profx_guest_before_fork(void) {
+	if (guest_tsd() == NULL) {
+		return false;
+	}
+	jemalloc_prefork();
+	return true;
+}
+
+void
+profx_guest_after_fork(bool is_child) {
+	if (is_child) {
+		jemalloc_postfork_child();
+	} else {
+		jemalloc_postfork_parent();
+	}
 }
 
 PROFX_HOT void *

@@ -3,7 +3,7 @@
 use std::ffi::{OsString, c_char, c_int};
 use std::mem::MaybeUninit;
 use std::os::unix::process::CommandExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::{env, ptr};
@@ -76,11 +76,18 @@ impl Signals {
     }
 }
 
+/// The agent's library for the command.
+pub struct Preload<'a> {
+    pub library: &'a Path,
+    /// Another, for the programs that the command runs.
+    pub next: Option<PathBuf>,
+}
+
 /// Returns the command's exit code, or 128 and the signal that ended it.
 pub fn run(
     program: &Path,
     arguments: &[OsString],
-    library: &Path,
+    Preload { library, next }: Preload<'_>,
     ticket: &str,
     signals: Signals,
     mut witness: Witness,
@@ -92,12 +99,13 @@ pub fn run(
     let mut command = Command::new(program);
     command.arg0(&arguments[0]).args(&arguments[1..]);
     // The collector acts on these variables. A program that read them too would serve and write in its way.
-    for name in ["SERVE", "TOKEN", "OUTPUT", "WATCH", "PUSH"] {
+    for name in ["SERVE", "TOKEN", "OUTPUT", "WATCH", "PUSH", "NEXT"] {
         command.env_remove(format!("JEMALLOC_PROF_{name}"));
     }
     command
         .env("LD_PRELOAD", preload)
-        .env("JEMALLOC_PROF_TREE", ticket);
+        .env("JEMALLOC_PROF_TREE", ticket)
+        .envs(next.map(|next| ("JEMALLOC_PROF_NEXT", next)));
     // AddressSanitizer would refuse to start after any preloaded library. The agent asks the same
     // of it, but a program's own defaults come before those.
     let mut options = OsString::from("verify_asan_link_order=0");

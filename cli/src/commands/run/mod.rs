@@ -36,13 +36,19 @@ impl Run {
         let recording = self.flags.check()?;
         let program = preflight::check(&self.command[0])?;
         let library = library::find(self.allocator.unwrap_or(program.agent))?;
+        let differs = self.allocator.is_none() && program.for_descendants != program.agent;
+        let next = differs.then(|| library::find(program.for_descendants));
+        let preload = child::Preload {
+            library: &library,
+            next: next.transpose()?,
+        };
         let signals = child::Signals::block();
         let witness = witness::Witness::start().map_err(about("cannot fork".as_ref()))?;
         let collector = Collector::start(&library, &recording.settings)?;
         let code = child::run(
             &program.path,
             &self.command,
-            &library,
+            preload,
             &collector.ticket,
             signals,
             witness,

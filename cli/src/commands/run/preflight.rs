@@ -131,20 +131,12 @@ fn judge(path: &Path, program: Option<&Program>) -> Result<()> {
     }
 }
 
-/// Whether the first allocator among these libraries is a jemalloc.
-fn has_shared_jemalloc(program: Option<&Program>) -> bool {
-    let preloaded = std::env::var_os("LD_PRELOAD").unwrap_or_default();
-    let preloaded = preloaded.as_bytes().split(|byte| b" :".contains(byte));
-    let needed = program.map(Program::libraries).unwrap_or_default();
-    let names = preloaded.chain(needed.iter().map(Vec::as_slice));
+/// Whether the first allocator among these libraries is a jemalloc, if there is any.
+fn is_jemalloc_first<'a>(libraries: impl Iterator<Item = &'a [u8]>) -> Option<bool> {
     let mut names =
-        names.filter_map(|path| Path::new(OsStr::from_bytes(path)).file_name()?.to_str());
-    let first = names.find(|name| name.contains("alloc") || name.starts_with("libc.so"));
-    first.is_some_and(|name| {
-        ["libjemalloc.so", "libjemalloc_prof"]
-            .iter()
-            .any(|it| name.starts_with(it))
-    })
+        libraries.filter_map(|path| Path::new(OsStr::from_bytes(path)).file_name()?.to_str());
+    let first = names.find(|name| name.contains("alloc") || name.starts_with("libc.so"))?;
+    Some(first.starts_with("libjemalloc"))
 }
 
 /// A command that can be profiled.
@@ -153,6 +145,8 @@ pub struct Checked {
     pub path: PathBuf,
     /// The library that leaves it on the kind of allocator that it has.
     pub agent: Agent,
+    /// The same for the programs that it runs, of which only the environment is known.
+    pub for_descendants: Agent,
 }
 
 pub fn check(name: &OsStr) -> Result<Checked> {
@@ -161,9 +155,17 @@ pub fn check(name: &OsStr) -> Result<Checked> {
     let binary = chain.take(1 + INTERPRETERS).last().unwrap_or_default();
     let program = File::open(&binary).ok().and_then(Program::read);
     judge(&binary, program.as_ref())?;
-    let agent = match has_shared_jemalloc(program.as_ref()) {
-        true => Agent::Jemalloc,
-        false => Agent::Front,
+    let preloaded = std::env::var_os("LD_PRELOAD").unwrap_or_default();
+    let preloaded = is_jemalloc_first(preloaded.as_bytes().split(|byte| b" :".contains(byte)));
+    let needed = program.map(|it| it.libraries()).unwrap_or_default();
+    let needed = || is_jemalloc_first(needed.iter().map(Vec::as_slice));
+    let choose = |is_jemalloc| match is_jemalloc {
+        Some(true) => Agent::Jemalloc,
+        _ => Agent::Front,
     };
-    Ok(Checked { path, agent })
+    Ok(Checked {
+        path,
+        agent: choose(preloaded.or_else(needed)),
+        for_descendants: choose(preloaded),
+    })
 }

@@ -14,10 +14,10 @@ const EARLY: &str = r#"
     #include <pthread.h>
     #include <stdlib.h>
     void (*early_free)(void *);
-    void *volatile early_kept;
+    void *volatile early_kept, *volatile early_doomed;
     pthread_mutex_t early_lock = PTHREAD_MUTEX_INITIALIZER;
     static void lock(void) { pthread_mutex_lock(&early_lock); free(early_kept = malloc(1 << 22)); }
-    static void unlock(void) { pthread_mutex_unlock(&early_lock); }
+    static void unlock(void) { free(early_doomed); pthread_mutex_unlock(&early_lock); }
     __attribute__((constructor)) void start_early(void) {
         pthread_atfork(lock, unlock, unlock);
         early_free = dlsym(RTLD_NEXT, "free");
@@ -41,6 +41,7 @@ const ALLOCATOR: &str = r#"
         free(old);
         return new;
     }
+    void release(void *object) { free(object); }
     void *mallocx(size_t size, int flags) { return malloc(size); }
     void dallocx(size_t *object, int flags) { munmap(object - 2, object[-2] + 16); }"#;
 
@@ -115,12 +116,13 @@ fn libcs_own_definitions_lead_to_the_agent() {
 }
 
 #[test]
-fn a_sample_needs_no_room_on_a_small_stack() {
+fn a_sample_needs_no_room_on_the_stack_and_can_come_at_a_threads_end() {
     let desk = with_app(&[]);
     for (case, caller, count) in [
         ("small_thread", "on_small_stack", 1),
         ("signal_stacks", "signal_stacks", 2),
-        ("fiber", "load_catalog", 1),
+        ("fibers", "in_fiber", 2),
+        ("key_destructor", "at_thread_end", 1),
     ] {
         desk.run(&format!("run -o out --view heap ./app {case}"))
             .ok();
@@ -146,9 +148,61 @@ fn a_free_that_has_no_hook_is_no_leak() {
 #[test]
 fn other_libraries_may_allocate_and_lock_around_a_fork() {
     let desk = with_app(&["./early.so"]);
-    desk.run("run -o out --view heap ./app fork_among_threads")
+    for allocator in ["own", "jemalloc"] {
+        let run = format!("run --allocator {allocator}");
+        desk.run(&format!(
+            "{run} -o out --view heap ./app fork_among_threads"
+        ))
         .ok();
-    assert_eq!(live(&saved(&desk, "out")), [1, 0]);
+        assert_eq!(live(&saved(&desk, "out")), [1, 0], "{allocator}");
+        let command = desk.jeheap(&format!("{run} --serve 127.0.0.1:0 ./app free_in_handlers"));
+        let served = Served::start(command, 1);
+        eventually(|| (live(&served.profile("heap")) == [0, 0]).then_some(()));
+        served.finish();
+    }
+}
+
+#[test]
+fn a_signal_handler_may_fork_during_a_sample() {
+    let run = with_app(&[])
+        .run("run --rate 4KiB ./app fork_from_signals")
+        .ok();
+    assert!(run.err.contains("fork_from_signals"), "{}", run.err);
+}
+
+#[test]
+fn an_object_that_was_never_written_is_not_taken_for_freed() {
+    let desk = with_app(&[]);
+    let command = desk.jeheap("run --rate 16KiB --serve 127.0.0.1:0 ./app reserve_only");
+    let served = Served::start(command, 1);
+    let total = served.profile("heap").total()[InuseSpace];
+    assert!(
+        (total.value - 20.8e6).abs() < 5.0 * total.standard_error(),
+        "{total:?}"
+    );
+    assert!(!served.finish().contains("saved before"));
+}
+
+#[test]
+fn a_program_with_a_shared_jemalloc_gets_ours_and_its_children_do_not() {
+    let desk = Desk::new();
+    compile(&desk, ALLOCATOR, "libjemalloc.so.2", SHARED);
+    let app = "#include <stdio.h>\n#include <stdlib.h>\nint mallctl() __attribute__((weak));\n\
+        int main(void) { free(malloc(1)); return mallctl ? system(\"echo $LD_PRELOAD\") : 9; }";
+    compile(
+        &desk,
+        app,
+        "app",
+        &["-fno-builtin", "-fPIC", "./libjemalloc.so.2"],
+    );
+    assert!(desk.run("run ./app").ok().out.contains("/libjeheap"));
+    assert!(
+        desk.run("run --allocator jemalloc ./app")
+            .ok()
+            .out
+            .contains("/libjemalloc_prof")
+    );
+    desk.run("run --allocator own ./app").exits(9, "");
 }
 
 #[test]
@@ -157,8 +211,9 @@ fn another_librarys_allocator_is_sampled_wherever_it_stands() {
     compile(&desk, ALLOCATOR, "own.so", SHARED);
     let app = "#include <stdlib.h>\n\
         void *mallocx(size_t, int) __attribute__((weak)); void dallocx(void *, int) __attribute__((weak));\n\
+        void release(void *) __attribute__((weak));\n\
         void load_catalog(void) { calloc(1, 32 << 20); mallocx(32 << 20, 0); }\n\
-        void fill_session(void) { dallocx(malloc(32 << 20), 0); }\n\
+        void fill_session(void) { dallocx(malloc(32 << 20), 0); release(malloc(32 << 20)); }\n\
         int main(void) { load_catalog(); fill_session(); return ((size_t *)malloc(5))[-2]; }";
     compile(&desk, app, "app", &["-fno-builtin", "-w", "-fPIC"]);
     for preload in ["./own.so:$LD_PRELOAD", "$LD_PRELOAD:./own.so"] {
@@ -168,7 +223,7 @@ fn another_librarys_allocator_is_sampled_wherever_it_stands() {
         let profile = saved(&desk, "out");
         assert_eq!(live(&profile), [2, 0], "{preload}");
         let allocated = blocks(&profile, "main", jemalloc_profile::Column::AllocSpace);
-        assert_eq!(allocated, 3, "{preload}");
+        assert_eq!(allocated, 4, "{preload}");
     }
 }
 

@@ -183,8 +183,11 @@ typedef struct {
 	uintptr_t hidden_limit;
 } profx_origin_t;
 
-/* Starts jemalloc, with its handlers for fork().  Returns whether it could. */
+/* Starts jemalloc, and returns whether it could. */
 bool profx_guest_boot(void);
+/* It registers no handlers for fork().  The second follows if the first gave true. */
+bool profx_guest_before_fork(void);
+void profx_guest_after_fork(bool is_child);
 /*
  * Samples an object that was picked with the chance of usize bytes, at the rate
  * of profx_runtime_sample_interval().  Returns its record, or NULL if the thread
