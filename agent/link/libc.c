@@ -35,6 +35,7 @@ jemalloc_prof_replace_libc(void) {
 }
 
 size_t nallocx(size_t size, int flags);
+void   jemalloc_prof_follow_forks(void);
 
 typedef void handler_t(void);
 typedef int registrar_t(handler_t *, handler_t *, handler_t *, void *);
@@ -42,11 +43,14 @@ typedef int registrar_t(handler_t *, handler_t *, handler_t *, void *);
 /*
  * pthread_atfork() calls this.  jemalloc holds all its locks between its own handlers,
  * so those have to be the innermost, as glibc's are: another library's may allocate.
- * Any call starts jemalloc, which then registers its own first.
+ * Any call starts jemalloc, which then registers its own first.  The agent's come next,
+ * so that a child can send events by the time that any other runs.
  */
 int
 __register_atfork(handler_t *prepare, handler_t *parent, handler_t *child, void *library) {
 	nallocx(1, 0);
 	registrar_t *next = (registrar_t *)dlsym(RTLD_NEXT, "__register_atfork");
-	return next(prepare, parent, child, library);
+	int          error = next(prepare, parent, child, library);
+	jemalloc_prof_follow_forks();
+	return error;
 }
