@@ -1,4 +1,4 @@
-//! The few functions of libm that sampling needs. They are not exported.
+//! The few functions of libm that the agent needs. They are not exported.
 //!
 //! Loading libm for them would cost each process that lacks it half a MiB, and time at start-up.
 
@@ -11,4 +11,4 @@ macro_rules! provide {
     )*};
 }
 
-provide!(exp, expm1, log, log1p);
+provide!(exp, exp2, expm1, log, log1p, log2);

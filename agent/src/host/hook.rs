@@ -26,7 +26,10 @@ use crate::runtimes;
 static CENSUS: OnceLock<&Census> = OnceLock::new();
 
 /// Has children that this process forks from now on join the tree.
-#[cfg_attr(feature = "preload", unsafe(export_name = "jemalloc_prof_follow_forks"))]
+#[cfg_attr(
+    feature = "preload",
+    unsafe(export_name = "jemalloc_prof_follow_forks")
+)]
 pub extern "C" fn follow_forks() {
     static IS_SET: AtomicBool = AtomicBool::new(false);
     if !IS_SET.swap(true, Ordering::Relaxed) {

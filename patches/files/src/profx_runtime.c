@@ -1,6 +1,7 @@
 #include "jemalloc/internal/jemalloc_preamble.h"
 
 #include "jemalloc/internal/emap.h"
+#include "jemalloc/internal/jemalloc_init.h"
 #include "jemalloc/internal/prof_inlines.h"
 #include "jemalloc/internal/profx_backtrace.h"
 #include "jemalloc/internal/profx_libraries.h"
@@ -86,7 +87,8 @@ profx_runtime_sample_after(size_t skipped) {
 
 uint64_t
 profx_runtime_sample_interval(void) {
-	return (uint64_t)1 << lg_prof_sample;
+	/* A guest is asked before it has started, and reads no options by then. */
+	return (uint64_t)1 << (malloc_initialized() ? lg_prof_sample : opt_lg_prof_sample);
 }
 
 bool

@@ -94,6 +94,19 @@ fn small_objects_count_with_their_usable_size() {
 }
 
 #[test]
+fn a_programs_first_object_is_no_likelier_a_sample_than_any_other() {
+    let desk = Desk::new();
+    let library = "#include <stdlib.h>\n\
+        __attribute__((constructor)) void start_early(void) { malloc(8); }";
+    compile(&desk, library, "first.so", &[SHARED, &["-w"]].concat());
+    let flags = ["-Wl,--no-as-needed", "./first.so"];
+    compile(&desk, "int main(void) { return 0; }", "app", &flags);
+    // Each run has one chance in 20,000.
+    let is_sampled = |_: &u8| desk.run("run ./app").ok().err.contains("start_early");
+    assert!((0..3).filter(is_sampled).count() < 2);
+}
+
+#[test]
 fn libcs_own_definitions_lead_to_the_agent() {
     let plugin = "#include <stdlib.h>\n#include <string.h>\n\
         void *plugin_swap(void *old) { free(old); free(strdup(\"a\")); return malloc(32 << 20); }";
