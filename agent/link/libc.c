@@ -1,4 +1,4 @@
-/* What our jemalloc needs of glibc, to take the place of its malloc. */
+/* Takes the place of glibc's malloc also for those who look for glibc's own. */
 
 #define _GNU_SOURCE
 #include <dlfcn.h>
@@ -32,25 +32,4 @@ jemalloc_prof_replace_libc(void) {
 		}
 	}
 	redirect(redirects, len);
-}
-
-size_t nallocx(size_t size, int flags);
-void   jemalloc_prof_follow_forks(void);
-
-typedef void handler_t(void);
-typedef int registrar_t(handler_t *, handler_t *, handler_t *, void *);
-
-/*
- * pthread_atfork() calls this.  jemalloc holds all its locks between its own handlers,
- * so those have to be the innermost, as glibc's are: another library's may allocate.
- * Any call starts jemalloc, which then registers its own first.  The agent's come next,
- * so that a child can send events by the time that any other runs.
- */
-int
-__register_atfork(handler_t *prepare, handler_t *parent, handler_t *child, void *library) {
-	nallocx(1, 0);
-	registrar_t *next = (registrar_t *)dlsym(RTLD_NEXT, "__register_atfork");
-	int          error = next(prepare, parent, child, library);
-	jemalloc_prof_follow_forks();
-	return error;
 }

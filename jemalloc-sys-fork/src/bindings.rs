@@ -792,7 +792,10 @@ pub mod private {
             opaque: *mut ::core::ffi::c_void,
         ) -> c_bool;
         #[link_name = "\u{1}_rjem_je_profx_guest_boot"]
-        pub fn profx_guest_boot() -> c_bool;
+        pub fn profx_guest_boot(
+            enter: ::core::option::Option<unsafe extern "C" fn() -> *mut ::core::ffi::c_void>,
+            leave: ::core::option::Option<unsafe extern "C" fn(arg1: *mut ::core::ffi::c_void)>,
+        ) -> c_bool;
         #[link_name = "\u{1}_rjem_je_profx_guest_before_fork"]
         pub fn profx_guest_before_fork() -> c_bool;
         #[link_name = "\u{1}_rjem_je_profx_guest_after_fork"]

@@ -125,7 +125,9 @@ typedef struct {
 	bool is_forced;
 	/* Whether the thread is inside the guest, or holds its locks for a fork. */
 	bool is_busy;
-	/* During a fork: whether it was busy before, and whether it has taken those locks. */
+	/* How many forks it is inside.  A signal handler may begin one during another. */
+	uint8_t nforks;
+	/* During the outermost: whether it was busy before, and whether it has those locks. */
 	bool was_busy;
 	bool has_locks;
 } front_thread_t;
@@ -198,6 +200,16 @@ void front_sample(uintptr_t object, size_t size, size_t usable);
 void front_retire(front_entry_t *entry, uintptr_t object);
 /* Starts the guest, unless a sample has.  Returns whether it runs. */
 bool front_boot(void);
+/* The same, in a process that is running.  The guest's locks are then not for forks to take. */
+bool front_boot_late(void);
+/*
+ * These enclose any other use of the guest, and keep forks waiting.  The first returns
+ * NULL during one, and otherwise what the second takes.
+ */
+void *front_enter(void);
+void  front_leave(void *seat);
+/* Lets forks of a process with one thread go by faster.  It takes the loader's lock. */
+void front_find_thread_count(void);
 /* Tells the guest of the frees that were put off during a fork. */
 void front_tidy_up(void);
 /* A child of fork() must not pick the objects that its siblings do. */
@@ -224,6 +236,11 @@ void         front_hook_makecontext(void);
 
 void jemalloc_prof_sample_lost(void);
 void jemalloc_prof_free_missed(void);
+
+/******************************************************************************/
+/* install.c */
+
+bool front_has_sanitizer(void);
 
 #pragma GCC visibility pop
 

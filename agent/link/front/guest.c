@@ -1,9 +1,13 @@
 /*
  * The way into the guest: the private jemalloc that keeps the samples' records.
  *
- * The guest takes all its locks before a fork().  Handlers that the program
- * registered earlier run after that, and may allocate, or wait for a thread that
- * does.  So a gate keeps all threads out for the length of a fork.
+ * A child must not inherit one of its locks from another thread.  So threads pass a
+ * gate, which a fork() shuts, and the fork waits for those that are inside.  Nobody
+ * waits long at the gate: in a process that was running before we came, the program's
+ * own handlers run while it is shut, and may wait for any thread.
+ *
+ * The C functions call the guest directly, so a fork also takes the guest's locks.  Only
+ * a preloaded library has those functions, and its handlers are the innermost.
  */
 
 #define _GNU_SOURCE
@@ -118,21 +122,34 @@ work(profx_origin_t *origin) {
 	}
 }
 
+void *
+front_enter(void) {
+	if (front_thread.is_busy) {
+		return NULL;
+	}
+	front_thread.is_busy = true;
+	seat_t *seat = take_seat();
+	front_thread.is_busy = seat != NULL;
+	return seat;
+}
+
+void
+front_leave(void *seat) {
+	release(seat);
+	front_thread.is_busy = false;
+}
+
 /* Returns whether the thread got in. */
 static bool
 visit(job_t *job) {
-	if (front_thread.is_busy) {
+	seat_t *seat = front_enter();
+	if (seat == NULL) {
 		return false;
 	}
-	int saved_errno = errno;
-	front_thread.is_busy = true;
-	seat_t *seat = take_seat();
-	bool    got_in = seat != NULL && front_run(&job->origin, work, &seat->spare);
-	if (seat != NULL) {
-		release(seat);
-	}
-	front_thread.is_busy = false;
+	int  saved_errno = errno;
+	bool got_in = front_run(&job->origin, work, &seat->spare);
 	errno = saved_errno;
+	front_leave(seat);
 	return got_in;
 }
 
@@ -175,13 +192,19 @@ front_retire(front_entry_t *entry, uintptr_t object) {
 
 /* glibc's word for it, from 2.32 on; or NULL. */
 static const char *is_single_threaded;
+static bool        is_late;
+/* Whether the latest fork has given up waiting for a thread that was inside. */
+static bool has_overtaken;
 
 /*
- * The locks are not needed in a process with one thread.  Nor can they be taken in a
- * signal handler that has interrupted a visit, which then goes on in both processes.
+ * There is nobody to wait for in a process with one thread.  Nor can a signal handler wait
+ * that has interrupted a visit, which then goes on in both processes.
  */
 static void
 before_fork(void) {
+	if (front_thread.nforks++ != 0) {
+		return;
+	}
 	bool is_alone = is_single_threaded != NULL && *is_single_threaded != 0;
 	front_thread.was_busy = front_thread.is_busy;
 	front_thread.is_busy = true;
@@ -191,35 +214,52 @@ before_fork(void) {
 		return;
 	}
 	uint64_t started = 0;
+	bool     is_empty = true;
 	for (seat_t *seat = seats; seat < seats + SEATS; seat++) {
-		while (__atomic_load_n(&seat->is_taken, __ATOMIC_SEQ_CST)
-		    && wait_within(&started, FORK_WAIT_NS)) {
+		while (__atomic_load_n(&seat->is_taken, __ATOMIC_SEQ_CST) && is_empty) {
+			is_empty = wait_within(&started, FORK_WAIT_NS);
 		}
 	}
-	front_thread.has_locks = profx_guest_before_fork();
+	front_thread.has_locks = !is_late && profx_guest_before_fork();
+	has_overtaken = !is_empty && !front_thread.has_locks;
+}
+
+/* Returns whether the outermost fork has ended. */
+static bool
+after_fork(bool is_child) {
+	if (front_thread.nforks != 1) {
+		front_thread.nforks -= front_thread.nforks != 0;
+		return false;
+	}
+	if (front_thread.has_locks) {
+		profx_guest_after_fork(is_child);
+	}
+	__atomic_fetch_sub(&nforks, 1, __ATOMIC_SEQ_CST);
+	front_thread.is_busy = front_thread.was_busy;
+	front_thread.nforks = 0;
+	return true;
 }
 
 static void
 in_parent(void) {
-	if (front_thread.has_locks) {
-		profx_guest_after_fork(false);
+	if (after_fork(false)) {
+		front_tidy_up();
 	}
-	__atomic_fetch_sub(&nforks, 1, __ATOMIC_SEQ_CST);
-	front_thread.is_busy = front_thread.was_busy;
-	front_tidy_up();
 }
 
 /* What was put off waits until the child can send events. */
 static void
 in_child(void) {
-	if (front_thread.has_locks) {
-		profx_guest_after_fork(true);
-		for (seat_t *seat = seats; seat < seats + SEATS; seat++) {
+	nforks = front_thread.nforks != 0;
+	for (seat_t *seat = seats; seat < seats + SEATS; seat++) {
+		if (seat->is_taken) {
 			release(seat);
 		}
 	}
-	nforks = 0;
-	front_thread.is_busy = front_thread.was_busy;
+	if (has_overtaken) {
+		state = guest_failed;
+	}
+	after_fork(true);
 	front_reseed();
 }
 
@@ -229,7 +269,7 @@ boot(void) {
 	if (unlikely(now == guest_idle)
 	    && __atomic_compare_exchange_n(&state, &now, guest_starting, false,
 	        __ATOMIC_ACQUIRE, __ATOMIC_ACQUIRE)) {
-		bool runs = profx_guest_boot()
+		bool runs = profx_guest_boot(front_enter, front_leave)
 		    && pthread_atfork(before_fork, in_parent, in_child) == 0;
 		now = runs ? guest_running : guest_failed;
 		__atomic_store_n(&state, now, __ATOMIC_RELEASE);
@@ -239,9 +279,23 @@ boot(void) {
 
 bool
 front_boot(void) {
-	is_single_threaded = dlsym(RTLD_DEFAULT, "__libc_single_threaded");
+	if (front_has_sanitizer()) {
+		return false;
+	}
+	bool was_busy = front_thread.is_busy;
 	front_thread.is_busy = true;
 	bool runs = boot();
-	front_thread.is_busy = false;
+	front_thread.is_busy = was_busy;
 	return runs;
+}
+
+bool
+front_boot_late(void) {
+	is_late = true;
+	return front_boot();
+}
+
+void
+front_find_thread_count(void) {
+	is_single_threaded = dlsym(RTLD_DEFAULT, "__libc_single_threaded");
 }

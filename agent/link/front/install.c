@@ -40,8 +40,8 @@ static const char *const api[] = {"je_prof_error", "je_prof_serve", "je_prof_cop
 #define WEAK(name) extern void name(void) __attribute__((weak));
 SANITIZERS(WEAK)
 
-static bool
-has_sanitizer(void) {
+bool
+front_has_sanitizer(void) {
 #define IS_THERE(name) || name != NULL
 	return false SANITIZERS(IS_THERE);
 }
@@ -94,7 +94,7 @@ find_next(void) {
 		set_entries(next);
 		stage = known;
 		/* Other libraries' constructors run before ours, and are sampled too. */
-		if (!has_sanitizer()) {
+		if (!front_has_sanitizer()) {
 			use_allocator(next, dlsym(RTLD_NEXT, "malloc_usable_size"));
 			front_set_sampling(true);
 			set_entries(front_hooks);
@@ -194,12 +194,13 @@ front_real_malloc(void) {
 __attribute__((visibility("hidden"))) found_t
 front_install(void) {
 	find_next();
-	if (has_sanitizer() || yield_to_other_agent()) {
+	if (front_has_sanitizer() || yield_to_other_agent()) {
 		front_stand_aside();
 		/* MemorySanitizer takes all that our code has written for undefined. */
-		return has_sanitizer() && __msan_init == NULL ? found_sanitizer
+		return front_has_sanitizer() && __msan_init == NULL ? found_sanitizer
 		                                              : found_off_limits;
 	}
+	front_find_thread_count();
 	front_function_t *first[FRONT_NEXPORTED];
 	for (unsigned i = 0; i < FRONT_NEXPORTED; i++) {
 		first[i] = (front_function_t *)definition_of(names[i]);

@@ -35,11 +35,14 @@ extern const char _end[] __attribute__((visibility("hidden")));
 
 /* How much of the first thread's stack is surely there.  0 if none is trusted. */
 static size_t first_stack_size;
+/* Another thread may run on an array in that stack. */
+static pthread_t first_thread;
 
 /* In a process that was running already, stacks may lie inside others unknown to us. */
 void
 front_trust_stacks(void) {
 	struct rlimit limit;
+	first_thread = pthread_self();
 	if (getrlimit(RLIMIT_STACK, &limit) == 0) {
 		/* The arguments and the environment take up to a quarter. */
 		size_t half = limit.rlim_cur / 2;
@@ -71,9 +74,9 @@ find_own_stack(void) {
 /* Whether an address is in this thread's own stack, with at least `room` below it. */
 static bool
 is_on_own_stack(uintptr_t address, size_t room) {
-	if ((uintptr_t)__libc_stack_end - address + room < first_stack_size
-	    && address < (uintptr_t)__libc_stack_end) {
-		return true;
+	if (pthread_self() == first_thread) {
+		return address < (uintptr_t)__libc_stack_end
+		    && (uintptr_t)__libc_stack_end - address + room < first_stack_size;
 	}
 	if (unlikely(front_thread.stack_low == 0)) {
 		find_own_stack();

@@ -5,6 +5,9 @@
 
 use std::ffi::{c_uint, c_void};
 use std::hint::black_box;
+use std::ptr::NonNull;
+use std::thread;
+use std::time::{Duration, Instant};
 
 use jemalloc_prof::Error;
 use jemalloc_prof::internal::jemalloc::{reaches_jemalloc, ready};
@@ -13,11 +16,17 @@ use jemalloc_sys_fork::GUEST;
 use super::launch::file_of;
 use crate::runtimes::Moment;
 
+/// How long a borrowed thread waits for another's fork to end.
+const FORK_WAIT: Duration = Duration::from_millis(20);
+
 unsafe extern "C" {
     fn front_install() -> c_uint;
+    fn front_leave(seat: *mut c_void);
     fn jemalloc_prof_replace_libc();
     // These work only on state of their own, at any time, and take any value.
     safe fn front_boot() -> bool;
+    safe fn front_boot_late() -> bool;
+    safe fn front_enter() -> *mut c_void;
     safe fn front_real_malloc() -> *const c_void;
     safe fn front_recount();
     safe fn front_set_sampling(is_on: bool);
@@ -77,6 +86,41 @@ impl Cause {
     }
 }
 
+/// Keeps any fork waiting, and this thread's objects unsampled, until it is dropped.
+pub struct Seat(NonNull<c_void>);
+
+impl Seat {
+    /// `None` if a fork is under way, and does not end in a moment.
+    pub fn take() -> Option<Self> {
+        let started = Instant::now();
+        loop {
+            match NonNull::new(front_enter()) {
+                Some(seat) => return Some(Self(seat)),
+                None if started.elapsed() > FORK_WAIT => return None,
+                None => thread::yield_now(),
+            }
+        }
+    }
+}
+
+impl Drop for Seat {
+    fn drop(&mut self) {
+        // SAFETY: this thread has taken the seat, and leaves it once.
+        unsafe { front_leave(self.0.as_ptr()) }
+    }
+}
+
+/// `link/atfork.c` calls this, at any time from the start of the process.
+#[cfg_attr(feature = "preload", unsafe(no_mangle))]
+extern "C" fn jemalloc_prof_start_jemalloc() {
+    if GUEST {
+        front_boot();
+    } else {
+        // SAFETY: the call only computes a size class, once jemalloc has started.
+        black_box(unsafe { jemalloc_sys_fork::nallocx(1, 0) });
+    }
+}
+
 /// Makes the program's objects reach the sampler, if they can. Only the constructor may call it.
 pub fn install(moment: Moment) -> Allocator {
     if GUEST {
@@ -87,9 +131,14 @@ pub fn install(moment: Moment) -> Allocator {
 }
 
 fn stand_in_front(moment: Moment) -> Allocator {
-    if moment == Moment::BeforeMain {
-        front_trust_stacks();
-    }
+    // A child that is forked meanwhile would inherit a lock of the loader's, which nothing resets.
+    let _seat = match moment {
+        Moment::BeforeMain => {
+            front_trust_stacks();
+            None
+        }
+        Moment::Running => front_boot_late().then(Seat::take),
+    };
     // SAFETY: this runs in the constructor, so no other thread is loading a library.
     let found = match unsafe { front_install() } {
         0 => Allocator::Glibc,

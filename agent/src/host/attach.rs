@@ -11,7 +11,7 @@ use jemalloc_prof::SampleRate;
 use jemalloc_prof::internal::jemalloc::Unsampled;
 use jemalloc_sys_fork::GUEST;
 
-use super::allocator::{self, Allocator, Cause};
+use super::allocator::{self, Allocator, Cause, Seat};
 use super::sender::Sender;
 use super::{hook, introduce, launch, start_sampling, unnoticed};
 use crate::channel::lifeline::Life;
@@ -43,6 +43,7 @@ fn attach(rate: u64) -> Result<OwnedFd, c_int> {
         0 => SampleRate::DEFAULT,
         bytes => SampleRate::from_bytes(bytes).map_err(|_| libc::EINVAL)?,
     };
+    let _seat = Seat::take().ok_or(libc::EAGAIN)?;
     if let Some(last) = Sender::get() {
         match last.ring.reader().life() {
             Life::Alive => return Err(libc::EBUSY),

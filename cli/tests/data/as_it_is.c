@@ -234,6 +234,8 @@ fork_from_signals(void) {
 /* These are in early.so, whose constructor runs before the agent's. */
 extern void (*early_free)(void *) __attribute__((weak));
 extern void *volatile early_doomed __attribute__((weak));
+extern volatile int early_stage __attribute__((weak));
+extern pthread_t early_worker __attribute__((weak));
 extern pthread_mutex_t early_lock __attribute__((weak));
 
 /* Objects of each of glibc's kinds, freed by a way that has no hook. */
@@ -285,6 +287,30 @@ fork_among_threads(void) {
 	_exit(0);
 }
 
+static void *
+work_until_told(void *unused) {
+	fill_session();
+	free(kept);
+	early_stage = 1;
+	while (early_stage != 2) {
+		sched_yield();
+	}
+	return unused;
+}
+
+/* The library's handler stops its worker before a fork, as OpenBLAS does. */
+static void
+join_in_handler(void) {
+	CHECK(pthread_create(&early_worker, NULL, work_until_told, NULL) == 0);
+	while (early_stage != 1) {
+		sched_yield();
+	}
+	if (fork() == 0) {
+		_exit(0);
+	}
+	load_catalog();
+}
+
 /* The library's handlers free the object in both processes. */
 static void
 free_in_handlers(void) {
@@ -316,6 +342,7 @@ main(int argc, char **argv) {
 	CASE(reserve_only)
 	CASE(fork_from_signals)
 	CASE(free_in_handlers)
+	CASE(join_in_handler)
 	CASE(free_unseen)
 	CASE(fork_among_threads)
 	return 98;

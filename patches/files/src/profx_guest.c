@@ -19,6 +19,9 @@
 /* What jemalloc may map for one thread's state, or to start. */
 #	define THREAD_ROOM ((size_t)3 << 20)
 
+static void *(*enter_guest)(void);
+static void (*leave_guest)(void *);
+
 static pthread_key_t context_key;
 static bool          has_context_key;
 
@@ -83,17 +86,21 @@ static void
 thread_end(void *arg) {
 	tsd_wrapper_t  *wrapper = (tsd_wrapper_t *)arg;
 	profx_thread_t *thread = tsd_profxp_get_unsafe(&wrapper->val);
-	if (thread->is_ending) {
-		tsd_cleanup_wrapper(wrapper);
-	} else {
-		thread->is_ending = true;
+	void           *seat = thread->is_ending ? enter_guest() : NULL;
+	thread->is_ending = true;
+	if (seat == NULL) {
 		pthread_setspecific(tsd_tsd, wrapper);
+	} else {
+		tsd_cleanup_wrapper(wrapper);
+		leave_guest(seat);
 	}
 }
 
 bool
-profx_guest_boot(void) {
+profx_guest_boot(void *(*enter)(void), void (*leave)(void *)) {
 	pthread_key_t key;
+	enter_guest = enter;
+	leave_guest = leave;
 	if (!has_room() || malloc_init() || pthread_key_create(&key, thread_end) != 0
 	    || pthread_setspecific(key, pthread_getspecific(tsd_tsd)) != 0) {
 		return false;

@@ -16,7 +16,13 @@ const EARLY: &str = r#"
     void (*early_free)(void *);
     void *volatile early_kept, *volatile early_doomed;
     pthread_mutex_t early_lock = PTHREAD_MUTEX_INITIALIZER;
-    static void lock(void) { pthread_mutex_lock(&early_lock); free(early_kept = malloc(1 << 22)); }
+    volatile int early_stage;
+    pthread_t early_worker;
+    static void lock(void) {
+        if (early_stage == 1) early_stage = 2, pthread_join(early_worker, NULL);
+        pthread_mutex_lock(&early_lock);
+        free(early_kept = malloc(1 << 22));
+    }
     static void unlock(void) { free(early_doomed); pthread_mutex_unlock(&early_lock); }
     __attribute__((constructor)) void start_early(void) {
         pthread_atfork(lock, unlock, unlock);
@@ -163,11 +169,13 @@ fn other_libraries_may_allocate_and_lock_around_a_fork() {
     let desk = with_app(&["./early.so"]);
     for allocator in ["own", "jemalloc"] {
         let run = format!("run --allocator {allocator}");
-        desk.run(&format!(
-            "{run} -o out --view heap ./app fork_among_threads"
-        ))
-        .ok();
-        assert_eq!(live(&saved(&desk, "out")), [1, 0], "{allocator}");
+        for case in ["fork_among_threads", "join_in_handler"] {
+            desk.run(&format!("{run} -o out --view heap ./app {case}"))
+                .ok();
+            let profile = saved(&desk, "out");
+            assert_eq!(live(&profile), [1, 0], "{allocator}");
+            assert_eq!(profile.info().notes, [""; 0], "{allocator}");
+        }
         let command = desk.jeheap(&format!("{run} --serve 127.0.0.1:0 ./app free_in_handlers"));
         let served = Served::start(command, 1);
         eventually(|| (live(&served.profile("heap")) == [0, 0]).then_some(()));

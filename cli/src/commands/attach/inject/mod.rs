@@ -33,7 +33,7 @@ use std::time::{Duration, Instant};
 
 use self::landmarks::Landmarks;
 use self::loan::{Loan, Progress};
-use self::routine::{Block, LOADER_IS_BUSY, NOT_LOADED};
+use self::routine::{Block, LOADER_IS_BUSY, NO_STACK, NOT_LOADED};
 use self::search::Search;
 use super::preflight::{LIBRARY_NAME, Library, Loaded};
 use super::target::Target;
@@ -262,6 +262,13 @@ impl<'a> Injection<'a> {
             LOADER_IS_BUSY => {
                 *memfd = given;
                 Ok(Outcome::LoaderIsBusy)
+            }
+            NO_STACK => {
+                *memfd = given;
+                refused(library_error(libc::ENOMEM))
+            }
+            error if error == -i64::from(libc::EAGAIN) => {
+                refused("it is in the middle of a fork; try again".to_owned())
             }
             NOT_LOADED => {
                 let message = self.target.string(field(offset_of!(Block, message))?);

@@ -31,7 +31,7 @@ pub struct Block {
     pub bell: u64,
     /// The signal frame to return by.
     pub frame: u64,
-    /// What `jeheap_attach` returned, or [`LOADER_IS_BUSY`] or [`NOT_LOADED`].
+    /// What `jeheap_attach` returned, or [`LOADER_IS_BUSY`], [`NOT_LOADED`] or [`NO_STACK`].
     pub result: i64,
     /// What `dlerror` returned.
     pub message: u64,
@@ -43,6 +43,7 @@ pub struct Block {
 
 pub const LOADER_IS_BUSY: i64 = -5000;
 pub const NOT_LOADED: i64 = -5001;
+pub const NO_STACK: i64 = -5002;
 
 impl Block {
     pub fn bytes(&self) -> &[u8] {
@@ -51,7 +52,8 @@ impl Block {
     }
 }
 
-// `rbx` points to the block. `r12` and `r13` keep errno's address and value, and `r14` the result.
+// `rbx` points to the block. `r12` and `r13` keep errno's address and value, `r14` the result, and
+// `rbp` the routine's stack.
 std::arch::global_asm!(
     ".pushsection .rodata",
     ".globl jeheap_routine, jeheap_routine_end",
@@ -62,6 +64,20 @@ std::arch::global_asm!(
     "push 0x1f80",
     "ldmxcsr [rsp]",
     "pop rax",
+    // The thread may be on a fiber's stack, with another's frames just below. So we bring our own.
+    "xor edi, edi",
+    "mov esi, {stack_size}",
+    "mov edx, {stack_access}",
+    "mov r10d, {stack_flags}",
+    "mov r8, -1",
+    "xor r9d, r9d",
+    "mov eax, {mmap}",
+    "syscall",
+    "mov r14, {no_stack}",
+    "test rax, rax",
+    "js 20f",
+    "mov rbp, rax",
+    "lea rsp, [rax + {stack_size}]",
     "call [rbx + {errno_location}]",
     "mov r12, rax",
     "mov r13d, [rax]",
@@ -119,7 +135,12 @@ std::arch::global_asm!(
     "lea rsi, [rbx + {cancellation} + 4]",
     "call [rbx + {set_cancel_state}]",
     "9: mov [r12], r13d",
-    "mov [rbx + {result}], r14",
+    "mov rsp, rbx",
+    "mov rdi, rbp",
+    "mov esi, {stack_size}",
+    "mov eax, {munmap}",
+    "syscall",
+    "20: mov [rbx + {result}], r14",
     // At the first bell the tracer copies the ring's descriptor. At the last it restores the thread.
     "test r14, r14",
     "js 22f",
@@ -164,6 +185,12 @@ std::arch::global_asm!(
     path = const offset_of!(Block, path),
     busy = const LOADER_IS_BUSY,
     not_loaded = const NOT_LOADED,
+    no_stack = const NO_STACK,
+    stack_size = const 256 << 10,
+    stack_access = const libc::PROT_READ | libc::PROT_WRITE,
+    stack_flags = const libc::MAP_PRIVATE | libc::MAP_ANONYMOUS,
+    mmap = const libc::SYS_mmap,
+    munmap = const libc::SYS_munmap,
     close = const libc::SYS_close,
     getpid = const libc::SYS_getpid,
     gettid = const libc::SYS_gettid,

@@ -12,7 +12,7 @@ use super::landmarks::Landmarks;
 use super::loan::Held;
 use super::tracee::Stop;
 
-/// The stack that the frame, the loader and the library's constructor may take.
+/// The stack that the signal frame may take, and a handler that runs meanwhile.
 const STACK_NEEDED: u64 = 64 << 10;
 /// How much of the stack is searched for signal frames.
 const STACK_SEARCHED: u64 = 256 << 10;

@@ -183,8 +183,11 @@ typedef struct {
 	uintptr_t hidden_limit;
 } profx_origin_t;
 
-/* Starts jemalloc, and returns whether it could. */
-bool profx_guest_boot(void);
+/*
+ * Starts jemalloc, and returns whether it could.  A thread's state is freed between
+ * enter() and leave(), or never if the first returns NULL.
+ */
+bool profx_guest_boot(void *(*enter)(void), void (*leave)(void *));
 /* It registers no handlers for fork().  The second follows if the first gave true. */
 bool profx_guest_before_fork(void);
 void profx_guest_after_fork(bool is_child);
