@@ -176,6 +176,7 @@ fn on_glibc_the_parts_are_counted_and_the_holes_have_no_owners() {
 }
 
 #[test]
+#[ignore = "needs the system's libjemalloc.so.2"]
 fn on_another_allocator_live_memory_is_from_samples() {
     let desk = with_shapes();
     let served = serve_as_it_is(&desk, "libjemalloc.so.2", "catalog");
