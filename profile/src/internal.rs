@@ -53,7 +53,7 @@ pub mod why {
     };
     pub use crate::analyses::why::{Explanation, outliers_first};
     pub use crate::model::Details;
-    pub use crate::model::accounts::{Accounts, Cause, Glibc, Member, Native, Part};
+    pub use crate::model::accounts::{Accounts, Cause, Glibc, Member, Native, Part, Size};
     pub use crate::reports::why::advice::unexplained_change;
     #[cfg(feature = "json")]
     pub use crate::reports::why::json::to_json;

@@ -6,7 +6,8 @@
 //! without source lines.
 //!
 //! For `jeheap attach`, a line on standard input comes first, with a path to the ring of the process
-//! that [`ATTACH_VARIABLE`] names. The answer is `attached` or `error MESSAGE`. Such a collector
+//! that [`ATTACH_VARIABLE`] names, and those numbers of its [`Size`] before that are known.
+//! The answer is `attached` or `error MESSAGE`. Such a collector
 //! sends the answer to `why` after its report, if it has one, and exits, which ends the sampling.
 
 mod census;
@@ -36,6 +37,7 @@ use jemalloc_prof::jemalloc_profile::View;
 use jemalloc_prof::jemalloc_profile::internal::query::Query;
 use jemalloc_prof::jemalloc_profile::internal::report::printable;
 use jemalloc_prof::jemalloc_profile::internal::views::WHY;
+use jemalloc_prof::jemalloc_profile::internal::why::Size;
 use jemalloc_sys_fork::GUEST;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
@@ -142,19 +144,23 @@ fn detach() -> io::Result<(File, File)> {
 
 /// Takes the ring of a running process, at the path that `jeheap attach` sends.
 fn attach(collector: &Collector, pid: u32, input: &mut File) -> io::Result<()> {
-    let mut path = String::new();
+    let mut line = String::new();
     // One byte at a time, since what follows is for another reader.
-    io::BufReader::with_capacity(1, input).read_line(&mut path)?;
-    let file = File::options()
-        .read(true)
-        .write(true)
-        .open(path.trim_end())?
-        .into();
+    io::BufReader::with_capacity(1, input).read_line(&mut line)?;
+    let mut words = line.split_whitespace();
+    let path = words.next().unwrap_or_default();
+    let file = File::options().read(true).write(true).open(path)?.into();
+    let mut number = || words.next()?.parse().ok();
+    let before = number().map(|anonymous| Size {
+        anonymous,
+        objects: number(),
+    });
     let held = Box::leak(Box::new(Ring::map(&file)?));
     // SAFETY: the ring is new, and this mapping of it is never removed.
     unsafe { held.reader().hold() };
     let mut tree = collector.tree();
     tree.attach(Ring::map(&file)?, pid);
+    tree.before = before;
     tree.poll();
     Ok(())
 }

@@ -99,9 +99,10 @@ impl Source for TreeSource {
         let tree = self.fresh();
         let samples = tree.book.copy_samples(effort, tree.now())?;
         let (lives, targets) = (tree.book.copy_lives()?, tree.targets());
+        let (is_attached, before) = (tree.is_attached, tree.before);
         drop(tree);
         let mut survey = survey(&targets, samples, effort)?;
-        survey.accounts.attached = self.tree().is_attached;
+        (survey.accounts.attached, survey.accounts.before) = (is_attached, before);
         lives.into_iter().try_for_each(|it| survey.add_life(it))?;
         Ok(survey)
     }

@@ -5,6 +5,7 @@ use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
+use jemalloc_prof::jemalloc_profile::internal::why::Size;
 use jemalloc_prof_ledger::book::Book;
 use jemalloc_prof_ledger::event::{Event, Identity, ProcessId};
 use jemalloc_prof_ledger::limits::{Cap, OTHER_STACKS};
@@ -62,6 +63,8 @@ pub struct Tree {
     pub output_error: Option<String>,
     /// Whether its first process was running already.
     pub is_attached: bool,
+    /// That process's size before, if `jeheap attach` could tell.
+    pub before: Option<Size>,
 }
 
 /// A panic on one thread must not take the profile from the others.
@@ -134,6 +137,7 @@ impl Tree {
             notes: VecDeque::new(),
             output_error: None,
             is_attached: false,
+            before: None,
         }
     }
 

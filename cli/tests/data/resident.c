@@ -14,6 +14,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
@@ -43,6 +44,8 @@ static void obey(void) {
             exit(0);
         if (letter == 's')
             fill_session();
+        if (letter == 'm')
+            memset(mmap(NULL, BLOCK, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANON, -1, 0), 1, BLOCK);
         if (letter == 'f')
             free(kept);
         if (letter == 'k' && fork() == 0) {

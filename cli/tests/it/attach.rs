@@ -129,6 +129,32 @@ impl Attached {
 }
 
 #[test]
+fn samples_are_checked_against_what_the_process_has_gained() {
+    let desk = with_resident(&[]);
+    let mut resident = Resident::start(&desk, "");
+    // The first frees the catalog, which is from before, and allocates half as much.
+    for (orders, sentence) in [
+        ("fs", "replaced or resized older ones"),
+        ("m", "the samples cover only 0 B"),
+        ("s", "Attach for longer"),
+    ] {
+        let attached = resident.attach("");
+        resident.order(orders);
+        let text = attached.interrupt().out.replace('\n', " ");
+        assert!(
+            text.contains(sentence) && !text.contains("Nothing grows"),
+            "{text}"
+        );
+    }
+    let advice = desk
+        .run(&format!("why pid:{}", resident.child.id()))
+        .ok()
+        .out;
+    assert!(advice.contains("jeheap attach"), "{advice}");
+    resident.finish();
+}
+
+#[test]
 fn it_shows_what_was_allocated_since_and_can_be_repeated() {
     let desk = with_resident(&[]);
     let mut resident = Resident::start(&desk, "cancelled");

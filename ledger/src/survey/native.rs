@@ -57,10 +57,9 @@ fn named_in(maps: &[Line]) -> Native {
         RUNTIMES.iter().find(|it| it.0 == stem)
     };
     let name = |found: Option<&(_, &str)>| found.map_or("", |it| it.1).to_owned();
-    let is_ours = |file: &str| {
-        let file = file.trim_start_matches("memfd:");
-        file.starts_with("libjemalloc_prof") || file.starts_with("libjeheap")
-    };
+    // The copy that `jeheap attach` leaves in a memfd serves nothing, and does not count.
+    let is_ours =
+        |file: &str| file.starts_with("libjemalloc_prof") || file.starts_with("libjeheap");
     // Debian's musl has the plain name `libc.so`.
     let is_musl = |line: &Line| line.name.contains("musl/") && line.file_name() == "libc.so";
     let musl = maps.iter().any(is_musl).then_some(&("", MUSL));
@@ -177,7 +176,8 @@ mod tests {
         for (file, name, is_ours) in [
             ("/lib/libtcmalloc_minimal.so.4", "tcmalloc", false),
             ("/opt/libjemalloc_prof.so (deleted)", "jemalloc", true),
-            ("/memfd:libjeheap.so (deleted)", "", true),
+            ("/opt/libjeheap.so", "", true),
+            ("/memfd:libjeheap.so (deleted)", "", false),
             ("/usr/lib/x86_64-linux-musl/libc.so", MUSL, false),
             ("/usr/bin/python3.11", "Python", false),
             ("/usr/lib/libruby-3.1.so.3.1", "Ruby", false),

@@ -251,6 +251,20 @@ pub struct Accounts {
     /// Set if any of the processes is not on our jemalloc.
     #[prost(message, optional, tag = "13")]
     pub native: Option<Native>,
+    /// The process's size just before a profiler attached, if that is known.
+    #[prost(message, optional, tag = "14")]
+    pub before: Option<Size>,
+}
+
+/// What a process's growth is measured by.
+#[derive(Clone, Copy, PartialEq, prost::Message)]
+pub struct Size {
+    /// The resident bytes that are neither files nor metadata.
+    #[prost(uint64, tag = "1")]
+    pub anonymous: u64,
+    /// The bytes of the allocator's live objects, resident or not, if its heap can be read.
+    #[prost(uint64, optional, tag = "2")]
+    pub objects: Option<u64>,
 }
 
 fn sum(bytes: impl Iterator<Item = u64>) -> u64 {
@@ -355,6 +369,18 @@ impl Accounts {
                 Part::Stacks => !is_hidden,
                 Part::Files | Part::Other => true,
             }
+    }
+
+    /// The present size.
+    pub fn size(&self) -> Size {
+        let rest = sum([Part::Files, Part::Metadata]
+            .map(|part| self.part(part))
+            .into_iter());
+        let objects = self.of(Cause::Objects).saturating_add(self.absent);
+        Size {
+            anonymous: self.total().saturating_sub(rest),
+            objects: self.glibc().map(|_| objects),
+        }
     }
 
     /// The bytes of a cause.

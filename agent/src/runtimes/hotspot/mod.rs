@@ -89,8 +89,8 @@ fn is_for_jvm(stack: &Stack, library: &Range<usize>) -> bool {
 
 impl Runtime for HotSpot {
     fn start(&self, _: Moment) {
-        // Most programs load it later, with `dlopen`.
-        if let Some(code) = symbol(c"JVM_GetInterfaceVersion")
+        // Most programs load it with `dlopen`, so it is there only if they were attached to.
+        if let Some(code) = symbol(c"JVM_MaxMemory")
             && let Some(image) = image_of(code)
         {
             set_library(&image.addresses, code);

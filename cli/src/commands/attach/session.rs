@@ -5,13 +5,14 @@ use std::time::{Duration, Instant};
 
 use jemalloc_profile::Profile;
 use jemalloc_profile::internal::report::size;
-use jemalloc_profile::internal::why::{Explanation, Part, accounts, details, growth};
+use jemalloc_profile::internal::why::{Accounts, Explanation, Part, accounts, details, growth};
 
 use super::inject::Injection;
 use super::preflight::{self, Library};
 use super::target::Target;
 use crate::commands::run::collector::{Collector, Setting, TicketField};
 use crate::commands::run::library::{self, Agent};
+use crate::commands::run::preflight::warn_of_other_allocator;
 use crate::commands::run::recording::{Recording, warn_of_few_samples};
 use crate::failure::Result;
 use crate::output::Output;
@@ -67,13 +68,16 @@ pub fn run(pid: u32, seconds: Option<Duration>, mut recording: Recording) -> Res
         value: pid.to_string().into(),
     });
     let mut collector = Collector::start(&library::find(Agent::Front)?, &recording.settings)?;
-    let before = before(&target);
+    let before = read_accounts(&target);
 
     warn_of_children(&target);
+    if let Some(program) = target.process.program() {
+        warn_of_other_allocator(&"it", &program);
+    }
     let signals = Signals::block();
     let ring = injection.start(TicketField::Rate.of(&collector.ticket).unwrap_or(0))?;
     let (held_for, started) = (ring.held_for, Instant::now());
-    collector.attach(&ring.path)?;
+    collector.attach(&ring.path, before.as_ref().map(Accounts::size))?;
     drop(ring);
     let name = target.process.short_name().unwrap_or_default();
     warn(format_args!(
@@ -91,20 +95,26 @@ pub fn run(pid: u32, seconds: Option<Duration>, mut recording: Recording) -> Res
         }
     }
     signals.unblock();
-    report(collector, &recording, &before, started.elapsed())
+    report(
+        collector,
+        &recording,
+        &describe(before.as_ref()),
+        started.elapsed(),
+    )
 }
 
-/// A sentence on what the process holds now, which will have no samples.
-fn before(target: &Target) -> String {
-    let Some(rss) = target.process.footprint().map(|it| size(it.rss)) else {
+/// The parts of the process's RSS, if it can be read.
+fn read_accounts(target: &Target) -> Option<Accounts> {
+    let mut profile = Profile::parse(&crate::input::process::read(target.pid).ok()?).ok()?;
+    accounts(&mut details(&mut profile).first_mut()?.profile).cloned()
+}
+
+/// A sentence on what the process held, which has no samples.
+fn describe(before: Option<&Accounts>) -> String {
+    let Some((before, rss)) = before.and_then(|it| Some((it, size(it.rss?)))) else {
         return "How much was there before attaching is unknown.".to_owned();
     };
-    let reading = crate::input::process::read(target.pid).ok();
-    let reading = reading.and_then(|pprof| Profile::parse(&pprof).ok());
-    let live = reading.and_then(|mut profile| {
-        let accounts = accounts(&mut details(&mut profile).first_mut()?.profile)?;
-        (accounts.knows(Part::Live)).then(|| accounts.part(Part::Live))
-    });
+    let live = (before.knows(Part::Live)).then(|| before.part(Part::Live));
     match live.map(size) {
         Some(live) => format!(
             "Before attaching, RSS was {rss}, with {live} in live objects, whose owners are unknown."
@@ -133,23 +143,30 @@ fn report(collector: Collector, recording: &Recording, before: &str, time: Durat
     let report = collector.report(recording.wants_lines())?;
     let (profile, table) = (recording.save(&report, true)?, &recording.flags.table);
     let mut text = table.text(&profile, &Default::default(), width())?;
+    let (mut course, mut grows_unseen) = (String::new(), false);
+    if !report.detailed.is_empty() {
+        let mut detailed = recording.alike(&report.detailed)?;
+        for inner in details(&mut detailed) {
+            let explanation = Explanation::new("", &inner.profile);
+            course += &growth(&explanation, width());
+            grows_unseen |= explanation.grows_unseen();
+        }
+    }
     if table.json {
-        warn(before);
+        course
+            .lines()
+            .chain([before])
+            .filter(|it| !it.is_empty())
+            .for_each(warn);
     } else {
         let seconds = time.as_secs_f64();
-        text.insert_str(
-            0,
-            &format!("Allocated in the {seconds:.0} s since attaching\n"),
-        );
-        if !report.detailed.is_empty() {
-            let mut detailed = recording.alike(&report.detailed)?;
-            for inner in details(&mut detailed) {
-                text += &growth(&Explanation::new("", &inner.profile), width());
-            }
-        }
-        text += &format!("\n{before}\n");
+        text =
+            format!("Allocated in the {seconds:.0} s since attaching\n{text}{course}\n{before}\n");
     }
     Output::Stdout.write(text.as_bytes())?;
-    warn_of_few_samples(&profile);
+    // No rate would show that.
+    if !grows_unseen {
+        warn_of_few_samples(&profile);
+    }
     Ok(())
 }

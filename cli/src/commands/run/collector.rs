@@ -5,6 +5,9 @@ use std::io::{BufRead, BufReader, Read, Write};
 use std::path::Path;
 use std::process::{Child, ChildStdin, ChildStdout, Stdio};
 
+#[cfg(target_arch = "x86_64")]
+use jemalloc_profile::internal::why::Size;
+
 use super::preflight::own_loader;
 use crate::failure::{Failure, Result, usage};
 use crate::terminal::warn;
@@ -101,9 +104,17 @@ impl Collector {
 
     /// Hands over the ring of a process that has been attached to, by a path to it.
     #[cfg(target_arch = "x86_64")]
-    pub fn attach(&mut self, ring: &str) -> Result<()> {
+    pub fn attach(&mut self, ring: &str, before: Option<Size>) -> Result<()> {
+        let numbers = before
+            .iter()
+            .flat_map(|it| [Some(it.anonymous), it.objects])
+            .flatten();
+        let request = numbers.fold(ring.to_owned(), |line, number| format!("{line} {number}"));
         // If the collector has gone, its missing answer says so.
-        let _ = self.input.as_mut().map(|input| writeln!(input, "{ring}"));
+        let _ = self
+            .input
+            .as_mut()
+            .map(|input| writeln!(input, "{request}"));
         let mut line = String::new();
         let _ = self.output.read_line(&mut line);
         match line.trim_end() {

@@ -3,7 +3,7 @@
 mod child;
 pub mod collector;
 pub mod library;
-mod preflight;
+pub mod preflight;
 pub mod recording;
 mod witness;
 

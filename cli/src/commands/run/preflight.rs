@@ -91,6 +91,16 @@ fn gains_rights(path: &Path) -> bool {
         || capabilities > 0 && user != 0
 }
 
+/// Warns if a program has an allocator beside `malloc`, whose objects the agent does not see.
+pub fn warn_of_other_allocator(name: &dyn Display, program: &Program) {
+    if let Some(allocator) = program.other_allocator() {
+        warn(format_args!(
+            "{name} has an allocator of its own, {allocator}, and only what it takes from malloc is \
+             seen; build it with the system's malloc, or in Rust with the crate jemalloc-prof"
+        ));
+    }
+}
+
 /// Fails if the agent cannot work in a program, and warns if it would see only a part.
 fn judge(path: &Path, program: Option<&Program>) -> Result<()> {
     let refuse = |reason: &dyn Display| {
@@ -118,14 +128,7 @@ fn judge(path: &Path, program: Option<&Program>) -> Result<()> {
         // The profile says that.
         None if program.has_our_jemalloc() => Ok(()),
         None => {
-            if let Some(allocator) = program.other_allocator() {
-                warn(format_args!(
-                    "{} has an allocator of its own, {allocator}, and only what it takes from \
-                     malloc is seen; build it with the system's malloc, or in Rust with the crate \
-                     jemalloc-prof",
-                    path.display()
-                ));
-            }
+            warn_of_other_allocator(&path.display(), program);
             Ok(())
         }
     }

@@ -1,11 +1,13 @@
 //! Why a process is as big as it is, and what in it is growing.
 
+pub mod attached;
 pub mod details;
 pub mod growing;
 mod growth;
 #[cfg(test)]
 mod simulation;
 
+use self::attached::Course;
 use self::details::{Evidence, holes};
 use self::growing::Growing;
 use super::top::{Key, Row};
@@ -24,6 +26,8 @@ pub struct Explanation {
     pub holes: Option<Profile>,
     /// The owners that grow, the fastest first, if the profile has ages.
     pub growing: Option<Vec<Growing>>,
+    /// For a process that was attached to, what its own size says of that.
+    pub(crate) course: Option<Course>,
     /// What limits the answer.
     pub notes: Vec<String>,
 }
@@ -46,6 +50,7 @@ impl Explanation {
                 live: profile.clone(),
                 holes: None,
                 growing: None,
+                course: None,
                 notes,
             };
         };
@@ -54,12 +59,16 @@ impl Explanation {
         let has_owners =
             !accounts.is_all_native() && in_glibc <= accounts.part(Part::Fragmentation) / 2;
         let is_sampled = accounts.unsampled_pid().is_none();
+        let live = profile.with_evidence(|evidence| matches!(evidence, Some(Evidence::Age(_))));
+        let mut growing = growing::find(profile).filter(|_| is_sampled);
+        let course = (accounts.attached).then(|| attached::check(&accounts, &live, &mut growing));
         Self {
             node,
             accounts,
-            live: profile.with_evidence(|evidence| matches!(evidence, Some(Evidence::Age(_)))),
+            live,
             holes: has_owners.then(|| holes(profile)),
-            growing: growing::find(profile).filter(|_| is_sampled),
+            growing,
+            course: course.flatten(),
             notes,
         }
     }

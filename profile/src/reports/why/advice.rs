@@ -3,6 +3,7 @@
 use super::native;
 use crate::analyses::owner::origin::is_language_runtime;
 use crate::analyses::why::Explanation;
+use crate::analyses::why::attached::Course;
 use crate::model::accounts::{Accounts, Cause, Part};
 use crate::model::{Column, Profile, View};
 use crate::reports::units::{percent, rate, size, time};
@@ -141,6 +142,40 @@ impl Explanation {
                 .into(),
             Part::Other => self.about_other(),
         }
+    }
+
+    /// Whether an attached process has gained much that no sample could show.
+    pub fn grows_unseen(&self) -> bool {
+        matches!(self.course, Some(Course::Unseen { .. }))
+    }
+
+    /// What an attached process's own size says of its samples, if they would mislead alone.
+    pub(crate) fn since_attaching(&self) -> Option<String> {
+        Some(match self.course? {
+            Course::Replaces { gained } => format!(
+                "The process has gained only {} since attaching. So most of these objects have \
+                 replaced or resized older ones, whose frees are not seen, and are no growth.",
+                size(gained)
+            ),
+            Course::Unseen { gained, sampled } => format!(
+                "The process has gained {} since attaching, and the samples cover only {}. The rest \
+                 is not from malloc's new objects: it is mapped directly, comes from an allocator \
+                 that is built in, or is older memory that is only now being used.",
+                size(gained),
+                size(sampled)
+            ),
+            Course::Unsteady { gained } => format!(
+                "The process has gained {} since attaching. Attach for longer to see whether an \
+                 owner grows steadily.",
+                size(gained)
+            ),
+            Course::TooEarly => {
+                "It is too early to say what grows; attach for 10 s or more.".into()
+            }
+            Course::Unchecked => "The frees of older objects are not seen, so what replaces them \
+                looks like growth."
+                .into(),
+        })
     }
 
     /// What the parts alone would leave out or overstate.

@@ -55,7 +55,7 @@ pub fn to_json(node: &Explanation) -> Value {
         "mappings": accounts.mappings(verdict).into_iter().map(mapping).collect::<Value>(),
         "growing": node.growing.iter().flatten().map(growing).collect::<Value>(),
         "seconds_left": node.seconds_left(),
-        "notes": node.remarks().iter().chain(&node.notes).collect::<Vec<_>>(),
+        "notes": node.remarks().iter().chain(&node.since_attaching()).chain(&node.notes).collect::<Vec<_>>(),
     });
     if let Some(glibc) = accounts.glibc() {
         answer["glibc"] = json!({

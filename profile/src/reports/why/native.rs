@@ -36,7 +36,8 @@ pub(super) fn next_step(accounts: &Accounts, part: Part) -> Option<String> {
         Part::Fragmentation => glibc.map(|_| {
             "Live objects are spread among the free ones, so neither malloc_trim nor a setting \
              can return these pages. Copy the survivors anew after a mass deletion. \
-             `jeheap run --allocator jemalloc` keeps sizes apart, and shows who pins what is left."
+             `jeheap run --allocator jemalloc` keeps sizes apart; with `--serve`, `jeheap why` then \
+             shows who pins what is left."
                 .into()
         }),
         Part::Metadata if accounts.is_all_native() => {
@@ -104,7 +105,8 @@ fn about_cached(accounts: &Accounts, glibc: &Glibc) -> String {
         if glibc.arenas > FEW_ARENAS && is_most(in_threads) {
             cures.push(format!(
                 "Most is spread over {} arenas, which do not share free memory: if the threads \
-                 are busy at different times, MALLOC_ARENA_MAX={FEW_ARENAS} keeps less.",
+                 are busy at different times, MALLOC_ARENA_MAX={FEW_ARENAS} keeps less. If they \
+                 are busy together it can keep far more, so measure it.",
                 glibc.arenas
             ));
         } else if !is_most(tops) {
@@ -139,7 +141,7 @@ pub(super) fn whose_other(accounts: &Accounts) -> String {
     };
     match heaps.join(" and ") {
         names if names.is_empty() || native.is_forbidden => place.into(),
-        names => format!("{place}, and includes the heap of {names}"),
+        names => format!("{place}; the heap of {names} is some of it"),
     }
 }
 
@@ -150,8 +152,13 @@ fn about_other(accounts: &Accounts, native: &Native) -> String {
     match native.unsampled_pid {
         _ if native.is_forbidden || is_unread => "The note below says why, and what to do.".into(),
         Some(pid) if native.has_profiler && !allocator.is_empty() => for_owners(native, pid),
-        Some(_) if runtime == "Python" => "Python keeps its small objects in arenas of its own. \
-            Start the program under `jeheap run` to see their owners."
+        Some(_) if runtime == "Python" => "It may be the arenas of Python's small objects, whose \
+            owners `jeheap run` shows. If that finds little, it is from mmap or a library's own \
+            allocator, or is arenas that a few objects pin."
+            .into(),
+        None if runtime == "Python" => "Python's small objects are under `live`, if they were \
+            sampled. This is from mmap or a library's own allocator, or is arenas of Python's that \
+            a few objects pin."
             .into(),
         _ if !runtime.is_empty() => format!(
             "{runtime} maps a heap of its own, which no malloc sees. Use that runtime's heap tools \

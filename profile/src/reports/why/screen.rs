@@ -145,6 +145,10 @@ impl Screen {
     }
 
     fn growth(&mut self, node: &Explanation) {
+        if let Some(sentence) = node.since_attaching() {
+            self.line("");
+            self.sentence("", &sentence);
+        }
         let Some(growing) = &node.growing else {
             return;
         };
