@@ -89,6 +89,7 @@ fn the_advice_cures_what_it_is_given_for() {
 }
 
 #[test]
+#[ignore = "needs the system's libjemalloc.so.2"]
 fn another_allocator_is_named_and_never_counted_as_empty() {
     let preload = [("LD_PRELOAD", "libjemalloc.so.2")];
     let subject = Subject::start("", &preload, "make 20000 1000 1000");
