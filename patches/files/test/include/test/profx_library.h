@@ -142,9 +142,18 @@ library_write(library_t *library, const library_image_t *image) {
 	char        real[PATH_MAX];
 	assert_ptr_not_null(
 	    realpath(dir != NULL ? dir : "/tmp", real), "No TMPDIR");
-	malloc_snprintf(
-	    library->path, sizeof(library->path), "%s/profx.XXXXXX", real);
-	int fd = mkstemp(library->path);
+	/*
+	 * Paths share the room on record by a hash that skips digits.  Random
+	 * letters would now and then take some of another path's.
+	 */
+	static atomic_u_t serial;
+	int               fd;
+	do {
+		malloc_snprintf(library->path, sizeof(library->path),
+		    "%s/profx.%d.%u", real, (int)getpid(),
+		    atomic_fetch_add_u(&serial, 1, ATOMIC_RELAXED));
+		fd = open(library->path, O_RDWR | O_CREAT | O_EXCL, 0600);
+	} while (fd == -1 && errno == EEXIST);
 	assert_d_ne(fd, -1, "Cannot create %s", library->path);
 	assert_zd_eq(write(fd, image, sizeof(*image)), (ssize_t)sizeof(*image),
 	    "Cannot write %s", library->path);
