@@ -153,7 +153,7 @@ test('a fleet begins with the node that differs, served or saved', async () => {
 
 test('the agent serves it behind a token and a prefix, and compares with a mark', async (context) => {
   fs.writeFileSync(path.join(work, 'token'), 'sesame');
-  const flags = ['--serve', '127.0.0.1:0', '--token-file', 'token', '--rate', '64KiB'];
+  const flags = ['--allocator', 'jemalloc', '--serve', '127.0.0.1:0', '--token-file', 'token', '--rate', '64KiB'];
   const host = start([jeheap, 'run', ...flags, '--', './shapes', 'catalog', 'pause', 'open', 'pause', 'close']);
   const node = new URL((await host.line('err')).split(' ').at(-1) ?? '');
   await host.line();
