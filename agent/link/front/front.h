@@ -130,6 +130,8 @@ typedef struct {
 	/* During the outermost: whether it was busy before, and whether it has those locks. */
 	bool was_busy;
 	bool has_locks;
+	/* How often its forks have locked glibc's list of streams. */
+	uint8_t nstream_locks;
 } front_thread_t;
 
 extern __thread front_thread_t front_thread
@@ -208,8 +210,8 @@ bool front_boot_late(void);
  */
 void *front_enter(void);
 void  front_leave(void *seat);
-/* Lets forks of a process with one thread go by faster.  It takes the loader's lock. */
-void front_find_thread_count(void);
+/* Finds what a fork uses of glibc's.  It takes the loader's lock. */
+void front_prepare_forks(void);
 /* Tells the guest of the frees that were put off during a fork. */
 void front_tidy_up(void);
 /* A child of fork() must not pick the objects that its siblings do. */

@@ -2,9 +2,11 @@
  * The way into the guest: the private jemalloc that keeps the samples' records.
  *
  * A child must not inherit one of its locks from another thread.  So threads pass a
- * gate, which a fork() shuts, and the fork waits for those that are inside.  Nobody
- * waits long at the gate: in a process that was running before we came, the program's
- * own handlers run while it is shut, and may wait for any thread.
+ * gate, which a fork() shuts, and the fork waits for those that are inside.  A sample
+ * waits at the gate as malloc() itself would, so the fork must need no lock that its
+ * thread holds.  That is why glibc's list of streams is locked first.  In a process that
+ * was running before we came, the program's own handlers run while the gate is shut, and
+ * may wait for any thread.  There a sample soon gives up.
  *
  * The C functions call the guest directly, so a fork also takes the guest's locks.  Only
  * a preloaded library has those functions, and its handlers are the innermost.
@@ -23,8 +25,8 @@
 #define SEATS 1024
 
 /* How long a sample waits for a fork to end, and a fork for the samples. */
-#define SAMPLE_WAIT_NS 20000000
 #define FORK_WAIT_NS 1000000000
+#define SHORT_WAIT_NS 20000000
 
 /* The place of one thread that is inside. */
 typedef struct {
@@ -39,6 +41,11 @@ static unsigned nforks;
 
 typedef enum { guest_idle, guest_starting, guest_running, guest_failed } state_t;
 static state_t state;
+
+/* glibc's functions for its list of streams.  All are NULL in a process that was running before. */
+static struct {
+	void (*lock)(void), (*unlock)(void), (*reset)(void);
+} streams;
 
 /* One visit to the guest.  With neither a size nor an entry, it only tidies up. */
 typedef struct {
@@ -156,9 +163,9 @@ visit(job_t *job) {
 void
 front_sample(uintptr_t object, size_t size, size_t usable) {
 	job_t    job = {.object = object, .size = size, .usable = usable};
-	uint64_t started = 0;
+	uint64_t started = 0, limit = streams.lock != NULL ? FORK_WAIT_NS : SHORT_WAIT_NS;
 	while (!visit(&job)) {
-		if (!front_thread.is_busy && wait_within(&started, SAMPLE_WAIT_NS)) {
+		if (!front_thread.is_busy && wait_within(&started, limit)) {
 			continue;
 		}
 		/* What the guest allocates itself is no sample of the program's. */
@@ -202,10 +209,14 @@ static bool has_overtaken;
  */
 static void
 before_fork(void) {
+	bool is_alone = is_single_threaded != NULL && *is_single_threaded != 0;
+	if (!is_alone && streams.lock != NULL) {
+		streams.lock();
+		front_thread.nstream_locks++;
+	}
 	if (front_thread.nforks++ != 0) {
 		return;
 	}
-	bool is_alone = is_single_threaded != NULL && *is_single_threaded != 0;
 	front_thread.was_busy = front_thread.is_busy;
 	front_thread.is_busy = true;
 	front_thread.has_locks = false;
@@ -242,7 +253,12 @@ after_fork(bool is_child) {
 
 static void
 in_parent(void) {
-	if (after_fork(false)) {
+	bool has_ended = after_fork(false);
+	if (front_thread.nstream_locks != 0) {
+		front_thread.nstream_locks--;
+		streams.unlock();
+	}
+	if (has_ended) {
 		front_tidy_up();
 	}
 }
@@ -250,6 +266,10 @@ in_parent(void) {
 /* What was put off waits until the child can send events. */
 static void
 in_child(void) {
+	if (front_thread.nstream_locks != 0) {
+		front_thread.nstream_locks = 0;
+		streams.reset();
+	}
 	nforks = front_thread.nforks != 0;
 	for (seat_t *seat = seats; seat < seats + SEATS; seat++) {
 		if (seat->is_taken) {
@@ -296,6 +316,13 @@ front_boot_late(void) {
 }
 
 void
-front_find_thread_count(void) {
+front_prepare_forks(void) {
 	is_single_threaded = dlsym(RTLD_DEFAULT, "__libc_single_threaded");
+	if (!is_late) {
+		streams.unlock = (void (*)(void))dlsym(RTLD_DEFAULT, "_IO_list_unlock");
+		streams.reset = (void (*)(void))dlsym(RTLD_DEFAULT, "_IO_list_resetlock");
+	}
+	if (streams.unlock != NULL && streams.reset != NULL) {
+		streams.lock = (void (*)(void))dlsym(RTLD_DEFAULT, "_IO_list_lock");
+	}
 }

@@ -200,7 +200,7 @@ front_install(void) {
 		return front_has_sanitizer() && __msan_init == NULL ? found_sanitizer
 		                                              : found_off_limits;
 	}
-	front_find_thread_count();
+	front_prepare_forks();
 	front_function_t *first[FRONT_NEXPORTED];
 	for (unsigned i = 0; i < FRONT_NEXPORTED; i++) {
 		first[i] = (front_function_t *)definition_of(names[i]);

@@ -37,6 +37,7 @@ pub struct Member {
     pub perf_map: PerfMap,
     /// Whether it has freed a sample by a way that has no hook.
     pub misses_frees: bool,
+    pub last_fork: Option<Instant>,
 }
 
 impl Member {
@@ -49,6 +50,7 @@ impl Member {
             names: HashMap::new(),
             perf_map: PerfMap::default(),
             misses_frees: false,
+            last_fork: None,
         }
     }
 }

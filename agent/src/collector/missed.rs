@@ -5,6 +5,7 @@
 
 use std::fs::File;
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use jemalloc_prof_ledger::book::Block;
 use jemalloc_prof_ledger::event::{Event, ProcessId};
@@ -49,6 +50,14 @@ fn freed(suspect: &Suspect, tree: &Mutex<Tree>, most: usize) -> Vec<u64> {
     ids
 }
 
+/// A free that comes during a fork is told of only after that, and looks like a missed one meanwhile.
+fn may_be_forking(tree: &Tree, id: ProcessId) -> bool {
+    const LONGEST_FORK: Duration = Duration::from_secs(3);
+    let mut members = tree.images.iter().flat_map(|image| image.members.values());
+    let forked = members.find(|it| it.id == id).and_then(|it| it.last_fork);
+    forked.is_some_and(|at| at.elapsed() < LONGEST_FORK)
+}
+
 /// Ends such samples in the book. The tree is not locked while memory is read. With `only_likely`,
 /// processes that have had the agent from their start and have missed no free are passed over.
 pub fn sweep(tree: &Mutex<Tree>, only_likely: bool) {
@@ -64,7 +73,7 @@ pub fn sweep(tree: &Mutex<Tree>, only_likely: bool) {
         }
         let ids = freed(&suspect, tree, usize::MAX);
         let mut tree = lock(tree);
-        if !ids.is_empty() {
+        if !ids.is_empty() && !may_be_forking(&tree, suspect.id) {
             tree.misses_frees(suspect.id);
         }
         for id in ids {

@@ -1,6 +1,6 @@
 //! What each of a ring's records means for the tree.
 
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
 use jemalloc_prof::internal::names::{ADDRESSES, is_label};
 use jemalloc_prof::jemalloc_profile::Mapping;
@@ -126,7 +126,13 @@ impl Tree {
             name: parent.identity.name.clone(),
             executable: parent.identity.executable,
         };
-        self.admit(at, child, identity, Some(parent.id));
+        let parent = parent.id;
+        self.admit(at, child, identity, Some(parent));
+        // The child inherits the frees that were put off.
+        for slot in [slot, child] {
+            (self.images[at].members.entry(slot))
+                .and_modify(|it| it.last_fork = Some(Instant::now()));
+        }
     }
 
     /// Enters a sample, with its stack moved into the address space that all processes share.

@@ -183,6 +183,33 @@ fn other_libraries_may_allocate_and_lock_around_a_fork() {
     }
 }
 
+/// The fork waits for the thread that flushes, and that for one which allocates with its stream locked.
+#[test]
+fn a_fork_that_waits_for_a_stream_costs_no_sample() {
+    let source = r#"#include <pthread.h>
+        #include <stdio.h>
+        #include <stdlib.h>
+        #include <sys/wait.h>
+        #include <unistd.h>
+        static void *flush(void *none) { fflush(NULL); return none; }
+        static void *split(void *none) { if (!fork()) _exit(!fopen("/dev/null", "r")); wait(0); return none; }
+        int main(void) {
+            pthread_t threads[2];
+            flockfile(stdout);
+            pthread_create(threads, 0, flush, 0);
+            usleep(200000);
+            pthread_create(threads + 1, 0, split, 0);
+            usleep(200000);
+            void *volatile block = malloc(32 << 20);
+            funlockfile(stdout);
+            return pthread_join(threads[0], 0) || pthread_join(threads[1], 0) || !block || fflush(NULL);
+        }"#;
+    let desk = Desk::new();
+    compile(&desk, source, "app", &["-pthread"]);
+    let run = desk.run("run ./app").exits(0, "32 MiB");
+    assert!(!run.err.contains("lost"), "{}", run.err);
+}
+
 #[test]
 fn a_signal_handler_may_fork_during_a_sample() {
     let run = with_app(&[])
