@@ -59,6 +59,7 @@ const SOURCES: &[&str] = &[
     "agent/link",
     "agent/src",
     "bindings/src",
+    "files/src",
     "jemalloc-src/src",
     "jemalloc-sys-fork/build.rs",
     "jemalloc-sys-fork/src",

@@ -28,7 +28,11 @@ def label(key: str, value: str) -> Iterator[None]:
             kind = type(text).__name__
             raise TypeError(f"a label's {what} must be a str, not {kind}; pass str({what})")
     # The agent reads only plain strings, and not a subclass such as a StrEnum.
-    token = _labels.set((str.__str__(key), str.__str__(value), *_labels.get()))
+    key, value, outer = str.__str__(key), str.__str__(value), _labels.get()
+    if key in outer[::2]:
+        at = 2 * outer[::2].index(key)
+        outer = outer[:at] + outer[at + 2 :]
+    token = _labels.set((key, value, *outer))
     try:
         yield
     finally:

@@ -20,7 +20,9 @@ mod collector;
 mod host;
 #[cfg(feature = "preload")]
 mod math;
+mod procfs;
 mod runtimes;
+mod seccomp;
 
 /// Runs when the library is loaded, after the constructors of the program's other libraries.
 #[cfg(feature = "preload")]

@@ -83,3 +83,63 @@ fn it_starts_nothing_unasked_and_names_a_bad_variable() {
         passes(rerun("").env("BAD", &name).env(&name, value));
     }
 }
+
+#[test]
+fn children_get_no_token() {
+    if is_child() {
+        assert!(from_env().unwrap().is_some());
+        let seen = std::process::Command::new("env").output().unwrap().stdout;
+        return assert!(!String::from_utf8_lossy(&seen).contains("sesame"));
+    }
+    let variables = [
+        ("JEMALLOC_PROF_SERVE", "127.0.0.1:0"),
+        ("JEMALLOC_PROF_TOKEN", "sesame"),
+    ];
+    passes(rerun("").envs(variables));
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn a_second_process_leaves_the_file_to_the_first_until_that_has_ended() {
+    use std::process::Stdio;
+
+    if is_child() {
+        from_env().unwrap();
+        let label = jemalloc_prof::Label::new("role", &std::env::var("ROLE").unwrap());
+        label.scope(spike);
+        std::io::read_to_string(std::io::stdin()).unwrap();
+        return;
+    }
+    let folder = common::scratch();
+    let start = |role: &str| {
+        let mut command = rerun("");
+        command
+            .env("JEMALLOC_PROF_OUTPUT", folder.join("out"))
+            .env("ROLE", role);
+        command
+            .stdin(Stdio::piped())
+            .stdout(Stdio::null())
+            .spawn()
+            .unwrap()
+    };
+    // The role in a file, and whether that is unfinished.
+    let read = |name: &str| {
+        let profile = Profile::parse(&std::fs::read(folder.join(name)).ok()?).unwrap();
+        let role = profile.samples().find_map(|it| it.label("role"))?;
+        Some((role.to_owned(), profile.info().is_unfinished()))
+    };
+    let mut service = start("service");
+    wire::eventually(|| read("out") == Some(("service".into(), true)));
+    assert!(start("probe").wait().unwrap().success());
+    assert_eq!(
+        (read("out").unwrap().0, read("out.1")),
+        ("service".into(), None)
+    );
+
+    let mut successor = start("successor");
+    service.kill().and_then(|()| service.wait()).unwrap();
+    wire::eventually(|| read("out") == Some(("successor".into(), true)));
+    assert!(successor.wait().unwrap().success());
+    assert_eq!(read("out"), Some(("successor".into(), false)));
+    assert_eq!(read("out.1"), Some(("service".into(), true)));
+}

@@ -142,8 +142,11 @@ fn jeprofs_five_requests() {
         ask(node, &line, "", body).is(200, "")
     };
     assert_eq!(at("GET", "symbol", "").text(), "num_symbols: 1\n");
-    let arguments: Vec<_> = std::env::args().collect();
-    assert_eq!(at("GET", "cmdline", "").text(), arguments.join("\0"));
+    let program = std::env::current_exe().unwrap();
+    assert_eq!(
+        program.file_name().unwrap(),
+        &*at("GET", "cmdline", "").text()
+    );
     assert!(at("GET", "heap", "").text().starts_with("heap_v2/"));
     assert!(at("HEAD", "symbol", "").body.is_empty());
     let address = make_garbage as fn() as usize;

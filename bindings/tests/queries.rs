@@ -151,12 +151,19 @@ fn each_route_has_its_type_and_all_its_figures() {
 }
 
 #[test]
-fn only_a_get_moves_the_delta_and_seconds_does_not_delay_it() {
+fn only_its_readers_get_moves_a_delta_and_seconds_does_not_delay_it() {
     isolated("", || {
         let node = start(Routes::new());
         get(node, "delta_heap").profile();
         drop(hold("tenant", "a"));
         ask(node, "HEAD /debug/pprof/delta_heap", "", "").is(200, "");
+        ask(
+            node,
+            "GET /debug/pprof/delta_heap",
+            "User-Agent: curl/8\r\n",
+            "",
+        )
+        .is(200, "");
         get(node, "delta_heap?format=svg&focus=nothing").is(409, "");
         let delta = get(node, "delta_heap?seconds=3000").profile();
         common::assert_estimates(under(&delta, "hold", AllocSpace), BLOCK);

@@ -170,6 +170,31 @@ fn an_open_churn_window_stops_growing_and_still_names_a_heavy_site() {
 }
 
 #[test]
+fn a_churn_window_that_is_not_read_stays_unbiased() {
+    isolated("", || {
+        let churn = Churn::start().unwrap();
+        let cycle = |name| {
+            let work = |_| drop(black_box(Vec::<u8>::with_capacity(8 * MIB)));
+            Frame::new(name).scope(|| (0..150_000).for_each(work));
+        };
+        thread::scope(|scope| _ = ["@one", "@two"].map(|name| scope.spawn(move || cycle(name))));
+        cycle("@last");
+        let profile = churn.finish().unwrap();
+        for name in ["@one", "@two", "@last"] {
+            let objects = under(&profile, name, Column::AllocObjects);
+            assert_estimates(objects, 150_000);
+            assert!((1.0..7_500.0).contains(&objects.standard_error()));
+            assert_eq!(under(&profile, name, Column::InuseSpace).value, 0.0);
+        }
+        let notes = &profile.info().notes;
+        assert!(
+            notes.len() == 1 && notes[0].contains("read too seldom"),
+            "{notes:?}"
+        );
+    });
+}
+
+#[test]
 fn churn_tells_short_lives_from_long_ones_and_sizes_apart() {
     isolated("lg_prof_sample:14", || {
         let earlier = blocks("@earlier", 1, 64 * MIB);

@@ -66,7 +66,7 @@ fn quick() -> Watcher {
 fn start(watcher: Watcher) -> (Worker, impl Fn() -> (u64, u64)) {
     let (sender, captures): (_, Receiver<_>) = mpsc::channel();
     let watcher = watcher.to_callback(move |capture| {
-        let _ = sender.send((capture.used(), capture.limit().unwrap()));
+        let _ = sender.send((capture.used(), capture.limit().unwrap_or(0)));
     });
     let next = move || captures.recv_timeout(PATIENCE).unwrap();
     (watcher.start().unwrap(), next)
@@ -215,12 +215,22 @@ fn the_directory_keeps_the_newest_within_its_cap_and_nothing_else_is_touched() {
     for path in [old(1), old(2), foreign.clone()] {
         fs::write(path, vec![0; 3 * MIB]).unwrap();
     }
+    let too_small = quick()
+        .at_bytes(1)
+        .to_directory(&directory, 10)
+        .start()
+        .unwrap();
+    eventually(|| {
+        too_small
+            .last_error()
+            .is_some_and(|it| it.contains("raise its cap"))
+    });
+    too_small.stop();
     let watcher = quick().at_bytes(1).to_callback(|_| panic!("on purpose"));
     let watcher = watcher.to_directory(&directory, 10);
     let worker = watcher.to_directory(&directory, 5 * MIB as u64).start();
     let worker = worker.unwrap();
-    eventually(|| worker.delivered() == 1);
-    assert!(worker.failures() == 2 && worker.last_error().unwrap().contains("raise its cap"));
+    eventually(|| (worker.delivered(), worker.failures()) == (1, 2));
     let kept = captures(&directory);
     assert!(kept.len() == 3 && kept[0] == old(2) && kept[2] == foreign);
     Profile::parse(&fs::read(&kept[1]).unwrap()).unwrap();
@@ -273,4 +283,31 @@ fn what_cannot_work_fails_at_the_start() {
     let (worker, next) = start(quick().cgroup(&v1));
     assert_eq!(next(), (450, 500));
     worker.stop();
+}
+
+#[cfg(feature = "push")]
+#[test]
+fn an_endpoint_that_hangs_holds_up_nothing_else() {
+    isolated("", || {
+        let (directory, collector) = (cgroup("hanging", V2), wire::Collector::start());
+        let endpoint = jemalloc_prof::push::Endpoint::new(&collector.url).unwrap();
+        let watcher = quick().cgroup(&directory).at_fraction(0.5).at_fraction(0.9);
+        let watcher = watcher
+            .at_failed_allocation(64 * MIB)
+            .to_endpoint(endpoint.timeout(10 * PATIENCE));
+        let (worker, next) = start(watcher.to_directory(directory.join("captures"), MIB as u64));
+        set(&directory, V2[1], 600);
+        collector.answer_after(200, || {
+            assert_eq!(next(), (600, 1000));
+            set(&directory, V2[1], 950);
+            assert_eq!(next(), (950, 1000));
+            assert_eq!(captures(&directory.join("captures")).len(), 2);
+            let failing =
+                thread::spawn(|| black_box(Vec::<u8>::new().try_reserve(1 << 60)).is_err());
+            let alarm = Profile::parse(&collector.answer(200).body).unwrap();
+            assert!(alarm.info().notes.concat().contains("has failed") && failing.join().unwrap());
+        });
+        collector.answer(200);
+        worker.stop();
+    });
 }

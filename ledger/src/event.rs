@@ -1,7 +1,11 @@
 //! What can happen in a process, in the one form that every sampler reports it in.
 
+use std::ops::AddAssign;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
+
+use crate::buckets::{LIFETIME, SIZE};
+use crate::sums::Sums;
 
 /// A source's own number for a process, from 1 on. Unlike a pid, it is never used again.
 pub type ProcessId = u64;
@@ -24,6 +28,13 @@ pub enum Event<'a> {
     Free {
         /// As in its `Alloc`.
         id: u64,
+    },
+    /// Objects were sampled and freed, too fast to tell of each. The event's time is the first one's birth.
+    Summed {
+        /// The objects.
+        summed: Summed,
+        /// As in `Alloc`.
+        stack: &'a [u64],
     },
     /// The process is about to fork. The child inherits all that is live.
     Fork {
@@ -65,6 +76,43 @@ pub struct Allocation {
     pub weight: f64,
     /// The sampler's number for the thread that allocated it, within its process.
     pub thread: u64,
+}
+
+/// Freed objects that no view tells apart.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Summed {
+    /// The bytes that were asked for, for one of them.
+    pub requested: u64,
+    /// The longest of their lives, in nanoseconds.
+    pub life: u64,
+    /// What they stand for.
+    pub sums: Sums,
+}
+
+impl Summed {
+    /// One object, which has lived for so long.
+    pub fn one(object: &Allocation, life: u64) -> Self {
+        Self {
+            requested: object.requested,
+            life,
+            sums: Sums::one(object.usable, object.weight),
+        }
+    }
+
+    /// Their size and lifetime as views have them. Only objects that agree in both may be added up.
+    pub fn buckets(&self) -> (u64, u64) {
+        (
+            SIZE.round_down(self.requested),
+            LIFETIME.round_down(self.life),
+        )
+    }
+}
+
+impl AddAssign for Summed {
+    fn add_assign(&mut self, other: Self) {
+        self.life = self.life.max(other.life);
+        self.sums += other.sums;
+    }
 }
 
 /// What a profile's labels say of a process.

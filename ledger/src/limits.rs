@@ -104,10 +104,11 @@ const TABLE: &[Row] = &[
          freed; sample less often"),
     row("requests", Sign::Count(Cap::Requests), "requests were refused with 503; send fewer at once"),
     row("agent_events", Sign::Count(Cap::AgentEvents),
-        "events were lost, so some memory is missing; they came faster than they could be read \
-         (sample less often), or from a child that was not made by fork()"),
+        "events were lost, so each figure is a lower bound; they came while too many objects were \
+         waiting to be read (sample less often), or from a child that was not made by fork()"),
     row("agent_frees", Sign::Count(Cap::AgentFrees),
-        "frees were lost, so live memory and the peak are too high; sample less often"),
+        "frees were lost, and all objects that they may have meant are left out, so live memory and \
+         the peak are lower bounds; sample less often"),
     row("agent_generations", Sign::Count(Cap::AgentGenerations),
         "a process came of more than 64 forks in a row, and what it inherited is missing; start it \
          afresh"),

@@ -27,10 +27,15 @@ thread_local! {
 /// Runs `work` while this thread allocates from memory that was set aside for it. Its preflights
 /// then ask the allocator alone, since the system may have nothing left.
 pub fn on_reserve<R>(work: impl FnOnce() -> R) -> R {
-    ON_RESERVE.set(true);
-    let result = work();
-    ON_RESERVE.set(false);
-    result
+    /// Puts the flag back, also after a panic.
+    struct Restore(bool);
+    impl Drop for Restore {
+        fn drop(&mut self) {
+            ON_RESERVE.set(self.0);
+        }
+    }
+    let _restore = Restore(ON_RESERVE.replace(true));
+    work()
 }
 
 /// Whether `bytes` and a little more can be allocated now.

@@ -5,7 +5,7 @@ use std::ops::{AddAssign, SubAssign};
 use jemalloc_profile::{Counts, Estimate};
 
 /// Estimates for a set of samples, before they are put in a profile's alloc or inuse columns.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Sums {
     /// How many samples the set has.
     pub samples: u64,

@@ -5,6 +5,7 @@
 /// A request for a profile, and the steps from there to the bytes of the answer.
 pub mod query {
     pub use crate::formats::buffer::append;
+    pub use crate::query::file_kind::FileKind;
     pub use crate::query::parameters::{PARAMETERS, Parameter, Stage, positive_time};
     pub use crate::query::render::Preflight;
     pub use crate::query::{Format, Query};
@@ -20,9 +21,17 @@ pub mod report {
     pub use crate::analyses::owner::name::identifier;
     pub use crate::analyses::owner::paths::Path;
     pub use crate::formats::printable::printable;
+    #[cfg(feature = "json")]
+    pub use crate::formats::printable::{escaped_json, printable_json};
     pub use crate::reports::table::{NODE, Table, amount, fitted, heading, place, remark};
     pub use crate::reports::text::{blame, largest_owners};
     pub use crate::reports::units::size;
+}
+
+/// JSON for programs.
+#[cfg(feature = "json")]
+pub mod json {
+    pub use crate::reports::json::{estimate, frame, header, samples};
 }
 
 /// The pieces of jemalloc's `heap_v2` text.
@@ -63,5 +72,5 @@ pub mod why {
 /// The data behind the viewer's page.
 #[cfg(feature = "json")]
 pub mod viewer {
-    pub use crate::reports::viewer::report;
+    pub use crate::reports::viewer::{FindSource, report};
 }

@@ -200,7 +200,7 @@ test('the agent serves it behind a token and a prefix, and compares with a mark'
 test('two files compare as they do on the command line', async () => {
   run(jeheap, 'run', '-o', 'old.pb.gz', '--view', 'heap', '--', './shapes', 'catalog', 'open');
   run(jeheap, 'run', '-o', 'new.pb.gz', '--view', 'heap', '--', './shapes', 'catalog', 'catalog', 'open', 'close');
-  run(jeheap, 'view', 'old.pb.gz', 'new.pb.gz', '-o', 'pair.html');
+  run(jeheap, 'view', 'old.pb.gz', 'new.pb.gz', '-o', 'pair.html', '--source-dir', repository);
   const page = await open(saved('pair.html'));
   /** @type {{owner: string, value: number}[]} */
   const rows = JSON.parse(run(jeheap, 'diff', 'old.pb.gz', 'new.pb.gz', '--json', '--by', 'owner')).rows.slice(0, 2);

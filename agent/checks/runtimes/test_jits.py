@@ -2,6 +2,8 @@
 
 import os
 from pathlib import Path
+from subprocess import check_output
+from tempfile import TemporaryDirectory
 
 from support import Case, Profile, given
 
@@ -36,6 +38,15 @@ class Node(Case):
         Path(f"/tmp/perf-{int(self.output)}.map").unlink()
         self.assertAlmostEqual(profile.size("<module>", "alloc"), 16, delta=1)
         self.assertIn("--jitless", self.profile(node, "--jitless", "-e", script).notes)
+
+    def test_a_program_that_can_load_bytecode_keeps_its_flags(self) -> None:
+        with TemporaryDirectory() as folder:
+            Path(folder, "node_modules/bytenode").mkdir(parents=True)
+            script = Path(folder, "app.js")
+            script.write_text("console.log(require('v8').cachedDataVersionTag())")
+            node = given("NODES")[0]
+            self.assertIn("bytenode", self.profile(node, str(script)).notes)
+            self.assertEqual(int(self.output), int(check_output([node, script])))
 
 
 class AnyJit(Case):

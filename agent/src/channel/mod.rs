@@ -15,12 +15,23 @@ use rustix::net::{
     SendAncillaryMessage, SendFlags, SocketAddrUnix, SocketFlags, SocketType,
 };
 
+use crate::seccomp::confinement;
+
 /// The variable that passes a [`Ticket`] on to each new program in the tree.
 pub const TICKET_VARIABLE: &str = "JEMALLOC_PROF_TREE";
 /// Tells a collector the pid of the process that started it. Without it, `jeheap run` did.
 pub const ROOT_VARIABLE: &str = "JEMALLOC_PROF_ROOT";
 /// Tells a collector the pid of a process that `jeheap attach` is about to hand it the ring of.
 pub const ATTACH_VARIABLE: &str = "JEMALLOC_PROF_ATTACH";
+
+/// In a ticket's place, this keeps a process and its descendants out of any tree.
+pub const NO_TICKET: &str = "off";
+
+/// Whether a container's runtime has started a process beside PID 1. It is then a probe, a hook or
+/// someone's shell, unless the containers of a pod share their pids.
+pub fn is_beside(pid: u32, parent: u64) -> bool {
+    parent == 0 && pid != 1
+}
 
 /// All that a new program needs to join the tree.
 #[derive(Clone, Debug, PartialEq)]
@@ -70,7 +81,7 @@ fn socket() -> io::Result<OwnedFd> {
 }
 
 /// The pid is 0 if the peer is outside this process's namespace, which rustix's type cannot hold.
-fn peer_of(socket: BorrowedFd<'_>) -> io::Result<libc::ucred> {
+pub fn peer_of(socket: BorrowedFd<'_>) -> io::Result<libc::ucred> {
     let mut peer = libc::ucred {
         pid: 0,
         uid: 0,
@@ -90,22 +101,6 @@ fn peer_of(socket: BorrowedFd<'_>) -> io::Result<libc::ucred> {
         0 => Ok(peer),
         _ => Err(io::Error::last_os_error()),
     }
-}
-
-/// Reads a file of `/proc`. Those have no size, so `fs::read` would start with a few bytes and grow.
-pub fn read_proc(path: &str) -> io::Result<Vec<u8>> {
-    let mut text = Vec::with_capacity(2048);
-    io::Read::read_to_end(&mut File::open(path)?, &mut text)?;
-    Ok(text)
-}
-
-/// A number that rises with each seccomp filter of this process. It is read from a file, as the
-/// loader has just read files: any other way to ask could be fatal.
-fn confinement() -> u32 {
-    let status = read_proc("/proc/self/status").unwrap_or_default();
-    let status = String::from_utf8_lossy(&status);
-    let lines = status.lines().filter(|line| line.starts_with("Seccomp"));
-    (lines.filter_map(|line| line.split_once(':')?.1.trim().parse::<u32>().ok())).sum()
 }
 
 impl Ticket {

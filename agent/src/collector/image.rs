@@ -15,9 +15,11 @@ use jemalloc_prof_ledger::process::{Process, Stat};
 use super::census::Target;
 use super::missed::Suspect;
 use super::perf_map::{PerfMap, Place};
+use super::stacks::Stacks;
 use super::symbols::Loaded;
 use crate::channel::lifeline::Life;
 use crate::channel::record::{Record, now};
+use crate::channel::ring::lost::LostFrees;
 use crate::channel::ring::{Ring, SLOTS};
 
 /// A child that has not run after this long never will: its `fork` failed, or it was killed.
@@ -34,6 +36,9 @@ pub struct Member {
     pub libraries: HashMap<u64, Loaded>,
     /// For each address of a name in the process, that in the common address space.
     pub names: HashMap<u64, u64>,
+    pub stacks: Stacks,
+    /// The bytes that its samples so far stand for.
+    pub allocated: f64,
     pub perf_map: PerfMap,
     /// Whether it has freed a sample by a way that has no hook.
     pub misses_frees: bool,
@@ -48,6 +53,8 @@ impl Member {
             since: Instant::now(),
             libraries: HashMap::new(),
             names: HashMap::new(),
+            stacks: Stacks::default(),
+            allocated: 0.0,
             perf_map: PerfMap::default(),
             misses_frees: false,
             last_fork: None,
@@ -83,6 +90,10 @@ pub struct Image {
     delivered: u64,
     /// Since when each read has stopped at a record that is still being written.
     blocked: Option<Instant>,
+    /// Frees that found no room, while the objects that they meant may still be unread.
+    pub lost_frees: Option<LostFrees>,
+    /// How many whole reads there have been since the last of those.
+    reads_since_loss: u32,
     /// When the program started.
     pub started: SystemTime,
     /// Where its jemalloc's tables begin, or 0 if our jemalloc is not its allocator.
@@ -129,6 +140,8 @@ impl Image {
             time: 0,
             delivered: 0,
             blocked: None,
+            lost_frees: None,
+            reads_since_loss: 0,
             started: SystemTime::now(),
             root: 0,
             is_glibc: false,
@@ -227,22 +240,23 @@ impl Image {
 
     /// Moves the ring's records to `pending`, and returns whether that was all of them.
     fn drain(&mut self, ended: &BTreeSet<usize>) -> bool {
-        self.ring.drain(
+        let mut read = Vec::new();
+        let is_whole = self.ring.drain(
             |slot| ended.contains(&slot),
-            |slot, words| match Record::decode(words) {
-                Some((written, record)) => {
-                    // A process can have a clock of its own, which may be ahead.
-                    self.time = if written > self.time {
-                        written.min(now())
-                    } else {
-                        self.time
-                    };
-                    let (time, record) = (self.time, Some(record));
-                    self.pending.push(Entry { time, slot, record });
-                }
+            |rank, slot, words| match Record::decode(words) {
+                Some((written, record)) => read.push((rank, written, slot, record)),
                 None => Cap::AgentEvents.count(1),
             },
-        )
+        );
+        read.sort_by_key(|&(rank, written, ..)| (rank, written));
+        let now = now();
+        for (_, written, slot, record) in read {
+            // A process can have a clock of its own, which may be ahead.
+            self.time = self.time.max(written.min(now));
+            let (time, record) = (self.time, Some(record));
+            self.pending.push(Entry { time, slot, record });
+        }
+        is_whole
     }
 
     /// Drains the ring, and finds the slots of the processes that have ended. Returns them, and
@@ -270,8 +284,16 @@ impl Image {
     /// The time of a process's end is not known, and is taken to be that of its last record. So
     /// short processes that follow each other do not seem to overlap.
     pub fn read(&mut self, cutoff: u64) -> Vec<Entry> {
+        // The first read has all their objects, and the second delivers those from after its cutoff.
+        self.lost_frees.take_if(|_| self.reads_since_loss >= 2);
+        let lost = self.ring.lost().take_frees(&mut self.lost_frees);
+        Cap::AgentFrees.count(lost);
+        if lost > 0 {
+            self.reads_since_loss = 0;
+        }
         let (ended, is_whole) = self.catch_up(cutoff);
         if is_whole {
+            self.reads_since_loss = self.reads_since_loss.saturating_add(1);
             self.blocked = None;
             self.add_ends(ended);
         } else if self.blocked.get_or_insert_with(Instant::now).elapsed() < WRITER_WAIT
@@ -280,9 +302,7 @@ impl Image {
             // Their ends cannot be placed yet, and without those they would all seem to overlap.
             return Vec::new();
         }
-        let lost = self.ring.take_lost();
-        Cap::AgentEvents.count(lost.samples);
-        Cap::AgentFrees.count(lost.vital);
+        Cap::AgentEvents.count(self.ring.lost().take_events());
         for (&slot, member) in &self.members {
             member.identity.pid.store(self.pid(slot), Ordering::Relaxed);
         }

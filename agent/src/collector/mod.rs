@@ -1,9 +1,9 @@
 //! The collector: one process that keeps the profile of a whole tree, and delivers it.
 //!
-//! Its first line on standard output is `ready TICKET [ADDRESS]` or `error MESSAGE`. If `jeheap run`
-//! started it, the end of standard input asks for a report: a line with the number of processes
-//! that still run and the profile's length, and then the profile as pprof. A byte there asks for one
-//! without source lines.
+//! Its first line on standard output is `ready TICKET [ADDRESS]` or `error MESSAGE`, or `unsafe MESSAGE`
+//! if the agent would get a command killed. If `jeheap run` started it, the end of standard input
+//! asks for a report: a line with the number of processes that still run, the profile's length and
+//! the output file's stamp, and then the profile as pprof. A byte there asks for one without source lines.
 //!
 //! For `jeheap attach`, a line on standard input comes first, with a path to the ring of the process
 //! that [`ATTACH_VARIABLE`] names, and those numbers of its [`Size`] before that are known.
@@ -11,13 +11,16 @@
 //! sends the answer to `why` after its report, if it has one, and exits, which ends the sampling.
 
 mod census;
+mod door;
 mod heap_text;
 mod image;
+mod keeper;
 mod missed;
 mod names;
 mod perf_map;
 mod records;
 mod source;
+mod stacks;
 mod subject;
 mod symbols;
 mod tree;
@@ -25,38 +28,30 @@ mod unseen;
 
 use std::error::Error;
 use std::fs::File;
-use std::io::{self, BufRead, Read, Write};
-use std::os::fd::{AsFd, AsRawFd};
-use std::sync::OnceLock;
+use std::io::{self, BufRead, Write};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::net::{SocketAddr, UnixListener};
 use std::time::{Duration, Instant};
 use std::{env, thread};
 
-use jemalloc_prof::Names;
-use jemalloc_prof::internal::report::{Output, Settings, set_subject};
-use jemalloc_prof::jemalloc_profile::View;
-use jemalloc_prof::jemalloc_profile::internal::query::Query;
+use jemalloc_prof::internal::report::{Settings, set_subject};
 use jemalloc_prof::jemalloc_profile::internal::report::printable;
-use jemalloc_prof::jemalloc_profile::internal::views::WHY;
 use jemalloc_prof::jemalloc_profile::internal::why::Size;
 use jemalloc_sys_fork::GUEST;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use crate::channel::ring::Ring;
 use crate::channel::{ATTACH_VARIABLE, Listener, ROOT_VARIABLE};
+use crate::seccomp;
+use keeper::Keeper;
 use subject::Collector;
-use tree::Running;
 
 /// The rings are read this often. Each time wakes the collector, perhaps on the program's core.
 const POLL: Duration = Duration::from_millis(50);
 /// And this often while they get more than one event in `BUSY_GAP`.
 const BUSY_POLL: Duration = Duration::from_millis(2);
 const BUSY_GAP: Duration = Duration::from_micros(100);
-/// How often to look for a program that waits at its exit.
-const EXIT_POLL: Duration = Duration::from_millis(5);
-/// The output file is brought up to date this often.
-const OUTPUT_PERIOD: Duration = Duration::from_millis(500);
-/// Missed frees are looked for this often, or less often if that would take over a tenth of the time.
-const SWEEP_PERIOD: Duration = Duration::from_millis(200);
 /// How long to wait once all processes have ended: one from `posix_spawn` may still be loading.
 const LINGER: Duration = Duration::from_millis(300);
 
@@ -80,22 +75,23 @@ extern "C" fn jemalloc_prof_collect() -> libc::c_int {
     };
     let pid_in = |variable| env::var(variable).ok().and_then(|pid| pid.parse().ok());
     let root = pid_in(ROOT_VARIABLE);
-    match start(root) {
-        Ok((collector, output, ready)) => {
+    let attached = pid_in(ATTACH_VARIABLE).filter(|_| root.is_none());
+    if let Some(Err(message)) = root.or(attached).is_none().then(seccomp::rehearse) {
+        let _ = writeln!(report, "unsafe {message}");
+        return 1;
+    }
+    match start(root, &input) {
+        Ok((collector, keeper, ready)) => {
             let _ = writeln!(report, "ready {ready}");
             let _ = env::set_current_dir("/");
-            if let Some(pid) = pid_in(ATTACH_VARIABLE).filter(|_| root.is_none()) {
+            if let Some(pid) = attached {
                 if let Err(error) = attach(collector, pid, &mut input) {
                     let _ = writeln!(report, "error {}", printable(&error.to_string()));
                     return 1;
                 }
                 let _ = writeln!(report, "attached");
             }
-            run(
-                collector,
-                &output,
-                root.is_none().then_some((input, report)),
-            );
+            keeper.run(root.is_none().then_some((input, report)));
             0
         }
         Err(error) => {
@@ -166,10 +162,16 @@ fn attach(collector: &Collector, pid: u32, input: &mut File) -> io::Result<()> {
 }
 
 /// Starts all that the settings ask for. Returns the rest of the `ready` line last.
-fn start(root: Option<u32>) -> Result<(&'static Collector, Output, String), Box<dyn Error>> {
+///
+/// `input` is the claim on the settings, if `root` has got that.
+fn start(
+    root: Option<u32>,
+    input: &File,
+) -> Result<(&'static Collector, Keeper, String), Box<dyn Error>> {
     let settings = Settings::from_env()?;
     let mut listener = Listener::bind()?;
     listener.ticket.rate = settings.rate.map_or(0, |rate| rate.bytes());
+    let for_visitors = listener.ticket.to_string();
     listener.ticket.waiter = root.filter(|_| settings.output.path.is_some()).unwrap_or(0);
     let mut ready = listener.ticket.to_string();
 
@@ -180,108 +182,58 @@ fn start(root: Option<u32>) -> Result<(&'static Collector, Output, String), Box<
     )));
     set_subject(collector);
     settings.set_labels();
-    settings.output.write(Names::Functions)?;
-    let running = settings.deliver()?;
-    ready.extend(running.address.map(|address| format!(" {address}")));
-    let _ = collector.workers.set(running.workers);
-    thread::Builder::new().spawn(move || {
-        // A program is often at its busiest when it starts.
-        let (started, mut pause) = (Instant::now(), BUSY_POLL);
-        loop {
-            let events = collector.tree().poll() as u128;
-            let is_busy = BUSY_GAP.as_micros() * events > pause.as_micros();
-            pause = if is_busy || started.elapsed() < POLL {
-                BUSY_POLL
-            } else {
-                POLL
-            };
-            thread::sleep(pause);
+    let mut file = settings.output.prepare()?;
+    let _ = collector.workers.set(settings.start_workers()?);
+    let server = settings.serve()?;
+    let address = server.as_ref().map(|server| server.address);
+    ready.extend(address.map(|address| format!(" {address}")));
+    door::hold_port(server);
+    if let Some(root) = root {
+        let name = |address: SocketAddr| address.as_abstract_name().map(<[u8]>::to_vec);
+        let given = UnixListener::from(OwnedFd::from(input.try_clone()?));
+        let wanted = settings.claim(None).and_then(name);
+        let is_claim = wanted.is_some() && given.local_addr().ok().and_then(name) == wanted;
+        // Where the system has chosen the port, a process that names it means this collector too.
+        let chosen = address
+            .filter(|_| settings.serves_on_any_port())
+            .and_then(|it| settings.claim(Some(it)));
+        let chosen = chosen.and_then(|address| UnixListener::bind_addr(&address).ok());
+        for claim in is_claim.then_some(given).into_iter().chain(chosen) {
+            door::hold_claim(claim, collector, for_visitors.clone(), root)?;
         }
-    })?;
-    Ok((collector, settings.output, ready))
+    }
+    thread::Builder::new().spawn(|| drain(collector))?;
+    // This run has begun already. One of `jeheap`'s begins when its first process joins.
+    if let Some(file) = file.as_mut().filter(|_| root.is_some()) {
+        file.begin()?;
+    }
+    Ok((
+        collector,
+        Keeper::new(collector, settings.output, file),
+        ready,
+    ))
 }
 
-/// The answer to `why`, as pprof.
-fn detailed(names: Names) -> Option<Vec<u8>> {
-    let (path, query) = (None, Query::new(&WHY));
-    Output { path, query }.render(names).ok()
-}
-
-/// Keeps the output file fresh until the tree has ended. `jeheap` is the channel to `jeheap run`.
-fn run(collector: &Collector, output: &Output, jeheap: Option<(File, File)>) {
-    /// The names that the report is to have, once it has been asked for.
-    static REPORT: OnceLock<Names> = OnceLock::new();
-    let is_awaited = jeheap.is_none() && output.path.is_some();
-    let mut report = jeheap.map(|(mut input, report)| {
-        let this = thread::current();
-        thread::spawn(move || {
-            let _ = REPORT.set(match input.read(&mut [0]) {
-                Ok(1) => Names::Functions,
-                _ => Names::Lines,
-            });
-            this.unpark();
-        });
-        report
-    });
-    // The version of the book that the file holds, and whether it has lines.
-    let mut written: Option<(u64, bool)> = None;
-    let (mut written_at, mut last_alive) = (Instant::now(), Instant::now());
-    let (is_attached, mut next_sweep) = (collector.tree().is_attached, Instant::now());
-    while report.is_some() || !is_attached && last_alive.elapsed() < LINGER {
-        let now = Instant::now();
-        if now > next_sweep {
-            collector.sweep();
-            next_sweep = now + SWEEP_PERIOD.max(10 * now.elapsed());
-        }
-        // Only a program that exits waits for this loop, and `jeheap`, whose request ends the wait.
-        thread::park_timeout(if is_awaited { EXIT_POLL } else { POLL * 2 });
-        let reports = report.is_some() && REPORT.get().is_some();
-        let (Running { running, unborn }, flushes, version) = {
-            let mut tree = collector.tree();
-            let flushes = tree.wants_flush();
-            if reports || flushes {
-                tree.poll();
-            }
-            // This differs whenever the file's profile would.
-            let version = match output.query.spec.view {
-                View::Peak => tree.book.peak().generation,
-                _ => tree.book.changes(),
-            };
-            (tree.running(), flushes, version)
-        };
-        let is_final = reports || flushes || running + unborn == 0 && report.is_none();
-        // Reading lines can take seconds, which is too long to repeat.
-        let names = if is_final {
-            *REPORT.get().unwrap_or(&Names::Lines)
-        } else {
-            Names::Functions
-        };
-        let is_stale =
-            written.is_none_or(|(known, was_final)| known != version || is_final && !was_final);
-        let mut profile = None;
-        if is_stale && (is_final || written_at.elapsed() >= OUTPUT_PERIOD) {
-            written_at = Instant::now();
-            let outcome = output.write(names);
-            collector.tree().output_error = outcome.as_ref().err().map(ToString::to_string);
-            written = (outcome.is_ok() || is_final).then_some((version, is_final));
-            profile = outcome.ok().flatten();
-        }
-        if flushes {
-            collector.tree().flushed();
-        }
-        if let Some(mut report) = report.take_if(|_| reports) {
-            let _ = match profile.map_or_else(|| output.render(names), Ok) {
-                Ok(profile) => {
-                    let detailed = (is_attached && running > 0).then(|| detailed(names));
-                    writeln!(report, "{running} {}", profile.len())
-                        .and_then(|()| report.write_all(&profile))
-                        .and_then(|()| report.write_all(&detailed.flatten().unwrap_or_default()))
-                }
-                Err(error) => writeln!(report, "error {error}"),
-            };
-        }
-        if running + unborn > 0 {
+/// Reads the rings for as long as the process lasts.
+fn drain(collector: &Collector) {
+    // A program is often at its busiest when it starts.
+    let (started, mut pause, mut last_alive) = (Instant::now(), BUSY_POLL, Instant::now());
+    loop {
+        let mut tree = collector.tree();
+        let events = tree.poll() as u128;
+        if tree.joined() == 0 || !tree.running().is_none() {
             last_alive = Instant::now();
         }
+        drop(tree);
+        if last_alive.elapsed() > LINGER {
+            door::free_port();
+        }
+        let is_busy = BUSY_GAP.as_micros() * events > pause.as_micros();
+        pause = if is_busy || started.elapsed() < POLL {
+            BUSY_POLL
+        } else {
+            POLL
+        };
+        thread::sleep(pause);
     }
 }

@@ -1,22 +1,25 @@
 //! What each of a ring's records means for the tree.
 
+use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
 use jemalloc_prof::internal::names::{ADDRESSES, is_label};
 use jemalloc_prof::jemalloc_profile::Mapping;
 use jemalloc_prof::jemalloc_profile::internal::symbols::perf_map;
 use jemalloc_prof_ledger::assemble::Name;
-use jemalloc_prof_ledger::event::{Event, Identity};
-use jemalloc_prof_ledger::limits::{Cap, UNKNOWN_LIBRARY};
-use jemalloc_prof_ledger::process::Program;
+use jemalloc_prof_ledger::event::{Event, Identity, ProcessId};
+use jemalloc_prof_ledger::limits::{Cap, OTHER_STACKS, UNKNOWN_LIBRARY};
 
 use super::image::{Entry, Member};
 use super::names::{Names, frame};
+use super::stacks::Stack;
 use super::symbols::{Loaded, Symbols};
 use super::tree::Tree;
-use super::unseen;
-use crate::channel::record::{self, Alloc, Module, Record, Start, now};
+use crate::channel::record::{self, Alloc, Module, Record, Start, Sum, now};
 use crate::runtimes;
+
+/// The threads of each later process are numbered from a further multiple of this.
+const THREADS_APART: u64 = 1_000_000_000;
 
 fn text(bytes: &[u8]) -> String {
     String::from_utf8_lossy(bytes).into_owned()
@@ -34,7 +37,9 @@ impl Tree {
         match (record, image.members.get_mut(&slot)) {
             (Record::Start(start), _) => self.start(at, time, start),
             (Record::Module(module), _) => self.module(at, slot, module),
-            (Record::Alloc(sample), Some(_)) => self.alloc(at, slot, time, sample),
+            (Record::Stack(stack), Some(_)) => _ = self.learn(at, slot, stack),
+            (Record::Alloc(sample), Some(_)) => _ = self.alloc(at, slot, time, sample),
+            (Record::Sum(sum), Some(_)) => _ = self.sum(at, slot, time, sum),
             (Record::Free { id }, Some(&mut Member { id: process, .. })) => {
                 self.enter(process, time, Event::Free { id });
             }
@@ -71,9 +76,8 @@ impl Tree {
     }
 
     fn start(&mut self, at: usize, time: u64, start: Start<'_>) {
-        let program = start.command_line.split(|&byte| byte == 0).next();
-        let file = program.and_then(|path| path.rsplit(|&byte| byte == b'/').next());
-        let (name, image) = (text(file.unwrap_or_default()), &mut self.images[at]);
+        let file = jemalloc_prof_ledger::process::program_name(&start.command_line);
+        let (name, image) = (text(file), &mut self.images[at]);
         image.name = image.name.as_ref().map(|_| name);
         (image.root, image.is_glibc) = (start.root, start.is_glibc);
         image.started = match image.is_attached {
@@ -107,12 +111,9 @@ impl Tree {
         });
         image.modules.push(module);
         if let Some(identity) = identity {
-            let program = self
-                .symbols
-                .first_look(identity.executable)
-                .and_then(Program::read);
-            if let Some(rest) = program.as_ref().and_then(unseen::missed_in) {
-                self.note(format!("{} {rest}", identity.name));
+            if self.symbols.is_first_look(identity.executable) {
+                let program = (identity.name.clone(), identity.executable);
+                self.unread_programs.push(program);
             }
             self.admit(at, 0, identity, None);
         }
@@ -133,17 +134,95 @@ impl Tree {
             (self.images[at].members.entry(slot))
                 .and_modify(|it| it.last_fork = Some(Instant::now()));
         }
+        // The child may have lost frees of what it inherits, and even have ended, since the last poll.
+        let heir = self.images[at].members[&child].id;
+        let lost = self.images[at].lost_frees.iter();
+        let unsure = lost.flat_map(|lost| {
+            self.book
+                .ids_in(heir)
+                .filter(|&id| lost.may_have(child, id))
+        });
+        for id in unsure.collect::<Vec<_>>() {
+            self.enter(heir, now(), Event::Free { id });
+        }
     }
 
-    /// Enters a sample, with its stack moved into the address space that all processes share.
-    fn alloc(&mut self, at: usize, slot: usize, time: u64, sample: Alloc<'_>) {
+    fn learn(&mut self, at: usize, slot: usize, stack: record::Stack<'static>) -> Option<()> {
+        let (id, generation) = (stack.id, stack.generation);
+        let (placed, is_lasting) = self.place(at, slot, &stack)?;
+        let member = self.images[at].members.get_mut(&slot)?;
+        let stack = match is_lasting {
+            true => Stack::Placed(self.book.share_stack(member.id, placed)),
+            false => Stack::Generated(Arc::new(stack)),
+        };
+        member.stacks.insert(id, generation, stack);
+        Some(())
+    }
+
+    /// The process in a slot, and what one of its stacks is now. Samples of so many bytes have it.
+    fn site(
+        &mut self,
+        at: usize,
+        slot: usize,
+        id: u64,
+        bytes: f64,
+    ) -> Option<(ProcessId, Arc<[u64]>)> {
+        let member = self.images[at].members.get_mut(&slot)?;
+        member.allocated += bytes;
+        let process = member.id;
+        let stack = match member.stacks.get(id).cloned() {
+            Some(Stack::Placed(frames)) => frames,
+            Some(Stack::Generated(stack)) => self.place(at, slot, &stack)?.0.into(),
+            None => [self.names.intern(frame(OTHER_STACKS))].into(),
+        };
+        self.names.count_placeholders(&stack);
+        Some((process, stack))
+    }
+
+    fn alloc(&mut self, at: usize, slot: usize, time: u64, sample: Alloc) -> Option<()> {
+        let Alloc {
+            id, mut allocation, ..
+        } = sample;
+        let bytes = allocation.usable as f64 * allocation.weight;
+        let (process, ref stack) = self.site(at, slot, sample.stack, bytes)?;
+        // Each process counts its threads from the same number.
+        allocation.thread = allocation
+            .thread
+            .wrapping_add((process - 1) * THREADS_APART);
+        self.enter(
+            process,
+            time,
+            Event::Alloc {
+                id,
+                allocation,
+                stack,
+            },
+        );
+        if (self.images[at].lost_frees.as_ref()).is_some_and(|lost| lost.may_have(slot, id)) {
+            self.enter(process, time, Event::Free { id });
+        }
+        Some(())
+    }
+
+    fn sum(&mut self, at: usize, slot: usize, time: u64, Sum { stack, summed }: Sum) -> Option<()> {
+        let (process, ref stack) = self.site(at, slot, stack, summed.sums.bytes.value)?;
+        self.enter(process, time, Event::Summed { summed, stack });
+        self.has_new_sums = true;
+        Some(())
+    }
+
+    /// A stack in the address space that all processes share, and whether it will always be that.
+    fn place(
+        &mut self,
+        at: usize,
+        slot: usize,
+        sent: &record::Stack<'_>,
+    ) -> Option<(Vec<u64>, bool)> {
         let image = &mut self.images[at];
         let pid = image.pid(slot);
-        let Some(member) = image.members.get_mut(&slot) else {
-            return;
-        };
-        let libraries = &sample.libraries;
-        let mut translate = |address: u64| {
+        let member = image.members.get_mut(&slot)?;
+        let (libraries, mut is_lasting) = (&sent.libraries, true);
+        let translate = |&address: &u64| {
             if ADDRESSES.contains(&address)
                 && let Some(&name) = member.names.get(&address)
             {
@@ -157,19 +236,14 @@ impl Tree {
             };
             match module {
                 Some(module) => Some(self.symbols.translate(module, pid, address)),
-                None => outside_modules(&mut self.names, member, libraries, address),
+                None => {
+                    is_lasting = false;
+                    outside_modules(&mut self.names, member, libraries, address)
+                }
             }
         };
-        let mut stack = sample.frames.into_owned();
-        stack.retain_mut(|address| translate(*address).map(|it| *address = it).is_some());
-        self.names.count_placeholders(&stack);
-        let event = Event::Alloc {
-            id: sample.id,
-            allocation: sample.allocation,
-            stack: &stack,
-        };
-        let process = member.id;
-        self.enter(process, time, event);
+        let frames = sent.frames.iter().filter_map(translate).collect();
+        Some((frames, is_lasting))
     }
 
     fn read_perf_map(&mut self, at: usize, slot: usize, len: u64) {

@@ -6,15 +6,15 @@ use std::time::{Duration, SystemTime};
 use jemalloc_prof_ledger::Result;
 use jemalloc_prof_ledger::assemble::Assembler;
 use jemalloc_prof_ledger::book::{Unfreed, WindowId};
-use jemalloc_prof_ledger::process::Process;
+use jemalloc_prof_ledger::process::{Process, Program};
 use jemalloc_prof_ledger::source::{
     Classify, Cohort, Each, EachStack, Group, Measure, Source, Window,
 };
 use jemalloc_prof_ledger::survey::{Effort, Survey};
 
 use super::census::survey;
-use super::missed;
 use super::tree::{Tree, lock};
+use super::{missed, unseen};
 
 #[derive(Clone, Copy)]
 pub struct TreeSource {
@@ -32,8 +32,24 @@ impl TreeSource {
     /// The tree as of now, so that no answer is older than its request.
     pub fn fresh(&self) -> MutexGuard<'static, Tree> {
         self.tree().poll();
+        self.read_programs();
         missed::sweep(self.tree, false);
         self.tree()
+    }
+
+    /// Notes what new executables keep from us. The tree is not locked while one is read.
+    fn read_programs(&self) {
+        let unread = std::mem::take(&mut self.tree().unread_programs);
+        for (name, start) in unread {
+            let file = self.tree().symbols.open_at(start);
+            if let Some(rest) = file
+                .and_then(Program::read)
+                .as_ref()
+                .and_then(unseen::missed_in)
+            {
+                self.tree().note(format!("{name} {rest}"));
+            }
+        }
     }
 
     /// The sum of the processes' resident sets, if any can be read.
@@ -70,12 +86,23 @@ impl Source for TreeSource {
     }
 
     fn stacks(&self, measure: Measure, view: EachStack<'_>) -> Result<Assembler> {
-        let ((stacks, peak), mut out) = self.look(|tree| {
+        let ((stacks, peak, is_low), mut out) = self.look(|tree| {
             let stacks = tree.book.copy_stacks(measure, self.unfreed)?;
-            Ok((stacks, Duration::from_nanos(tree.book.peak().time)))
+            Ok((
+                stacks,
+                Duration::from_nanos(tree.book.peak().time),
+                tree.is_peak_low,
+            ))
         })?;
         let started = out.info.sampling_since.filter(|_| measure == Measure::Peak);
         out.info.peak_time = started.map(|started| started + peak);
+        if is_low && measure == Measure::Peak {
+            out.note(
+                "several processes allocated faster than each object could be told of, so the peak \
+                 of their sum is a lower bound; it may lack objects that lived for a moment"
+                    .to_owned(),
+            );
+        }
         stacks.give_stacks(&mut out, view)?;
         Ok(out)
     }
@@ -89,6 +116,8 @@ impl Source for TreeSource {
 
     fn follow(&'static self) -> Result<Box<dyn Window>> {
         let (source, mut tree) = (*self, self.tree());
+        // Sums from before must not take in the window's first objects.
+        tree.poll();
         let start = self.whole_run.map_or(tree.now(), |_| 0);
         let id = (self.whole_run).unwrap_or_else(|| tree.book.open_window(start));
         Ok(Box::new(Open { source, id, start }))

@@ -41,7 +41,7 @@ pub struct Symbols {
     /// The start of each, by its build id or else its path, its offset and its size.
     places: HashMap<(Vec<u8>, u64, u64), u64>,
     open_files: usize,
-    /// The starts of the executables that [`Symbols::first_look`] has given.
+    /// The starts of the executables that [`Symbols::is_first_look`] was asked about.
     looked_at: HashSet<u64>,
 }
 
@@ -91,9 +91,13 @@ impl Symbols {
         (self.modules.values().map(|module| module.0.clone())).collect()
     }
 
-    /// The file of the module that starts here, but only the first time.
-    pub fn first_look(&mut self, start: u64) -> Option<File> {
-        self.looked_at.insert(start).then_some(())?;
+    /// Whether this is the first call for the module that starts here.
+    pub fn is_first_look(&mut self, start: u64) -> bool {
+        self.looked_at.insert(start)
+    }
+
+    /// The file of the module that starts here.
+    pub fn open_at(&self, start: u64) -> Option<File> {
         self.open(&self.modules.get(&start)?.0).ok()?
     }
 

@@ -1,6 +1,8 @@
 //! Follows the processes of a tree, and reads their rings into the book.
 
+use std::any::Any;
 use std::collections::{HashMap, VecDeque};
+use std::panic::{self, AssertUnwindSafe};
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
@@ -60,6 +62,16 @@ pub struct Tree {
     /// When the processes' children were last looked at.
     scanned: Instant,
     notes: VecDeque<String>,
+    /// The note on the first panic.
+    fault: Option<String>,
+    /// Executables whose symbols are yet to be looked at: each one's name, and its module's start.
+    pub(super) unread_programs: Vec<(String, u64)>,
+    /// Whether the events at hand include [sums](crate::channel::record::Sum).
+    pub(super) has_new_sums: bool,
+    /// The sum and the greatest of [`Member::allocated`], for the processes that end among those events.
+    ended_allocated: (f64, f64),
+    /// Whether the peak may have been at a moment of which there are only sums.
+    pub is_peak_low: bool,
     pub output_error: Option<String>,
     /// Whether its first process was running already.
     pub is_attached: bool,
@@ -103,6 +115,12 @@ pub struct Running {
     pub unborn: usize,
 }
 
+impl Running {
+    pub fn is_none(&self) -> bool {
+        self.running + self.unborn == 0
+    }
+}
+
 /// The children of a process's first thread, other than the collector and the one that started it.
 fn children(pid: u32) -> impl Iterator<Item = u32> {
     let ours = [std::process::id(), std::os::unix::process::parent_id()];
@@ -135,6 +153,11 @@ impl Tree {
             command_line: None,
             scanned: Instant::now(),
             notes: VecDeque::new(),
+            fault: None,
+            unread_programs: Vec::new(),
+            has_new_sums: false,
+            ended_allocated: (0.0, 0.0),
+            is_peak_low: false,
             output_error: None,
             is_attached: false,
             before: None,
@@ -155,6 +178,26 @@ impl Tree {
 
     /// Takes in all that has happened, and returns how many events that was.
     pub fn poll(&mut self) -> usize {
+        self.surviving(Self::take_in).unwrap_or(0)
+    }
+
+    /// Runs `work`. If that panics, each profile says so, and the collector goes on.
+    fn surviving<T>(&mut self, work: impl FnOnce(&mut Self) -> T) -> Option<T> {
+        let outcome = panic::catch_unwind(AssertUnwindSafe(|| work(self)));
+        let tell = |payload: Box<dyn Any + Send>| {
+            let text = payload.downcast_ref::<String>().map(String::as_str);
+            let text = text.or(payload.downcast_ref().copied()).unwrap_or_default();
+            self.fault.get_or_insert_with(|| {
+                format!(
+                    "the collector met a bug of its own ({text}) and skipped events, so its figures \
+                     may be wrong either way; please report that"
+                )
+            });
+        };
+        outcome.map_err(tell).ok()
+    }
+
+    fn take_in(&mut self) -> usize {
         let cutoff = now();
         for arrival in self.listener.receive() {
             let memory = arrival.memory.filter(|_| self.images.len() < OPEN_MEMORIES);
@@ -175,9 +218,11 @@ impl Tree {
         // The peak is that of the sum, so the rings' events are taken in the order of their times.
         entries.sort_by_key(|(_, entry)| entry.time);
         let count = entries.len();
+        self.drop_unsure_objects();
         for (image, entry) in entries {
-            self.apply(image, entry);
+            self.surviving(|tree| tree.apply(image, entry));
         }
+        self.judge_peak();
         self.images
             .retain(|image| image.name.is_some() || !image.members.is_empty());
         self.follow_pids();
@@ -188,6 +233,40 @@ impl Tree {
             self.names.sweep(known.chain(self.book.addresses()));
         }
         count
+    }
+
+    /// Frees the objects whose frees may have been lost. That is sooner than the truth, so the peak
+    /// is not too high either.
+    fn drop_unsure_objects(&mut self) {
+        let mut unsure = Vec::new();
+        for image in &self.images {
+            let Some(lost) = &image.lost_frees else {
+                continue;
+            };
+            for (&slot, member) in &image.members {
+                let ids = self
+                    .book
+                    .ids_in(member.id)
+                    .filter(|&id| lost.may_have(slot, id));
+                unsure.extend(ids.map(|id| (member.id, id)));
+            }
+        }
+        for (process, id) in unsure {
+            self.enter(process, now(), Event::Free { id });
+        }
+    }
+
+    /// A process does not sum the objects of its own peak, but it cannot know the tree's. The two
+    /// differ by no more than the other processes have allocated.
+    fn judge_peak(&mut self) {
+        let members = self.images.iter().flat_map(|image| image.members.values());
+        let add =
+            |(all, most): (f64, f64), it: &Member| (all + it.allocated, most.max(it.allocated));
+        if std::mem::take(&mut self.has_new_sums) {
+            let (all, most) = members.fold(self.ended_allocated, add);
+            self.is_peak_low |= all - most > self.book.peak().bytes / 100.0;
+        }
+        self.ended_allocated = (0.0, 0.0);
     }
 
     pub(super) fn note(&mut self, note: String) {
@@ -252,6 +331,8 @@ impl Tree {
         let image = &mut self.images[image];
         let pid = image.local_pid(slot);
         if let Some(member) = image.remove(slot) {
+            let (all, most) = self.ended_allocated;
+            self.ended_allocated = (all + member.allocated, most.max(member.allocated));
             self.leftovers.extend(member.perf_map.scratch);
             self.enter(member.id, time, Event::End);
             let departed = |pid| (pid, Departed::from(&member.identity.name));
@@ -319,6 +400,11 @@ impl Tree {
         ));
     }
 
+    /// How many processes have ever joined.
+    pub fn joined(&self) -> ProcessId {
+        self.last_id
+    }
+
     pub fn running(&self) -> Running {
         let pids = (self.images.iter()).flat_map(|image| image.slots().map(|slot| image.pid(slot)));
         let (unborn, born): (Vec<_>, Vec<_>) = pids.partition(|&pid| pid == 0);
@@ -335,7 +421,8 @@ impl Tree {
              missing; let it run on"
                 .to_owned()
         });
-        (self.notes.iter().cloned().chain(stuck)).chain(self.output_error.clone())
+        (self.fault.iter().chain(&self.notes).cloned().chain(stuck))
+            .chain(self.output_error.clone())
     }
 
     /// What every profile is to say.
@@ -353,5 +440,22 @@ impl Tree {
         for flush in self.images.iter().map(|image| image.ring.flush()) {
             let _ = flush.compare_exchange(1, 2, Ordering::Release, Ordering::Relaxed);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::channel::record::Record;
+
+    #[test]
+    fn a_panic_is_told_of_and_polling_goes_on() {
+        let mut tree = Tree::new(Listener::bind().unwrap(), None);
+        let (ring, file) = Ring::create().unwrap();
+        assert!(tree.surviving(|_| panic!("no site {}", 1 + 1)).is_none());
+        tree.attach(Ring::map(&file).unwrap(), std::process::id());
+        assert!(Record::OwnPerfMap.send(&ring, 0));
+        assert_eq!(tree.poll(), 1);
+        assert!(tree.notes()[0].contains("a bug of its own (no site "));
     }
 }

@@ -3,23 +3,20 @@
 //! The event hook takes no lock, makes no system call and uses no thread-local: reaching one can
 //! call `malloc` in a shared library.
 
-use std::borrow::Cow;
 use std::cell::Cell;
 use std::ffi::c_void;
+use std::slice;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::{ptr, slice};
 
-use jemalloc_prof::internal::jemalloc::{self, Census};
+use jemalloc_prof::internal::jemalloc::{Census, EventHook};
 use jemalloc_prof_ledger::event::{Allocation, Kind};
 use jemalloc_sys_fork::private::profx_event_libraries;
-use jemalloc_sys_fork::{
-    self as sys, je_prof_event_hook_t, je_prof_event_t, je_prof_mapping_t, je_prof_sample_t,
-};
+use jemalloc_sys_fork::{self as sys, je_prof_event_t, je_prof_mapping_t, je_prof_sample_t};
 
 use super::allocator;
 use super::sender::{Sender, module_of};
-use crate::channel::record::{Alloc, Record, STACK_LIBRARIES, UNKNOWN_LIBRARY};
+use crate::channel::record::{STACK_LIBRARIES, UNKNOWN_LIBRARY};
 use crate::channel::ring::Claim;
 use crate::runtimes;
 
@@ -38,15 +35,13 @@ pub extern "C" fn follow_forks() {
     }
 }
 
+// SAFETY: the function takes any event.
+static HOOK: EventHook = unsafe { EventHook::new(on_event) };
+
 /// Starts to send samples and their frees.
 pub fn connect() -> jemalloc_prof::Result<()> {
-    const HOOK: &je_prof_event_hook_t = &je_prof_event_hook_t {
-        event: Some(on_event),
-        opaque: ptr::null_mut(),
-    };
     let _ = CENSUS.set(Census::get()?);
-    // SAFETY: the name takes a pointer to a lasting hook.
-    unsafe { jemalloc::write(c"prof.event_hook", Some(&HOOK)) }
+    HOOK.connect()
 }
 
 /// What jemalloc's record of a sample tells. That has no address, and no size but the usable one.
@@ -76,6 +71,12 @@ impl Libraries {
     }
 }
 
+impl AsRef<[u64]> for Libraries {
+    fn as_ref(&self) -> &[u64] {
+        &self.ids[..self.len]
+    }
+}
+
 unsafe extern "C" fn on_library(opaque: *mut c_void, id: u32, mapping: *const je_prof_mapping_t) {
     // SAFETY: `opaque` is the `Libraries` of the call in progress, and the mapping lasts for this call.
     let (libraries, module) =
@@ -86,9 +87,19 @@ unsafe extern "C" fn on_library(opaque: *mut c_void, id: u32, mapping: *const je
 }
 
 unsafe extern "C" fn on_event(_: *mut c_void, raw: *const je_prof_event_t) {
-    let Some(sender) = Sender::connected() else {
-        return;
-    };
+    // SAFETY: it is this hook's event.
+    unsafe {
+        if let Some(sender) = Sender::connected() {
+            send(sender, raw);
+        }
+        HOOK.pass_on(raw);
+    }
+}
+
+/// # Safety
+///
+/// The event must be one that jemalloc is giving to the hook.
+unsafe fn send(sender: &'static Sender, raw: *const je_prof_event_t) {
     // SAFETY: the event and its frames last for this call, and a pointer here has 64 bits.
     let (event, frames) = unsafe {
         (
@@ -97,19 +108,7 @@ unsafe extern "C" fn on_event(_: *mut c_void, raw: *const je_prof_event_t) {
         )
     };
     if event.kind != sys::JE_PROF_EVENT_ALLOC as i32 {
-        sender.send(&Record::Free {
-            id: event.sample.id,
-        });
-        return;
-    }
-    let mut libraries = Libraries {
-        sender,
-        ids: [0; STACK_LIBRARIES],
-        len: 0,
-    };
-    // SAFETY: the event is jemalloc's own, and the visitor is given what it expects.
-    if !unsafe { profx_event_libraries(raw, Some(on_library), (&raw mut libraries).cast()) } {
-        libraries.push(UNKNOWN_LIBRARY);
+        return sender.send_free(&event.sample);
     }
     let mut allocation = Allocation {
         address: event.address as u64,
@@ -126,11 +125,17 @@ unsafe extern "C" fn on_event(_: *mut c_void, raw: *const je_prof_event_t) {
         // SAFETY: the object has just been allocated, and the program does not have it yet.
         allocation.proxy = unsafe { census.proxy(event.address) };
     }
-    sender.send_sample(Alloc {
-        id: event.sample.id,
-        allocation,
-        libraries: libraries.ids[..libraries.len].into(),
-        frames: Cow::Borrowed(frames),
+    sender.send_sample(&event.sample, allocation, frames, || {
+        let mut libraries = Libraries {
+            sender,
+            ids: [0; STACK_LIBRARIES],
+            len: 0,
+        };
+        // SAFETY: the event is jemalloc's own, and the visitor is given what it expects.
+        if !unsafe { profx_event_libraries(raw, Some(on_library), (&raw mut libraries).cast()) } {
+            libraries.push(UNKNOWN_LIBRARY);
+        }
+        libraries
     });
 }
 
@@ -145,11 +150,7 @@ extern "C" fn before_fork() {
         return;
     };
     let claim = sender.ring.claim_slot();
-    let announced = claim.filter(|claim| {
-        sender.send(&Record::Fork {
-            slot: claim.slot as u64,
-        })
-    });
+    let announced = claim.filter(|&claim| sender.send_fork(claim));
     if let (Some(claim), None) = (claim, announced) {
         sender.ring.release_slot(claim.slot);
     }
@@ -167,7 +168,7 @@ extern "C" fn in_child() {
 #[cfg_attr(feature = "preload", unsafe(no_mangle))]
 extern "C" fn jemalloc_prof_sample_lost() {
     if let Some(sender) = Sender::connected() {
-        sender.ring.count_lost(false);
+        sender.ring.lost().count_event();
     }
 }
 

@@ -5,11 +5,12 @@ use std::io::{self, BufRead, BufReader};
 use std::mem::MaybeUninit;
 use std::os::fd::AsRawFd;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::net::UnixStream;
+use std::os::unix::net::{UnixListener, UnixStream};
 use std::time::Duration;
 use std::{env, process, ptr};
 
 use crate::channel::{ROOT_VARIABLE, TICKET_VARIABLE, Ticket};
+use crate::seccomp::{in_hidden_child, reap};
 
 /// `jeheap run` sets this where it has chosen our jemalloc for the sake of the first program alone.
 const NEXT_VARIABLE: &str = "JEMALLOC_PROF_NEXT";
@@ -33,11 +34,11 @@ pub fn file_of(function: *const c_void) -> io::Result<&'static CStr> {
 }
 
 /// Starts the collector, and returns its ticket and the address that it serves on, if any.
-pub fn collector() -> Result<(Ticket, Option<String>), String> {
+pub fn collector(claim: Option<UnixListener>) -> Result<(Ticket, Option<String>), String> {
     let mut answer = String::new();
-    let mut ask = || {
+    let ask = || {
         let (ours, theirs) = UnixStream::pair()?;
-        spawn(theirs)?;
+        spawn(claim, theirs)?;
         ours.set_read_timeout(Some(START_WAIT))?;
         BufReader::new(ours).read_line(&mut answer)
     };
@@ -52,12 +53,12 @@ pub fn collector() -> Result<(Ticket, Option<String>), String> {
     Ok((ticket, words.next().map(str::to_owned)))
 }
 
-/// Has the loader run this library as a program, with `output` as its standard output.
+/// Has the loader run this library as a program, with `claim` and `output` as its standard input
+/// and output.
 ///
-/// The collector is a grandchild, so that the program has no child to find. The one in between
-/// sends no SIGCHLD and is hidden from a plain `wait`. It stays only where its orphan would be
-/// handed to the program.
-fn spawn(output: UnixStream) -> io::Result<()> {
+/// The collector is a grandchild, so that the program has no child to find. The one in between is
+/// hidden, and stays only where its orphan would be handed to the program.
+fn spawn(claim: Option<UnixListener>, output: UnixStream) -> io::Result<()> {
     let loader = file_of(__tls_get_addr as *const c_void)?;
     let library = file_of(spawn as *const c_void)?;
     let kept = env::vars_os().filter(|(name, _)| {
@@ -80,51 +81,68 @@ fn spawn(output: UnixStream) -> io::Result<()> {
     let words = [c"jemalloc-prof", c"--library-path", &folder, library];
     let arguments: Vec<_> = (words.map(CStr::as_ptr).into_iter().chain([ptr::null()])).collect();
 
-    // SAFETY: each `clone` is a fork that runs no handlers. The children make only system calls,
-    // on values that were prepared above, and never return. Both signal sets are filled before use.
+    // The claim was opened first, so it cannot have the number that the output is to get and vice versa.
+    let streams = [
+        claim.as_ref().map(AsRawFd::as_raw_fd),
+        Some(output.as_raw_fd()),
+    ];
+    // SAFETY: the `clone` is a fork that runs no handlers. The children make only system calls, on
+    // values that were prepared above.
     unsafe {
         let mut is_subreaper: c_int = 0;
         libc::prctl(libc::PR_GET_CHILD_SUBREAPER, &mut is_subreaper);
         let adopts_orphans = is_subreaper != 0 || process::id() == 1;
-        let fork = |signal: c_int| {
-            libc::syscall(libc::SYS_clone, libc::c_long::from(signal), 0, 0, 0, 0) as libc::pid_t
-        };
-        let (mut all, mut mask) = (MaybeUninit::uninit(), MaybeUninit::uninit());
-        libc::sigfillset(all.as_mut_ptr());
-        libc::pthread_sigmask(libc::SIG_SETMASK, all.as_ptr(), mask.as_mut_ptr());
-        let child = fork(0);
-        if child == 0 {
+        let child = in_hidden_child(|| {
             libc::setsid();
-            if fork(libc::SIGCHLD) == 0 {
-                libc::dup2(output.as_raw_fd(), 1);
-                libc::fcntl(1, libc::F_SETFD, 0);
+            if libc::syscall(
+                libc::SYS_clone,
+                libc::c_long::from(libc::SIGCHLD),
+                0,
+                0,
+                0,
+                0,
+            ) == 0
+            {
+                for (to, from) in (0..).zip(streams) {
+                    if let Some(from) = from {
+                        libc::dup2(from, to);
+                        libc::fcntl(to, libc::F_SETFD, 0);
+                    }
+                }
                 libc::execve(loader.as_ptr(), arguments.as_ptr(), environment.as_ptr());
             } else if adopts_orphans {
                 crate::collector::close_from(0);
                 libc::prctl(libc::PR_SET_NAME, c"jemalloc-prof".as_ptr());
                 libc::wait(ptr::null_mut());
             }
-            libc::_exit(0);
+        });
+        if child < 0 {
+            return Err(io::Error::last_os_error());
+        } else if !adopts_orphans {
+            reap(child);
         }
-        let error = io::Error::last_os_error();
-        if child > 0 && !adopts_orphans {
-            libc::waitpid(child, ptr::null_mut(), libc::__WCLONE);
-        }
-        libc::pthread_sigmask(libc::SIG_SETMASK, mask.as_ptr(), ptr::null_mut());
-        if child < 0 { Err(error) } else { Ok(()) }
     }
+    Ok(())
 }
 
-/// Makes `ticket` the value of [`TICKET_VARIABLE`] for all that this process runs.
+/// Makes `ticket` the value of [`TICKET_VARIABLE`] for all that this process runs, and empties the
+/// variables that only the collector needed, of which some hold secrets.
 ///
-/// It takes the place of one of our other variables, which only the collector needed. So the array
-/// does not move, and a program that passes on its original `envp` passes the ticket on too.
-/// `setenv` would not do: some shells have their own, which must not run before their `main`.
+/// The ticket takes the place of one of our other variables. So the array does not move, and a
+/// program that passes on its original `envp` passes the ticket on too. `setenv` would not do: some
+/// shells have their own, which must not run before their `main`.
 pub fn hand_down(ticket: &str) {
-    replace_entry(
-        b"JEMALLOC_PROF_",
-        format!("{TICKET_VARIABLE}={ticket}").into(),
-    );
+    let mut ticket = Some(format!("{TICKET_VARIABLE}={ticket}"));
+    let names = ["TREE", "TOKEN", "SERVE", "OUTPUT", "WATCH", "PUSH"];
+    for start in names.map(|name| format!("JEMALLOC_PROF_{name}=")) {
+        replace_entries(start.as_bytes(), || {
+            ticket.take().unwrap_or(start.clone()).into()
+        });
+    }
+    // A bad value of any other variable has been refused.
+    if let Some(ticket) = ticket {
+        replace_entries(b"JEMALLOC_PROF_", || ticket.clone().into());
+    }
 }
 
 /// Has the programs that this one runs load the library that [`NEXT_VARIABLE`] names, if it is set,
@@ -133,25 +151,22 @@ pub fn hand_down_library() -> Option<()> {
     let (next, preload) = (env::var_os(NEXT_VARIABLE)?, env::var_os("LD_PRELOAD")?);
     let own = file_of(spawn as *const c_void).ok()?;
     let others = preload.as_bytes().strip_prefix(own.to_bytes())?;
-    replace_entry(
-        b"LD_PRELOAD=",
-        [b"LD_PRELOAD=", next.as_bytes(), others].concat(),
-    );
+    let start = b"LD_PRELOAD=";
+    replace_entries(start, || [start, next.as_bytes(), others].concat());
     Some(())
 }
 
-/// Replaces the first entry of the environment that begins so. It must be called before `main`.
-fn replace_entry(start: &[u8], entry: Vec<u8>) {
-    let Ok(entry) = CString::new(entry) else {
-        return;
-    };
+/// Replaces the entries of the environment that begin so. It must be called before `main`.
+fn replace_entries(start: &[u8], mut entry: impl FnMut() -> Vec<u8>) {
     // SAFETY: `environ` is null, or an array of C strings that ends in null. This runs before
-    // `main`, and changes one pointer to that of a string which is never freed.
+    // `main`, and changes pointers to those of strings which are never freed.
     unsafe {
         let mut place = environ;
         while !place.is_null() && !(*place).is_null() {
-            if CStr::from_ptr(*place).to_bytes().starts_with(start) {
-                return place.write(entry.into_raw());
+            if CStr::from_ptr(*place).to_bytes().starts_with(start)
+                && let Ok(entry) = CString::new(entry())
+            {
+                place.write(entry.into_raw());
             }
             place = place.add(1);
         }

@@ -2,8 +2,10 @@
 
 mod allocator;
 mod attach;
+mod claim;
 mod hook;
 mod launch;
+mod samples;
 mod sender;
 
 use std::collections::BTreeMap;
@@ -22,11 +24,14 @@ use jemalloc_prof::jemalloc_profile::Mapping;
 use jemalloc_prof::jemalloc_profile::internal::report::printable;
 use jemalloc_sys_fork::{je_prof_sample_t, je_prof_stack_t};
 
-use crate::channel::record::{Alloc, Record, Start};
-use crate::channel::{TICKET_VARIABLE, Ticket, read_proc};
+use crate::channel::record::{Record, Start};
+use crate::channel::{NO_TICKET, TICKET_VARIABLE, Ticket};
+use crate::procfs::read_proc;
 use crate::runtimes::{self, Moment};
+use crate::seccomp;
 use allocator::Allocator;
 pub use allocator::stand_aside;
+use claim::Role;
 use hook::allocation_of;
 use sender::Sender;
 
@@ -76,22 +81,33 @@ pub extern "C" fn start() {
 fn start_program(found: Allocator) {
     launch::hand_down_library();
     match env::var(TICKET_VARIABLE) {
-        // The tree's first process has said what is wrong, if anything is. The collector may also
-        // have ended, and its silence is no business of this program's standard error.
-        Ok(ticket) => {
-            let ticket = Ticket::parse(&ticket).filter(|ticket| !ticket.is_unsafe_here());
-            let _ = ticket.map(|ticket| join(&ticket, found));
-        }
+        Ok(ticket) => join_quietly(Ticket::parse(&ticket), found),
+        // The variables are meant for the service: for its command, or the one that it asks.
+        Err(_) if Settings::may_deliver() && runtimes::program_is("jeheap") => {}
         Err(_) => {
-            if let Err(message) = start_tree(found) {
-                launch::hand_down("off");
+            // Even reading the settings makes system calls.
+            let is_safe = Settings::may_deliver()
+                .then(seccomp::rehearse)
+                .unwrap_or(Ok(()));
+            if let Err(message) = is_safe.clone().and_then(|()| start_tree(found)) {
+                launch::hand_down(NO_TICKET);
                 complain(&format!("{message}. The program runs on, unprofiled"));
+            }
+            if is_safe.is_err() {
+                return allocator::set_sampling(false);
             }
         }
     }
     if !matches!(found, Allocator::Unseen(_)) {
         start_sampling(HAS_JOINED.load(Ordering::Relaxed), Moment::BeforeMain);
     }
+}
+
+/// The tree's first process has said what is wrong, if anything is. The collector may also have
+/// ended, and its silence is no business of this program's standard error.
+fn join_quietly(ticket: Option<Ticket>, found: Allocator) {
+    let ticket = ticket.filter(|ticket| !ticket.is_unsafe_here());
+    let _ = ticket.map(|ticket| join(&ticket, found));
 }
 
 fn start_sampling(has_collector: bool, moment: Moment) {
@@ -110,7 +126,18 @@ fn start_tree(found: Allocator) -> Result<(), String> {
             _ => settings.apply().map_err(|error| error.to_string()),
         };
     }
-    let (ticket, address) = launch::collector()?;
+    let (ticket, address) = match claim::role(settings.claim(None)) {
+        Role::First(claim) => launch::collector(claim)?,
+        Role::Join(ticket) => {
+            launch::hand_down(&ticket.to_string());
+            join_quietly(Some(ticket), found);
+            return Ok(());
+        }
+        Role::StayOut => {
+            launch::hand_down(NO_TICKET);
+            return Ok(());
+        }
+    };
     launch::hand_down(&ticket.to_string());
     if let Some(address) = address.filter(|_| settings.serves_on_any_port()) {
         complain(&format!("serving on http://{address}/"));
@@ -226,12 +253,7 @@ impl Visitor for CatchUp {
 
     fn sample(&mut self, sample: &je_prof_sample_t) -> jemalloc_prof::Result<()> {
         if let Some(frames) = self.stacks.get(&sample.stack_id) {
-            self.sender.send_sample(Alloc {
-                id: sample.id,
-                allocation: allocation_of(sample),
-                libraries: Default::default(),
-                frames: frames.into(),
-            });
+            (self.sender).send_sample(sample, allocation_of(sample), frames, || []);
         }
         Ok(())
     }

@@ -7,12 +7,14 @@ use std::sync::atomic::{AtomicPtr, AtomicU64, AtomicUsize};
 use std::{io, ptr, slice};
 
 use jemalloc_prof::internal::names;
+use jemalloc_prof_ledger::event::Allocation;
 use jemalloc_sys_fork::private::profx_event_modules;
-use jemalloc_sys_fork::{self as sys, je_prof_mapping_t};
+use jemalloc_sys_fork::{self as sys, je_prof_mapping_t, je_prof_sample_t};
 
 use super::allocator;
+use super::samples::Samples;
 use crate::channel::lifeline::Life;
-use crate::channel::record::{Alloc, Module, Record, now};
+use crate::channel::record::{Alloc, Module, Record, Stack, now};
 use crate::channel::ring::{Claim, Ring};
 
 const NAME_SPACING: u64 = sys::private::PROFX_NAME_SPACING as u64;
@@ -27,6 +29,7 @@ struct Own {
     libraries: [AtomicU64; 8192 / 64],
     /// Likewise for a free that had no hook.
     missed_free: [AtomicU64; 1],
+    samples: Samples,
 }
 
 /// This process's end of the ring.
@@ -58,6 +61,7 @@ impl Own {
             .chain(&self.missed_free);
         let set = set.filter(|word| word.load(Acquire) != 0);
         set.for_each(|word| word.store(0, Release));
+        self.samples.clear();
     }
 }
 
@@ -75,6 +79,11 @@ fn once(bits: &[AtomicU64], at: usize, send: impl FnOnce() -> bool) -> bool {
         word.fetch_or(bit, Release);
     }
     is_sent
+}
+
+/// The bytes that a sample stands for.
+fn bytes_of(sample: &je_prof_sample_t) -> i64 {
+    (sample.usize_ as f64 * sample.weight) as i64
 }
 
 impl Sender {
@@ -213,16 +222,68 @@ impl Sender {
         self.send(&Record::Note { text });
     }
 
-    pub fn send(&self, record: &Record<'_>) -> bool {
-        let Some(slot) = self.slot() else {
-            self.ring.count_lost(false);
-            return false;
-        };
-        record.send(&self.ring, slot)
+    /// The process's slot. Without one, the event at hand is counted as lost.
+    fn slot_for_event(&self) -> Option<usize> {
+        if self.slot().is_none() {
+            self.ring.lost().count_event();
+        }
+        self.slot()
     }
 
-    /// Sends a sample, after any of its names that are new.
-    pub fn send_sample(&self, sample: Alloc<'_>) {
+    pub fn send(&self, record: &Record<'_>) -> bool {
+        self.slot_for_event().is_some_and(|slot| {
+            let is_sent = record.send(&self.ring, slot);
+            if !is_sent {
+                self.ring.lost().count_event();
+            }
+            is_sent
+        })
+    }
+
+    /// Announces a child, which inherits all that is live.
+    pub fn send_fork(&self, child: Claim) -> bool {
+        self.own.samples.pin();
+        let slot = child.slot as u64;
+        self.send(&Record::Fork { slot })
+    }
+
+    pub fn send_free(&self, sample: &je_prof_sample_t) {
+        if let Some(slot) = self.slot_for_event() {
+            (self.own.samples).free(&self.ring, slot, sample.id, bytes_of(sample));
+        }
+    }
+
+    /// Sends a sample. If its stack is new, that goes first, with what `libraries` sends and returns.
+    pub fn send_sample<Libraries: AsRef<[u64]>>(
+        &self,
+        sample: &je_prof_sample_t,
+        allocation: Allocation,
+        frames: &[u64],
+        libraries: impl FnOnce() -> Libraries,
+    ) {
+        let Some(slot) = self.slot_for_event() else {
+            return;
+        };
+        let stack = self.own.samples.introduce(sample.stack_id, |generation| {
+            let libraries = libraries();
+            let record = Record::Stack(Stack {
+                id: sample.stack_id,
+                generation,
+                libraries: libraries.as_ref().into(),
+                frames: frames.into(),
+            });
+            self.send_names(frames) && record.send(&self.ring, slot)
+        });
+        let alloc = Alloc {
+            id: sample.id,
+            stack,
+            allocation,
+        };
+        (self.own.samples).alloc(&self.ring, slot, alloc, bytes_of(sample));
+    }
+
+    /// Sends those of a stack's names that are new. Returns whether the collector has them all.
+    fn send_names(&self, frames: &[u64]) -> bool {
         let send_name = |&address: &u64| {
             let at = ((address - names::ADDRESSES.start) / NAME_SPACING) as usize;
             once(&self.own.names, at, || {
@@ -237,9 +298,7 @@ impl Sender {
             })
         };
         let is_name = |address: &&u64| names::ADDRESSES.contains(address);
-        if sample.frames.iter().filter(is_name).all(send_name) {
-            self.send(&Record::Alloc(sample));
-        }
+        frames.iter().filter(is_name).all(send_name)
     }
 }
 

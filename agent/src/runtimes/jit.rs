@@ -8,17 +8,26 @@ use std::io::Write;
 use std::mem::MaybeUninit;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use jemalloc_prof::internal::runtime::ProcessId;
+
 use super::{Moment, Runtime, SINK, Stack, send};
 use crate::channel::record::Record;
 
 pub struct Jit;
 
-/// The length that the collector was last told, and in the upper bits the process that told it.
+/// The [`digest`] of what the collector was last told.
 static SENT: AtomicU64 = AtomicU64::new(0);
+
+/// A length and the process that has seen it, in one word. A forked child has to tell its own.
+fn digest(len: u64) -> u64 {
+    let process = ProcessId::current().bits();
+    process.wrapping_mul(0x9e37_79b9_7f4a_7c15) ^ len
+}
 
 impl Runtime for Jit {
     fn start(&self, _: Moment) {
-        SENT.store(0, Ordering::Release);
+        // No map has this length. It also keeps the first `ProcessId` out of the allocator.
+        SENT.store(digest(u64::MAX), Ordering::Release);
     }
 
     fn edit(&self, stack: &mut Stack) {
@@ -35,7 +44,7 @@ impl Runtime for Jit {
                 _ => 0,
             }
         };
-        let state = u64::from(pid) << 40 ^ len;
+        let state = digest(len);
         if SENT.load(Ordering::Acquire) != state && send(&Record::PerfMap { len }) {
             SENT.store(state, Ordering::Release);
         }

@@ -1,49 +1,55 @@
 //! Reads a runtime's memory through pointers that may be wild, or stale.
 //!
-//! The kernel is asked whether each page can be read. That costs more than all else that a frame
-//! takes, so the answers are kept, and a runtime has them forgotten when it unmaps memory.
+//! The kernel is asked whether each page can be read. Nothing tells us of all unmapping, which
+//! glibc's `free` or a raw system call can do too, so an answer holds only until the next sample
+//! begins, unless the page is [watched]. The question is a `futex` call, which any seccomp filter allows.
 
 use std::ops::Range;
 use std::ptr;
-use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use super::ffi;
+use super::watched::{self, PAGE};
 
-/// The smallest size of a page.
-const PAGE: usize = 4096;
+const SLOTS: usize = 4096;
 
-/// The numbers of pages that could be read, each in the one slot that it can have.
-static READABLE: [AtomicUsize; 4096] = [const { AtomicUsize::new(0) }; 4096];
+/// Counts the calls of [`forget_all`]. All threads share it, as a thread-local can call `malloc`.
+static ROUND: AtomicU32 = AtomicU32::new(1);
 
-fn slot(page: usize) -> &'static AtomicUsize {
-    &READABLE[page % READABLE.len()]
-}
+/// The pages that could be read, each in the slot that the low bits of its number choose. A slot
+/// has the rest of that number in its upper half, and the round of the test in its lower.
+static READABLE: [AtomicU64; SLOTS] = [const { AtomicU64::new(0) }; SLOTS];
 
-fn pages(addresses: Range<usize>) -> Range<usize> {
-    addresses.start / PAGE..addresses.end.div_ceil(PAGE)
+fn can_read_page(page: usize) -> bool {
+    let Ok(rest) = u32::try_from(page / SLOTS) else {
+        return ffi::is_readable(page * PAGE);
+    };
+    let (slot, answer) = (
+        &READABLE[page % SLOTS],
+        u64::from(rest) << 32 | u64::from(ROUND.load(Relaxed)),
+    );
+    let known = slot.load(Relaxed);
+    if known == answer || known != 0 && known >> 32 == answer >> 32 && watched::has(page) {
+        return true;
+    }
+    let is_readable = ffi::is_readable(page * PAGE);
+    if is_readable {
+        slot.store(answer, Relaxed);
+    }
+    is_readable
 }
 
 fn can_read(address: usize, len: usize) -> bool {
     let Some(end) = address.checked_add(len).filter(|_| address >= PAGE) else {
         return false;
     };
-    pages(address..end).all(|page| {
-        slot(page).load(Relaxed) == page
-            || ffi::is_readable(page * PAGE) && (slot(page).store(page, Relaxed), true).1
-    })
+    (address / PAGE..end.div_ceil(PAGE)).all(can_read_page)
 }
 
-/// Has these addresses tested again before they are next read.
-pub fn forget(addresses: Range<usize>) {
-    for page in pages(addresses).filter(|&page| slot(page).load(Relaxed) == page) {
-        slot(page).store(0, Relaxed);
-    }
-}
-
-/// The same for all addresses.
+/// Has each page tested again before it is next read. Each sample begins with this.
 pub fn forget_all() {
-    READABLE.iter().for_each(|slot| slot.store(0, Relaxed));
+    ROUND.fetch_add(1, Relaxed);
 }
 
 /// A type for which any bits are a value.
@@ -115,9 +121,12 @@ mod tests {
         let map = unsafe { libc::mmap(ptr::null_mut(), 1 << 17, access, flags, -1, 0) };
         let (start, half) = (map.expose_provenance(), 1 << 16);
         assert_eq!(read::<usize>(start, half), Some(0));
-        forget(start + half..start + 2 * half);
+        watched::add(start..start + 2 * half);
+        watched::remove(start + half..start + 2 * half);
+        assert!(watched::has((start + half) / PAGE - 1));
         // SAFETY: nothing else uses the mapping.
         assert_eq!(unsafe { libc::mprotect(map.add(half), half, 0) }, 0);
+        forget_all();
 
         assert_eq!(read::<usize>(start, half), None);
         assert_eq!(stream(start + half - 5).count(), 5);

@@ -10,6 +10,7 @@ mod memory;
 mod node;
 mod python;
 mod stack;
+mod watched;
 
 use std::ffi::{CStr, c_void};
 use std::sync::OnceLock;
@@ -64,6 +65,7 @@ pub fn start(sink: Option<Sink>, moment: Moment) {
     if let Some(sink) = sink {
         let _ = SINK.set(sink);
     }
+    memory::forget_all();
     RUNTIMES.iter().for_each(|runtime| runtime.start(moment));
     // SAFETY: the hook is a function that does what jemalloc asks of it.
     unsafe { ffi::set_hook(Some(on_sample)) };
@@ -105,7 +107,7 @@ fn symbol(name: &CStr) -> Option<usize> {
 }
 
 /// Whether the name of the executable's file begins so.
-fn program_is(start: &str) -> bool {
+pub fn program_is(start: &str) -> bool {
     let program = std::env::current_exe().unwrap_or_default();
     (program.file_name()).is_some_and(|name| name.as_encoded_bytes().starts_with(start.as_bytes()))
 }
@@ -147,6 +149,7 @@ fn image_of(address: usize) -> Option<Image> {
 }
 
 unsafe extern "C" fn on_sample(raw: *mut ffi::RawStack) {
+    memory::forget_all();
     // SAFETY: jemalloc lends an empty stack of this thread's for the length of this call.
     let mut stack = unsafe {
         Stack::walk(raw, |frame| {

@@ -12,8 +12,8 @@ use std::{env, io, process};
 use jemalloc_prof::jemalloc_profile::internal::symbols::perf_map;
 
 use super::{Moment, Runtime, SINK, note, program_is, send, symbol};
-use crate::channel::read_proc;
 use crate::channel::record::Record;
+use crate::procfs::read_proc;
 
 /// `v8::V8::SetFlagsFromString(const char *)`.
 const SET_FLAGS: &CStr = c"_ZN2v82V818SetFlagsFromStringEPKc";
@@ -33,6 +33,21 @@ const CONFLICTS: [&str; 5] = [
 const NO_LOG: &str = "/proc/self/timerslack_ns";
 
 pub struct Node;
+
+/// Whether the program has the package that loads bytecode, where Node would look for it: beside
+/// its script, in the current directory, or above those.
+fn has_bytenode(arguments: &[&str]) -> bool {
+    let script = arguments.get(1 + own_options(arguments).count());
+    let places = script
+        .into_iter()
+        .chain(&["."])
+        .flat_map(std::fs::canonicalize);
+    { places }.any(|place| {
+        place
+            .ancestors()
+            .any(|it| it.join("node_modules/bytenode").exists())
+    })
+}
 
 /// The arguments before the script's name. The value of an option may be an argument of its own.
 fn own_options<'a>(arguments: &'a [&'a str]) -> impl Iterator<Item = &'a str> {
@@ -89,15 +104,20 @@ impl Runtime for Node {
         if !program_is("node") || has("--no-perf-basic-prof") {
             return;
         }
-        let conflicts = |argument: &&str| {
-            argument.ends_with(".jsc") || CONFLICTS.iter().any(|it| argument.starts_with(it))
+        // The note goes into profiles, so it does not quote the argument.
+        let conflict = |argument: &str| {
+            let option = CONFLICTS.into_iter().find(|it| argument.starts_with(it));
+            option.or(argument.ends_with(".jsc").then_some("a .jsc file"))
         };
         // An option of ours that V8 refuses ends the program, so these count wherever they stand.
         let mut all = arguments
             .iter()
             .copied()
             .chain(options.iter().map(String::as_str));
-        if let Some(conflict) = all.find(conflicts) {
+        if let Some(conflict) = all
+            .find_map(conflict)
+            .or_else(|| has_bytenode(&arguments).then_some("the package bytenode"))
+        {
             return note(&format!(
                 "has no JavaScript frames because of {conflict}; run it without"
             ));

@@ -1,11 +1,15 @@
 //! Set-up from the `JEMALLOC_PROF_` variables, for Rust programs and for the agent.
 
+#[cfg(target_os = "linux")]
+pub(crate) mod claim;
 mod output;
 mod settings;
+#[cfg(target_os = "linux")]
+mod standby;
 
 use std::net::SocketAddr;
 
-pub use output::Output;
+pub use output::{Output, OutputFile};
 pub use settings::Settings;
 
 use crate::error::{Error, Result};
@@ -13,6 +17,8 @@ use crate::ffi::control::{Unsampled, reset_with_rate};
 use crate::runtime::worker::Worker;
 use crate::views;
 use crate::watch::Watcher;
+#[cfg(target_os = "linux")]
+use standby::when_free;
 
 /// The most that the watcher's directory holds.
 const WATCH_BYTES: u64 = 64 << 20;
@@ -29,6 +35,10 @@ const WATCH_BYTES: u64 = 64 << 20;
 /// | `JEMALLOC_PROF_LABELS` | Labels all of the process's samples: `service=shop,zone=a` |
 /// | `JEMALLOC_PROF_RATE` | Bytes between samples. It resets the profile |
 ///
+/// On Linux, a second process with the same port or file in one container or unit, such as a
+/// probe, leaves them to the first for as long as that runs, and gets `None`. Variables that hold a
+/// secret are emptied, so that no child inherits it.
+///
 /// # Errors
 ///
 /// A bad value is an error that names its variable.
@@ -36,18 +46,38 @@ pub fn from_env() -> Result<Option<SocketAddr>> {
     let _own = Unsampled::outside_hook()?;
     let settings = Settings::from_env()?;
     settings.apply()?;
-    settings.output.write(jemalloc_profile::Names::Functions)?;
-    let address = settings.deliver()?.address;
-    settings.output.keep_fresh()?;
-    Ok(address)
+    for name in settings.secret_variables() {
+        // SAFETY: the variable is set, so the C library only replaces one pointer. It frees no
+        // array or text that the program was started with, which another thread may be reading.
+        unsafe { std::env::set_var(name, "") };
+    }
+    settings.start_workers()?;
+    let (output, is_any_port) = (settings.output.clone(), settings.serves_on_any_port());
+    let running = match settings.serve.is_empty() || is_any_port {
+        true => settings.serve()?,
+        false => when_free(settings.serve.clone(), move || settings.serve())?.flatten(),
+    };
+    if let Some(path) = output.path.clone() {
+        when_free(path, move || {
+            output.prepare()?.map_or(Ok(()), OutputFile::keep_fresh)
+        })?;
+    }
+    Ok(running.map(|running| running.address))
 }
 
-/// What [`Settings::deliver`] has started.
+/// Only Linux has claims.
+#[cfg(not(target_os = "linux"))]
+fn when_free<T>(_: impl Sized, start: impl FnOnce() -> Result<T>) -> Result<Option<T>> {
+    start().map(Some)
+}
+
+/// A server that [`Settings::serve`] has started. Dropping this leaves it running.
 pub struct Running {
     /// Where the routes are served.
-    pub address: Option<SocketAddr>,
-    /// The watcher and the pusher.
-    pub workers: Vec<Worker>,
+    pub address: SocketAddr,
+    /// Returns once the port is free.
+    #[cfg_attr(not(feature = "internal"), expect(dead_code))]
+    pub stop: Box<dyn FnOnce() + Send>,
 }
 
 /// For `map_err`: says which variable an error is about.
@@ -76,18 +106,20 @@ impl Settings {
         }
     }
 
-    /// Starts the watcher, the pusher and the server, where they are asked for.
-    pub fn deliver(&self) -> Result<Running> {
+    /// Starts the watcher and the pusher, where they are asked for.
+    pub fn start_workers(&self) -> Result<Vec<Worker>> {
         let watch = |directory| Watcher::new().to_directory(directory, WATCH_BYTES);
         let watcher = (self.watch.as_ref()).map(|directory| watch(directory).start_or("set one"));
         let watcher = watcher.transpose().map_err(about("WATCH"))?;
         let pusher = self.push.as_deref().map(|url| self.start_push(url));
         let pusher = pusher.transpose().map_err(about("PUSH"))?;
-        let address = (!self.serve.is_empty()).then(|| self.start_server());
-        Ok(Running {
-            address: address.transpose().map_err(about("SERVE"))?,
-            workers: watcher.into_iter().chain(pusher).collect(),
-        })
+        Ok(watcher.into_iter().chain(pusher).collect())
+    }
+
+    /// Starts the server, if it is asked for.
+    pub fn serve(&self) -> Result<Option<Running>> {
+        let running = (!self.serve.is_empty()).then(|| self.start_server());
+        running.transpose().map_err(about("SERVE"))
     }
 
     #[cfg(feature = "push")]
@@ -103,7 +135,7 @@ impl Settings {
     }
 
     #[cfg(feature = "http")]
-    fn start_server(&self) -> Result<SocketAddr> {
+    fn start_server(&self) -> Result<Running> {
         let mut routes = crate::http::Routes::new();
         if let Some(token) = &self.token {
             routes = routes.token(token).map_err(about("TOKEN"))?;
@@ -118,13 +150,18 @@ impl Settings {
                 {
                     std::thread::sleep(std::time::Duration::from_millis(50));
                 }
-                server => return Ok(server?.local_addr()),
+                Err(error) => return Err(error),
+                Ok(server) => {
+                    let address = server.local_addr();
+                    let stop = Box::new(|| server.shutdown());
+                    return Ok(Running { address, stop });
+                }
             }
         }
     }
 
     #[cfg(not(feature = "http"))]
-    fn start_server(&self) -> Result<SocketAddr> {
+    fn start_server(&self) -> Result<Running> {
         needs("http")
     }
 }

@@ -1,15 +1,15 @@
 //! A file that always holds a recent profile, however the program ends.
 
 use std::io::{self, Write};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
-use std::{fs, process};
 
-use jemalloc_prof_ledger as ledger;
-use jemalloc_profile::internal::query::Query;
+use jemalloc_prof_files::{RunFile, Stamp};
+use jemalloc_prof_ledger::{self as ledger, memory::has_room};
+use jemalloc_profile::internal::query::{FileKind, Query};
 use jemalloc_profile::internal::report::printable;
-use jemalloc_profile::{Names, View};
+use jemalloc_profile::{Names, Profile, View};
 
 use super::about;
 use crate::error::{Error, Result};
@@ -31,23 +31,16 @@ pub struct Output {
     pub query: Query,
 }
 
-/// This process's output. It is locked while it is written, and taken for the last time at exit.
-static KEPT: PerProcess<Option<Output>> = PerProcess::new();
-
-/// Replaces the file in one step, so that a reader or a kill never finds half of it.
-fn replace(path: &Path, bytes: &[u8]) -> io::Result<()> {
-    if path.metadata().is_ok_and(|facts| !facts.is_file()) {
-        return Err(io::Error::other("it is not a regular file; name one"));
-    }
-    let path = path.canonicalize().unwrap_or(path.to_owned());
-    let partial = path.with_file_name(format!(".jemalloc-prof-{}.partial", process::id()));
-    let _ = fs::remove_file(&partial);
-    let written = fs::File::create_new(&partial).and_then(|mut file| file.write_all(bytes));
-    let renamed = written.and_then(|()| fs::rename(&partial, path));
-    renamed.inspect_err(|_| drop(fs::remove_file(&partial)))
+/// An [`Output`] that has a path.
+pub struct OutputFile {
+    output: Output,
+    file: RunFile,
 }
 
-fn complain(error: Error) {
+/// This process's output. It is locked while it is written, and taken for the last time at exit.
+static KEPT: PerProcess<Option<OutputFile>> = PerProcess::new();
+
+pub(super) fn complain(error: Error) {
     let _ = writeln!(
         io::stderr(),
         "jemalloc-prof: {}",
@@ -56,8 +49,8 @@ fn complain(error: Error) {
 }
 
 impl Output {
-    /// The profile as of now, as pprof.
-    pub fn render(&self, names: Names) -> Result<Vec<u8>> {
+    /// The profile as of now, with its names. `is_complete` says that the run is over.
+    pub fn take(&self, names: Names, is_complete: bool) -> Result<Profile> {
         let names = Some(names);
         let query = Query {
             names,
@@ -65,31 +58,114 @@ impl Output {
         };
         with_stack(|| {
             let pending = ledger::views::begin(subject().whole_run(&query)?, &query)?;
-            views::render(&query, pending.finish()?)
+            let mut profile = views::select(&query, pending.finish()?)?;
+            if !is_complete {
+                profile.info_mut().mark_unfinished();
+            }
+            Ok(profile)
         })
     }
 
-    /// Writes the file, if there is one, and returns what it holds.
-    pub fn write(&self, names: Names) -> Result<Option<Vec<u8>>> {
-        let Some(path) = &self.path else {
-            return Ok(None);
-        };
-        let bytes = self.render(names).map_err(about("OUTPUT"))?;
-        let failed =
-            |source| about("OUTPUT")(Error::io(format!("write {}", path.display()), source));
-        replace(path, &bytes).map_err(failed).map(|()| Some(bytes))
+    /// Such a profile as the bytes of a file.
+    pub fn encode(&self, kind: FileKind, profile: Profile) -> Result<Vec<u8>> {
+        with_stack(|| match kind.format() {
+            Some(_) => Ok(self.query.render_file(kind, profile, has_room)?),
+            None => self.encode_for_the_web(kind, profile),
+        })
     }
 
-    /// Writes the file each second and at exit. A forked child leaves it alone.
-    pub(super) fn keep_fresh(self) -> Result<()> {
+    #[cfg(feature = "http")]
+    fn encode_for_the_web(&self, kind: FileKind, mut profile: Profile) -> Result<Vec<u8>> {
+        use jemalloc_prof_viewer::{Saved, report_of};
+        use jemalloc_profile::internal::{json, query::Format};
+
+        self.query.shape(&mut profile, has_room)?;
+        if kind == FileKind::Json {
+            // Each frame is an object of about six times the size of its name.
+            ledger::memory::preflight(Format::Folded.extra_memory(&profile).saturating_mul(6))?;
+            return Ok(json::samples(&profile, Vec::new()).into());
+        }
+        let reporter = |profile: &Profile| report_of(profile, None, has_room);
+        let mut saved = Saved::new(String::new(), &reporter);
+        saved.add(profile)?;
+        Ok(saved.page().html.into())
+    }
+
+    #[cfg(not(feature = "http"))]
+    fn encode_for_the_web(&self, kind: FileKind, _: Profile) -> Result<Vec<u8>> {
+        let feature = if kind == FileKind::Svg {
+            "flamegraph"
+        } else {
+            "http"
+        };
+        Err(Error::Invalid(format!(
+            "name a .pb.gz file, or build with jemalloc-prof's feature `{feature}` for this format"
+        )))
+    }
+
+    /// Makes sure that the file can be written, if there is to be one. Nothing shows on the disk yet.
+    pub fn prepare(&self) -> Result<Option<OutputFile>> {
+        let Some(path) = self.path.clone() else {
+            return Ok(None);
+        };
+        let (output, file) = (self.clone(), RunFile::new(path, None));
+        let mut file = OutputFile { output, file };
+        let first = self
+            .take(Names::Functions, false)
+            .map_err(about("OUTPUT"))?;
+        file.put(first, RunFile::prepare).map(|()| Some(file))
+    }
+}
+
+impl OutputFile {
+    fn failed(&self, source: io::Error) -> Error {
+        about("OUTPUT")(Error::io(
+            format!("write {}", self.file.path().display()),
+            source,
+        ))
+    }
+
+    fn put(
+        &mut self,
+        profile: Profile,
+        how: impl FnOnce(&mut RunFile, &[u8]) -> io::Result<()>,
+    ) -> Result<()> {
+        let bytes = self.output.encode(FileKind::of(self.file.path()), profile);
+        how(&mut self.file, &bytes.map_err(about("OUTPUT"))?).map_err(|error| self.failed(error))
+    }
+
+    /// Moves the last run's file aside, and puts an unfinished profile in its place.
+    pub fn begin(&mut self) -> Result<()> {
+        self.file.begin().map_err(|error| self.failed(error))
+    }
+
+    /// Replaces this run's file with a profile from [`Output::take`].
+    pub fn write(&mut self, profile: Profile) -> Result<()> {
+        let memory = profile.total()[profile.info().default_column].value as u64;
+        self.put(profile, |file, bytes| file.write(bytes, memory))
+    }
+
+    /// Lets another process write this run's file.
+    pub fn stamp(&self) -> Option<Stamp> {
+        self.file.stamp()
+    }
+
+    fn refresh(&mut self, is_complete: bool) -> Result<()> {
+        let profile = self.output.take(Names::Functions, is_complete);
+        self.write(profile.map_err(about("OUTPUT"))?)
+    }
+
+    /// Writes the file now, each second and at exit. A forked child leaves it alone.
+    pub(super) fn keep_fresh(mut self) -> Result<()> {
         extern "C" fn at_exit() {
-            if let Some(output) = KEPT.lock().take() {
-                output.write(Names::Functions).map_or_else(complain, drop);
+            if let Some(mut file) = KEPT.lock().take() {
+                file.refresh(true).unwrap_or_else(complain);
             }
         }
         static REGISTERED: AtomicBool = AtomicBool::new(false);
 
-        if self.path.is_none() || KEPT.lock().replace(self).is_some() {
+        self.begin()?;
+        if KEPT.lock().replace(self).is_some() {
             return Ok(());
         }
         at_exit_once(&REGISTERED, at_exit)?;
@@ -97,11 +173,12 @@ impl Output {
             let (mut written_peak, mut was_failing) = (None, false);
             loop {
                 std::thread::sleep(PERIOD);
-                let kept = KEPT.lock();
-                let Some(output) = &*kept else { return };
+                let mut kept = KEPT.lock();
+                let Some(file) = &mut *kept else { return };
                 let peak = ctl::ready().ok().map(|status| status.peak_generation);
-                if output.query.spec.view != View::Peak || peak != written_peak || was_failing {
-                    let error = output.write(Names::Functions).err();
+                if file.output.query.spec.view != View::Peak || peak != written_peak || was_failing
+                {
+                    let error = file.refresh(false).err();
                     // The exit handler waits for this lock, and its thread may hold standard error's.
                     drop(kept);
                     let is_new = !std::mem::replace(&mut was_failing, error.is_some());

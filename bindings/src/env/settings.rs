@@ -15,6 +15,7 @@ use crate::ffi::control::SampleRate;
 const PREFIX: &str = "JEMALLOC_PROF_";
 
 /// What the variables ask for. One that is empty counts as unset.
+#[derive(Clone)]
 pub struct Settings {
     pub(super) serve: Vec<SocketAddr>,
     pub(super) token: Option<String>,
@@ -126,6 +127,42 @@ impl Settings {
             .map_err(about("SERVE")),
             _ => Ok(settings),
         }
+    }
+
+    /// The variables that hold a secret, and those that are of no use without one.
+    pub(super) fn secret_variables(&self) -> impl Iterator<Item = String> {
+        let (has_token, serves) = (self.token.is_some(), !self.serve.is_empty());
+        let has_password = self.push.as_ref().is_some_and(|url| url.contains('@'));
+        let all = [
+            ("TOKEN", has_token),
+            ("SERVE", has_token && serves),
+            ("PUSH", has_password),
+        ];
+        (all.into_iter().filter(|it| it.1)).map(|(name, _)| format!("{PREFIX}{name}"))
+    }
+
+    /// The [claim](super::claim) of a collector with these settings, or with `served` as its address.
+    /// There is none if each process is to have a port of its own, and they share no file.
+    #[cfg(all(target_os = "linux", feature = "internal"))]
+    pub fn claim(&self, served: Option<SocketAddr>) -> Option<std::os::unix::net::SocketAddr> {
+        if served.is_none() && self.serves_on_any_port() && self.output.path.is_none() {
+            return None;
+        }
+        let serve = served.map_or_else(|| self.serve.clone(), |address| vec![address]);
+        let after_password = self.push.as_ref().map(|url| url.rsplit('@').next());
+        let places = (serve, &self.output.path, &self.watch, after_password);
+        let contents = (
+            self.output.query.spec.name,
+            &self.labels,
+            self.rate.map(|it| it.bytes()),
+        );
+        super::claim::address(("collector", places, contents)).ok()
+    }
+
+    /// Whether a variable is set that asks for a profile. It makes no system call.
+    pub fn may_deliver() -> bool {
+        let is_set = |name| env::var_os(format!("{PREFIX}{name}")).is_some_and(|it| !it.is_empty());
+        ["SERVE", "OUTPUT", "WATCH", "PUSH"].into_iter().any(is_set)
     }
 
     /// Whether any profile is to leave the process.

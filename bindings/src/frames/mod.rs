@@ -80,7 +80,8 @@ impl Frame {
         Self::with_location(name, "", 0)
     }
 
-    /// The frame for a line of a script. `file` may be empty, and `line` 0.
+    /// The frame for a line of a script. `file` may be empty, and `line` 0. A `file` that is the
+    /// script's own text, such as a `data:` URL, is kept as `[inline script]`.
     pub fn with_location(function: &str, file: &str, line: u32) -> Self {
         // Viewers drop a frame that has no name, or merge it with others.
         let function = if function.trim().is_empty() {

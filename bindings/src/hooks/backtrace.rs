@@ -7,8 +7,9 @@ use std::sync::atomic::{AtomicPtr, Ordering};
 
 use jemalloc_sys_fork::{je_prof_backtrace_hook_t, je_prof_trace_t};
 
+use super::chain::{Static, connect};
 use super::stack::{HookStack, Level};
-use super::{Static, connect, unless_nested};
+use super::unless_nested;
 use crate::error::Result;
 use crate::frames::Frame;
 

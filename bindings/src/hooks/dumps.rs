@@ -7,18 +7,19 @@ use std::panic::{self, AssertUnwindSafe};
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Condvar, Mutex, OnceLock, PoisonError};
 use std::time::{Duration, Instant, SystemTime};
-use std::{fmt, process, ptr};
+use std::{fmt, ptr};
 
 use jemalloc_prof_ledger::limits::Cap;
 use jemalloc_sys_fork::{self as sys, je_prof_dump_due_hook_t};
 
-use super::Static;
+use super::chain::Static;
 use super::due::{Due, DumpCause};
 use super::list::List;
 use crate::error::Result;
 use crate::ffi::control::Unsampled;
 use crate::ffi::ctl;
 use crate::ffi::snapshot::Records;
+use crate::runtime::process_id::ProcessId;
 use crate::runtime::thread::spawn;
 use crate::runtime::{at_exit_once, lock};
 
@@ -99,7 +100,7 @@ struct Installation {
     queue_changed: Condvar,
     worker_started: OnceLock<()>,
     /// The process that has the two threads.
-    process: u32,
+    process: ProcessId,
 }
 
 #[derive(Default)]
@@ -190,7 +191,7 @@ impl DumpHook {
             queue: Mutex::default(),
             queue_changed: Condvar::new(),
             worker_started: OnceLock::new(),
-            process: process::id(),
+            process: ProcessId::current(),
         });
         // Neither thread is sampled, or the work on one dump could set off the next, for ever.
         spawn(c"jemalloc-dumps", move || new.work(closure))?;
@@ -251,7 +252,7 @@ fn apply() -> Result<()> {
 
 impl Installation {
     fn has_threads(&self) -> bool {
-        self.process == process::id()
+        self.process == ProcessId::current()
     }
 
     fn count_dropped(&self, dumps: u64) {

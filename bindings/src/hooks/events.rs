@@ -1,13 +1,14 @@
 //! Samples and their frees, as events.
 
 use std::fmt;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
 use jemalloc_sys_fork::{JE_PROF_EVENT_ALLOC, je_prof_event_t, je_prof_sample_t};
 
 use super::list::List;
 use super::queue::{Item, Queue, Receiver};
+use super::thinning::Thinning;
 use crate::error::Result;
 use crate::ffi::control::Unsampled;
 use crate::ffi::ctl;
@@ -111,16 +112,40 @@ impl<'a> Event<'a> {
 struct Slot {
     claimed: AtomicBool,
     open: AtomicBool,
+    /// When the subscription began. A push for the slot's last subscriber may come later.
+    since: AtomicU64,
+    /// Whether the subscriber wants only to estimate what became of the objects since then.
+    is_for_window: AtomicBool,
+    thinning: Thinning,
     queue: Queue<Facts, usize>,
+}
+
+impl Slot {
+    /// Queues no more than a window's estimates need.
+    fn push_for_window(&self, Event { mut facts, stack }: Event<'_>) {
+        let je_prof_sample_t { id, time, .. } = facts.sample;
+        if facts.kind == EventKind::Free {
+            if time >= self.since.load(Ordering::Relaxed) && !self.thinning.has_left_out(id) {
+                self.queue.push(facts, &[]);
+            }
+            return;
+        }
+        let (used, capacity) = self.queue.fill();
+        if let Some(factor) = self.thinning.admit(id, used, capacity) {
+            facts.sample.weight *= factor;
+            self.queue.push(facts, stack);
+        }
+    }
 }
 
 static SLOTS: List<Slot> = List::new();
 
 /// Runs inside the allocator.
 pub(super) fn publish(event: &Event<'_>) {
-    for slot in SLOTS.iter() {
-        if slot.open.load(Ordering::Acquire) {
-            slot.queue.push(event.facts, event.stack);
+    for slot in SLOTS.iter().filter(|it| it.open.load(Ordering::Acquire)) {
+        match slot.is_for_window.load(Ordering::Relaxed) {
+            true => slot.push_for_window(*event),
+            false => slot.queue.push(event.facts, event.stack),
         }
     }
 }
@@ -149,8 +174,6 @@ pub struct Events {
     current: Option<Item<Facts, usize>>,
     receiver: Receiver<Facts, usize>,
     claim: Claim,
-    /// A push for the slot's last subscriber may have come late.
-    since: u64,
     dropped_before: u64,
 }
 
@@ -165,6 +188,16 @@ impl Drop for Claim {
 impl Events {
     /// Starts to queue events, in at most `capacity` bytes.
     pub fn subscribe(capacity: usize) -> Result<Self> {
+        Self::open(capacity, false)
+    }
+
+    /// Like [`subscribe`](Self::subscribe), but frees have no stack, and samples are
+    /// [thinned](Thinning) before the queue is full.
+    pub(crate) fn for_window(capacity: usize) -> Result<Self> {
+        Self::open(capacity, true)
+    }
+
+    fn open(capacity: usize, is_for_window: bool) -> Result<Self> {
         let _own = Unsampled::enter()?;
         super::connect_events()?;
         let since = ctl::ready()?.now;
@@ -175,17 +208,22 @@ impl Events {
             SLOTS.add(Slot {
                 claimed: AtomicBool::new(true),
                 open: AtomicBool::new(false),
+                since: AtomicU64::new(0),
+                is_for_window: AtomicBool::new(false),
+                thinning: Thinning::new(),
                 queue: Queue::new(),
             })
         });
         let dropped_before = slot.queue.dropped();
         slot.queue.set_capacity(capacity);
+        slot.since.store(since, Ordering::Relaxed);
+        slot.is_for_window.store(is_for_window, Ordering::Relaxed);
+        slot.thinning.largest_factor.store(1, Ordering::Relaxed);
         slot.open.store(true, Ordering::Release);
         Ok(Self {
             current: None,
             receiver: Receiver::new(&slot.queue),
             claim: Claim(slot),
-            since,
             dropped_before,
         })
     }
@@ -211,6 +249,11 @@ impl Events {
         self.claim.0.queue.dropped() - self.dropped_before
     }
 
+    /// At worst, one sample in this many has been kept for a window.
+    pub(crate) fn thinned_by(&self) -> u64 {
+        self.claim.0.thinning.largest_factor.load(Ordering::Relaxed)
+    }
+
     /// Takes no more events. Those in the queue can still be received.
     pub(crate) fn close(&self) {
         self.claim.0.open.store(false, Ordering::Release);
@@ -218,8 +261,9 @@ impl Events {
 
     fn advance(&mut self) -> bool {
         self.current = None;
+        let since = self.claim.0.since.load(Ordering::Relaxed);
         let mut items = std::iter::from_fn(|| self.receiver.pop());
-        self.current = items.find(|item| item.header().time >= self.since);
+        self.current = items.find(|item| item.header().time >= since);
         self.current.is_some()
     }
 

@@ -6,8 +6,8 @@ use std::sync::atomic::{AtomicPtr, Ordering};
 
 use jemalloc_sys_fork::je_prof_failure_hook_t;
 
+use super::chain::{Static, connect};
 use super::list::List;
-use super::{Static, connect};
 use crate::error::Result;
 
 /// It runs inside the allocator, with no memory to be had.

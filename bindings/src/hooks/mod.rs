@@ -81,6 +81,7 @@
 //! ```
 
 mod backtrace;
+pub(crate) mod chain;
 pub(crate) mod due;
 pub(crate) mod dumps;
 pub(crate) mod events;
@@ -90,18 +91,19 @@ mod list;
 mod queue;
 mod stack;
 pub(crate) mod tally;
+mod thinning;
 
-use std::ffi::{CStr, c_void};
-use std::sync::atomic::{AtomicPtr, AtomicU64, Ordering};
-use std::{ptr, slice};
+use std::ffi::c_void;
+use std::slice;
+use std::sync::atomic::{AtomicU64, Ordering};
 
-use jemalloc_sys_fork::{je_prof_event_hook_t, je_prof_event_t};
+use jemalloc_sys_fork::je_prof_event_t;
 
 pub use backtrace::{BACKTRACE, Backtrace, BacktraceHook};
 pub use stack::HookStack;
 
 use crate::error::Result;
-use crate::ffi::ctl;
+use chain::EventHook;
 use events::Event;
 use guard::unless_nested;
 
@@ -127,44 +129,11 @@ pub(crate) fn nested_events() -> u64 {
     NESTED_EVENTS.load(Ordering::Relaxed)
 }
 
-/// Sets the hook `name` to `ours`. The hook that C code had set goes to `earlier`.
-///
-/// # Safety
-///
-/// `name` must take a pointer to an `H`.
-unsafe fn connect<H>(name: &CStr, ours: &'static H, earlier: &AtomicPtr<H>) -> Result<()> {
-    // SAFETY: the caller's promise, and `ours` lasts for good.
-    unsafe {
-        let found: *mut H = ctl::read(name)?;
-        if ptr::eq(found, ours) {
-            return Ok(());
-        }
-        let unset = ptr::dangling_mut();
-        let first = earlier.compare_exchange(unset, found, Ordering::AcqRel, Ordering::Acquire);
-        // A hook installed after ours must chain to ours, so do not overwrite it.
-        if first.err().is_none_or(|known| known == found) || found.is_null() {
-            ctl::write(name, Some(&ours))?;
-        }
-    }
-    Ok(())
-}
-
-/// A C structure of ours, with no data behind its pointer.
-#[repr(transparent)]
-struct Static<H>(H);
-
-// SAFETY: it is never changed, and its pointer is null.
-unsafe impl<H> Sync for Static<H> {}
-
-static EARLIER_EVENT_HOOK: AtomicPtr<je_prof_event_hook_t> = AtomicPtr::new(ptr::dangling_mut());
+// SAFETY: the function takes any event.
+static EVENT_HOOK: EventHook = unsafe { EventHook::new(on_event) };
 
 fn connect_events() -> Result<()> {
-    static HOOK: Static<je_prof_event_hook_t> = Static(je_prof_event_hook_t {
-        event: Some(on_event),
-        opaque: ptr::null_mut(),
-    });
-    // SAFETY: the name takes a pointer to this type.
-    unsafe { connect(c"prof.event_hook", &HOOK.0, &EARLIER_EVENT_HOOK) }
+    EVENT_HOOK.connect()
 }
 
 unsafe extern "C" fn on_event(_: *mut c_void, raw: *const je_prof_event_t) {
@@ -177,12 +146,6 @@ unsafe extern "C" fn on_event(_: *mut c_void, raw: *const je_prof_event_t) {
     {
         NESTED_EVENTS.fetch_add(1, Ordering::Relaxed);
     }
-    // SAFETY: this was set before our hook was, to null or to a hook that lasts for good.
-    unsafe {
-        if let Some(earlier) = EARLIER_EVENT_HOOK.load(Ordering::Acquire).as_ref()
-            && let Some(call) = earlier.event
-        {
-            call(earlier.opaque, raw);
-        }
-    }
+    // SAFETY: it is this hook's event.
+    unsafe { EVENT_HOOK.pass_on(raw) };
 }

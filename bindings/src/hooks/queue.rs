@@ -52,6 +52,12 @@ impl<H: Send, T: Copy + Send> Queue<H, T> {
         self.capacity.store(bytes, Ordering::SeqCst);
     }
 
+    /// The bytes in use, and the most that may be.
+    pub(crate) fn fill(&self) -> (usize, usize) {
+        let load = |bytes: &AtomicUsize| bytes.load(Ordering::Relaxed);
+        (load(&self.bytes), load(&self.capacity))
+    }
+
     pub(crate) fn dropped(&self) -> u64 {
         self.dropped.load(Ordering::Relaxed)
     }

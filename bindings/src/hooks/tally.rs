@@ -4,9 +4,8 @@
 //! [`Direct`], so nothing that it does comes back here or waits for a wrapper of the allocator.
 
 use std::alloc::Layout;
-use std::process;
 use std::ptr::NonNull;
-use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use allocator_api2::alloc::{AllocError, Allocator};
 use allocator_api2::vec::Vec;
@@ -17,6 +16,7 @@ use super::events::{Event, EventKind};
 use crate::error::{Error, Result};
 use crate::runtime::family::{Family, thread_id};
 use crate::runtime::fork::PerProcess;
+use crate::runtime::process_id::ProcessId;
 
 /// jemalloc itself, whatever Rust's global allocator is.
 #[derive(Clone, Copy, Default)]
@@ -199,14 +199,15 @@ impl Default for Counters {
 
 static COUNTERS: PerProcess<Counters> = PerProcess::new();
 /// The process that has counters, or 0. A forked child has none of its parent's.
-static PROCESS: AtomicU32 = AtomicU32::new(0);
+static PROCESS: AtomicU64 = AtomicU64::new(0);
 
 /// Runs inside the allocator.
 pub(super) fn count(event: &Event<'_>) {
-    let process = PROCESS.load(Ordering::Acquire);
-    if process == 0 || process != process::id() {
+    let counting = PROCESS.load(Ordering::Acquire);
+    let process = (counting != 0).then(ProcessId::current);
+    let Some(process) = process.filter(|process| process.bits() == counting) else {
         return;
-    }
+    };
     let caller = Family::current().map(|family| (family, thread_id()));
     for counter in &mut COUNTERS.lock_as(process).0 {
         counter.is_short_of_memory |= counter.count(event, caller).is_none();
@@ -238,7 +239,7 @@ impl Open {
             outer.for_each(|outer| outer.members.push(members));
         }
         counters.push(counter);
-        PROCESS.store(process::id(), Ordering::Release);
+        PROCESS.store(ProcessId::current().bits(), Ordering::Release);
         Ok(Self(number))
     }
 

@@ -1,6 +1,5 @@
 //! Who may ask for what.
 
-use std::hint::black_box;
 use std::net::IpAddr;
 use std::sync::Arc;
 
@@ -8,6 +7,7 @@ use ::http::uri::Authority;
 use ::http::{HeaderMap, StatusCode, header};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
+use subtle::ConstantTimeEq;
 
 use super::error::HttpError;
 use crate::error::{Error, Result};
@@ -43,7 +43,7 @@ impl Access {
             return Ok(());
         };
         let reason = match offered(headers) {
-            Some(offered) if same(token.as_bytes(), &offered) => return Ok(()),
+            Some(offered) if token.as_bytes().ct_eq(&offered).into() => return Ok(()),
             Some(_) => "the token is wrong",
             None => "this node needs its token",
         };
@@ -123,13 +123,4 @@ fn offered(headers: &HeaderMap) -> Option<Vec<u8>> {
     } else {
         None
     }
-}
-
-/// Takes as long wherever the two differ.
-fn same(token: &[u8], offered: &[u8]) -> bool {
-    let pairs = token.iter().cycle().zip(offered);
-    let difference = pairs.fold(token.len() ^ offered.len(), |sum, (a, b)| {
-        black_box(sum | usize::from(a ^ b))
-    });
-    difference == 0
 }

@@ -255,6 +255,7 @@ mod tests {
             Job::Profile {
                 query: Arc::new(query),
                 is_head: false,
+                reader: String::new(),
             }
         };
         let _running = engine.dumps.clone().try_acquire_owned().unwrap();

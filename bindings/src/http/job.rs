@@ -22,9 +22,26 @@ use crate::views::{self, Baseline, subject::subject};
 /// What later jobs need of earlier ones.
 #[derive(Default)]
 pub(super) struct Kept {
-    /// The snapshot behind the last answer at `delta_heap`.
-    last_delta: Baseline,
+    /// For each reader of `delta_heap`, the snapshot behind its last answer. The latest is last.
+    deltas: Vec<(String, Baseline)>,
     marks: Marks,
+}
+
+/// So many readers of `delta_heap` are told apart. Beyond that, the one that has been away longest starts anew.
+const DELTA_READERS: usize = 4;
+
+impl Kept {
+    fn delta_of(&mut self, reader: String) -> &mut Baseline {
+        let known = self.deltas.iter().position(|it| it.0 == reader);
+        let known = known.map(|at| self.deltas.remove(at));
+        if self.deltas.len() == DELTA_READERS {
+            self.deltas.remove(0);
+        }
+        let at = self.deltas.len();
+        self.deltas
+            .push(known.unwrap_or((reader, Baseline::default())));
+        &mut self.deltas[at].1
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -33,6 +50,8 @@ pub(super) enum Job {
         query: Arc<Query>,
         /// A HEAD request changes nothing, so it leaves the delta for the next GET.
         is_head: bool,
+        /// Who asks, if the answer depends on what they got last time.
+        reader: String,
     },
     Mark,
     /// The change of the heap since the mark with this id.
@@ -76,8 +95,12 @@ impl Job {
         kept: &Mutex<Kept>,
     ) -> Result<Vec<u8>, HttpError> {
         Ok(match self {
-            Self::Profile { query, is_head } if query.spec.span == Span::SinceLast => lock(kept)
-                .last_delta
+            Self::Profile {
+                query,
+                is_head,
+                reader,
+            } if query.spec.span == Span::SinceLast => lock(kept)
+                .delta_of(reader)
                 .deliver(!is_head, |delta| render(&query, delta))?,
             Self::Profile { query, .. } => {
                 let pending = pending.map_or_else(|| views::begin(&query), Ok)?;

@@ -3,6 +3,7 @@
 use std::fmt::{Display, Write};
 use std::time::{Duration, Instant};
 
+use jemalloc_prof_ledger::process::program_name;
 use jemalloc_prof_ledger::survey::Effort;
 use jemalloc_profile::internal::report::printable;
 use jemalloc_profile::internal::why::Part;
@@ -133,21 +134,23 @@ fn limit_metrics(limits: &[Limit]) -> String {
         name, cause, count, ..
     } in limits
     {
-        let cause = cause
-            .replace('\\', r"\\")
-            .replace('"', "\\\"")
-            .replace('\n', r"\n");
-        let cause = cause.replace(char::is_control, "\u{fffd}");
+        let cause = printable(cause).replace('\\', r"\\").replace('"', "\\\"");
         let _ = writeln!(text, "{NAME}{{limit=\"{name}\",cause=\"{cause}\"}} {count}");
     }
     text
 }
 
-/// The arguments with a NUL between them. One at the end would break jeprof.
-pub(super) fn command_line() -> Vec<u8> {
-    match subject().command_line() {
+/// The arguments with a NUL between them. One at the end would break jeprof. Arguments may hold
+/// passwords, so a client that has shown no token gets only the program's name.
+pub(super) fn command_line(has_token: bool) -> Vec<u8> {
+    let line = subject().command_line();
+    match if has_token {
+        &line
+    } else {
+        program_name(&line)
+    } {
         // A library may not be told them, and jeprof needs some name.
-        line if line.is_empty() => b"unknown".to_vec(),
-        line => line,
+        [] => b"unknown".to_vec(),
+        shown => shown.to_vec(),
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use ::http::{HeaderValue, Method, Request, Response, StatusCode, header};
 use jemalloc_profile::View;
-use jemalloc_profile::internal::query::Format;
+use jemalloc_profile::internal::query::{Format, Query};
 use jemalloc_profile::internal::views::{Span, VIEWS, ViewSpec};
 
 use super::body::{Body, TEXT};
@@ -115,9 +115,23 @@ where
     let route = find(head.uri.path())?;
     check_method(route, &head.method)?;
     let mut params = Params::new(head.uri.query());
-    let profile = |query| Job::Profile {
-        query: Arc::new(query),
-        is_head: head.method == Method::HEAD,
+    let profile = |query: Query| {
+        // The program's name without its version, so that a scraper is the same after an upgrade.
+        let agent = head
+            .headers
+            .get(header::USER_AGENT)
+            .and_then(|it| it.to_str().ok());
+        let name = agent.and_then(|it| it.split('/').next());
+        let reader = name
+            .filter(|_| query.spec.span == Span::SinceLast)
+            .unwrap_or_default()
+            .to_owned();
+        let (query, is_head) = (Arc::new(query), head.method == Method::HEAD);
+        Job::Profile {
+            query,
+            is_head,
+            reader,
+        }
     };
     let job = match route {
         Route::Redirect(target) => {
@@ -137,7 +151,8 @@ where
             return Ok(response);
         }
         Route::CommandLine => {
-            let answer = engine.outbox.add(pages::command_line());
+            let line = pages::command_line(routes.access.has_token());
+            let answer = engine.outbox.add(line);
             return Ok(Body::new(answer).into_response(TEXT));
         }
         Route::Symbol => {

@@ -1,7 +1,6 @@
 //! A URL that takes profiles, with what it needs to be told.
 
 use std::fmt;
-use std::hash::{BuildHasher, RandomState};
 use std::io::Read;
 use std::net::IpAddr;
 use std::sync::Arc;
@@ -34,8 +33,10 @@ fn is_untrusted(error: &ureq::Error) -> bool {
 
 /// A number from 0 to 1, which differs between processes, forked ones too.
 pub(super) fn random() -> f64 {
-    let bits = RandomState::new().hash_one(std::process::id());
-    (bits >> 11) as f64 / (1u64 << 53) as f64
+    let mut bytes = [0; 4];
+    // It only spreads uploads out, so 0 will do where the system has no random numbers.
+    let _ = getrandom::getrandom(&mut bytes);
+    f64::from(u32::from_ne_bytes(bytes)) / f64::from(u32::MAX)
 }
 
 /// An `http` or `https` URL to POST profiles to.

@@ -3,7 +3,9 @@
 use std::marker::PhantomData;
 use std::sync::atomic::{AtomicPtr, Ordering};
 use std::sync::{Mutex, MutexGuard};
-use std::{fmt, process, ptr};
+use std::{fmt, ptr};
+
+use super::process_id::ProcessId;
 
 /// A mutex whose value starts again from its default in each forked child.
 ///
@@ -12,7 +14,7 @@ use std::{fmt, process, ptr};
 pub(crate) struct PerProcess<T>(AtomicPtr<Entry<T>>, PhantomData<Mutex<T>>);
 
 struct Entry<T> {
-    process: u32,
+    process: ProcessId,
     value: Mutex<T>,
 }
 
@@ -22,11 +24,11 @@ impl<T: Default> PerProcess<T> {
     }
 
     pub(crate) fn lock(&self) -> MutexGuard<'_, T> {
-        self.lock_as(process::id())
+        self.lock_as(ProcessId::current())
     }
 
     /// The same for a caller that knows this process's id. Only a process's first lock allocates.
-    pub(crate) fn lock_as(&self, process: u32) -> MutexGuard<'_, T> {
+    pub(crate) fn lock_as(&self, process: ProcessId) -> MutexGuard<'_, T> {
         loop {
             let known = self.0.load(Ordering::Acquire);
             // SAFETY: it is null, or an entry that is freed only when `self` is dropped.
@@ -56,7 +58,7 @@ impl<T> Drop for PerProcess<T> {
         let entry = *self.0.get_mut();
         // SAFETY: it is null or came from a box, and nothing borrows `self` any more.
         unsafe {
-            if !entry.is_null() && (*entry).process == process::id() {
+            if !entry.is_null() && (*entry).process == ProcessId::current() {
                 drop(Box::from_raw(entry));
             }
         }

@@ -2,8 +2,9 @@
 
 pub(crate) mod family;
 pub(crate) mod fork;
+pub(crate) mod process_id;
 pub(crate) mod reserve;
-#[cfg(feature = "http")]
+#[cfg(any(feature = "http", target_os = "linux"))]
 pub(crate) mod socket;
 pub(crate) mod stack;
 pub(crate) mod thread;

@@ -87,12 +87,38 @@ impl Reserve {
 
     /// Runs `work` with this thread's allocations coming from the reserve.
     pub(crate) fn spend<R>(self, work: impl FnOnce() -> R) -> Result<R> {
-        // SAFETY: the name takes and gives an arena's number.
-        let switch = |to: c_uint| unsafe { ctl::exchange::<_, c_uint>(c"thread.arena", &to) };
-        let usual = switch(self.0)?;
-        let result = on_reserve(work);
-        // With `percpu_arena` it is refused, and the thread stays here.
-        let _ = switch(usual);
-        Ok(result)
+        let _usual = UsualArena(switch_arena(self.0)?);
+        Ok(on_reserve(work))
+    }
+}
+
+/// Moves the calling thread to an arena, and returns the one that it had.
+fn switch_arena(to: c_uint) -> Result<c_uint> {
+    // SAFETY: the name takes and gives an arena's number.
+    unsafe { ctl::exchange(c"thread.arena", &to) }
+}
+
+/// Takes the thread back to this arena when it is dropped, also by a panic.
+struct UsualArena(c_uint);
+
+impl Drop for UsualArena {
+    fn drop(&mut self) {
+        // With `percpu_arena` it is refused, and the thread stays on the reserve.
+        let _ = switch_arena(self.0);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_panic_does_not_leave_the_thread_on_the_reserve() {
+        // SAFETY: the name gives an arena's number.
+        let arena = || unsafe { ctl::read::<c_uint>(c"thread.arena") }.unwrap();
+        let (reserve, usual) = (Reserve::of(1 << 20).unwrap(), arena());
+        assert_ne!(reserve.spend(arena).unwrap(), usual);
+        assert!(std::panic::catch_unwind(|| reserve.spend(|| panic!("on purpose"))).is_err());
+        assert_eq!(arena(), usual);
     }
 }

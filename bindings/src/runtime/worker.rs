@@ -1,4 +1,4 @@
-//! The thread behind a watcher or a pusher.
+//! The threads behind a watcher or a pusher.
 
 use std::ffi::CStr;
 use std::fmt::Display;
@@ -16,15 +16,17 @@ use crate::ffi::control::Unsampled;
 
 #[derive(Debug, Default)]
 struct State {
-    thread: Option<ThreadId>,
+    /// The threads that have begun to run.
+    threads: Vec<ThreadId>,
     stopped: bool,
-    running: bool,
+    /// How many threads have been started, and have not ended.
+    running: usize,
     delivered: u64,
     failures: u64,
     last_error: Option<String>,
 }
 
-/// What a worker's thread and its handle both see.
+/// What a worker's threads and its handle all see.
 #[derive(Debug, Default)]
 pub(crate) struct Shared {
     state: PerProcess<State>,
@@ -54,6 +56,36 @@ impl Shared {
         self.wake.notify_all();
     }
 
+    /// Like a nudge, but never too early.
+    pub(crate) fn wake_all(&self) {
+        drop(self.state());
+        self.nudge();
+    }
+
+    pub(crate) fn is_stopped(&self) -> bool {
+        self.state().stopped
+    }
+
+    /// Starts one of the worker's threads.
+    pub(crate) fn spawn(
+        self: &Arc<Self>,
+        name: &'static CStr,
+        work: impl FnOnce(&Self) + Send + 'static,
+    ) -> Result<()> {
+        self.state().running += 1;
+        let theirs = self.clone();
+        let started = spawn(name, move || {
+            theirs.state().threads.push(thread::current().id());
+            theirs.nudge();
+            if panic::catch_unwind(AssertUnwindSafe(|| work(&theirs))).is_err() {
+                theirs.failed("the thread panicked, and has ended; see standard error");
+            }
+            theirs.state().running -= 1;
+            theirs.nudge();
+        });
+        started.inspect_err(|_| self.state().running -= 1)
+    }
+
     pub(crate) fn delivered(&self) {
         self.state().delivered += 1;
     }
@@ -78,23 +110,12 @@ impl Worker {
         name: &'static CStr,
         work: impl FnOnce(&Shared) + Send + 'static,
     ) -> Result<Self> {
-        shared.state().running = true;
-        let theirs = shared.clone();
-        spawn(name, move || {
-            theirs.state().thread = Some(thread::current().id());
-            theirs.wake.notify_all();
-            if panic::catch_unwind(AssertUnwindSafe(|| work(&theirs))).is_err() {
-                theirs.failed("the thread panicked, and has ended; see standard error");
-            }
-            theirs.state().running = false;
-            theirs.wake.notify_all();
-        })?;
-        Ok(Self { shared })
+        shared.spawn(name, work).map(|()| Self { shared })
     }
 
-    /// Waits until the thread has made its first allocations, which nothing could save from failing.
+    /// Waits until the threads have made their first allocations, which nothing could save from failing.
     pub(crate) fn wait_for_start(&self) {
-        let is_unborn = |state: &mut State| state.thread.is_none();
+        let is_unborn = |state: &mut State| state.threads.len() < state.running;
         drop(self.shared.wake.wait_while(self.shared.state(), is_unborn));
     }
 
@@ -116,11 +137,11 @@ impl Worker {
 
     /// Ends the thread, and waits for what it is sending. Retries are left out.
     pub fn stop(self) {
-        let caller = Some(thread::current().id());
+        let caller = thread::current().id();
         let mut state = self.shared.state();
         state.stopped = true;
         self.shared.wake.notify_all();
-        let busy = |state: &mut State| state.running && state.thread != caller;
+        let busy = |state: &mut State| state.running > 0 && !state.threads.contains(&caller);
         drop(self.shared.wake.wait_while(state, busy));
     }
 }

@@ -44,9 +44,9 @@ impl Churn {
         with_stack(|| Ok(Self(Box::new(Follower::start()?))))
     }
 
-    /// Takes in what has happened so far. In a long window, call it at least once per 30,000
-    /// samples (15 GiB at the default rate), or events are dropped and the profile says so.
-    /// An error loses nothing.
+    /// Takes in what has happened so far. After some 20,000 samples with no call (10 GiB at the
+    /// default rate) fewer are kept, so estimates stay unbiased and their errors grow. An error
+    /// loses nothing.
     pub fn update(&mut self) -> Result<()> {
         Ok(self.0.update()?)
     }

@@ -40,7 +40,7 @@ impl Follower {
         let mut book = Book::for_window(other_stacks, ctl::ready()?.sample_interval);
         book.apply(THIS, 0, Event::Start(None))?;
         Ok(Self {
-            events: Events::subscribe(QUEUE_BYTES)?,
+            events: Events::for_window(QUEUE_BYTES)?,
             unread: false,
             started: Instant::now(),
             window: book.open_window(0),
@@ -103,10 +103,17 @@ impl Window for Follower {
             Cap::Events.times(self.events.dropped()),
             Cap::ChurnSamples.times(self.book.unfollowed()),
         ];
+        let thinned_by = self.events.thinned_by();
         drop(self);
         let mut out = reader::assembler()?;
         out.info.duration = Some(duration);
         (reached.iter().flatten()).for_each(|limit| out.note(limit.to_string()));
+        if thinned_by > 1 {
+            out.note(format!(
+                "the window was read too seldom, so as few as 1 sample in {thinned_by} was kept, and \
+                 small sites may be missing; call `update` more often"
+            ));
+        }
         rows.give_rows(&mut out, view)?;
         Ok(out)
     }

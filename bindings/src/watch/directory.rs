@@ -1,14 +1,12 @@
 //! Captures on disk, within a size cap.
 
-use std::fs::{self, File};
-use std::io::{self, Write};
 use std::path::PathBuf;
+use std::{fs, io};
+
+use jemalloc_prof_files::{Draft, remove_abandoned};
 
 use super::capture::{Capture, PREFIX, SUFFIX};
 use crate::error::{Error, Result};
-
-/// Marks a file that is being written, or whose writer was killed.
-const PARTIAL: &str = ".partial";
 
 pub(super) struct Directory {
     pub(super) path: PathBuf,
@@ -16,7 +14,6 @@ pub(super) struct Directory {
 }
 
 fn is_capture(name: &str) -> bool {
-    let name = name.strip_suffix(PARTIAL).unwrap_or(name);
     let middle = name.strip_prefix(PREFIX);
     let middle = middle.and_then(|rest| rest.strip_suffix(SUFFIX)?.split_once('-'));
     middle.is_some_and(|(time, process)| {
@@ -36,9 +33,8 @@ impl Directory {
             return Err(Error::Invalid(reason.to_owned()));
         }
         self.path = std::path::absolute(&self.path).map_err(|source| self.failed(source))?;
-        let probe = self.path.join(format!(".probe-{}", std::process::id()));
-        let made = fs::create_dir_all(&self.path).and_then(|()| File::create(&probe));
-        let _ = fs::remove_file(probe);
+        let probe = self.path.join(".probe");
+        let made = fs::create_dir_all(&self.path).and_then(|()| Draft::write(&probe, &[]));
         made.map(drop).map_err(|source| self.failed(source))
     }
 
@@ -52,18 +48,14 @@ impl Directory {
             )));
         }
         let name = capture.file_name();
-        let partial = self.path.join(format!("{name}{PARTIAL}"));
         // The older ones go only once this one is safe.
         let write = || {
             fs::create_dir_all(&self.path)?;
-            File::create_new(&partial)?.write_all(capture.pprof())?;
-            fs::rename(&partial, self.path.join(name))?;
+            Draft::write(&self.path.join(name), capture.pprof())?.publish()?;
+            remove_abandoned(&self.path);
             self.prune(name, self.max_bytes - size)
         };
-        write().map_err(|source| {
-            let _ = fs::remove_file(&partial);
-            self.failed(source)
-        })
+        write().map_err(|source| self.failed(source))
     }
 
     /// Deletes the oldest captures other than `newest`, until the rest fit in `room`.

@@ -3,11 +3,12 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
+use std::thread;
 use std::time::{Duration, Instant};
-use std::{process, thread};
 
 use crate::error::Result;
 use crate::hooks::failures::{self, FailureHook};
+use crate::runtime::process_id::ProcessId;
 use crate::runtime::reserve::Reserve;
 use crate::runtime::worker::Shared;
 
@@ -18,7 +19,7 @@ const PATIENCE: Duration = Duration::from_secs(10);
 pub(super) struct Alarm {
     pub(super) reserve: Reserve,
     worker: Arc<Shared>,
-    process: u32,
+    process: ProcessId,
     is_on: AtomicBool,
     /// The times below are in milliseconds from this.
     epoch: Instant,
@@ -34,7 +35,7 @@ impl Alarm {
         let alarm = Box::leak(Box::new(Self {
             reserve,
             worker,
-            process: process::id(),
+            process: ProcessId::current(),
             is_on: AtomicBool::new(true),
             epoch: Instant::now(),
             deadline: AtomicU64::new(0),
@@ -54,6 +55,11 @@ impl Alarm {
         (self.deadline.load(SeqCst) != 0).then(|| self.size.load(SeqCst))
     }
 
+    /// Whether the failures have stopped waiting.
+    pub(super) fn is_overdue(&self) -> bool {
+        self.time_in(Duration::ZERO) >= self.deadline.load(SeqCst)
+    }
+
     /// Lets the failures go on, and any more that come within `gap`.
     pub(super) fn answer(&self, gap: Duration) {
         self.quiet_until.store(self.time_in(gap), SeqCst);
@@ -68,7 +74,7 @@ impl Alarm {
 impl FailureHook for Alarm {
     fn failure(&self, size: usize) {
         let now = || self.time_in(Duration::ZERO);
-        if self.process != process::id() || now() < self.quiet_until.load(SeqCst) {
+        if self.process != ProcessId::current() || now() < self.quiet_until.load(SeqCst) {
             return;
         }
         self.size.store(size, SeqCst);

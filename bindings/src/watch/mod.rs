@@ -9,13 +9,13 @@
 //! ```
 
 mod capture;
+mod courier;
 mod directory;
 mod failure;
 mod marks;
 mod pace;
 
 use std::io::Write;
-use std::panic::{self, AssertUnwindSafe};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -29,6 +29,7 @@ use crate::ffi::stats;
 use crate::runtime::reserve::Reserve;
 use crate::runtime::worker::{Shared, Worker};
 pub use capture::Capture;
+use courier::{Cause, Couriers, Destination, Parcel};
 use directory::Directory;
 use failure::Alarm;
 use marks::Marks;
@@ -36,14 +37,7 @@ use pace::Pace;
 
 const FRACTIONS: [f64; 3] = [0.8, 0.9, 0.95];
 
-enum Destination {
-    Callback(Box<dyn FnMut(&Capture) + Send>),
-    Directory(Directory),
-    #[cfg(feature = "push")]
-    Endpoint(crate::push::Endpoint),
-}
-
-/// Takes a profile when memory passes a mark, and hands it to each destination in turn.
+/// Takes a profile when memory passes a mark, and hands it to each destination.
 ///
 /// A mark fires once, and again only after memory has been a twentieth below it. Without marks of
 /// your own, they are 80%, 90% and 95% of the cgroup's limit.
@@ -116,7 +110,7 @@ impl Watcher {
         self
     }
 
-    /// Hands each capture to `callback`, on the watcher's thread and outside the allocator.
+    /// Hands each capture to `callback`, on a thread of its own and outside the allocator.
     pub fn to_callback(mut self, callback: impl FnMut(&Capture) + Send + 'static) -> Self {
         let _own = Unsampled::enter();
         let callback = Destination::Callback(Box::new(callback));
@@ -140,7 +134,7 @@ impl Watcher {
         self
     }
 
-    /// Checks the marks, the cgroup and the directories, and starts the watcher's thread. Later
+    /// Checks the marks, the cgroup and the directories, and starts the watcher's threads. Later
     /// failures are counted, and printed to standard error.
     pub fn start(self) -> Result<Worker> {
         self.start_or("set one, or use only `Watcher::at_bytes`")
@@ -177,10 +171,14 @@ impl Watcher {
             }
         }
         let shared = Arc::<Shared>::default();
-        let alarm = (self.reserve).map(|bytes| Alarm::install(Reserve::of(bytes)?, shared.clone()));
+        let reserve = self.reserve.map(Reserve::of).transpose()?;
+        let couriers = Couriers::start(std::mem::take(&mut self.destinations), reserve, &shared)?;
+        let alarm = reserve.map(|reserve| Alarm::install(reserve, shared.clone()));
         let fractions = |()| (Marks::new(self.fractions.iter().copied()), Pace::default());
         let mut watch = Watch {
             alarm: alarm.transpose()?,
+            awaited: None,
+            couriers,
             cgroup,
             fractions: [(); 3].map(fractions),
             bytes: Marks::new(self.bytes.iter().map(|&bytes| bytes as f64)),
@@ -212,17 +210,13 @@ impl fmt::Debug for Watcher {
     }
 }
 
-/// Why a capture was taken. A mark's gives way to the alarm, for which a thread is waiting.
-#[derive(Clone, Copy, PartialEq)]
-enum Cause {
-    Mark,
-    Alarm,
-}
-
 struct Watch {
     options: Watcher,
     cgroup: Option<Cgroup>,
     alarm: Option<&'static Alarm>,
+    /// The capture that failed allocations are waiting for.
+    awaited: Option<Arc<Parcel>>,
+    couriers: Couriers,
     /// For each of the cgroup's ceilings.
     fractions: [(Marks, Pace); 3],
     bytes: Marks,
@@ -293,13 +287,13 @@ impl Watch {
                     Ok(capture) => {
                         self.fractions.iter_mut().for_each(|each| each.0.fire());
                         self.bytes.fire();
-                        self.deliver(&capture, Cause::Mark, shared);
+                        self.couriers.send(capture, Cause::Mark, shared);
                     }
                     Err(error) => complain(shared, error),
                 }
                 last = Some(Instant::now());
             }
-            if !shared.sleep_unless(pause, || self.alarm.and_then(Alarm::ringing).is_some()) {
+            if !shared.sleep_unless(pause, || self.is_called()) {
                 return;
             }
         }
@@ -316,50 +310,37 @@ impl Watch {
         spent.unwrap_or_else(read)
     }
 
+    /// Whether [`answer_alarm`](Self::answer_alarm) has anything to do.
+    fn is_called(&self) -> bool {
+        match &self.awaited {
+            Some(parcel) => parcel.is_settled(),
+            None => self.alarm.and_then(Alarm::ringing).is_some(),
+        }
+    }
+
+    /// Sends a capture if an allocation has failed, and lets that go on once the capture has arrived.
     fn answer_alarm(&mut self, shared: &Shared) {
         let Some((alarm, size)) = self.alarm.and_then(|it| Some((it, it.ringing()?))) else {
             return;
         };
-        let spent = alarm.reserve.spend(|| {
-            match Capture::take(resident().unwrap_or(0), None, Some(size)) {
-                Ok(capture) => self.deliver(&capture, Cause::Alarm, shared),
-                Err(Error::OutOfMemory) => complain(
-                    shared,
-                    "the reserve is too small for a capture; give `at_failed_allocation` more",
-                ),
-                Err(error) => complain(shared, error),
-            }
-        });
-        spent.unwrap_or_else(|error| complain(shared, error));
-        alarm.answer(self.options.gap);
-    }
-
-    #[cfg_attr(not(feature = "push"), expect(unused_variables))]
-    fn deliver(&mut self, capture: &Capture, cause: Cause, shared: &Shared) {
-        for destination in &mut self.options.destinations {
-            let outcome = match destination {
-                Destination::Callback(callback) => {
-                    panic::catch_unwind(AssertUnwindSafe(|| callback(capture)))
-                        .map_err(|_| "the callback panicked".to_owned())
+        if self.awaited.is_none() {
+            let spent = alarm.reserve.spend(|| {
+                match Capture::take(resident().unwrap_or(0), None, Some(size)) {
+                    Ok(capture) => {
+                        self.awaited = Some(self.couriers.send(capture, Cause::Alarm, shared))
+                    }
+                    Err(Error::OutOfMemory) => complain(
+                        shared,
+                        "the reserve is too small for a capture; give `at_failed_allocation` more",
+                    ),
+                    Err(error) => complain(shared, error),
                 }
-                Destination::Directory(directory) => {
-                    directory.write(capture).map_err(|error| error.to_string())
-                }
-                #[cfg(feature = "push")]
-                Destination::Endpoint(endpoint) => {
-                    // Whatever the server asks for, this thread has to get back to watching.
-                    let alarm = self.alarm.filter(|_| cause == Cause::Mark);
-                    let is_needed = || alarm.and_then(Alarm::ringing).is_some();
-                    endpoint.post(None, capture.file_name(), capture.pprof(), |time| {
-                        shared.sleep_unless(time.min(Duration::from_secs(2)), is_needed)
-                            && !is_needed()
-                    })
-                }
-            };
-            match outcome {
-                Ok(()) => shared.delivered(),
-                Err(error) => complain(shared, error),
-            }
+            });
+            spent.unwrap_or_else(|error| complain(shared, error));
+        }
+        if alarm.is_overdue() || self.awaited.as_ref().is_none_or(|it| it.is_settled()) {
+            self.awaited = None;
+            alarm.answer(self.options.gap);
         }
     }
 }

@@ -1,4 +1,4 @@
-//! `jeheap collect`: the nodes' profiles as one pprof file.
+//! `jeheap collect`: the nodes' profiles as one file.
 
 use std::path::PathBuf;
 
@@ -6,8 +6,7 @@ use clap::Args;
 
 use crate::failure::{Failed, Result};
 use crate::input::Input;
-use crate::input::flags::no_preflight;
-use crate::output::Output;
+use crate::output::{Output, file};
 
 #[derive(Args)]
 pub struct Collect {
@@ -20,10 +19,10 @@ pub struct Collect {
 
 impl Collect {
     pub fn run(self) -> Result<Failed> {
-        let output = Output::new(Some(&self.output), false)?;
+        let output = Output::new(Some(&self.output), false, &self.input.sources)?;
         let query = self.input.query(false, &[])?;
         let (profile, failed) = self.input.merged(&query)?;
-        output.write(&query.render(profile, no_preflight)?)?;
+        output.write(&file::encode(output.kind(), profile, &query, &failed)?)?;
         Ok(failed)
     }
 }

@@ -1,17 +1,14 @@
 //! `jeheap convert`: the sources, merged, in another format.
 
-use std::path::Path;
-
 use clap::Args;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use jemalloc_profile::internal::query::Format;
+use jemalloc_profile::internal::query::{FileKind, Format};
 
 use crate::failure::{Failed, Result};
 use crate::input::Input;
 use crate::input::flags::no_preflight;
 use crate::output::drawing::Drawing;
-use crate::output::{Output, json};
-use crate::room;
+use crate::output::{Output, file};
 
 #[derive(Args)]
 pub struct Convert {
@@ -30,51 +27,50 @@ pub struct Convert {
 /// What `convert` writes.
 #[derive(Clone, Copy, PartialEq)]
 enum Target {
-    Format(Format),
-    Json,
+    File(FileKind),
+    /// A summary for people.
+    Text,
 }
+
+const TARGETS: [(&str, Target); 7] = [
+    ("pprof", Target::File(FileKind::Pprof)),
+    ("text", Target::Text),
+    ("folded", Target::File(FileKind::Folded)),
+    ("jeprof", Target::File(FileKind::Jeprof)),
+    ("svg", Target::File(FileKind::Svg)),
+    ("json", Target::File(FileKind::Json)),
+    ("html", Target::File(FileKind::Page)),
+];
 
 fn target() -> impl TypedValueParser<Value = Target> {
-    let formats = (Format::ALL.iter()).filter(|format| format.1 != Format::Viewer);
-    let names = formats.clone().map(|format| format.0).chain(["json"]);
-    PossibleValuesParser::new(names).map(move |name| {
-        let found = formats.clone().find(|format| format.0 == name);
-        found.map_or(Target::Json, |format| Target::Format(format.1))
-    })
-}
-
-fn target_of(output: Option<&Path>) -> Target {
-    let extension = output.and_then(Path::extension).unwrap_or_default();
-    Target::Format(match extension.to_ascii_lowercase().to_str() {
-        Some("folded" | "collapsed" | "txt") => Format::Folded,
-        Some("heap" | "jeprof") => Format::Jeprof,
-        Some("svg") => Format::Svg,
-        Some("json") => return Target::Json,
-        _ => Format::Pprof,
+    PossibleValuesParser::new(TARGETS.map(|target| target.0)).map(|name| {
+        let found = TARGETS.into_iter().find(|target| target.0 == name);
+        found.map_or(Target::Text, |target| target.1)
     })
 }
 
 impl Convert {
     pub fn run(self) -> Result<Failed> {
         let path = self.drawing.output.as_deref();
-        let target = self.to.or(self.json.then_some(Target::Json));
-        let target = target.unwrap_or_else(|| target_of(path));
-        let is_text = !matches!(target, Target::Format(Format::Pprof | Format::Svg));
-        let output = Output::new(path, is_text)?;
+        let target = self
+            .to
+            .or(self.json.then_some(Target::File(FileKind::Json)));
+        let target = target.unwrap_or(Target::File(path.map_or(FileKind::Pprof, FileKind::of)));
+        let is_text = !matches!(
+            target,
+            Target::File(FileKind::Pprof | FileKind::Svg | FileKind::Page)
+        );
+        let output = Output::new(path, is_text, &self.input.sources)?;
         let mut query = self.input.query(false, &[])?;
-        if let Target::Format(format) = target {
-            query.format = format;
-        }
+        query.format = match target {
+            Target::File(kind) => kind.format().unwrap_or(query.format),
+            Target::Text => Format::Text,
+        };
         let (mut profile, failed) = self.input.merged(&query)?;
         self.drawing.add_roots(&mut profile, &mut query)?;
-        if matches!(target, Target::Json | Target::Format(Format::Folded)) {
-            room::check_text(&profile, usize::MAX)?;
-        }
-        output.write(&if target == Target::Json {
-            query.shape(&mut profile, no_preflight)?;
-            json::samples(&profile, &failed).into()
-        } else {
-            query.render(profile, no_preflight)?
+        output.write(&match target {
+            Target::File(kind) => file::encode(kind, profile, &query, &failed)?,
+            Target::Text => query.render(profile, no_preflight)?,
         })?;
         Ok(failed)
     }

@@ -8,8 +8,8 @@ use jemalloc_profile::internal::views::Span;
 use crate::failure::{Failed, Result, usage};
 use crate::input::Input;
 use crate::input::source::Source;
-use crate::output::Output;
 use crate::output::table::TableFlags;
+use crate::output::{Output, file};
 
 #[derive(Args)]
 pub struct Diff {
@@ -25,7 +25,7 @@ pub struct Diff {
 impl Diff {
     pub fn run(mut self) -> Result<Failed> {
         self.input.for_owners = self.table.shows_owners();
-        let output = Output::beside_report(self.output.as_deref())?;
+        let output = Output::beside_report(self.output.as_deref(), &self.input.sources)?;
         let mut query = self.input.query(true, &self.table.by)?;
         let (input, window) = (self.input, query.window.take());
         let (mut profile, failed) =
@@ -49,7 +49,9 @@ impl Diff {
             })?;
         input.shape(&mut profile, &query)?;
         self.table.print(&profile, &failed)?;
-        output.map_or(Ok(()), |output| output.write(&profile.to_pprof()))?;
+        if let Some(output) = output {
+            output.write(&file::encode_whole(output.kind(), profile, &failed)?)?;
+        }
         Ok(failed)
     }
 }

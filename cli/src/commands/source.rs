@@ -139,7 +139,8 @@ impl Listing {
         let last_line = sums.lines.keys().last().map_or(0, |&line| line);
         let Some((path, text)) = self.source_files.find(name, file, last_line) else {
             warn(format_args!(
-                "found no {file} that has the lines of {name}; give its directory with --source-dir"
+                "found no {file} that has the lines of {name} among the files that may be quoted; \
+                 give its directory with --source-dir"
             ));
             return String::new();
         };

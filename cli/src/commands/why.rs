@@ -9,7 +9,7 @@ use jemalloc_profile::internal::why::{Explanation, details, outliers_first, scre
 use crate::failure::{Failed, Result};
 use crate::input::Input;
 use crate::input::load::Loader;
-use crate::output::{Output, json};
+use crate::output::{Output, file, json};
 use crate::room;
 use crate::terminal::width;
 
@@ -31,7 +31,7 @@ impl Why {
         input.for_owners = true;
         input.reads_processes = true;
         (input.query).refuse_out_of_place("why asks each node for one snapshot of its own kind")?;
-        let output = Output::beside_report(self.output.as_deref())?;
+        let output = Output::beside_report(self.output.as_deref(), &input.sources)?;
         let mut query = input.query(false, &[])?;
         query.spec = &WHY;
         let (mut profile, failed) = input.prepare(&query, Loader::detailed)?;
@@ -50,7 +50,9 @@ impl Why {
         };
         drop(nodes);
         Output::Stdout.write(text.as_bytes())?;
-        output.map_or(Ok(()), |output| output.write(&profile.to_pprof()))?;
+        if let Some(output) = output {
+            output.write(&file::encode_whole(output.kind(), profile, &failed)?)?;
+        }
         Ok(failed)
     }
 }

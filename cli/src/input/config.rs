@@ -1,6 +1,7 @@
 //! `.jeheap.toml`: what a team has said once about whose code is whose.
 
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 
 use clap::Args;
 use jemalloc_profile::Profile;
@@ -22,6 +23,9 @@ pub struct ConfigFile {
     /// Read no such file
     #[arg(long, conflicts_with = "config")]
     no_config: bool,
+    /// It is read once, since it may be a pipe.
+    #[arg(skip)]
+    read: OnceLock<Config>,
 }
 
 /// Patterns for the frames that are the user's, and for those to skip.
@@ -52,16 +56,20 @@ impl ConfigFile {
         self.read().map(drop)
     }
 
-    fn read(&self) -> Result<Config> {
+    fn read(&self) -> Result<&Config> {
+        if let Some(config) = self.read.get() {
+            return Ok(config);
+        }
         let nearest = || {
             let here = std::env::current_dir().ok().filter(|_| !self.no_config)?;
             let mut paths = here.ancestors().map(|directory| directory.join(FILE_NAME));
             paths.find(|path| path.is_file())
         };
-        match self.config.clone().or_else(nearest) {
-            Some(path) => parse(&path).map_err(about(&path)),
-            None => Ok(Config::default()),
-        }
+        let config = match self.config.clone().or_else(nearest) {
+            Some(path) => parse(&path).map_err(about(&path))?,
+            None => Config::default(),
+        };
+        Ok(self.read.get_or_init(|| config))
     }
 }
 

@@ -1,56 +1,31 @@
 //! The `--json` forms.
 
-use std::time::SystemTime;
-
-use jemalloc_profile::internal::report::{Path, Table};
+pub use jemalloc_profile::internal::json::estimate;
+use jemalloc_profile::internal::json::{frame, header};
+use jemalloc_profile::internal::report::{Path, Table, escaped_json};
 use jemalloc_profile::internal::why::{Explanation, to_json};
-use jemalloc_profile::{Column, Counts, Estimate, Frame, Key, Profile, Row, Sample};
-use serde_json::{Map, Value, json};
+use jemalloc_profile::{Column, Counts, Key, Profile, Row};
+use serde_json::{Value, json};
 
 use crate::failure::{Failed, FailedSource};
 
-pub fn estimate(estimate: Estimate) -> Value {
-    json!({ "value": estimate.value.round() as i64, "error": (estimate.standard_error() * 100.0).round() / 100.0 })
+fn document(value: &Value) -> String {
+    escaped_json(format!("{value:#}\n"))
 }
 
-fn frame(frame: Frame) -> Value {
-    json!({ "function": frame.name(), "file": frame.file, "line": frame.line })
-}
-
-fn seconds(time: Option<SystemTime>) -> Option<f64> {
-    let since_epoch = time?.duration_since(SystemTime::UNIX_EPOCH).ok()?;
-    Some(since_epoch.as_secs_f64())
-}
-
-fn failures(failed: &Failed) -> Value {
+pub fn failures(failed: &Failed) -> Vec<Value> {
     let failure = |it: &FailedSource| json!({ "source": it.name, "error": it.reason });
     failed.0.iter().map(failure).collect()
-}
-
-fn header(profile: &Profile, failed: &Failed) -> Value {
-    let info = profile.info();
-    json!({
-        "view": info.view.name(),
-        "diff": info.is_diff,
-        "time": seconds(info.time),
-        "peak_time": seconds(info.peak_time),
-        "sampling_since": seconds(info.sampling_since),
-        "seconds": info.duration.map(|duration| duration.as_secs_f64()),
-        "sample_rate": info.sample_rate,
-        "totals": info.totals.iter().map(|(name, bytes)| (name.clone(), json!(bytes))).collect::<Map<_, _>>(),
-        "notes": info.notes,
-        "failed": failures(failed),
-    })
 }
 
 /// The facts of a profile and its total, with rows of any kind.
 pub fn report(profile: &Profile, failed: &Failed, rows: Vec<Value>) -> String {
     let column = profile.info().default_column;
-    let mut report = header(profile, failed);
+    let mut report = header(profile, failures(failed));
     report["column"] = column.name().into();
     report["total"] = estimate(profile.total()[column]);
     report["rows"] = rows.into();
-    format!("{report:#}\n")
+    document(&report)
 }
 
 pub fn table(table: &Table, failed: &Failed) -> String {
@@ -94,42 +69,17 @@ pub fn table(table: &Table, failed: &Failed) -> String {
         }
         object
     };
-    let mut report = header(table.profile, failed);
+    let mut report = header(table.profile, failures(failed));
     report["column"] = table.column.name().into();
     report["total"] = amount(&table.profile.total());
     report["rows"] = table.rows.iter().map(row).collect();
     report["omitted_rows"] = table.omitted.into();
-    format!("{report:#}\n")
+    document(&report)
 }
 
 pub fn why(nodes: &[Explanation], failed: &Failed) -> String {
     let nodes: Value = nodes.iter().map(to_json).collect();
-    format!(
-        "{:#}\n",
-        json!({ "nodes": nodes, "failed": failures(failed) })
-    )
-}
-
-/// Every sample, one to a line. They become text one at a time, since a tree of them all would be huge.
-pub fn samples(profile: &Profile, failed: &Failed) -> String {
-    let sample = |sample: Sample| {
-        let frames = sample.frames().map(frame);
-        let mut object = json!({
-            "frames": frames.collect::<Vec<_>>(),
-            "labels": sample.labels().map(|(key, value)| (key.to_owned(), json!(value))).collect::<Map<_, _>>(),
-            "thread": sample.thread().map(|thread| json!({ "id": thread.id, "name": thread.name })),
-        });
-        for column in Column::ALL {
-            object[column.name()] = estimate(sample.counts()[column]);
-        }
-        object
-    };
-    let mut text = format!("{{\"info\":{},\"samples\":[", header(profile, failed));
-    for (at, entry) in profile.samples().enumerate() {
-        text += if at == 0 { "\n" } else { ",\n" };
-        text += &sample(entry).to_string();
-    }
-    text + "\n]}\n"
+    document(&json!({ "nodes": nodes, "failed": failures(failed) }))
 }
 
 /// The call tree of what a flame graph draws. A node's value includes its children's.

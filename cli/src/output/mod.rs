@@ -1,16 +1,17 @@
 //! What commands write, and where it goes.
 
 pub mod drawing;
+pub mod file;
 pub mod grouping;
 pub mod json;
-pub mod page;
 pub mod source_files;
 pub mod table;
 
 use std::io::{self, IsTerminal, Write};
 use std::path::{Path, PathBuf};
 
-use tempfile::NamedTempFile;
+use jemalloc_prof_files::Draft;
+use jemalloc_profile::internal::query::FileKind;
 
 use crate::failure::{Result, about, usage};
 use crate::terminal::is_dash;
@@ -24,8 +25,9 @@ pub enum Output {
 }
 
 impl Output {
-    /// Fails now, rather than after the nodes have been asked, if the output cannot be written.
-    pub fn new(path: Option<&Path>, is_text: bool) -> Result<Self> {
+    /// Fails now, rather than after the nodes have been asked, if the output cannot be written,
+    /// or is one of the `sources`.
+    pub fn new(path: Option<&Path>, is_text: bool, sources: &[PathBuf]) -> Result<Self> {
         let Some(path) = path.filter(|path| !is_dash(path)) else {
             if !is_text && io::stdout().is_terminal() {
                 return usage("this output is not for a terminal; give -o FILE, or redirect it");
@@ -38,21 +40,30 @@ impl Output {
             }
             Ok(metadata) if !metadata.is_file() => Ok(Self::Stream(path.to_owned())),
             _ => {
-                let target = path.canonicalize().unwrap_or_else(|_| path.to_owned());
-                beside(&target).map_err(|error| {
-                    about(path)(format!("cannot write there: {}", error.kind()))
-                })?;
-                Ok(Self::File(target))
+                let mut read = sources.iter().flat_map(|source| source.canonicalize());
+                if path
+                    .canonicalize()
+                    .is_ok_and(|it| read.any(|source| source == it))
+                {
+                    let path = path.display();
+                    return usage(format!(
+                        "{path} is a source, and would be lost; give -o another name"
+                    ));
+                }
+                Draft::write(path, &[])
+                    .map_err(|error| about(path)(format!("cannot write there: {error}")))?;
+                Ok(Self::File(path.to_owned()))
             }
         }
     }
 
     /// The file of a command that also prints a report.
-    pub fn beside_report(path: Option<&Path>) -> Result<Option<Self>> {
+    pub fn beside_report(path: Option<&Path>, sources: &[PathBuf]) -> Result<Option<Self>> {
         if path.is_some_and(is_dash) {
             return usage("the report goes to standard output; give -o a file's name");
         }
-        path.map(|path| Self::new(Some(path), false)).transpose()
+        path.map(|path| Self::new(Some(path), false, sources))
+            .transpose()
     }
 
     pub fn write(&self, bytes: &[u8]) -> Result<()> {
@@ -66,29 +77,29 @@ impl Output {
                 result => result.map_err(about(Path::new("standard output"))),
             },
             Self::Stream(path) => std::fs::write(path, bytes).map_err(about(path)),
-            Self::File(path) => replace(path, bytes).map_err(about(path)),
+            Self::File(path) => Draft::write(path, bytes)
+                .and_then(|draft| draft.sync().and_then(|()| draft.publish()))
+                .map_err(about(path)),
+        }
+    }
+
+    /// The form that its name asks for, or else pprof.
+    pub fn kind(&self) -> FileKind {
+        match self {
+            Self::Stdout => FileKind::Pprof,
+            Self::File(path) | Self::Stream(path) => FileKind::of(path),
         }
     }
 }
 
-/// A new file in the directory of `path`, with the permissions that a plain write would give.
-fn beside(path: &Path) -> io::Result<NamedTempFile> {
-    let mut builder = tempfile::Builder::new();
-    #[cfg(unix)]
-    builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o666));
-    let file = builder
-        .prefix(".jeheap")
-        .tempfile_in(path.parent().unwrap_or(Path::new(".")))?;
-    if let Ok(old) = path.metadata() {
-        file.as_file().set_permissions(old.permissions())?;
+/// For a command that writes only these `kinds` of file.
+pub fn refuse_other_kind(path: &Path, kinds: &[FileKind]) -> Result<()> {
+    match FileKind::named_by(path).filter(|kind| !kinds.contains(kind)) {
+        None => Ok(()),
+        Some(_) => usage(format!(
+            "{} names a format that this command does not write; give -o another name, or use \
+             `jeheap convert`",
+            path.display()
+        )),
     }
-    Ok(file)
-}
-
-fn replace(path: &Path, bytes: &[u8]) -> io::Result<()> {
-    let mut file = beside(path)?;
-    file.write_all(bytes)?;
-    file.as_file().sync_all()?;
-    file.persist(path)?;
-    Ok(())
 }

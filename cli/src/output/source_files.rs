@@ -1,29 +1,89 @@
 //! Finds the source files that a profile names.
+//!
+//! A profile may come from anyone and name any file, and what quotes it gets shared. So a file is
+//! read only if it really lies in a directory that the user has chosen.
 
 use std::path::{Component, Path, PathBuf};
+use std::sync::OnceLock;
+use std::{env, fs};
 
 use clap::Args;
+use jemalloc_prof_viewer::report_of;
+use jemalloc_profile::Profile;
 use jemalloc_profile::internal::report::identifier;
 
 use crate::failure::{Result, about};
+use crate::room;
 
-/// A profile may name any file. One that is larger than this is nobody's source.
+/// A page is for sharing, so it quotes only files with these extensions.
+const QUOTED: &str = "c cc cjs cpp cxx go h hh hpp hxx inl java js kt lua mjs py rs scala ts zig";
+/// A file that is larger than this is nobody's source.
 const MAX_SOURCE_BYTES: u64 = 64 << 20;
 
 #[derive(Args, Default)]
 pub struct SourceFiles {
-    /// Look for source files under this directory first
+    /// Read source files under this directory, as well as under the current one
     #[arg(long, value_name = "DIR")]
     source_dir: Vec<PathBuf>,
+    /// Whether the paths in the profile are those that the user's own command was made from.
+    #[arg(skip)]
+    trusts_paths: bool,
+    /// The directories whose files may be read, with their links resolved.
+    #[arg(skip)]
+    roots: OnceLock<Vec<PathBuf>>,
+}
+
+/// The current directory, unless it is a home directory or above one. To be in `/` or at home is
+/// not to have chosen a project.
+fn project_directory() -> Option<PathBuf> {
+    let current = fs::canonicalize(".").ok()?;
+    let home = env::home_dir().and_then(|home| home.canonicalize().ok());
+    let is_own_home = home.is_some_and(|home| home.starts_with(&current));
+    // Under `sudo`, the variable names another home than the one that the user is in.
+    let parent = current.parent()?;
+    let is_home = ["/home", "/Users"].map(Path::new).contains(&parent);
+    (!is_own_home && !is_home).then_some(current)
 }
 
 impl SourceFiles {
+    /// For the profile of a command that `jeheap` has started itself.
+    pub fn of_own_command() -> Self {
+        Self {
+            trusts_paths: true,
+            ..Self::default()
+        }
+    }
+
     pub fn check(&self) -> Result<()> {
         let check = |directory: &PathBuf| directory.read_dir().map(drop).map_err(about(directory));
         self.source_dir.iter().try_for_each(check)
     }
 
-    /// The path and the text of the `file` that has the function `name`, and reaches `last_line`.
+    /// A profile's report for the page, with the source lines that are on this machine.
+    pub fn report(&self, profile: &Profile) -> jemalloc_profile::Result<String> {
+        let find = |name: &str, file: &str, line| {
+            let (path, text) = self.find(name, file, line)?;
+            let end = path.extension()?;
+            QUOTED.split(' ').any(|known| known == end).then_some(text)
+        };
+        report_of(profile, Some(&find), |bytes| room::check(bytes).is_ok())
+    }
+
+    fn roots(&self) -> &[PathBuf] {
+        self.roots.get_or_init(|| {
+            let given = self.source_dir.iter().flat_map(fs::canonicalize);
+            given.chain(project_directory()).collect()
+        })
+    }
+
+    /// Whether a resolved path is under a root, with nothing hidden, such as `.ssh`, on the way.
+    fn may_read(&self, path: &Path) -> bool {
+        let is_hidden = |part: &std::ffi::OsStr| part.as_encoded_bytes().starts_with(b".");
+        let mut below = self.roots().iter().flat_map(|root| path.strip_prefix(root));
+        below.any(|rest| !rest.iter().any(is_hidden))
+    }
+
+    /// The resolved path and the text of the `file` that has the function `name`, and reaches `last_line`.
     pub fn find(&self, name: &str, file: &str, last_line: u32) -> Option<(PathBuf, String)> {
         let recorded = Path::new(file);
         let is_name = |part: &Component| matches!(part, Component::Normal(_));
@@ -40,15 +100,16 @@ impl SourceFiles {
         let mut candidates = given
             .chain([recorded.to_owned()])
             .chain(under(Path::new("")));
-        candidates.find_map(|path| {
+        candidates.find_map(|candidate| {
+            let (path, is_recorded) = (candidate.canonicalize().ok()?, candidate == recorded);
             let metadata = path.metadata().ok()?;
-            if !metadata.is_file() || metadata.len() > MAX_SOURCE_BYTES {
+            let is_allowed = self.may_read(&path) || self.trusts_paths && is_recorded;
+            if !is_allowed || !metadata.is_file() || metadata.len() > MAX_SOURCE_BYTES {
                 return None;
             }
-            let text = String::from_utf8_lossy(&std::fs::read(&path).ok()?).into_owned();
+            let text = String::from_utf8_lossy(&fs::read(&path).ok()?).into_owned();
             // Many files are called `lib.rs` or `util.c`.
-            let is_it =
-                recorded.is_absolute() && path == recorded || text.contains(identifier(name));
+            let is_it = recorded.is_absolute() && is_recorded || text.contains(identifier(name));
             (is_it && text.lines().count() >= last_line as usize).then_some((path, text))
         })
     }

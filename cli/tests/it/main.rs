@@ -15,6 +15,7 @@ mod limits;
 mod names;
 mod nodes;
 mod owners;
+mod private;
 #[cfg(all(target_os = "linux", target_env = "gnu", target_pointer_width = "64"))]
 mod processes;
 mod questions;

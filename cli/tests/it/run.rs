@@ -2,7 +2,10 @@
 
 mod as_glibc;
 mod as_it_is;
+mod beside;
+mod flood;
 pub mod host;
+mod keeping;
 mod sources;
 mod why;
 
@@ -62,6 +65,9 @@ fn other_views_cover_the_whole_run() {
             InuseSpace
         };
         assert_eq!(blocks(&profile, "load_catalog", column), 1, "{view}");
+        let text = jemalloc_profile::Profile::parse(profile.to_jeprof().as_bytes()).unwrap();
+        let [was, is] = [profile.info(), text.info()].map(|it| (it.view, it.default_column));
+        assert_eq!(was, is);
     }
 }
 
@@ -124,7 +130,7 @@ fn one_address_answers_for_a_daemon_and_its_workers() {
         }
         assert_eq!(served.text("status").matches("process: ").count(), 4);
         assert!(served.text("metrics").contains("jemalloc_rss_bytes"));
-        assert!(served.text("cmdline").starts_with("./host\0catalog"));
+        assert_eq!(served.text("cmdline"), "host");
         served.finish();
     }
 }

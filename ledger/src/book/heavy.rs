@@ -5,7 +5,6 @@ use std::hash::BuildHasher;
 use hashbrown::DefaultHashBuilder;
 
 use crate::error::{Error, Result};
-use crate::event::Allocation;
 
 /// Any stack gets one of the first sites. The rest are a reserve for heavy ones.
 const FIRST: usize = 16_384;
@@ -42,7 +41,7 @@ impl Vote {
     }
 
     /// Counts a sample on a stack with no site, and returns whether that is to get one beside `sites`.
-    pub fn admits(&mut self, sites: usize, stack: &[u64], sample: &Allocation) -> Result<bool> {
+    pub fn admits(&mut self, sites: usize, stack: &[u64], bytes: f64) -> Result<bool> {
         if sites < FIRST {
             return Ok(true);
         }
@@ -51,7 +50,7 @@ impl Vote {
             self.cells.resize(CELLS, Cell::default());
         }
         let hash = self.hasher.hash_one(stack);
-        let votes = sample.usable as f64 * sample.weight / self.rate;
+        let votes = bytes / self.rate;
         let Cell { leader, lead } = &mut self.cells[hash as usize % CELLS];
         *lead += if *leader == hash { votes } else { -votes };
         if *lead < 0.0 {

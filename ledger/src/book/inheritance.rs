@@ -93,6 +93,21 @@ impl Book {
         self.processes.insert(id, process);
     }
 
+    /// The ids of the samples that a process has allocated or inherited, and has not freed itself.
+    pub fn ids_in(&self, process: ProcessId) -> impl Iterator<Item = u64> {
+        let own = self.processes.get(&process);
+        let known = (self.lineage(process))
+            .filter_map(|(id, before)| Some((self.processes.get(&id)?, before)));
+        known.flat_map(move |(origin, before)| {
+            let is_kept = move |&(id, object): &(&u64, &Object)| {
+                object.born < before
+                    && object.freed.is_none_or(|freed| freed > before)
+                    && own.is_some_and(|own| !own.dropped.contains_key(id))
+            };
+            origin.objects.iter().filter(is_kept).map(|(&id, _)| id)
+        })
+    }
+
     pub(super) fn free(&mut self, process: ProcessId, time: u64, sample: u64) {
         let is_origin = |&(ancestor, before): &(ProcessId, Serial)| {
             let object = (self.processes.get(&ancestor)).and_then(|it| it.objects.get(&sample));

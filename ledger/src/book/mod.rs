@@ -22,7 +22,7 @@ use hashbrown::HashMap;
 
 use crate::buckets::{AGE, LIFETIME, SIZE};
 use crate::error::Result;
-use crate::event::{Allocation, Event, Kind, ProcessId};
+use crate::event::{Allocation, Event, Kind, ProcessId, Summed};
 use crate::limits::Cap;
 use crate::memory::{Budget, Grow};
 use crate::source::Fate;
@@ -93,7 +93,8 @@ enum Bounds {
 /// When the heap was largest.
 #[derive(Clone, Copy, Default)]
 pub struct Peak {
-    bytes: f64,
+    /// Its size.
+    pub bytes: f64,
     /// Counts the peaks so far.
     pub generation: u64,
     /// The time of the latest.
@@ -151,7 +152,7 @@ impl Book {
 
     /// Takes in an event of a process, which happened at `time`.
     pub fn apply(&mut self, process: ProcessId, time: u64, event: Event<'_>) -> Result<()> {
-        if let Event::Alloc { .. } | Event::Free { .. } = event {
+        if let Event::Alloc { .. } | Event::Free { .. } | Event::Summed { .. } = event {
             for window in self.windows.values_mut() {
                 window.settled.with_room()?;
             }
@@ -171,6 +172,7 @@ impl Book {
                 stack,
             } => self.alloc(process, time, id, allocation, stack)?,
             Event::Free { id } => self.free(process, time, id),
+            Event::Summed { summed, stack } => self.add_summed(process, time, summed, stack)?,
             Event::End => self.end(process, time),
         }
         Ok(())
@@ -210,7 +212,7 @@ impl Book {
             usable: allocation.usable,
             weight: allocation.weight,
             thread: allocation.thread,
-            site: self.site_for(process, stack, &allocation)?,
+            site: self.site_for(process, stack, allocation.usable as f64 * allocation.weight)?,
             time,
             born: self.next_serial(),
             freed: None,
@@ -231,6 +233,28 @@ impl Book {
                 time,
             };
         }
+        Ok(())
+    }
+
+    fn add_summed(
+        &mut self,
+        process: ProcessId,
+        time: u64,
+        summed: Summed,
+        stack: &[u64],
+    ) -> Result<()> {
+        let id = self.site_for(process, stack, summed.sums.bytes.value)?;
+        self.changes += 1;
+        let site = self.site_to_change(id);
+        site.total += summed.sums;
+        site.record_life(summed.life);
+        let (requested, lifetime) = summed.buckets();
+        let cohort = CohortKey {
+            site: id,
+            requested,
+            fate: Fate::Freed(lifetime),
+        };
+        self.settle(cohort, time, summed.sums);
         Ok(())
     }
 
@@ -277,10 +301,16 @@ impl Book {
         if self.windows.is_empty() {
             return;
         }
-        let cohort = self.cohort(origin, object, fate);
-        let windows = self.windows.values_mut();
-        for window in windows.filter(|window| object.time >= window.start) {
-            *window.settled.entry(cohort).or_default() += object.sums();
+        self.settle(
+            self.cohort(origin, object, fate),
+            object.time,
+            object.sums(),
+        );
+    }
+
+    fn settle(&mut self, cohort: CohortKey, born: u64, sums: Sums) {
+        for window in self.windows.values_mut().filter(|it| born >= it.start) {
+            *window.settled.entry(cohort).or_default() += sums;
         }
     }
 

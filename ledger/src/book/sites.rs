@@ -6,7 +6,7 @@ use hashbrown::Equivalent;
 
 use super::{Book, Bounds, Serial};
 use crate::error::Result;
-use crate::event::{Allocation, Identity, ProcessId};
+use crate::event::{Identity, ProcessId};
 use crate::limits::Cap;
 use crate::memory::Grow;
 use crate::sums::Sums;
@@ -74,12 +74,12 @@ impl Equivalent<(ProcessId, Arc<[u64]>)> for Borrowed<'_> {
 }
 
 impl Book {
-    /// The site for a new object: its stack's own, if the book's bounds allow that.
+    /// The site for new objects of so many bytes: their stack's own, if the book's bounds allow that.
     pub(super) fn site_for(
         &mut self,
         process: ProcessId,
         stack: &[u64],
-        allocation: &Allocation,
+        bytes: f64,
     ) -> Result<SiteId> {
         if let Some(&known) = self.site_ids.get(&Borrowed(process, stack)) {
             return Ok(known);
@@ -88,12 +88,20 @@ impl Book {
         self.site_ids.with_room()?;
         self.budget.block(64 + 2 * size_of_val(stack))?;
         if let Bounds::Window(vote) = &mut self.bounds
-            && !vote.admits(self.sites.len(), stack, allocation)?
+            && !vote.admits(self.sites.len(), stack, bytes)?
         {
             Cap::ChurnStacks.count(1);
             return Ok(self.other_site());
         }
         Ok(self.site(process, stack.into()))
+    }
+
+    /// The book's own copy of a stack that samples are about to have, for a source to share.
+    pub fn share_stack(&mut self, process: ProcessId, stack: Vec<u64>) -> Arc<[u64]> {
+        match self.site_for(process, &stack, 0.0) {
+            Ok(site) => self.sites[&site].frames.clone(),
+            Err(_) => stack.into(),
+        }
     }
 
     pub(super) fn site(&mut self, process: ProcessId, frames: Arc<[u64]>) -> SiteId {

@@ -8,7 +8,9 @@ mod pages;
 mod program;
 mod threads;
 
+use std::ffi::OsStr;
 use std::fs;
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
@@ -30,10 +32,14 @@ pub struct Process(PathBuf);
 pub struct Stat {
     /// Whether it is on a core, or waits for one or for a disk.
     pub is_running: bool,
+    /// Whether a signal or a debugger has stopped it.
+    pub is_stopped: bool,
     /// Whether its first thread has begun to exit, or has.
     pub is_exiting: bool,
     /// Whether it is one of the kernel's own threads.
     pub is_kernel: bool,
+    /// Its parent's pid, or 0 if that is outside the namespace.
+    pub parent: u64,
     /// How many threads it has.
     pub threads: u64,
     /// When it started, in clock ticks since boot.
@@ -49,6 +55,18 @@ pub struct Footprint {
     pub anonymous: u64,
     /// What has been swapped out.
     pub swap: u64,
+}
+
+/// The name of the program in a command line whose arguments end in NUL. A program that has set
+/// its title may have put all of them, with spaces, into the first.
+pub fn program_name(command_line: &[u8]) -> &[u8] {
+    let first = command_line.split(|&byte| byte == 0).next();
+    let first = first.unwrap_or_default();
+    let is_path = first.contains(&b' ') && Path::new(OsStr::from_bytes(first)).is_file();
+    let path = first.split(|&byte| byte == b' ' && !is_path).next();
+    let name = path.and_then(|path| path.rsplit(|&byte| byte == b'/').next());
+    let name = name.unwrap_or_default();
+    name.strip_suffix(b":").unwrap_or(name)
 }
 
 impl Process {
@@ -90,9 +108,11 @@ impl Process {
         let field = |number: usize| fields.get(number - 3)?.parse::<u64>().ok();
         Some(Stat {
             is_running: matches!(fields[0], "R" | "D"),
+            is_stopped: matches!(fields[0], "T" | "t"),
             // gVisor shows no flags.
             is_exiting: field(9)? & PF_EXITING != 0 || fields[0] == "Z",
             is_kernel: field(9)? & PF_KTHREAD != 0,
+            parent: field(4)?,
             threads: field(20)?,
             started: field(22)?,
         })

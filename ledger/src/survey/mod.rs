@@ -12,7 +12,8 @@ mod walk;
 use std::time::Duration;
 
 use hashbrown::HashMap;
-use jemalloc_profile::internal::why::{Accounts, Cause, Evidence, Step};
+use jemalloc_profile::internal::report::size;
+use jemalloc_profile::internal::why::{Accounts, Cause, Evidence, Part, Step};
 use jemalloc_profile::{Counts, Info};
 
 pub use census::{Arenas, Census, Extent};
@@ -28,6 +29,9 @@ use crate::sums::Sums;
 use areas::Area;
 use blame::Blame;
 use walk::Walk;
+
+/// Fewer bytes of jemalloc's internal tables than this are worth no note.
+const LARGE_TABLES: u64 = 16 << 20;
 
 /// The parts may miss RSS by this share, or by this many bytes, before that gets a note.
 const TOLERATED_SHARE: f64 = 0.03;
@@ -184,6 +188,14 @@ impl Survey {
         if let Some(arenas) = arenas {
             accounts.transfer(Cause::Objects, Cause::ThreadCaches, arenas.thread_caches);
             accounts.transfer(Cause::Objects, Cause::Tables, arenas.internal);
+            // jemalloc counts these whole, and does not tell which of their pages are resident.
+            if arenas.internal > (accounts.part(Part::Live) / 10).max(LARGE_TABLES) {
+                self.note(format!(
+                    "`live` is a lower bound: it is too low by what is untouched of {} of \
+                     threads' tables, which `metadata` has whole",
+                    size(arenas.internal)
+                ));
+            }
             accounts.dirty_decay_ms = arenas.dirty_decay_ms;
             accounts.background_thread = arenas.background_thread;
         } else {

@@ -186,6 +186,77 @@ intern_new(tsd_t *tsd, const je_prof_name_t *name, profx_range_t range,
 	return address != 0 ? address : ranges[range].overflow;
 }
 
+static bool
+holds(const char *text, size_t len, const char *part) {
+	size_t part_len = strlen(part);
+	for (size_t at = 0; at + part_len <= len; at++) {
+		if (memcmp(text + at, part, part_len) == 0) {
+			return true;
+		}
+	}
+	return false;
+}
+
+/* Whether it is "data:TYPE,TEXT", and not a C++ name such as data::get<A, B>. */
+static bool
+is_data_url(const char *text, size_t len) {
+	static const char scheme[] = "data:";
+	const size_t      scheme_len = sizeof(scheme) - 1;
+	for (size_t at = 0; at < scheme_len; at++) {
+		/* The bit makes a letter lower case, and a colon has it. */
+		if (at == len || (text[at] | 0x20) != scheme[at]) {
+			return false;
+		}
+	}
+	return len > scheme_len && text[scheme_len] != ':'
+	    && text[scheme_len] != ' ';
+}
+
+/*
+ * Whether a frame's file is the script itself, as Lua and data: URLs have it.
+ * profile/src/symbols/perf_map.rs has the same rule for names that do not pass
+ * through the allocator.
+ */
+static bool
+is_script_text(const char *file, size_t len) {
+	static const char *const code[] = {"\"", "('", ";", "{", " = "};
+	if (is_data_url(file, len) || holds(file, len, "\n")) {
+		return true;
+	}
+	if (len == 0 || file[0] == '/') {
+		return false;
+	}
+	for (size_t at = 0; at < sizeof(code) / sizeof(code[0]); at++) {
+		if (holds(file, len, code[at])) {
+			return true;
+		}
+	}
+	return false;
+}
+
+/*
+ * A script's text may hold secrets, so a placeholder is kept in its place.
+ * Returns whether the frame has changed.
+ */
+static bool
+hide_script_text(je_prof_name_t *frame) {
+	static const char placeholder[] = "[inline script]";
+	bool in_file = is_script_text(frame->detail, frame->detail_len);
+	/* Some interpreters name a script's top level after the script. */
+	bool in_name = (is_data_url(frame->name, frame->name_len)
+	                   && holds(frame->name, frame->name_len, ","))
+	    || (in_file && is_script_text(frame->name, frame->name_len));
+	if (in_file) {
+		frame->detail = placeholder;
+		frame->detail_len = sizeof(placeholder) - 1;
+	}
+	if (in_name) {
+		frame->name = placeholder;
+		frame->name_len = sizeof(placeholder) - 1;
+	}
+	return in_file || in_name;
+}
+
 static int
 intern(tsd_t *tsd, const je_prof_name_t *given, profx_range_t frames,
     uintptr_t *address) {
@@ -207,6 +278,12 @@ intern(tsd_t *tsd, const je_prof_name_t *given, profx_range_t frames,
 	    : frames;
 	uint64_t name_hash = hash_of(&name);
 	*address = search(tsd, &name, range, name_hash, false);
+	/* A name that is in the table has passed this test already. */
+	if (*address == 0 && name.kind == JE_PROF_NAME_FRAME
+	    && hide_script_text(&name)) {
+		name_hash = hash_of(&name);
+		*address = search(tsd, &name, range, name_hash, false);
+	}
 	if (*address == 0) {
 		*address = intern_new(tsd, &name, range, name_hash);
 	}

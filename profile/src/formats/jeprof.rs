@@ -4,7 +4,10 @@ use std::collections::BTreeMap;
 use std::fmt::{self, Write};
 
 use super::printable::printable;
-use crate::model::{Column, Counts, NO_STACK, Profile, id};
+use crate::model::{Column, Counts, NO_STACK, Profile, UNFINISHED, View, id};
+
+/// Begins the line that tells the view and the column, for which the format has no place of its own.
+pub(crate) const VIEW: &str = "this profile is of the view ";
 
 /// Spells a function's name for jeprof, as [`Profile::to_jeprof`] does.
 ///
@@ -83,6 +86,13 @@ impl Profile {
             .flat_map(|entry| entry.1)
             .for_each(|&at| used[at as usize] = true);
 
+        if self.info.is_unfinished {
+            writeln!(out, "%warn {UNFINISHED}")?;
+        }
+        let (view, column) = (self.info.view, self.info.default_column);
+        if (view, column) != (View::Heap, Column::default()) {
+            writeln!(out, "%warn {VIEW}{view}, column {}", column.name())?;
+        }
         let program = self
             .mappings
             .first()

@@ -91,7 +91,7 @@ impl Profile {
             info: self.info.clone(),
             ..Self::default()
         };
-        result.info.inherit_unrecorded(&base.info);
+        result.info.inherit_gaps(&base.info);
         result.import(self, |sum, counts| *sum += counts);
         result.import(base, subtract);
         result.records.edit().retain(|record| {
@@ -247,7 +247,7 @@ impl Info {
         self.sample_rate = self.sample_rate.max(other.sample_rate);
         self.is_diff |= other.is_diff;
         self.accounts = None;
-        self.inherit_unrecorded(other);
+        self.inherit_gaps(other);
         for (name, bytes) in &other.totals {
             match self.totals.iter_mut().find(|total| total.0 == *name) {
                 Some(total) => total.1 = total.1.saturating_add(*bytes),

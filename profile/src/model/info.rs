@@ -6,6 +6,10 @@ use super::accounts::Accounts;
 use super::counts::Column;
 use super::view::View;
 
+/// The note of a profile that [is unfinished](Info::is_unfinished).
+pub(crate) const UNFINISHED: &str =
+    "unfinished: the program still ran when this was saved, and all that it did later is missing";
+
 /// Facts about a profile as a whole. Start from `Info::default()` and set what is known.
 #[derive(Clone, Debug, Default, PartialEq)]
 #[non_exhaustive]
@@ -31,6 +35,7 @@ pub struct Info {
     pub totals: Vec<(String, u64)>,
     /// Remarks for the reader, such as `12 events dropped`.
     pub notes: Vec<String>,
+    pub(crate) is_unfinished: bool,
     /// For each column that was never recorded, the reason.
     pub(crate) unrecorded: [Option<String>; 4],
     /// The parts of RSS, in a [detailed](super::Details) profile.
@@ -54,8 +59,26 @@ impl Info {
         }
     }
 
-    /// A sum or difference is wrong in any column that one of its terms lacks.
-    pub(crate) fn inherit_unrecorded(&mut self, other: &Self) {
+    /// Whether it is of a whole run, and was saved before that had ended. The run may still go on,
+    /// or whatever kept the file may have been killed.
+    pub fn is_unfinished(&self) -> bool {
+        self.is_unfinished
+    }
+
+    /// Says that it [is unfinished](Self::is_unfinished), also in its first note. That passes to any
+    /// sum or difference with this profile.
+    pub fn mark_unfinished(&mut self) {
+        self.is_unfinished = true;
+        if !self.notes.iter().any(|note| note == UNFINISHED) {
+            self.notes.insert(0, UNFINISHED.to_owned());
+        }
+    }
+
+    /// A sum or difference lacks whatever one of its terms does.
+    pub(crate) fn inherit_gaps(&mut self, other: &Self) {
+        if other.is_unfinished {
+            self.mark_unfinished();
+        }
         for (column, reason) in Column::ALL.into_iter().zip(&other.unrecorded) {
             if let Some(reason) = reason {
                 self.mark_unrecorded(&[column], reason);

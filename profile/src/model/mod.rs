@@ -23,6 +23,7 @@ pub use counts::{Column, Counts, Estimate};
 pub(crate) use edit::{NO_STACK, SMALLER_STACKS};
 pub use error::{Error, Position, Result};
 pub use info::Info;
+pub(crate) use info::UNFINISHED;
 pub(crate) use profile::{Detail, Function, Line, Location, Record, Site, hex};
 pub use profile::{Details, Mapping, NAMED_FRAMES, Profile, Thread};
 pub use sample::{Frame, Sample};

@@ -4,6 +4,7 @@
 //! flags, or a URL ─▶ Query ─▶ (take, and name) ─▶ Query::select ─▶ Query::render ─▶ bytes
 //! ```
 
+pub mod file_kind;
 pub mod parameters;
 pub mod render;
 

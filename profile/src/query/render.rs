@@ -118,7 +118,11 @@ impl Query {
                 written.map_or(Err(Error::OutOfMemory), |()| Ok(output.0))?
             }
             Format::Text => text::summary(&profile, column).into(),
-            Format::Folded => profile.to_folded(column).into(),
+            Format::Folded => {
+                // The format has no comments, but a stack of no bytes is not drawn.
+                let mark = profile.info.is_unfinished.then_some("[unfinished] 0\n");
+                (profile.to_folded(column) + mark.unwrap_or_default()).into()
+            }
             Format::Jeprof => profile.to_jeprof().into(),
             #[cfg(feature = "json")]
             Format::Viewer => crate::reports::viewer::report(&profile, None)?.into(),

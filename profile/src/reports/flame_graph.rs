@@ -45,6 +45,9 @@ impl Profile {
         if self.info.is_diff {
             subtitle += " in stacks that grew";
         }
+        if self.info.is_unfinished {
+            subtitle += "; unfinished: the program still ran";
+        }
         if is_cut {
             subtitle += "; the narrowest frames are left out";
         }

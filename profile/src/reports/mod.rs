@@ -2,6 +2,8 @@
 
 #[cfg(feature = "flamegraph")]
 pub mod flame_graph;
+#[cfg(feature = "json")]
+pub mod json;
 mod shorten;
 #[cfg(feature = "internal")]
 pub mod table;

@@ -19,6 +19,9 @@ const V8_FUNCTIONS: [&str; 6] = [
 ];
 const MACHINERY: [&str; 5] = ["Builtin", "BytecodeHandler", "Stub", "Handler", "py"];
 
+/// Stands for the name of a script that is named by its own text.
+const INLINE_SCRIPT: &str = "[inline script]";
+
 /// A function, its file and its line.
 pub type Symbol<'a> = (&'a str, &'a str, u32);
 
@@ -52,7 +55,52 @@ fn entry(line: &str) -> Option<(Range<u64>, &str)> {
     (!code.is_empty()).then_some((code, symbol.trim_start()))
 }
 
-/// The frame that a symbol stands for. A JIT's own trampolines have none.
+/// Where a `data:` URL begins in a symbol. A C++ name such as `data::get` is none.
+fn data_url(symbol: &str) -> Option<usize> {
+    symbol.match_indices(':').find_map(|(colon, _)| {
+        let (before, scheme) = symbol[..colon].split_at_checked(colon.checked_sub(4)?)?;
+        let is_word = !before.ends_with(|c: char| c.is_alphanumeric() || "_/.-".contains(c));
+        let rest = &symbol[colon + 1..];
+        let has_text = !rest.starts_with([':', ' ']) && rest.contains([',', '/']);
+        (scheme.eq_ignore_ascii_case("data") && is_word && has_text).then_some(before.len())
+    })
+}
+
+/// Whether a script's name is the script itself. `profx_names.c` has the same rule for named frames.
+fn is_script_text(file: &str) -> bool {
+    let is_path = file.starts_with('/') || file.starts_with("file://");
+    let code = ["\"", "('", ";", "{", " = "];
+    !is_path && (data_url(file).is_some() || code.iter().any(|it| file.contains(it)))
+}
+
+/// The frame of one of V8's functions, from `NAME FILE:LINE:COLUMN`.
+fn v8_function(text: &str) -> Symbol<'_> {
+    let located = || {
+        let mut ends = text.rsplitn(3, ':');
+        let (column, line) = (ends.next()?.parse().ok()?, ends.next()?.parse().ok()?);
+        Some((ends.next()?, line, column))
+    };
+    let (rest, line, column): (_, u32, u32) = located().unwrap_or((text, 0, 0));
+    let (first_word, after) = rest.split_once(' ').unwrap_or((rest, ""));
+    // V8 cuts a long name short, and a name of several lines ends its entry early. Either is text.
+    let (name, file) = if is_script_text(after) || line == 0 && !after.is_empty() {
+        (first_word, INLINE_SCRIPT)
+    } else {
+        // Names and paths can both have spaces.
+        let starts = [" /", " file://", " node:"].map(|start| rest.find(start));
+        let start = starts.into_iter().flatten().min().or(rest.rfind(' '));
+        start.map_or((rest, ""), |at| (&rest[..at], &rest[at + 1..]))
+    };
+    let name = match name {
+        "" if (line, column) == (1, 1) => "<module>",
+        "" => "<anonymous>",
+        _ => name,
+    };
+    (name, file.trim_start_matches("file://"), line)
+}
+
+/// The frame that a symbol stands for. A JIT's own trampolines have none. The text of a script or
+/// of a regular expression may hold secrets, and is left out.
 ///
 /// V8's `JS:*load /srv/app.js:12:5` gives the line on which the function begins. The sign before
 /// the name says which compiler made the code.
@@ -61,28 +109,20 @@ pub fn frame(symbol: &str) -> Option<Symbol<'_>> {
     if MACHINERY.contains(&kind) && (kind == "py") == rest.starts_with(':') {
         return None;
     }
-    let rest = rest.trim_start_matches(['~', '^', '+', '*', '\'', '?']);
-    let located = || {
-        let mut ends = rest.rsplitn(3, ':');
-        let (column, line) = (
-            ends.next()?.parse::<u32>().ok()?,
-            ends.next()?.parse().ok()?,
-        );
-        // Names and paths can both have spaces.
-        let rest = ends.next()?;
-        let starts = [" /", " file://", " node:"]
-            .iter()
-            .filter_map(|start| rest.find(start));
-        let (name, file) = rest.split_at(starts.min().or_else(|| rest.rfind(' '))?);
-        let name = match name {
-            "" if (line, column) == (1, 1) => "<module>",
-            "" => "<anonymous>",
-            _ => name,
-        };
-        Some((name, file[1..].trim_start_matches("file://"), line))
-    };
-    let located = V8_FUNCTIONS.contains(&kind).then(located).flatten();
-    Some(located.unwrap_or((symbol, "", 0)))
+    let is_v8 = !rest.starts_with(':');
+    if is_v8 && V8_FUNCTIONS.contains(&kind) {
+        let tiers = ['~', '^', '+', '*', '\'', '?'];
+        return Some(v8_function(rest.trim_start_matches(tiers)));
+    }
+    if is_v8 && (kind == "RegExp" || kind.starts_with("RegExp.") && kind.ends_with(" src")) {
+        return Some(("RegExp", "", 0));
+    }
+    let before_url = data_url(symbol).map(|at| symbol[..at].trim_end_matches([' ', '(', '@']));
+    Some(match before_url {
+        None => (symbol, "", 0),
+        Some("") => (INLINE_SCRIPT, INLINE_SCRIPT, 0),
+        Some(function) => (function, INLINE_SCRIPT, 0),
+    })
 }
 
 /// Whether the profile has addresses that lie in no file.
@@ -153,9 +193,39 @@ mod tests {
                 Some(("wasm[0]::function[3]", "", 0)),
             ),
             ("Handler::run", Some(("Handler::run", "", 0))),
+            ("Script::run(a, b)", Some(("Script::run(a, b)", "", 0))),
+            ("data::get<a, b>", Some(("data::get<a, b>", "", 0))),
+            ("JS:~data /a;b.js:3:1", Some(("data", "/a;b.js", 3))),
             ("Builtin:JSEntry", None),
         ] {
             assert_eq!(frame(symbol), expected, "{symbol}");
+        }
+    }
+
+    #[test]
+    fn a_scripts_text_is_in_no_frame() {
+        for (symbol, function, line) in [
+            ("JS:~f data:text/javascript,k = 1 / secret:2:5", "f", 2),
+            (
+                "Eval:~ DATA:text/javascript;base64,secret:1:1",
+                "<module>",
+                1,
+            ),
+            ("JS:*get size data:,secret:1:9", "get", 1),
+            ("JS:~f data:text/javascript,cut short secr", "f", 0),
+            ("JS:~f the first line of a secret", "f", 0),
+            ("JS:~f login('secret') // now:1:3", "f", 1),
+            (
+                "Baseline: f (data:text/javascript,secret)",
+                "Baseline: f",
+                0,
+            ),
+            ("data:,secret", INLINE_SCRIPT, 0),
+        ] {
+            assert_eq!(frame(symbol), Some((function, INLINE_SCRIPT, line)));
+        }
+        for symbol in ["RegExp:secret", "RegExp.> src: 'secret' flags: ''"] {
+            assert_eq!(frame(symbol), Some(("RegExp", "", 0)));
         }
     }
 

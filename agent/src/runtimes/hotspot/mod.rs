@@ -9,11 +9,10 @@ mod structs;
 use std::ops::Range;
 use std::sync::OnceLock;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 
 use jemalloc_prof::internal::names;
 
-use super::memory::{self, pointer, read};
 use super::stack::Name;
 use super::{ForeignFrame, Moment, Runtime, Stack, Step, image_of, note_once, symbol};
 use structs::Vm;
@@ -59,16 +58,6 @@ fn first_step(frame: &mut ForeignFrame) -> Step {
     step
 }
 
-/// Classes are unloaded by the garbage collector, and their memory may then be unmapped.
-fn follow_collections(vm: &Vm) {
-    static SEEN: AtomicU32 = AtomicU32::new(0);
-    let count = pointer(vm.heap, 0).and_then(|heap| read(heap, vm.heap_collections));
-    if let Some(count) = count.filter(|&count| count != SEEN.load(Relaxed)) {
-        memory::forget_all();
-        SEEN.store(count, Relaxed);
-    }
-}
-
 /// Whether the JVM allocates this for its own needs: classes, compiled code, threads, collecting.
 fn is_for_jvm(stack: &Stack, library: &Range<usize>) -> bool {
     let frames = stack.frames();
@@ -99,10 +88,7 @@ impl Runtime for HotSpot {
 
     fn step(&self, frame: &mut ForeignFrame) -> Step {
         match (VM.get(), library()) {
-            (Some(Some(vm)), _) => {
-                follow_collections(vm);
-                vm.step(frame)
-            }
+            (Some(Some(vm)), _) => vm.step(frame),
             (None, Some(_)) => first_step(frame),
             _ => Step::Unknown,
         }

@@ -43,8 +43,6 @@ pub enum Scopes {
 /// Addresses of variables, offsets of fields, and sizes of types.
 pub struct Vm {
     pub version: u32,
-    pub heap: usize,
-    pub heap_collections: usize,
     pub call_stub_return: usize,
 
     pub code_heaps: usize,
@@ -128,8 +126,6 @@ impl Vm {
         };
         Some(Self {
             version,
-            heap: address("Universe", "_collectedHeap")?,
-            heap_collections: offset("CollectedHeap", "_total_collections")?,
             call_stub_return: address("StubRoutines", "_call_stub_return_address")?,
 
             code_heaps: address("CodeCache", "_heaps")?,

@@ -3,6 +3,8 @@
 //! A context is an immutable hash trie, so it is whole whenever it is read. Python carries it across
 //! `await` and into new tasks.
 
+use jemalloc_prof_ledger::limits::TOO_MANY_LABELS;
+
 use super::Interpreter;
 use super::layout::{LENGTH, TYPE, TYPE_NAME};
 use super::objects::of_type;
@@ -60,11 +62,14 @@ pub fn add(python: &Interpreter, thread: usize, stack: &mut Stack) -> Option<()>
         text: Text::new(),
         budget: 256,
     };
-    let mut texts = python.items(search.value(root, 0)?, 2 * MOST_LABELS)?;
-    let (mut labels, mut len, mut buffer) = ([Name::default(); MOST_LABELS], 0, Text::new());
+    let mut texts = python.items(search.value(root, 0)?, 2 * (MOST_LABELS + 1))?;
+    let (mut labels, mut len, mut buffer) = ([Name::default(); MOST_LABELS + 1], 0, Text::new());
     while let (Some(key), Some(value)) = (texts.next(), texts.next()) {
         let key = python.text(key, &mut search.text)?;
-        labels[len] = Name::label(key, python.text(value, &mut buffer)?)?;
+        labels[len] = match len {
+            MOST_LABELS => Name::label(b"overflow", TOO_MANY_LABELS.as_bytes())?,
+            _ => Name::label(key, python.text(value, &mut buffer)?)?,
+        };
         len += 1;
     }
     stack.add_labels(&labels[..len]);

@@ -129,7 +129,12 @@ impl Runtime for Python {
         let version = version.split(' ').next().unwrap_or_default();
         match Interpreter::find(version) {
             Some(interpreter) => {
-                small::watch_arenas();
+                // A thread that runs already could map with the new function, and unmap with the old.
+                if moment == Moment::BeforeMain {
+                    small::watch_arenas();
+                    // What was loaded before `main` is never unloaded.
+                    super::watched::add(interpreter.addresses.clone());
+                }
                 small::start(moment);
                 let _ = INTERPRETER.set(interpreter);
             }

@@ -15,7 +15,7 @@ use jemalloc_prof_ledger::event::{Allocation, Kind};
 
 use crate::channel::record::now;
 use crate::runtimes::ffi::Calls;
-use crate::runtimes::{Moment, ffi, memory, note_once, symbol};
+use crate::runtimes::{Moment, ffi, note_once, symbol, watched};
 
 type Object = *mut c_void;
 
@@ -42,7 +42,7 @@ struct Allocator {
 #[derive(Clone, Copy)]
 struct Arenas {
     context: usize,
-    map: usize,
+    map: unsafe extern "C" fn(usize, usize) -> Object,
     unmap: unsafe extern "C" fn(usize, Object, usize),
 }
 
@@ -287,16 +287,22 @@ pub fn check() {
     }
 }
 
-unsafe extern "C" fn unmap(context: usize, start: Object, len: usize) {
-    // A thread that tests a page meanwhile would put it back on record, hence the second time.
-    let forget = || memory::forget(start.addr()..start.addr() + len);
-    forget();
+unsafe extern "C" fn map(context: usize, len: usize) -> Object {
     // SAFETY: it is set before Python is given this function, and Python's call is passed on.
-    unsafe { (ARENAS.get().unwrap_unchecked().unmap)(context, start, len) };
-    forget();
+    let start = unsafe { (ARENAS.get().unwrap_unchecked().map)(context, len) };
+    if !start.is_null() {
+        watched::add(start.addr()..start.addr() + len);
+    }
+    start
 }
 
-/// Follows the unmapping of arenas and of blocks of frames, so that no stale pointer is read.
+unsafe extern "C" fn unmap(context: usize, start: Object, len: usize) {
+    watched::remove(start.addr()..start.addr() + len);
+    // SAFETY: as in `map`.
+    unsafe { (ARENAS.get().unwrap_unchecked().unmap)(context, start, len) };
+}
+
+/// Follows arenas and blocks of frames, so that their pages need not be tested for each sample.
 pub fn watch_arenas() -> Option<()> {
     type Access = unsafe extern "C" fn(*mut Arenas);
     // SAFETY: as in `start`.
@@ -307,7 +313,11 @@ pub fn watch_arenas() -> Option<()> {
         get(arenas.as_mut_ptr());
         let arenas = arenas.assume_init();
         ARENAS.set(arenas).ok()?;
-        set(&mut Arenas { unmap, ..arenas });
+        set(&mut Arenas {
+            map,
+            unmap,
+            ..arenas
+        });
     }
     Some(())
 }

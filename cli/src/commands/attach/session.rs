@@ -10,12 +10,13 @@ use jemalloc_profile::internal::why::{Accounts, Explanation, Part, accounts, det
 use super::inject::Injection;
 use super::preflight::{self, Library};
 use super::target::Target;
-use crate::commands::run::collector::{Collector, Setting, TicketField};
+use crate::commands::run::collector::{Collector, Setting, Started, TicketField};
 use crate::commands::run::library::{self, Agent};
 use crate::commands::run::preflight::warn_of_other_allocator;
 use crate::commands::run::recording::{Recording, warn_of_few_samples};
-use crate::failure::Result;
+use crate::failure::{Failure, Result};
 use crate::output::Output;
+use crate::output::source_files::SourceFiles;
 use crate::terminal::{warn, width};
 
 /// How often to look whether the process still runs.
@@ -67,7 +68,11 @@ pub fn run(pid: u32, seconds: Option<Duration>, mut recording: Recording) -> Res
         name: "ATTACH",
         value: pid.to_string().into(),
     });
-    let mut collector = Collector::start(&library::find(Agent::Front)?, &recording.settings)?;
+    let mut collector = match Collector::start(&library::find(Agent::Front)?, &recording.settings)?
+    {
+        Started::Ready(collector) => collector,
+        Started::Unsafe(reason) => return Err(Failure::Failed(reason)),
+    };
     let before = read_accounts(&target);
 
     warn_of_children(&target);
@@ -141,7 +146,9 @@ fn warn_of_children(target: &Target) {
 
 fn report(collector: Collector, recording: &Recording, before: &str, time: Duration) -> Result<()> {
     let report = collector.report(recording.wants_lines())?;
-    let (profile, table) = (recording.save(&report, true)?, &recording.flags.table);
+    let whole = recording.profile(&report)?;
+    let saved = recording.save(whole.clone(), &report, &SourceFiles::default());
+    let (profile, table) = (recording.for_table(whole)?, &recording.flags.table);
     let mut text = table.text(&profile, &Default::default(), width())?;
     let (mut course, mut grows_unseen) = (String::new(), false);
     if !report.detailed.is_empty() {
@@ -168,5 +175,5 @@ fn report(collector: Collector, recording: &Recording, before: &str, time: Durat
     if !grows_unseen {
         warn_of_few_samples(&profile);
     }
-    Ok(())
+    saved
 }

@@ -82,6 +82,8 @@ pub enum Verdict {
     Broken,
     /// With a sampling rate that should tell, if the rate is known and there is a finer one.
     Undecided(Option<u64>),
+    /// The profile ends before its run did, so the budget may have been broken later.
+    Unfinished,
     Within,
 }
 

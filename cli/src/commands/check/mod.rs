@@ -150,7 +150,13 @@ impl Check {
             .iter()
             .flat_map(|it| budgets.iter().map(move |budget| (it, budget)))
         {
-            let verdict = sampling.judge(budget, subject.amounts.now, subject.amounts.baseline);
+            let verdict =
+                match sampling.judge(budget, subject.amounts.now, subject.amounts.baseline) {
+                    Verdict::Within | Verdict::Undecided(_) if now.info().is_unfinished() => {
+                        Verdict::Unfinished
+                    }
+                    verdict => verdict,
+                };
             findings.push(Finding {
                 subject,
                 budget,
@@ -167,6 +173,7 @@ impl Check {
         match report.verdict() {
             Verdict::Broken => return Err(Failure::WithCode("over budget".to_owned(), 4)),
             Verdict::Undecided(rate) => warn(report::advice(rate, baseline.is_some())),
+            Verdict::Unfinished => return Err(Failure::WithCode(report::UNFINISHED.to_owned(), 3)),
             Verdict::Within => {}
         }
         Ok(failed)

@@ -13,6 +13,9 @@ use crate::output::json;
 const FINDINGS: usize = 10;
 const OWNERS: usize = 5;
 
+pub(super) const UNFINISHED: &str = "the profile is unfinished, so the budget may have been broken later; \
+     check it when the program has ended, or run that again";
+
 pub(super) fn advice(rate: Option<u64>, has_baseline: bool) -> String {
     let Some(rate) = rate else {
         return "the sampling is too coarse to judge this budget; allow more".to_owned();
@@ -78,7 +81,7 @@ impl<'a> Report<'a> {
                     0,
                     finding.budget.allowed(amounts.baseline.value) - amounts.now.value,
                 ),
-                Verdict::Undecided(_) => (1, -amounts.now.value),
+                Verdict::Undecided(_) | Verdict::Unfinished => (1, -amounts.now.value),
                 Verdict::Within => (2, -amounts.now.value),
             }
         };
@@ -345,6 +348,7 @@ impl<'a> Report<'a> {
             (row["verdict"], row["rate"]) = match finding.verdict {
                 Verdict::Broken => (json!("broken"), Value::Null),
                 Verdict::Undecided(rate) => (json!("undecided"), json!(rate)),
+                Verdict::Unfinished => (json!("unfinished"), Value::Null),
                 Verdict::Within => (json!("within"), Value::Null),
             };
             row["owners"] = self.blamed(finding).iter().map(owner).collect();
@@ -358,6 +362,7 @@ fn title(verdict: Verdict) -> &'static str {
     match verdict {
         Verdict::Broken => "Over budget",
         Verdict::Undecided(_) => "Too close to call",
+        Verdict::Unfinished => "Cannot judge an unfinished run",
         Verdict::Within => "Within budget",
     }
 }

@@ -1,13 +1,15 @@
 //! Runs the command as if `jeheap` were not in between.
 
+use std::collections::BTreeMap;
 use std::ffi::{OsString, c_char, c_int};
 use std::mem::MaybeUninit;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::{env, ptr};
+use std::{env, io, ptr};
 
+use super::inheritance::{Invocation, let_go};
 use super::witness::{ARGUMENTS, Witness};
 use crate::failure::{Failure, Result};
 
@@ -68,11 +70,25 @@ impl Signals {
         // SAFETY: it sets only dispositions that are no functions, and a mask that was read.
         unsafe {
             libc::signal(libc::SIGCHLD, self.on_child);
-            if PIPE_WAS_IGNORED.load(Ordering::Relaxed) {
-                libc::signal(libc::SIGPIPE, libc::SIG_IGN);
-            }
             libc::sigprocmask(libc::SIG_SETMASK, &self.mask, ptr::null_mut());
         }
+    }
+
+    /// Also undoes what Rust's runtime has done.
+    fn restore_for_exec(&self) {
+        let was_ignored = PIPE_WAS_IGNORED.load(Ordering::Relaxed);
+        // SAFETY: neither disposition is a function.
+        unsafe {
+            libc::signal(
+                libc::SIGPIPE,
+                if was_ignored {
+                    libc::SIG_IGN
+                } else {
+                    libc::SIG_DFL
+                },
+            )
+        };
+        self.restore();
     }
 }
 
@@ -81,6 +97,30 @@ pub struct Preload<'a> {
     pub library: &'a Path,
     /// Another, for the programs that the command runs.
     pub next: Option<PathBuf>,
+}
+
+/// This process's variables, but for those that the collector acts on. A program that read them too
+/// would serve and write in its way.
+fn environment() -> BTreeMap<OsString, OsString> {
+    let ours = ["SERVE", "TOKEN", "OUTPUT", "WATCH", "PUSH", "NEXT"];
+    let ours = ours.map(|name| OsString::from(format!("JEMALLOC_PROF_{name}")));
+    env::vars_os()
+        .filter(|(name, _)| !ours.contains(name))
+        .collect()
+}
+
+fn cannot_run(program: &Path, error: io::Error) -> Failure {
+    Failure::WithCode(format!("cannot run {}: {error}", program.display()), 126)
+}
+
+/// Runs the command in this process's place, without the agent. It returns only if that fails.
+pub fn become_it(program: &Path, arguments: &[OsString], signals: Signals) -> Failure {
+    signals.restore_for_exec();
+    let invocation = Invocation::new(program, arguments, environment());
+    cannot_run(
+        program,
+        invocation.map_or_else(|error| error, |mut it| it.exec()),
+    )
 }
 
 /// Returns the command's exit code, or 128 and the signal that ended it.
@@ -96,16 +136,11 @@ pub fn run(
     if let Some(others) = env::var_os("LD_PRELOAD").filter(|others| !others.is_empty()) {
         preload.extend([":".as_ref(), &*others]);
     }
-    let mut command = Command::new(program);
-    command.arg0(&arguments[0]).args(&arguments[1..]);
-    // The collector acts on these variables. A program that read them too would serve and write in its way.
-    for name in ["SERVE", "TOKEN", "OUTPUT", "WATCH", "PUSH", "NEXT"] {
-        command.env_remove(format!("JEMALLOC_PROF_{name}"));
-    }
-    command
-        .env("LD_PRELOAD", preload)
-        .env("JEMALLOC_PROF_TREE", ticket)
-        .envs(next.map(|next| ("JEMALLOC_PROF_NEXT", next)));
+    let mut variables = environment();
+    let mut set = |name: &str, value: OsString| variables.insert(name.into(), value);
+    set("LD_PRELOAD", preload);
+    set("JEMALLOC_PROF_TREE", ticket.into());
+    next.map(|next| set("JEMALLOC_PROF_NEXT", next.into()));
     // AddressSanitizer would refuse to start after any preloaded library. The agent asks the same
     // of it, but a program's own defaults come before those.
     let mut options = OsString::from("verify_asan_link_order=0");
@@ -114,21 +149,25 @@ pub fn run(
             .iter()
             .flat_map(|given| [":".as_ref(), &**given]),
     );
-    command.env("ASAN_OPTIONS", options);
+    set("ASAN_OPTIONS", options);
+    let invocation = Invocation::new(program, arguments, variables);
+    let mut invocation = invocation.map_err(|error| cannot_run(program, error))?;
+    let mut command = Command::new(program);
     // SAFETY: the closure makes only system calls.
     unsafe {
         command.pre_exec(move || {
             // SIGKILL is the one signal that cannot be passed on by hand.
             libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL);
-            signals.restore();
-            Ok(())
+            signals.restore_for_exec();
+            Err(invocation.exec())
         })
     };
     // What the group has been sent so far cannot have reached the command, so it is passed on.
     (1..libc::SIGRTMIN()).for_each(|signal| _ = witness.also_got(signal));
-    let child = command.spawn().map_err(|error| {
-        Failure::WithCode(format!("cannot run {}: {error}", program.display()), 126)
-    })?;
+    let child = command
+        .spawn()
+        .map_err(|error| cannot_run(program, error))?;
+    let_go();
     let code = wait(child.id() as libc::pid_t, &signals, witness);
     signals.restore();
     Ok(code)

@@ -2,6 +2,7 @@
 
 mod child;
 pub mod collector;
+mod inheritance;
 pub mod library;
 pub mod preflight;
 pub mod recording;
@@ -12,10 +13,11 @@ use std::io::{self, Write};
 
 use clap::Args;
 
-use self::collector::Collector;
+use self::collector::{Collector, Started};
 use self::library::Agent;
 use self::recording::{Recording, RecordingFlags, warn_of_few_samples};
 use crate::failure::{Result, about};
+use crate::output::source_files::SourceFiles;
 use crate::terminal::{warn, width_of};
 
 #[derive(Args)]
@@ -43,8 +45,14 @@ impl Run {
             next: next.transpose()?,
         };
         let signals = child::Signals::block();
+        let collector = match Collector::start(&library, &recording.settings)? {
+            Started::Ready(collector) => collector,
+            Started::Unsafe(reason) => {
+                warn(format_args!("{reason}. The command runs on, unprofiled"));
+                return Err(child::become_it(&program.path, &self.command, signals));
+            }
+        };
         let witness = witness::Witness::start().map_err(about("cannot fork".as_ref()))?;
-        let collector = Collector::start(&library, &recording.settings)?;
         let code = child::run(
             &program.path,
             &self.command,
@@ -53,28 +61,32 @@ impl Run {
             signals,
             witness,
         )?;
-        // The command's own code matters more than a failure to report on it.
-        if let Err(failure) = report(collector, &recording) {
-            warn(failure);
-        }
-        Ok(code)
+        // The command's own code matters more than a failure to report on it. But a script that
+        // has asked for a file must not go on without it.
+        let outcome = report(collector, &recording).map_err(warn);
+        Ok(if outcome.is_err() && code == 0 && recording.saves() {
+            1
+        } else {
+            code
+        })
     }
 }
 
 fn report(collector: Collector, recording: &Recording) -> Result<()> {
     let report = collector.report(recording.wants_lines())?;
-    let running = report.running;
-    let profile = recording.save(&report, running == 0)?;
+    let (whole, running) = (recording.profile(&report)?, report.running);
+    let saved = (recording.saves() && running == 0)
+        .then(|| recording.save(whole.clone(), &report, &SourceFiles::of_own_command()));
+    let profile = recording.for_table(whole)?;
     let width = width_of(terminal_size::terminal_size_of(io::stderr()));
     let text = (recording.flags.table).text(&profile, &Default::default(), width)?;
-    io::stderr()
-        .write_all(text.as_bytes())
-        .map_err(about("standard error".as_ref()))?;
+    // Nothing could be said of a failure.
+    let _ = io::stderr().write_all(text.as_bytes());
     warn_of_few_samples(&profile);
     if running > 0 {
         warn(format_args!(
             "{running} of the command's processes still run, and are profiled until they end"
         ));
     }
-    Ok(())
+    saved.unwrap_or(Ok(()))
 }

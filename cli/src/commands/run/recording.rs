@@ -1,27 +1,27 @@
 //! What `run` and `attach` share: the flags for a collector, and the report on what it has seen.
 
 use std::ffi::OsString;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use clap::Args;
-use jemalloc_profile::internal::query::Query;
+use jemalloc_prof_files::RunFile;
+use jemalloc_profile::internal::query::{FileKind, Query};
 use jemalloc_profile::{Names, Profile};
 
 use super::collector::{Report, Setting};
-use crate::failure::{Result, usage};
+use crate::failure::{Failed, Result, about, usage};
 use crate::input::config::ConfigFile;
 use crate::input::fetch::read_token;
 use crate::input::flags::{QueryFlags, no_preflight};
 use crate::input::names::{Namer, Places};
-use crate::output::Output;
-use crate::output::page::Saved;
+use crate::output::file::{encode_whole, page};
 use crate::output::source_files::SourceFiles;
 use crate::output::table::TableFlags;
 use crate::terminal::{is_dash, warn};
 
 #[derive(Args)]
 pub struct RecordingFlags {
-    /// Save the profile, with its names. The file is kept up to date meanwhile. One that ends in .html is the viewer, written at the end
+    /// Save the profile, with its names. It is kept up to date meanwhile, in the format that its name says: .pb.gz, .html, .svg, .json, .folded or .heap. Earlier runs' files move to FILE.1 and so on
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
     /// Answer for all the profiled processes at this address, such as 127.0.0.1:6060
@@ -56,17 +56,6 @@ pub struct Recording {
 }
 
 impl RecordingFlags {
-    /// The output file, if it is to be a page, or if it is not to be one.
-    fn output_if(&self, is_page: bool) -> Option<&Path> {
-        let is_html = |path: &Path| {
-            path.extension()
-                .is_some_and(|it| it.eq_ignore_ascii_case("html"))
-        };
-        self.output
-            .as_deref()
-            .filter(|path| is_html(path) == is_page)
-    }
-
     fn settings(&self) -> Result<Vec<Setting>> {
         if self.output.as_deref().is_some_and(is_dash) {
             return usage("standard output is in use; give -o a file's name");
@@ -76,7 +65,7 @@ impl RecordingFlags {
         let mut add = |flag, name, value: Option<OsString>| {
             settings.extend(value.map(|value| Setting { flag, name, value }))
         };
-        add("-o", "OUTPUT", self.output_if(false).map(Into::into));
+        add("-o", "OUTPUT", self.output.clone().map(Into::into));
         add("--view", "VIEW", self.query.view.map(|it| it.name.into()));
         add("--serve", "SERVE", self.serve.clone().map(Into::into));
         add("--token-file", "TOKEN", token.transpose()?.map(Into::into));
@@ -89,9 +78,6 @@ impl RecordingFlags {
         let (settings, namer) = (self.settings()?, Namer::new(&self.places)?);
         let query = self.query.query(false)?;
         self.config.check()?;
-        if let Some(path) = self.output_if(true) {
-            Output::new(Some(path), true)?;
-        }
         Ok(Recording {
             flags: self,
             settings,
@@ -106,31 +92,50 @@ impl Recording {
         !self.flags.query.has("names") || self.query.names == Some(Names::Lines)
     }
 
-    /// Saves the files, and returns the profile for the table. `is_last` says that the collector
-    /// will not write the file again.
-    pub fn save(&self, report: &Report, is_last: bool) -> Result<Profile> {
-        let (flags, query) = (&self.flags, &self.query);
+    /// Whether there is an output file.
+    pub fn saves(&self) -> bool {
+        self.flags.output.is_some()
+    }
+
+    /// The collector's profile, with all the names that the flags ask for.
+    pub fn profile(&self, report: &Report) -> Result<Profile> {
         let mut profile = Profile::parse(&report.pprof)?;
         // The collector has read all that is on this machine. Flags and servers may have more.
-        if let Some(names) = query.names {
+        if let Some(names) = self.query.names {
             let now = Some(std::time::SystemTime::now());
             (self.namer.name(&mut profile, names, now)?.into_iter()).for_each(warn);
         }
-        if let Some(path) = flags.output_if(false).filter(|_| is_last) {
-            Output::new(Some(path), false)?.write(&profile.to_pprof())?;
-        }
-        query.select(&mut profile, no_preflight)?;
-        if let Some(path) = flags.output_if(true) {
-            let (files, mut profile) = (SourceFiles::default(), profile.clone());
-            flags.config.apply(&mut profile, query)?;
-            let mut saved = Saved::new(String::new(), &files);
-            saved.add(profile)?;
-            Output::new(Some(path), true)?.write(saved.page().html.as_bytes())?;
-        }
-        self.sum_workers(&mut profile);
-        query.shape(&mut profile, no_preflight)?;
-        flags.config.apply(&mut profile, query)?;
         Ok(profile)
+    }
+
+    /// That profile as the table is to show it.
+    pub fn for_table(&self, mut profile: Profile) -> Result<Profile> {
+        self.query.select(&mut profile, no_preflight)?;
+        self.sum_workers(&mut profile);
+        self.query.shape(&mut profile, no_preflight)?;
+        self.flags.config.apply(&mut profile, &self.query)?;
+        Ok(profile)
+    }
+
+    /// Replaces the output file with that profile, once the collector has written it for the last time.
+    pub fn save(&self, mut profile: Profile, report: &Report, sources: &SourceFiles) -> Result<()> {
+        let Some(path) = &self.flags.output else {
+            return Ok(());
+        };
+        let memory = profile.total()[profile.info().default_column].value as u64;
+        let bytes = match FileKind::of(path) {
+            FileKind::Page => {
+                self.query.select(&mut profile, no_preflight)?;
+                self.flags.config.apply(&mut profile, &self.query)?;
+                page(profile, sources)?
+            }
+            kind @ FileKind::Svg => {
+                Query::from(profile.info().view).render_file(kind, profile, no_preflight)?
+            }
+            kind => encode_whole(kind, profile, &Failed::default())?,
+        };
+        let written = RunFile::new(path.clone(), report.stamp).write(&bytes, memory);
+        written.map_err(|error| about(path)(format!("cannot save the profile: {error}")))
     }
 
     /// A second profile of the collector's, with the table's names, filters and owners.

@@ -2,10 +2,13 @@
 
 use std::ffi::{c_char, c_int};
 use std::io::{self, Read, Write};
+use std::os::fd::AsRawFd;
 use std::os::unix::net::UnixStream;
 use std::ptr;
 use std::sync::atomic::{AtomicPtr, Ordering};
 use std::time::Duration;
+
+use super::inheritance::descriptors;
 
 /// This process's `argv`.
 pub static ARGUMENTS: AtomicPtr<*mut c_char> = AtomicPtr::new(ptr::null_mut());
@@ -21,7 +24,9 @@ impl Witness {
     pub fn start() -> io::Result<Self> {
         let (ours, mut theirs) = UnixStream::pair()?;
         ours.set_read_timeout(Some(Duration::from_secs(1)))?;
-        // SAFETY: the child makes only system calls, and never returns. It overwrites the text of
+        let mut others = descriptors();
+        others.retain(|&it| it != theirs.as_raw_fd());
+        // SAFETY: the child makes only system calls, and never returns, so nothing uses what it closes. It overwrites the text of
         // its own copy of the arguments, which nothing reads any more.
         unsafe {
             match libc::fork() {
@@ -29,7 +34,9 @@ impl Witness {
                 -1 => return Err(io::Error::last_os_error()),
                 _ => return Ok(Self(ours)),
             }
-            (0..3).for_each(|stream| _ = libc::close(stream));
+            (0..3)
+                .chain(others.iter().copied())
+                .for_each(|it| _ = libc::close(it));
             // `pkill jeheap` must not find it, or its signal would seem to be the group's.
             libc::prctl(libc::PR_SET_NAME, c"signal-witness".as_ptr());
             let mut argument = ARGUMENTS.load(Ordering::Relaxed);

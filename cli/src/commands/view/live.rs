@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::SystemTime;
 
+use jemalloc_prof_viewer::VIEWS;
 use jemalloc_profile::internal::query::{Format, Query};
+use jemalloc_profile::internal::report::printable_json;
 use jemalloc_profile::internal::views::ViewSpec;
 use serde_json::json;
 
@@ -14,7 +16,6 @@ use crate::failure::{Failed, Failure, Result, usage};
 use crate::input::Input;
 use crate::input::flags::no_preflight;
 use crate::input::load::Earlier;
-use crate::output::page::{VIEWS, report_of};
 use crate::output::source_files::SourceFiles;
 
 /// How many baselines are kept, the newest.
@@ -52,14 +53,15 @@ impl<'a> Live<'a> {
         let answer = match (request.route, ViewSpec::named(request.route)) {
             ("", _) => {
                 let settings = json!({ "isLive": true, "views": VIEWS, "title": self.title });
-                let page = jemalloc_prof_viewer::page(&[("settings", &settings.to_string())]);
+                let settings = printable_json(settings.to_string());
+                let page = jemalloc_prof_viewer::page(&[("settings", &settings)]);
                 Ok(Answer::page(&page))
             }
             ("mark", _) if request.is_post => self.add_baseline(),
             (_, Some(spec)) => self.profile(spec, request.parameters),
             _ => Ok(Answer::unknown()),
         };
-        answer.unwrap_or_else(|failure| Answer::failure(failure.to_string()))
+        answer.unwrap_or_else(|failure| Answer::failure(&failure.to_string()))
     }
 
     fn baselines(&self) -> MutexGuard<'_, BTreeMap<String, Arc<Baseline>>> {
@@ -112,9 +114,7 @@ impl<'a> Live<'a> {
             }
         };
         Ok(match query.format {
-            Format::Viewer => {
-                Answer::ok("application/json", report_of(&profile, self.files)?.into())
-            }
+            Format::Viewer => Answer::ok("application/json", self.files.report(&profile)?.into()),
             _ => Answer::ok(
                 "application/octet-stream",
                 query.render(profile, no_preflight)?,

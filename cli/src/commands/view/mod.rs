@@ -9,7 +9,9 @@ use std::time::Duration;
 
 use clap::Args;
 
-use jemalloc_profile::internal::query::Query;
+use jemalloc_prof_viewer::Saved;
+use jemalloc_profile::Profile;
+use jemalloc_profile::internal::query::{FileKind, Query};
 use jemalloc_profile::internal::views::{ViewSpec, WHY};
 
 use self::take::{take, take_view};
@@ -17,9 +19,8 @@ use crate::failure::{Failed, Result};
 use crate::input::Input;
 use crate::input::load::Loader;
 use crate::input::source::{self, Source};
-use crate::output::Output;
-use crate::output::page::Saved;
 use crate::output::source_files::SourceFiles;
+use crate::output::{Output, refuse_other_kind};
 use crate::terminal::warn;
 
 /// How long a saved report watches nodes for churn.
@@ -45,7 +46,10 @@ impl Viewer {
         input.query.refuse_out_of_place("the page has every view")?;
         self.source_files.check()?;
         input.for_owners = true;
-        let output = (self.output.as_deref()).map(|path| Output::new(Some(path), true));
+        let output = self.output.as_deref().map(|path| {
+            let output = Output::new(Some(path), true, &input.sources)?;
+            refuse_other_kind(path, &[FileKind::Page]).map(|()| output)
+        });
         let output = output.transpose()?;
         let query = Query {
             spec: &WHY,
@@ -65,7 +69,8 @@ impl Viewer {
             return server::serve(self.port, |request| live.answer(request));
         }
 
-        let mut saved = Saved::new(title, &self.source_files);
+        let reporter = |profile: &Profile| self.source_files.report(profile);
+        let mut saved = Saved::new(title, &reporter);
         let (profile, failed) = take_view(&input, &query)?;
         if matches!(&sources[..], [old, new] if !old.is_node() && !new.is_node() && old != new) {
             let compare =
@@ -84,7 +89,7 @@ impl Viewer {
                 window,
                 ..query.clone()
             };
-            if let Err(failure) = take_view(&input, &query).and_then(|it| saved.add(it.0)) {
+            if let Err(failure) = take_view(&input, &query).and_then(|it| Ok(saved.add(it.0)?)) {
                 warn(format_args!("the {name} view is left out: {failure}"));
             }
         }

@@ -10,6 +10,8 @@ use std::time::Duration;
 use std::{env, thread};
 
 use jemalloc_prof_viewer::Page;
+use jemalloc_profile::internal::report::printable;
+use subtle::ConstantTimeEq;
 use tempfile::NamedTempFile;
 
 use crate::failure::{Failed, Failure, Result};
@@ -52,17 +54,18 @@ impl Answer {
         }
     }
 
-    pub fn failure(text: String) -> Self {
+    pub fn failure(text: &str) -> Self {
+        let lines = text.lines().map(|line| printable(line) + "\n");
         Self {
             status: "502 Bad Gateway",
-            ..Self::ok("text/plain", text.into())
+            ..Self::ok("text/plain", lines.collect::<String>().into())
         }
     }
 
     pub fn unknown() -> Self {
         Self {
             status: "404 Not Found",
-            ..Self::failure("open the whole address that jeheap has printed\n".to_owned())
+            ..Self::failure("open the whole address that jeheap has printed")
         }
     }
 }
@@ -93,14 +96,16 @@ fn converse(
             );
         }
     };
+    let after_root = (target.split_at_checked(root.len()))
+        .filter(|(start, _)| start.as_bytes().ct_eq(root.as_bytes()).into());
     let Answer {
         status,
         content_type,
         policy,
         body,
-    } = match target.strip_prefix(root) {
+    } = match after_root {
         None => Answer::unknown(),
-        Some(rest) => {
+        Some((_, rest)) => {
             let ((route, parameters), is_post) =
                 (rest.split_once('?').unwrap_or((rest, "")), method == "POST");
             answer(&Request {

@@ -9,8 +9,9 @@ use hashbrown::HashMap;
 use self::lines::{Cursor, Lines, Skipped};
 use super::assumed_rate;
 use super::symbol_section::SymbolSection;
+use crate::model::view::ViewSpec;
 use crate::model::{
-    Amount, Amounts, Builder, Counts, Info, LabelsId, Profile, Result, StackId, ThreadId,
+    Amount, Amounts, Builder, Column, Counts, Info, LabelsId, Profile, Result, StackId, ThreadId,
 };
 
 const MAPS_HEADINGS: [&str; 2] = ["MAPPED_LIBRARIES:", "--- Memory map: ---"];
@@ -124,8 +125,17 @@ pub(crate) fn parse(text: &[u8]) -> Result<Profile> {
         if line == b"--- symbol" {
             symbols = Some(symbol_section(&mut lines)?);
         } else if cursor.literal(b"%warn").is_some() {
-            info.notes
-                .push(String::from_utf8_lossy(cursor.0.trim_ascii()).into_owned());
+            let note = String::from_utf8_lossy(cursor.0.trim_ascii());
+            info.is_unfinished |= note == crate::model::UNFINISHED;
+            let named = note
+                .strip_prefix(super::jeprof::VIEW)
+                .and_then(|it| it.split_once(", column "));
+            match named.and_then(|(view, column)| {
+                Some((ViewSpec::named(view)?.view, Column::from_name(column)?))
+            }) {
+                Some(named) => (info.view, info.default_column) = named,
+                None => info.notes.push(note.into_owned()),
+            }
         } else if line != b"--- heap" && !line.starts_with(b"%") {
             let rate = cursor
                 .literal(b"heap_v2/")

@@ -78,6 +78,8 @@ struct Extension {
     /// Only in a profile that lies in another's `DETAILS`.
     #[prost(message, optional, tag = "9")]
     accounts: Option<crate::model::accounts::Accounts>,
+    #[prost(bool, tag = "10")]
+    is_unfinished: bool,
 }
 
 #[derive(prost::Message)]

@@ -221,6 +221,7 @@ impl<'a> Decoder<'a> {
             info.peak_time = time(extension.peak_nanos);
             info.sampling_since = time(extension.sampling_since_nanos);
             info.is_diff = extension.is_diff;
+            info.is_unfinished = extension.is_unfinished;
             info.totals = extension
                 .totals
                 .into_iter()

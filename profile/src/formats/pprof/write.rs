@@ -250,6 +250,7 @@ impl<'a> Encoder<'a> {
                 peak_nanos: unix_nanos(info.peak_time),
                 sampling_since_nanos: unix_nanos(info.sampling_since),
                 is_diff: info.is_diff,
+                is_unfinished: info.is_unfinished,
                 totals: totals.collect(),
                 notes: info.notes.clone(),
                 accounts: info.accounts.clone(),

@@ -17,6 +17,7 @@ use super::why::json::to_json;
 use crate::analyses::top::Key;
 use crate::analyses::why::details::{EVIDENCE, Evidence};
 use crate::analyses::why::{Explanation, outliers_first};
+use crate::formats::printable::printable_json;
 use crate::model::{Column, Details, NOISE_ERRORS, Profile, Result, View};
 use tables::{Sample, Tables};
 
@@ -212,5 +213,5 @@ pub fn report(profile: &Profile, find: Option<FindSource>) -> Result<String> {
     list("error", &|it| it.counts[column].standard_error())?;
     list("size", &size)?;
     list("age", &|it| it.age as f64)?;
-    Ok(text + "}}")
+    Ok(printable_json(text + "}}"))
 }

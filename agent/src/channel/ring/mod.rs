@@ -4,10 +4,16 @@
 //! long, because the claim on a record names its process. Each side reads the other's words as
 //! untrusted: a worker with fewer rights can spoil the profile, and nothing else.
 
+pub mod lost;
+pub mod overflow;
+#[cfg(test)]
+mod tests;
+
 use std::io;
 use std::ops::RangeInclusive;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::ptr::{self, NonNull};
+use std::slice;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
@@ -15,13 +21,17 @@ use rustix::fs::{self, MemfdFlags, SealFlags};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use super::lifeline::{Life, Lifeline};
+use lost::Lost;
+use overflow::Overflow;
 
 /// A record takes whole cells, of this many words.
 const CELL: usize = 16;
-/// How many cells a ring can have: from 512 KiB to 16 MiB. Only the part that is unread takes memory.
-const CELLS: RangeInclusive<u64> = 1 << 12..=1 << 17;
+/// How many cells a ring can have: from 512 KiB to 32 MiB. Only the part that is unread takes memory.
+const CELLS: RangeInclusive<u64> = 1 << 12..=1 << 18;
 /// Of a limit on the address space, a ring takes at most this part, if it can.
 const LIMIT_SHARE: u64 = 128;
+/// A ring is backed up once this part of it is unread.
+const BACKLOG_SHARE: u64 = 8;
 /// The reader gives memory back to the system in chunks, of which a ring has this many.
 const CHUNKS: u64 = 64;
 /// How many processes can share a ring at once.
@@ -66,21 +76,20 @@ pub struct Claim {
     stage: u64,
 }
 
-/// What follows the cells and their states. All is zeros at first.
+/// What follows the cells, their states and the overflow table. All is zeros at first.
 #[repr(C)]
 struct Shared {
     /// Positions count cells from the start, and never wrap.
     head: AtomicU64,
     tail: AtomicU64,
-    /// Records that found no room: samples, and then vital ones.
-    lost_samples: AtomicU64,
-    lost_vital: AtomicU64,
+    overflow_is_used: AtomicU64,
     /// Rises as long as the reader lives.
     heartbeat: AtomicU64,
     flush: AtomicU32,
     /// Held only by a collector that has attached.
     reader: Lifeline,
     slots: [Slot; SLOTS],
+    lost: Lost,
 }
 
 /// A mapping of the shared memory.
@@ -90,8 +99,14 @@ pub struct Ring {
     cells: u64,
 }
 
+/// The bytes of so many cells, with their states.
+const fn queue_size(cells: u64) -> usize {
+    cells as usize * (CELL * 8 + 4)
+}
+
 const fn size_for(cells: u64) -> usize {
-    cells as usize * (CELL * 8 + 4) + size_of::<Shared>()
+    let overflow = Overflow::len_for(cells) * (size_of::<overflow::Cell>() + 8);
+    queue_size(cells) + overflow + size_of::<Shared>()
 }
 
 // SAFETY: all of it is atomics, but for the mutexes, which are made for sharing.
@@ -106,17 +121,11 @@ impl Drop for Ring {
     }
 }
 
-/// Counts of the records that found no room.
-pub struct Lost {
-    pub samples: u64,
-    /// Nearly all of these are frees.
-    pub vital: u64,
-}
-
 impl Ring {
     /// A new ring, and the file to hand to its reader.
     pub fn create() -> io::Result<(Self, OwnedFd)> {
         let room = getrlimit(Resource::As).current.unwrap_or(u64::MAX) / LIMIT_SHARE;
+        let room = room.min(getrlimit(Resource::Fsize).maximum.unwrap_or(u64::MAX) / 2);
         let fit = 1 << (room / (CELL as u64 * 8)).max(1).ilog2();
         let file = Self::create_file(u64::clamp(fit, *CELLS.start(), *CELLS.end()))?;
         Ok((Self::map(&file)?, file))
@@ -193,6 +202,35 @@ impl Ring {
         unsafe { self.start.byte_add(offset).cast().as_ref() }
     }
 
+    pub fn overflow(&self) -> Overflow<'_> {
+        let len = Overflow::len_for(self.cells);
+        // SAFETY: its cells and then its tags follow the states, at a multiple of 8 bytes. They are
+        // mapped while `self` lives, and any bits are valid for them.
+        let (cells, tags) = unsafe {
+            let cells = (self.start.byte_add(queue_size(self.cells))).cast::<overflow::Cell>();
+            (
+                slice::from_raw_parts(cells.as_ptr(), len),
+                slice::from_raw_parts(cells.add(len).cast().as_ptr(), len),
+            )
+        };
+        Overflow {
+            tags,
+            cells,
+            is_used: &self.shared().overflow_is_used,
+            head: &self.shared().head,
+        }
+    }
+
+    pub fn lost(&self) -> &Lost {
+        &self.shared().lost
+    }
+
+    /// Whether the reader is so far behind that samples should go to the [`Overflow`] table.
+    pub fn is_backed_up(&self) -> bool {
+        let read = self.shared().tail.load(Acquire);
+        self.shared().head.load(Acquire).wrapping_sub(read) > self.cells / BACKLOG_SHARE
+    }
+
     /// How often the ring has been gone round before a position.
     fn lap(&self, position: u64) -> u64 {
         position >> self.cells.trailing_zeros()
@@ -219,8 +257,8 @@ impl Ring {
         unsafe { self.start.add(cell * CELL + at % CELL).as_ref() }
     }
 
-    /// Appends a record of `len` words, or counts it as lost if there is no room. A quarter of the
-    /// ring is kept for `vital` ones: a lost sample is only missing, but a lost free is a false leak.
+    /// Appends a record of `len` words, and returns whether there was room. A quarter of the ring is
+    /// kept for `vital` ones.
     pub fn push(
         &self,
         slot: usize,
@@ -232,7 +270,6 @@ impl Ring {
         let cells = (1 + len).div_ceil(CELL) as u64;
         let claimed = (len <= LONGEST).then(|| self.claim(slot, cells, room));
         let Some((position, state)) = claimed.flatten() else {
-            self.count_lost(vital);
             return false;
         };
         for (at, word) in [len as u64].into_iter().chain(words.take(len)).enumerate() {
@@ -268,12 +305,30 @@ impl Ring {
         None
     }
 
-    /// Reads the records that were there at the call, each with its writer's slot. Returns false
-    /// if it had to stop at one that a live process is still writing.
+    /// Reads the records that were there at the call, each with its rank and its writer's slot.
+    /// Sorted by rank, each comes after all that were finished before it was begun, but for those of
+    /// equal rank. Returns false if it had to stop at one that a live process is still writing.
     pub fn drain(
         &self,
         has_ended: impl Fn(usize) -> bool,
-        mut read: impl FnMut(usize, &[u64]),
+        mut read: impl FnMut(u64, usize, &[u64]),
+    ) -> bool {
+        let start = self.shared().tail.load(Relaxed);
+        let rank = |position: u64| 2 * (position.wrapping_sub(start) as i64).max(0) as u64;
+        let is_whole = self.drain_queue(&has_ended, |position, slot, words| {
+            read(rank(position) + 1, slot, words);
+        });
+        let tail = self.shared().tail.load(Relaxed);
+        (self.overflow()).drain(tail, has_ended, |position, slot, words| {
+            read(rank(position), slot, words);
+        });
+        is_whole
+    }
+
+    fn drain_queue(
+        &self,
+        has_ended: impl Fn(usize) -> bool,
+        mut read: impl FnMut(u64, usize, &[u64]),
     ) -> bool {
         let Shared { head, tail, .. } = self.shared();
         self.shared().heartbeat.fetch_add(1, Relaxed);
@@ -291,7 +346,7 @@ impl Ring {
                 let len = (self.word(position, 0).load(Relaxed) as usize).min(LONGEST);
                 words.clear();
                 words.extend((1..=len).map(|at| self.word(position, at).load(Relaxed)));
-                read(state.slot(), &words);
+                read(position, state.slot(), &words);
             } else if has_ended(state.slot()) {
                 let _ = head.compare_exchange(position, next, AcqRel, Relaxed);
             } else {
@@ -321,21 +376,6 @@ impl Ring {
         }
         // SAFETY: the range is within the mapping, and only turns to zeros.
         unsafe { libc::madvise(start, len, libc::MADV_REMOVE) };
-    }
-
-    pub fn count_lost(&self, vital: bool) {
-        match vital {
-            true => self.shared().lost_vital.fetch_add(1, Relaxed),
-            false => self.shared().lost_samples.fetch_add(1, Relaxed),
-        };
-    }
-
-    /// What has been lost since the last call.
-    pub fn take_lost(&self) -> Lost {
-        Lost {
-            samples: self.shared().lost_samples.swap(0, Relaxed),
-            vital: self.shared().lost_vital.swap(0, Relaxed),
-        }
     }
 
     pub fn heartbeat(&self) -> u64 {
@@ -406,114 +446,6 @@ impl Ring {
             self.shared().slots[slot].life.clear();
             self.shared().slots[slot].pid.store(0, Relaxed);
             self.advance(slot, stage, 1);
-        }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use std::thread;
-
-    use super::*;
-
-    fn pair() -> (Ring, Ring) {
-        let (writer, file) = Ring::create().unwrap();
-        (writer, Ring::map(&file).unwrap())
-    }
-
-    #[test]
-    fn every_record_of_every_writer_arrives_whole_and_in_order() {
-        const RECORDS: u64 = 20_000;
-        let (writer, reader) = pair();
-        let length =
-            |slot: usize, number: u64| fastrand::Rng::with_seed(number + slot as u64).usize(1..200);
-        thread::scope(|scope| {
-            for slot in 0..4 {
-                let writer = &writer;
-                scope.spawn(move || {
-                    for number in 0..RECORDS {
-                        while !writer.push(slot, slot % 2 == 0, length(slot, number), number..) {
-                            thread::yield_now();
-                        }
-                    }
-                });
-            }
-            let mut next = [0; 4];
-            while next != [RECORDS; 4] {
-                reader.drain(
-                    |_| false,
-                    |slot, words| {
-                        let expected = (next[slot]..).take(length(slot, next[slot]));
-                        assert!(words.iter().copied().eq(expected));
-                        next[slot] += 1;
-                    },
-                );
-            }
-        });
-        assert!(reader.shared().tail.load(Relaxed) > 3 * reader.cells);
-    }
-
-    #[test]
-    fn a_full_ring_loses_samples_before_frees() {
-        let (writer, reader) = pair();
-        let fill = |vital| (0..).take_while(|_| writer.push(0, vital, 1, 0..)).count();
-        let (samples, frees) = (fill(false), fill(true));
-        let lost = reader.take_lost();
-        assert!(frees > samples / 4 && (lost.samples, lost.vital) == (1, 1));
-        let mut read = 0;
-        assert!(reader.drain(|_| false, |_, _| read += 1));
-        assert_eq!((read, fill(false)), (samples + frees, samples));
-    }
-
-    #[test]
-    fn a_record_that_its_writer_never_finished_is_skipped_once_it_has_ended() {
-        let (writer, reader) = pair();
-        writer.claim(7, 3, writer.cells).unwrap();
-        assert!(writer.push(1, true, 1, 42..));
-        let mut read = Vec::new();
-        assert!(!reader.drain(|_| false, |_, words| read.push(words[0])));
-        assert!(reader.drain(|slot| slot == 7, |_, words| read.push(words[0])));
-        assert_eq!(read, [42]);
-    }
-
-    #[test]
-    fn the_kernel_marks_the_slot_of_a_thread_that_has_ended() {
-        let (writer, reader) = pair();
-        let late = writer.claim_slot().unwrap();
-        reader.release_slot(late.slot);
-        let claim @ Claim { slot, .. } = writer.claim_slot().unwrap();
-        assert!(slot == late.slot && !writer.occupy(late));
-        assert_eq!(reader.life(slot), Life::Unborn);
-        let occupy = move || {
-            assert!(writer.occupy(claim));
-            assert_eq!(writer.life(slot), Life::Alive);
-            writer
-        };
-        let writer = thread::spawn(occupy).join().unwrap();
-        assert_eq!(reader.life(slot), Life::Ended);
-        reader.release_slot(slot);
-        assert_eq!(writer.claim_slot().unwrap().slot, slot);
-    }
-
-    #[test]
-    fn damaged_memory_neither_hangs_nor_crashes_either_side() {
-        let (writer, reader) = pair();
-        let mut random = fastrand::Rng::with_seed(1);
-        for _ in 0..300 {
-            let start = [random.u64(..), u64::MAX - random.u64(..9), 0][random.usize(..3)];
-            writer.shared().tail.store(start, Relaxed);
-            (writer.shared().head).store(start.wrapping_add(random.u64(..99)), Relaxed);
-            for position in (0..99).map(|cell| start.wrapping_add(cell)) {
-                let state =
-                    State::free(writer.lap(position)).0 | random.u32(..) >> random.u32(12..32);
-                writer.state(position).store(state, Relaxed);
-                writer.word(position, 0).store(random.u64(..), Relaxed);
-            }
-            writer.push(0, true, 100, 0..);
-            reader.drain(
-                |slot| slot % 2 == 0,
-                |_, words| assert!(words.len() <= LONGEST),
-            );
         }
     }
 }

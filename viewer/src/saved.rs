@@ -2,47 +2,47 @@
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use jemalloc_prof_viewer::Page;
-use jemalloc_profile::internal::query::Format;
-use jemalloc_profile::internal::viewer::report;
-use jemalloc_profile::internal::why::{details, holes};
-use jemalloc_profile::{Column, Profile, View};
+use jemalloc_profile::internal::query::{Format, Preflight};
+use jemalloc_profile::internal::report::printable_json;
+use jemalloc_profile::internal::viewer::{FindSource, report};
+use jemalloc_profile::internal::why::{accounts, details, holes};
+use jemalloc_profile::{Column, Error, Profile, Result, View};
 use serde_json::json;
 
-use super::source_files::SourceFiles;
-use crate::failure::Result;
-use crate::room;
+use crate::page::{Page, page};
 
 /// In the order of the page's tabs.
 pub const VIEWS: [&str; 6] = ["why", "peak", "leaks", "churn", "allocs", "fragmentation"];
 
-/// A profile may name any file, and a report is for sharing. So only files with these ends are quoted.
-const SOURCE_FILES: &str =
-    "c cc cjs cpp cxx go h hh hpp hxx inl java js kt lua mjs py rs scala ts zig";
+/// Makes a profile's [report](report_of).
+pub type Reporter<'a> = &'a dyn Fn(&Profile) -> Result<String>;
 
-/// A profile's report, with the source lines that are on this machine.
-pub fn report_of(profile: &Profile, files: &SourceFiles) -> Result<String> {
-    room::check(3 * profile.working_memory() + Format::Viewer.extra_memory(profile))?;
-    let find = |name: &str, file: &str, line| {
-        let end = file.rsplit_once('.')?.1;
-        SOURCE_FILES.split(' ').find(|&known| known == end)?;
-        Some(files.find(name, file, line)?.1)
-    };
-    Ok(report(profile, Some(&find))?)
+/// The data that the page shows for a profile, with the source lines that `find` has.
+pub fn report_of(
+    profile: &Profile,
+    find: Option<FindSource>,
+    preflight: Preflight,
+) -> Result<String> {
+    match preflight(3 * profile.working_memory() + Format::Viewer.extra_memory(profile)) {
+        true => report(profile, find),
+        false => Err(Error::OutOfMemory),
+    }
 }
 
+/// The parts of a page that works offline.
 pub struct Saved<'a> {
     title: String,
-    files: &'a SourceFiles,
+    reporter: Reporter<'a>,
     parts: Vec<(String, String)>,
 }
 
 impl<'a> Saved<'a> {
-    pub fn new(title: String, files: &'a SourceFiles) -> Self {
+    /// It has no views yet.
+    pub fn new(title: String, reporter: Reporter<'a>) -> Self {
         let parts = Vec::new();
         Self {
             title,
-            files,
+            reporter,
             parts,
         }
     }
@@ -55,7 +55,7 @@ impl<'a> Saved<'a> {
         if !self.has(&name) {
             let pprof = json!(STANDARD.encode(profile.to_pprof())).to_string();
             self.parts.push((format!("{name}-pprof"), pprof));
-            self.parts.push((name, report_of(profile, self.files)?));
+            self.parts.push((name, (self.reporter)(profile)?));
         }
         Ok(())
     }
@@ -65,6 +65,7 @@ impl<'a> Saved<'a> {
         self.add_views(profile, "")
     }
 
+    /// The same for what has changed between two profiles.
     pub fn add_difference(&mut self, profile: Profile) -> Result<()> {
         self.add_views(profile, "-diff")
     }
@@ -82,7 +83,7 @@ impl<'a> Saved<'a> {
         }
         let mut sum = Profile::default();
         for inner in details(&mut profile) {
-            let accounts = jemalloc_profile::internal::why::accounts(&mut inner.profile);
+            let accounts = accounts(&mut inner.profile);
             // Holes have owners only on our jemalloc.
             if accounts.is_some_and(|it| !it.is_all_native()) {
                 sum.merge(&holes(&inner.profile))?;
@@ -94,6 +95,7 @@ impl<'a> Saved<'a> {
         }
     }
 
+    /// The page with all that has been added.
     pub fn page(&self) -> Page {
         let is_pair = VIEWS.iter().any(|view| self.has(&format!("{view}-diff")));
         let is_shown =
@@ -101,9 +103,9 @@ impl<'a> Saved<'a> {
         let views: Vec<_> = VIEWS.into_iter().filter(is_shown).collect();
         let settings =
             json!({ "isLive": false, "isPair": is_pair, "views": views, "title": self.title });
-        let settings = settings.to_string();
+        let settings = printable_json(settings.to_string());
         let parts = self.parts.iter().map(|(name, json)| (&**name, &**json));
         let parts: Vec<_> = parts.chain([("settings", &*settings)]).collect();
-        jemalloc_prof_viewer::page(&parts)
+        page(&parts)
     }
 }

@@ -1,9 +1,15 @@
 //! What a process tells its collector, and how that is written in a ring's words.
 
+#[cfg(test)]
+mod tests;
+
 use std::borrow::Cow;
 
-use jemalloc_prof_ledger::event::{Allocation, Kind};
+use jemalloc_prof::jemalloc_profile::Estimate;
+use jemalloc_prof_ledger::event::{Allocation, Kind, Summed};
+use jemalloc_prof_ledger::sums::Sums;
 
+use super::ring::overflow;
 use super::ring::{LONGEST, Ring};
 
 /// A text is cut to this many bytes, so that every record fits.
@@ -12,6 +18,8 @@ const LONGEST_TEXT: usize = 3072;
 pub const STACK_LIBRARIES: usize = 32;
 /// Among a stack's libraries, it says that some are missing.
 pub const UNKNOWN_LIBRARY: u64 = u64::MAX;
+/// In place of a stack's id, it says that the stack has found no room.
+pub const NO_STACK: u64 = 0;
 /// A stack keeps this many frames, at its leaf end.
 const LONGEST_STACK: usize = LONGEST - STACK_LIBRARIES - 14;
 
@@ -27,7 +35,9 @@ pub enum Record<'a> {
         text: Cow<'a, [u8]>,
         detail: Cow<'a, [u8]>,
     },
-    Alloc(Alloc<'a>),
+    Stack(Stack<'a>),
+    Alloc(Alloc),
+    Sum(Sum),
     Free {
         id: u64,
     },
@@ -75,14 +85,89 @@ pub struct Module<'a> {
     pub build_id: Cow<'a, [u8]>,
 }
 
-/// A sample.
+/// The meaning of a stack's id.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Alloc<'a> {
+pub struct Stack<'a> {
     pub id: u64,
-    pub allocation: Allocation,
+    /// The process uses only ids that it has sent in its latest generation.
+    pub generation: u64,
     /// The libraries from `dlopen` that the stack passes through.
     pub libraries: Cow<'a, [u64]>,
     pub frames: Cow<'a, [u64]>,
+}
+
+/// A sample.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Alloc {
+    pub id: u64,
+    pub stack: u64,
+    pub allocation: Allocation,
+}
+
+/// Samples of one stack that came and went while the ring was backed up.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Sum {
+    pub stack: u64,
+    pub summed: Summed,
+}
+
+const ALLOC: u64 = 3;
+const SUM: u64 = 11;
+
+fn padded(words: &[u64]) -> overflow::Words {
+    std::array::from_fn(|at| words.get(at).copied().unwrap_or(0))
+}
+
+/// A number that can be added to others without spoiling them.
+fn amount(bits: u64) -> Option<f64> {
+    Some(f64::from_bits(bits)).filter(|it| (0.0..1e60).contains(it))
+}
+
+impl Alloc {
+    #[rustfmt::skip]
+    pub fn words(&self, time: u64) -> overflow::Words {
+        let it = &self.allocation;
+        padded(&[
+            time, ALLOC, self.id, self.stack, it.kind as u64, it.address, it.proxy, it.requested,
+            it.usable, it.weight.to_bits(), it.thread, it.is_cleared.into(),
+        ])
+    }
+
+    /// The record with its time, if the words are one of this kind. It allocates nothing.
+    #[rustfmt::skip]
+    pub fn from_words(words: &overflow::Words) -> Option<(u64, Self)> {
+        let [
+            time, ALLOC, id, stack, kind, address, proxy, requested, usable, weight, thread, is_cleared, ..
+        ] = *words else {
+            return None;
+        };
+        let kind = *[Kind::Heap, Kind::Pooled].get(kind as usize)?;
+        let (weight, is_cleared) = (amount(weight)?, is_cleared != 0);
+        let allocation = Allocation { kind, address, proxy, is_cleared, requested, usable, weight, thread };
+        Some((time, Self { id, stack, allocation }))
+    }
+}
+
+impl Sum {
+    #[rustfmt::skip]
+    pub fn words(&self, time: u64) -> overflow::Words {
+        let Summed { requested, life, sums: Sums { samples, objects, bytes } } = self.summed;
+        padded(&[
+            time, SUM, self.stack, requested, life, samples, objects.value.to_bits(),
+            objects.variance.to_bits(), bytes.value.to_bits(), bytes.variance.to_bits(),
+        ])
+    }
+
+    /// Like [`Alloc::from_words`].
+    #[rustfmt::skip]
+    pub fn from_words(words: &overflow::Words) -> Option<(u64, Self)> {
+        let [time, SUM, stack, requested, life, samples @ ..0x1_0000_0000_0000, a, b, c, d, ..] = *words else {
+            return None;
+        };
+        let estimate = |value, variance| Some(Estimate::new(amount(value)?, amount(variance)?));
+        let sums = Sums { samples, objects: estimate(a, b)?, bytes: estimate(c, d)? };
+        Some((time, Self { stack, summed: Summed { requested, life, sums } }))
+    }
 }
 
 /// Nanoseconds on the clock that all processes of a machine share.
@@ -110,7 +195,7 @@ fn list_words(list: &[u64], most: usize) -> impl Iterator<Item = u64> + Clone {
 impl Record<'_> {
     /// Whether its loss would make the profile wrong, and not only short.
     fn is_vital(&self) -> bool {
-        !matches!(self, Self::Alloc(_))
+        !matches!(self, Self::Alloc(_) | Self::Stack(_))
     }
 
     /// Writes it with the present time. It allocates nothing, and returns whether there was room.
@@ -146,17 +231,13 @@ impl Record<'_> {
                 &[2, *address, *line],
                 text_words(text).chain(text_words(detail)),
             ),
-            Self::Alloc(sample) => {
-                let lists = list_words(&sample.libraries, STACK_LIBRARIES)
-                    .chain(list_words(&sample.frames, LONGEST_STACK));
-                let it = &sample.allocation;
-                #[rustfmt::skip]
-                let numbers = [
-                    3, sample.id, it.kind as u64, it.address, it.proxy, it.requested, it.usable,
-                    it.weight.to_bits(), it.thread, it.is_cleared.into(),
-                ];
-                push(to, &numbers, lists)
+            Self::Stack(it) => {
+                let lists = list_words(&it.libraries, STACK_LIBRARIES)
+                    .chain(list_words(&it.frames, LONGEST_STACK));
+                push(to, &[10, it.id, it.generation], lists)
             }
+            Self::Alloc(it) => push(to, &it.words(0)[1..], std::iter::empty()),
+            Self::Sum(it) => push(to, &it.words(0)[1..], std::iter::empty()),
             Self::Free { id } => push(to, &[4, *id], std::iter::empty()),
             Self::Fork { slot } => push(to, &[5, *slot], std::iter::empty()),
             Self::Note { text } => push(to, &[6], text_words(text)),
@@ -193,8 +274,8 @@ impl Words<'_> {
 
 impl Record<'static> {
     /// The record with its time, or `None` if the words are damaged.
-    pub fn decode(words: &[u64]) -> Option<(u64, Self)> {
-        let mut words = Words(words);
+    pub fn decode(all: &[u64]) -> Option<(u64, Self)> {
+        let mut words = Words(all);
         let time = words.next()?;
         let record = match words.next()? {
             0 => Self::Start(Start {
@@ -217,22 +298,7 @@ impl Record<'static> {
                 text: words.text()?,
                 detail: words.text()?,
             },
-            3 => Self::Alloc(Alloc {
-                id: words.next()?,
-                allocation: Allocation {
-                    kind: *[Kind::Heap, Kind::Pooled].get(words.next()? as usize)?,
-                    address: words.next()?,
-                    proxy: words.next()?,
-                    requested: words.next()?,
-                    usable: words.next()?,
-                    weight: Some(f64::from_bits(words.next()?))
-                        .filter(|weight| (0.0..1e30).contains(weight))?,
-                    thread: words.next()?,
-                    is_cleared: words.next()? != 0,
-                },
-                libraries: words.list()?,
-                frames: words.list()?,
-            }),
+            ALLOC => Self::Alloc(Alloc::from_words(all.first_chunk()?)?.1),
             4 => Self::Free { id: words.next()? },
             5 => Self::Fork {
                 slot: words.next()?,
@@ -243,74 +309,15 @@ impl Record<'static> {
             7 => Self::PerfMap { len: words.next()? },
             8 => Self::OwnPerfMap,
             9 => Self::MissedFree,
+            10 => Self::Stack(Stack {
+                id: words.next()?,
+                generation: words.next()?,
+                libraries: words.list()?,
+                frames: words.list()?,
+            }),
+            SUM => Self::Sum(Sum::from_words(all.first_chunk()?)?.1),
             _ => return None,
         };
         Some((time, record))
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn records_come_back_as_they_were_and_cut_ones_are_refused() {
-        let (ring, _file) = Ring::create().unwrap();
-        let mut random = fastrand::Rng::with_seed(1);
-        for _ in 0..300 {
-            let [a, b, c] = [(); 3].map(|()| random.u64(..));
-            let mut text =
-                || Cow::from_iter((0..random.usize(..=LONGEST_TEXT)).map(|_| random.u8(..)));
-            let (text, detail) = (text(), text());
-            let list = |len, most| Cow::from_iter((0..len % (most as u64 + 1)).map(|at| at ^ c));
-            let sent = match a % 10 {
-                0 => Record::Start(Start {
-                    command_line: text,
-                    rate: b,
-                    is_glibc: c % 2 == 0,
-                    root: a,
-                }),
-                1 => Record::Module(Module {
-                    library: !a,
-                    start: a,
-                    limit: b,
-                    offset: c,
-                    path: text,
-                    build_id: detail,
-                }),
-                2 => Record::Name {
-                    address: b,
-                    line: c,
-                    text,
-                    detail,
-                },
-                3 => Record::Alloc(Alloc {
-                    id: b,
-                    allocation: Allocation {
-                        kind: [Kind::Heap, Kind::Pooled][b as usize % 2],
-                        address: !a,
-                        proxy: !b,
-                        requested: !c,
-                        usable: c,
-                        weight: a as f64,
-                        thread: a ^ b,
-                        is_cleared: c % 2 == 0,
-                    },
-                    libraries: list(b, STACK_LIBRARIES),
-                    frames: list(c, LONGEST_STACK),
-                }),
-                4 => Record::Free { id: b },
-                5 => Record::Fork { slot: b },
-                6 => Record::Note { text },
-                7 => Record::PerfMap { len: b },
-                8 => Record::OwnPerfMap,
-                _ => Record::MissedFree,
-            };
-            assert!(sent.send(&ring, 0));
-            let mut read = Vec::new();
-            ring.drain(|_| false, |_, words| read = words.to_vec());
-            assert_eq!(Record::decode(&read).unwrap().1, sent);
-            assert_eq!(Record::decode(&read[..b as usize % read.len()]), None);
-        }
     }
 }
