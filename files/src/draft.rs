@@ -91,7 +91,9 @@ impl Draft {
         if old.as_ref().is_some_and(|old| !old.is_file()) {
             return Err(io::Error::other("it is not a regular file; name one"));
         }
-        let mut draft = Self::create(resolve(path)?, old, true)?;
+        let target = resolve(path)?;
+        refuse_planted(&target)?;
+        let mut draft = Self::create(target, old, true)?;
         draft.file.write_all(bytes).map(|()| draft)
     }
 

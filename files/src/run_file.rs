@@ -145,6 +145,11 @@ impl RunFile {
     pub fn prepare(&mut self, bytes: &[u8]) -> io::Result<()> {
         use io::ErrorKind::{QuotaExceeded, StorageFull};
 
+        // `/dev/stdout` may lead to the program's own log, which must not be moved aside.
+        let directory = self.path.with_file_name(".").canonicalize();
+        if directory.is_ok_and(|it| it == Path::new("/dev") || it.starts_with("/proc")) {
+            return Err(io::Error::other("it is not a regular file; name one"));
+        }
         self.first = Some(match Draft::write(&self.path, bytes) {
             Err(error) if matches!(error.kind(), StorageFull | QuotaExceeded) => First::Nothing,
             draft => First::Draft(draft?.into(), Stamp::of(bytes)),

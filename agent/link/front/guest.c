@@ -15,9 +15,11 @@
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <errno.h>
+#include <linux/futex.h>
 #include <pthread.h>
-#include <sched.h>
+#include <sys/syscall.h>
 #include <time.h>
+#include <unistd.h>
 
 #include "front.h"
 
@@ -27,6 +29,7 @@
 /* How long a sample waits for a fork to end, and a fork for the samples. */
 #define FORK_WAIT_NS 1000000000
 #define SHORT_WAIT_NS 20000000
+#define PAUSE_NS 50000
 
 /* The place of one thread that is inside. */
 typedef struct {
@@ -42,7 +45,7 @@ static unsigned nforks;
 typedef enum { guest_idle, guest_starting, guest_running, guest_failed } state_t;
 static state_t state;
 
-/* glibc's functions for its list of streams.  All are NULL in a process that was running before. */
+/* glibc's functions for its list of streams.  All are NULL where it is not safe to lock that. */
 static struct {
 	void (*lock)(void), (*unlock)(void), (*reset)(void);
 } streams;
@@ -58,14 +61,23 @@ typedef struct {
 	front_entry_t *freed;
 } job_t;
 
-/* Gives up the core, unless `limit` has passed since the first call. */
+/*
+ * Sleeps for a moment, unless `limit` has passed since the first call.  To yield would
+ * starve a thread of a lower priority, and nanosleep() would let this one be cancelled.
+ */
 static bool
 wait_within(uint64_t *started, uint64_t limit) {
 	struct timespec time;
 	clock_gettime(CLOCK_MONOTONIC, &time);
 	uint64_t now = (uint64_t)time.tv_sec * 1000000000 + (uint64_t)time.tv_nsec;
 	*started = *started == 0 ? now : *started;
-	return now - *started < limit && sched_yield() == 0;
+	if (now - *started >= limit) {
+		return false;
+	}
+	int word = 0, saved_errno = errno;
+	syscall(SYS_futex, &word, FUTEX_WAIT_PRIVATE, 0, &(struct timespec){0, PAUSE_NS});
+	errno = saved_errno;
+	return true;
 }
 
 static void
@@ -318,7 +330,8 @@ front_boot_late(void) {
 void
 front_prepare_forks(void) {
 	is_single_threaded = dlsym(RTLD_DEFAULT, "__libc_single_threaded");
-	if (!is_late) {
+	/* Without that word, we would lock the list where glibc's own fork does not. */
+	if (!is_late && is_single_threaded != NULL) {
 		streams.unlock = (void (*)(void))dlsym(RTLD_DEFAULT, "_IO_list_unlock");
 		streams.reset = (void (*)(void))dlsym(RTLD_DEFAULT, "_IO_list_resetlock");
 	}

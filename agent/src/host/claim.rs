@@ -4,7 +4,7 @@
 //! [is beside](is_beside) PID 1, and is sent a ticket or told to stay out. If the tree has ended, the
 //! claim is given up to it instead.
 
-use std::io::{self, Read, Write};
+use std::io::{self, Read};
 use std::os::unix::net::{SocketAddr, UnixListener};
 use std::os::unix::process::parent_id;
 use std::time::Duration;
@@ -27,14 +27,18 @@ pub enum Role {
 
 /// Returns no role if the holder has given the claim up.
 fn ask(address: &SocketAddr, is_probe: bool) -> io::Result<Option<Role>> {
-    let (mut stream, mut answer) = match connect(address) {
+    let (stream, mut answer) = match connect(address) {
         Err(error) if error.kind() == io::ErrorKind::ConnectionRefused => return Ok(None),
         connected => (connected?, String::new()),
     };
     rustix::fs::fcntl_setfl(&stream, rustix::fs::OFlags::empty())?;
     stream.set_read_timeout(Some(if is_probe { PROBE_WAIT } else { WAIT }))?;
     // If the holder has gone, its missing answer says so.
-    let _ = stream.write(&[is_probe.into()]);
+    let _ = rustix::net::send(
+        &stream,
+        &[is_probe.into()],
+        rustix::net::SendFlags::NOSIGNAL,
+    );
     match stream.take(256).read_to_string(&mut answer) {
         Err(error) if error.kind() != io::ErrorKind::ConnectionReset => Err(error),
         _ if answer == NO_TICKET => Ok(Some(Role::StayOut)),

@@ -42,6 +42,10 @@ pub fn remove(addresses: Range<usize>) {
     }
 }
 
+pub fn clear() {
+    GROUPS.iter().for_each(|word| word.store(0, SeqCst));
+}
+
 pub fn has(page: usize) -> bool {
     let (word, group, bit) = place(page);
     let word = word.load(SeqCst);

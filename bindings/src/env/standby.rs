@@ -13,27 +13,37 @@ use crate::runtime::thread::spawn;
 
 const POLL: Duration = Duration::from_millis(250);
 
-/// Takes a claim for the rest of this process's life, unless another of this user's holds it.
-fn is_ours(address: &SocketAddr) -> bool {
-    match CloseOnFork::open(|| UnixListener::bind_addr(address)) {
-        Ok(claim) => {
+/// The right to start, with the claim if that could be had.
+struct Turn(Option<CloseOnFork<UnixListener>>);
+
+impl Turn {
+    /// There is none while another process of this user's holds the claim.
+    fn take(address: &SocketAddr) -> Option<Self> {
+        match CloseOnFork::open(|| UnixListener::bind_addr(address)) {
+            Err(error) if error.kind() == io::ErrorKind::AddrInUse => {
+                // A holder that has just ended refuses, and one that is stopped makes us wait.
+                let error = claim::connect(address).err()?;
+                (error.kind() == io::ErrorKind::PermissionDenied).then_some(Self(None))
+            }
+            claim => Some(Self(claim.ok())),
+        }
+    }
+
+    /// If `start` succeeds, the claim is held for the rest of this process's life.
+    fn spend<T>(self, start: impl FnOnce() -> Result<T>) -> Result<T> {
+        let started = start()?;
+        if let Some(claim) = self.0 {
             // Each process that asks leaves a connection, of which only so many can wait.
-            let _ = spawn(c"jemalloc-claim", move || {
+            spawn(c"jemalloc-claim", move || {
                 let claim = claim;
                 loop {
                     if claim.0.accept().is_err() {
                         thread::sleep(POLL);
                     }
                 }
-            });
-            true
+            })?;
         }
-        Err(error) if error.kind() == io::ErrorKind::AddrInUse => {
-            // A holder that has just ended refuses, and one that is stopped makes us wait.
-            claim::connect(address)
-                .is_err_and(|error| error.kind() == io::ErrorKind::PermissionDenied)
-        }
-        Err(_) => true,
+        Ok(started)
     }
 }
 
@@ -48,14 +58,16 @@ pub(super) fn when_free<T>(
     };
     if claim::is_service_hook() {
         return Ok(None);
-    } else if is_ours(&address) {
-        return start().map(Some);
+    } else if let Some(turn) = Turn::take(&address) {
+        return turn.spend(start).map(Some);
     }
     let wait = move || {
-        while !is_ours(&address) {
+        loop {
             thread::sleep(POLL);
+            if let Some(turn) = Turn::take(&address) {
+                return turn.spend(start).map_or_else(complain, drop);
+            }
         }
-        start().map_or_else(complain, drop);
     };
     spawn(c"jemalloc-standby", wait).map(|()| None)
 }

@@ -150,6 +150,7 @@ impl Runtime for Python {
         let Some(python) = INTERPRETER.get().filter(|it| (it.is_finalizing)() == 0) else {
             return;
         };
+        small::check_hooks();
         let thread = python.thread(stack);
         if let Some(frames) = Frames::of(python, thread) {
             python.interleave(frames, stack);

@@ -15,7 +15,7 @@ use jemalloc_prof_ledger::event::{Allocation, Kind};
 
 use crate::channel::record::now;
 use crate::runtimes::ffi::Calls;
-use crate::runtimes::{Moment, ffi, note_once, symbol, watched};
+use crate::runtimes::{Moment, ffi, memory, note_once, symbol, watched};
 
 type Object = *mut c_void;
 
@@ -48,6 +48,9 @@ struct Arenas {
 
 static PYMALLOC: OnceLock<Allocator> = OnceLock::new();
 static ARENAS: OnceLock<Arenas> = OnceLock::new();
+/// Where Python keeps our [`unmap`], if that is among the first bytes of `_PyRuntime`; or 0.
+static HOOK_PLACE: AtomicUsize = AtomicUsize::new(0);
+const RUNTIME_HEAD: usize = 4096;
 
 /// The bytes until a count ends, and whether the object that ends it is then picked.
 #[repr(align(64))]
@@ -319,5 +322,27 @@ pub fn watch_arenas() -> Option<()> {
             ..arenas
         });
     }
+    let runtime = symbol(c"_PyRuntime")?;
+    let mut places = (runtime..runtime + RUNTIME_HEAD).step_by(size_of::<usize>());
+    HOOK_PLACE.store(places.find(|&place| holds_hook(place))?, Relaxed);
     Some(())
+}
+
+fn holds_hook(place: usize) -> bool {
+    memory::read(place, 0) == Some((unmap as *const ()).addr())
+}
+
+/// From 3.12 on, a second `Py_Initialize` puts Python's own allocators back.
+pub fn check_hooks() {
+    static IS_SENT: AtomicBool = AtomicBool::new(false);
+    let place = HOOK_PLACE.load(Relaxed);
+    if place != 0 && !holds_hook(place) {
+        watched::clear();
+        HOOK_PLACE.store(0, Relaxed);
+        if !USES_MALLOC.load(Relaxed) {
+            let text = "has started Python anew, and since then its objects of up to 512 bytes are \
+                        unseen; set PYTHONMALLOC=malloc";
+            note_once(&IS_SENT, text);
+        }
+    }
 }
