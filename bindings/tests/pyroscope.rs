@@ -96,8 +96,10 @@ fn the_documented_alloy_config_keeps_every_allocation() {
             Default::default();
         for blocks in [0, 5, 6, 5, 5, 4, 5] {
             allocate(blocks);
-            let delta = get(node, "delta_heap").profile();
+            let mut delta = get(node, "delta_heap").profile();
             documented.ingest(&delta, differences);
+            // A chance sample of the test's own could fall, and make this profile a baseline.
+            delta.focus(|name| name == "@work");
             without_the_label.ingest(&delta, true);
             cumulative.ingest(&get(node, "allocs").profile(), true);
         }

@@ -7,7 +7,8 @@
 
 #define THREADS 8
 #define ROUNDS 50000
-#define BUFFER (8 << 20)
+/* At half this size, chance would leave about one in ten million unsampled. */
+#define BUFFER (16 << 20)
 #define CROWD 300000
 
 void *volatile sink;
