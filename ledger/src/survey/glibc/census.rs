@@ -1,6 +1,7 @@
 //! glibc's part in a survey.
 
 use std::ops::Range;
+use std::time::{Duration, Instant};
 
 use jemalloc_profile::internal::why::Glibc;
 
@@ -12,6 +13,10 @@ use crate::error::Result;
 use crate::memory::Grow;
 use crate::process::page_size;
 use crate::survey::{Arenas, Census, Effort, Extent};
+
+const MOST_WALKS: usize = 4;
+/// No further walk begins after this long.
+const RETRY_TIME: Duration = Duration::from_secs(1);
 
 /// The bytes of glibc's chunks, resident or not.
 #[derive(Clone, Copy, Debug, Default)]
@@ -52,8 +57,25 @@ impl GlibcCensus {
         }
     }
 
-    /// Walks the heaps.
+    /// Walks the heaps. One that shrinks and grows again under a walk is partly missed, so a quick
+    /// walk that has missed much is made again.
     pub fn count(&mut self) -> Result<Totals> {
+        let (started, mut last_missed) = (Instant::now(), None);
+        for _ in 1..MOST_WALKS {
+            let totals = self.walk()?;
+            let missed = totals.unread + totals.unfound;
+            let is_close = missed <= (totals.in_use + totals.free) / 200;
+            // What is missed again, as in a damaged heap, is no chance.
+            let is_lasting = last_missed.replace(missed) == Some(missed);
+            let has_time = matches!(self.effort, Effort::Full) && started.elapsed() < RETRY_TIME;
+            if is_close || is_lasting || !has_time {
+                return Ok(totals);
+            }
+        }
+        self.walk()
+    }
+
+    fn walk(&mut self) -> Result<Totals> {
         let (mut usage, mut totals) = (Usage::new(page_size()), Totals::default());
         let (mut caches, before) = (Vec::new(), self.malloc.system_memory());
         self.malloc.chunks(
