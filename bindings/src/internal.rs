@@ -12,7 +12,7 @@ pub mod report {
 /// How a probe finds the service whose variables it has.
 #[cfg(target_os = "linux")]
 pub mod claim {
-    pub use crate::env::claim::{connect, is_service_hook};
+    pub use crate::env::claim::{check_user, connect, is_service_hook, peer_of};
 }
 
 /// This process's jemalloc, and the reader of another's.

@@ -7,9 +7,10 @@ pub mod ring;
 use std::fs::File;
 use std::io::{self, IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::{fmt, str};
 
+use jemalloc_prof::internal::claim::peer_of;
 use rustix::net::{
     self, AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
     SendAncillaryMessage, SendFlags, SocketAddrUnix, SocketFlags, SocketType,
@@ -78,29 +79,6 @@ fn socket() -> io::Result<OwnedFd> {
         flags,
         None,
     )?)
-}
-
-/// The pid is 0 if the peer is outside this process's namespace, which rustix's type cannot hold.
-pub fn peer_of(socket: BorrowedFd<'_>) -> io::Result<libc::ucred> {
-    let mut peer = libc::ucred {
-        pid: 0,
-        uid: 0,
-        gid: 0,
-    };
-    let (level, mut len) = (libc::SOL_SOCKET, size_of_val(&peer) as libc::socklen_t);
-    // SAFETY: the call writes at most `len` bytes to the structure.
-    match unsafe {
-        libc::getsockopt(
-            socket.as_raw_fd(),
-            level,
-            libc::SO_PEERCRED,
-            (&raw mut peer).cast(),
-            &mut len,
-        )
-    } {
-        0 => Ok(peer),
-        _ => Err(io::Error::last_os_error()),
-    }
 }
 
 impl Ticket {

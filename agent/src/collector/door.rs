@@ -2,17 +2,17 @@
 //! `host/claim.rs` has their side.
 
 use std::io::{Read, Write};
-use std::os::fd::AsFd;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 use std::{io, thread};
 
+use jemalloc_prof::internal::claim::check_user;
 use jemalloc_prof::internal::report::Running;
 use jemalloc_prof_ledger::process::Process;
 
 use super::subject::Collector;
-use crate::channel::{NO_TICKET, is_beside, peer_of};
+use crate::channel::{NO_TICKET, is_beside};
 
 static SERVER: Mutex<Option<Running>> = Mutex::new(None);
 
@@ -28,9 +28,7 @@ pub fn free_port() {
 
 /// What a process of this user's says of itself.
 fn is_probe(mut asker: &UnixStream) -> io::Result<bool> {
-    if peer_of(asker.as_fd())?.uid != rustix::process::geteuid().as_raw() {
-        return Err(io::ErrorKind::PermissionDenied.into());
-    }
+    check_user(asker)?;
     let mut answer = [0];
     asker.set_read_timeout(Some(Duration::from_secs(1)))?;
     asker.read_exact(&mut answer).map(|()| answer != [0])

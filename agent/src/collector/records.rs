@@ -135,16 +135,7 @@ impl Tree {
                 .and_modify(|it| it.last_fork = Some(Instant::now()));
         }
         // The child may have lost frees of what it inherits, and even have ended, since the last poll.
-        let heir = self.images[at].members[&child].id;
-        let lost = self.images[at].lost_frees.iter();
-        let unsure = lost.flat_map(|lost| {
-            self.book
-                .ids_in(heir)
-                .filter(|&id| lost.may_have(child, id))
-        });
-        for id in unsure.collect::<Vec<_>>() {
-            self.enter(heir, now(), Event::Free { id });
-        }
+        self.drop_unsure_objects(at, child);
     }
 
     fn learn(&mut self, at: usize, slot: usize, stack: record::Stack<'static>) -> Option<()> {

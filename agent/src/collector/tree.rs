@@ -218,7 +218,15 @@ impl Tree {
         // The peak is that of the sum, so the rings' events are taken in the order of their times.
         entries.sort_by_key(|(_, entry)| entry.time);
         let count = entries.len();
-        self.drop_unsure_objects();
+        let lossy = self
+            .images
+            .iter()
+            .enumerate()
+            .filter(|it| it.1.lost_frees.is_some());
+        let slots = lossy.flat_map(|(at, image)| image.members.keys().map(move |&slot| (at, slot)));
+        for (at, slot) in slots.collect::<Vec<_>>() {
+            self.drop_unsure_objects(at, slot);
+        }
         for (image, entry) in entries {
             self.surviving(|tree| tree.apply(image, entry));
         }
@@ -235,23 +243,19 @@ impl Tree {
         count
     }
 
-    /// Frees the objects whose frees may have been lost. That is sooner than the truth, so the peak
-    /// is not too high either.
-    fn drop_unsure_objects(&mut self) {
-        let mut unsure = Vec::new();
-        for image in &self.images {
-            let Some(lost) = &image.lost_frees else {
-                continue;
-            };
-            for (&slot, member) in &image.members {
-                let ids = self
-                    .book
-                    .ids_in(member.id)
-                    .filter(|&id| lost.may_have(slot, id));
-                unsure.extend(ids.map(|id| (member.id, id)));
-            }
-        }
-        for (process, id) in unsure {
+    /// Frees the objects whose frees the process in a slot may have lost. That is sooner than the
+    /// truth, so the peak is not too high either.
+    pub(super) fn drop_unsure_objects(&mut self, at: usize, slot: usize) {
+        let image = &self.images[at];
+        let Some(lost) = &image.lost_frees else {
+            return;
+        };
+        let process = image.members[&slot].id;
+        let unsure = self
+            .book
+            .ids_in(process)
+            .filter(|&id| lost.may_have(slot, id));
+        for id in unsure.collect::<Vec<_>>() {
             self.enter(process, now(), Event::Free { id });
         }
     }

@@ -4,7 +4,7 @@
 //! abstract socket, so it needs no file, and goes with its holder however that ends.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
-use std::os::fd::{AsRawFd, FromRawFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd};
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::fs::MetadataExt;
 use std::os::unix::net::{SocketAddr, UnixStream};
@@ -28,6 +28,38 @@ pub(super) fn address(settings: impl Hash) -> io::Result<SocketAddr> {
     SocketAddr::from_abstract_name(format!("jemalloc-prof-claim-{:x}", hasher.finish()))
 }
 
+/// Who is at the other end. The pid is 0 if that is outside this process's namespace.
+pub fn peer_of(socket: BorrowedFd<'_>) -> io::Result<libc::ucred> {
+    let mut peer = libc::ucred {
+        pid: 0,
+        uid: 0,
+        gid: 0,
+    };
+    let (level, mut len) = (libc::SOL_SOCKET, size_of_val(&peer) as libc::socklen_t);
+    // SAFETY: the call writes at most `len` bytes to the structure.
+    match unsafe {
+        libc::getsockopt(
+            socket.as_raw_fd(),
+            level,
+            libc::SO_PEERCRED,
+            (&raw mut peer).cast(),
+            &mut len,
+        )
+    } {
+        0 => Ok(peer),
+        _ => Err(io::Error::last_os_error()),
+    }
+}
+
+/// Fails unless the other end is a process of this user's.
+pub fn check_user(stream: &UnixStream) -> io::Result<()> {
+    // SAFETY: the call only reads the process's user.
+    match peer_of(stream.as_fd())?.uid == unsafe { libc::geteuid() } {
+        true => Ok(()),
+        false => Err(io::ErrorKind::PermissionDenied.into()),
+    }
+}
+
 /// Connects to a claim's holder. It never waits, as `std` would for one that accepts nobody. Anyone
 /// can bind the name, so another user's is an error.
 pub fn connect(address: &SocketAddr) -> io::Result<UnixStream> {
@@ -40,28 +72,17 @@ pub fn connect(address: &SocketAddr) -> io::Result<UnixStream> {
     };
     let name = address.as_abstract_name().unwrap_or_default();
     let kind = libc::SOCK_STREAM | libc::SOCK_CLOEXEC | libc::SOCK_NONBLOCK;
-    // SAFETY: the descriptor is new. Zeros are valid for both structures, and each call is given
-    // no more than its structure's size, as the name has come from such an address.
+    // SAFETY: the descriptor is new. Zeros are valid for the structure, and the call is given
+    // no more than its size, as the name has come from such an address.
     unsafe {
         let stream = UnixStream::from_raw_fd(check(libc::socket(libc::AF_UNIX, kind, 0))?);
-        let (mut raw, mut peer): (libc::sockaddr_un, libc::ucred) = mem::zeroed();
+        let mut raw: libc::sockaddr_un = mem::zeroed();
         raw.sun_family = libc::AF_UNIX as _;
         (raw.sun_path[1..].iter_mut().zip(name)).for_each(|(to, &byte)| *to = byte as _);
         let len = mem::offset_of!(libc::sockaddr_un, sun_path) + 1 + name.len();
         let socket = stream.as_raw_fd();
         check(libc::connect(socket, (&raw const raw).cast(), len as _))?;
-        let (level, mut len) = (libc::SOL_SOCKET, size_of_val(&peer) as libc::socklen_t);
-        check(libc::getsockopt(
-            socket,
-            level,
-            libc::SO_PEERCRED,
-            (&raw mut peer).cast(),
-            &mut len,
-        ))?;
-        match peer.uid == libc::geteuid() {
-            true => Ok(stream),
-            false => Err(io::ErrorKind::PermissionDenied.into()),
-        }
+        check_user(&stream).map(|()| stream)
     }
 }
 

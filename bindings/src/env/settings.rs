@@ -15,7 +15,6 @@ use crate::ffi::control::SampleRate;
 const PREFIX: &str = "JEMALLOC_PROF_";
 
 /// What the variables ask for. One that is empty counts as unset.
-#[derive(Clone)]
 pub struct Settings {
     pub(super) serve: Vec<SocketAddr>,
     pub(super) token: Option<String>,

@@ -147,7 +147,7 @@ fn warn_of_children(target: &Target) {
 fn report(collector: Collector, recording: &Recording, before: &str, time: Duration) -> Result<()> {
     let report = collector.report(recording.wants_lines())?;
     let whole = recording.profile(&report)?;
-    let saved = recording.save(whole.clone(), &report, &SourceFiles::default());
+    let saved = recording.save(&whole, &report, &SourceFiles::default());
     let (profile, table) = (recording.for_table(whole)?, &recording.flags.table);
     let mut text = table.text(&profile, &Default::default(), width())?;
     let (mut course, mut grows_unseen) = (String::new(), false);

@@ -75,8 +75,8 @@ impl Run {
 fn report(collector: Collector, recording: &Recording) -> Result<()> {
     let report = collector.report(recording.wants_lines())?;
     let (whole, running) = (recording.profile(&report)?, report.running);
-    let saved = (recording.saves() && running == 0)
-        .then(|| recording.save(whole.clone(), &report, &SourceFiles::of_own_command()));
+    let saved =
+        (running == 0).then(|| recording.save(&whole, &report, &SourceFiles::of_own_command()));
     let profile = recording.for_table(whole)?;
     let width = width_of(terminal_size::terminal_size_of(io::stderr()));
     let text = (recording.flags.table).text(&profile, &Default::default(), width)?;

@@ -118,10 +118,11 @@ impl Recording {
     }
 
     /// Replaces the output file with that profile, once the collector has written it for the last time.
-    pub fn save(&self, mut profile: Profile, report: &Report, sources: &SourceFiles) -> Result<()> {
+    pub fn save(&self, profile: &Profile, report: &Report, sources: &SourceFiles) -> Result<()> {
         let Some(path) = &self.flags.output else {
             return Ok(());
         };
+        let mut profile = profile.clone();
         let memory = profile.total()[profile.info().default_column].value as u64;
         let bytes = match FileKind::of(path) {
             FileKind::Page => {
