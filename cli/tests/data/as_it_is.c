@@ -309,6 +309,8 @@ join_in_handler(void) {
 		_exit(0);
 	}
 	load_catalog();
+	/* A child that outlived the command would leave the profile unfinished. */
+	wait(NULL);
 }
 
 /* The library's handlers free the object in both processes. */
