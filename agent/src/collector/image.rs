@@ -20,13 +20,11 @@ use super::symbols::Loaded;
 use crate::channel::lifeline::Life;
 use crate::channel::record::{Record, now};
 use crate::channel::ring::lost::LostFrees;
+use crate::channel::ring::reader::Reader;
 use crate::channel::ring::{Ring, SLOTS};
 
 /// A child that has not run after this long never will: its `fork` failed, or it was killed.
 const BIRTH_WAIT: Duration = Duration::from_secs(5);
-
-/// How long events are held back for a process that is in the middle of writing one.
-const WRITER_WAIT: Duration = Duration::from_millis(500);
 
 /// One process.
 pub struct Member {
@@ -72,6 +70,7 @@ pub struct Entry {
 
 pub struct Image {
     pub ring: Ring,
+    reader: Reader,
     /// The first process's pid, as the collector sees it.
     first_pid: u32,
     /// That process's name, until its first module makes it a member.
@@ -88,11 +87,9 @@ pub struct Image {
     time: u64,
     /// The time of the latest event that has left `pending`.
     delivered: u64,
-    /// Since when each read has stopped at a record that is still being written.
-    blocked: Option<Instant>,
     /// Frees that found no room, while the objects that they meant may still be unread.
     pub lost_frees: Option<LostFrees>,
-    /// How many whole reads there have been since the last of those.
+    /// How many reads there have been since the last of those.
     reads_since_loss: u32,
     /// When the program started.
     pub started: SystemTime,
@@ -131,6 +128,7 @@ impl Image {
     pub fn new(ring: Ring, first_pid: u32, memory: Option<File>) -> Self {
         Self {
             ring,
+            reader: Reader::default(),
             first_pid,
             name: Some(String::new()),
             modules: Vec::new(),
@@ -139,7 +137,6 @@ impl Image {
             ending: BTreeSet::new(),
             time: 0,
             delivered: 0,
-            blocked: None,
             lost_frees: None,
             reads_since_loss: 0,
             started: SystemTime::now(),
@@ -235,13 +232,14 @@ impl Image {
     }
 
     pub fn is_stuck(&self) -> bool {
-        (self.blocked).is_some_and(|since| since.elapsed() > Duration::from_secs(5))
+        self.reader.is_stuck(&self.ring)
     }
 
-    /// Moves the ring's records to `pending`, and returns whether that was all of them.
-    fn drain(&mut self, ended: &BTreeSet<usize>) -> bool {
+    /// Moves the ring's records to `pending`.
+    fn drain(&mut self, ended: &BTreeSet<usize>) {
         let mut read = Vec::new();
-        let is_whole = self.ring.drain(
+        self.reader.drain(
+            &self.ring,
             |slot| ended.contains(&slot),
             |rank, slot, words| match Record::decode(words) {
                 Some((written, record)) => read.push((rank, written, slot, record)),
@@ -256,25 +254,24 @@ impl Image {
             let (time, record) = (self.time, Some(record));
             self.pending.push(Entry { time, slot, record });
         }
-        is_whole
     }
 
-    /// Drains the ring, and finds the slots of the processes that have ended. Returns them, and
-    /// whether the ring was read to its end. Whoever else was forked by `cutoff` was alive then.
+    /// Drains the ring, and returns the slots of the processes that have ended. Whoever else was
+    /// forked by `cutoff` was alive then.
     ///
     /// That takes three steps: read who has been forked, ask who has ended, and read all that those
-    /// wrote. They repeat if the last finds more forks, as behind a record whose writer has died.
-    fn catch_up(&mut self, cutoff: u64) -> (BTreeSet<usize>, bool) {
+    /// wrote. They repeat if the last finds more forks, as one was in mid-record at first.
+    fn catch_up(&mut self, cutoff: u64) -> BTreeSet<usize> {
         let (mut asked, mut ended) = (self.ending.clone(), BTreeSet::new());
         self.drain(&ended);
         loop {
             let children = self.pending.iter().filter_map(Entry::forked);
             let open = self.slots().chain(children);
             ended.extend(open.filter(|&slot| asked.insert(slot) && self.has_ended(slot)));
-            let is_whole = self.drain(&ended);
+            self.drain(&ended);
             let due = self.pending.iter().take_while(|entry| entry.time <= cutoff);
             if (due.filter_map(Entry::forked)).all(|slot| asked.contains(&slot)) {
-                return (ended, is_whole);
+                return ended;
             }
         }
     }
@@ -291,17 +288,9 @@ impl Image {
         if lost > 0 {
             self.reads_since_loss = 0;
         }
-        let (ended, is_whole) = self.catch_up(cutoff);
-        if is_whole {
-            self.reads_since_loss = self.reads_since_loss.saturating_add(1);
-            self.blocked = None;
-            self.add_ends(ended);
-        } else if self.blocked.get_or_insert_with(Instant::now).elapsed() < WRITER_WAIT
-            && !ended.is_empty()
-        {
-            // Their ends cannot be placed yet, and without those they would all seem to overlap.
-            return Vec::new();
-        }
+        let ended = self.catch_up(cutoff);
+        self.reads_since_loss = self.reads_since_loss.saturating_add(1);
+        self.add_ends(ended);
         Cap::AgentEvents.count(self.ring.lost().take_events());
         for (&slot, member) in &self.members {
             member.identity.pid.store(self.pid(slot), Ordering::Relaxed);
@@ -366,28 +355,26 @@ mod tests {
     }
 
     #[test]
-    fn a_reader_that_comes_late_still_waits_for_a_writer() {
+    fn a_writer_that_stalls_holds_back_no_event_and_no_end() {
         let (ring, mut image) = pair();
-        let claim = fork(&ring);
-        assert!(thread::scope(|scope| scope.spawn(|| ring.occupy(claim)).join()).unwrap());
-        thread::sleep(WRITER_WAIT);
         let in_mid_record = iter::repeat_with(|| {
-            assert!(image.read(now()).is_empty());
+            let claim = fork(&ring);
+            assert!(thread::scope(|scope| scope.spawn(|| ring.occupy(claim)).join()).unwrap());
+            let events = image.read(now());
+            assert!(matches!(
+                events[..],
+                [
+                    _,
+                    Entry {
+                        slot: 1,
+                        record: None,
+                        ..
+                    }
+                ]
+            ));
             0
         });
         assert!(ring.push(0, true, 1, in_mid_record));
-        let events = image.read(now());
-        assert!(matches!(
-            events[..],
-            [
-                _,
-                Entry {
-                    slot: 1,
-                    record: None,
-                    ..
-                }
-            ]
-        ));
     }
 
     #[test]

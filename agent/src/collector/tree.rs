@@ -421,8 +421,8 @@ impl Tree {
     /// Whatever keeps the profile from being whole, other than caps.
     pub fn troubles(&self) -> impl Iterator<Item = String> {
         let stuck = self.images.iter().any(Image::is_stuck).then(|| {
-            "a process was stopped in the middle of a sample, and its relatives' later events are \
-             missing; let it run on"
+            "a process was stopped in the middle of a sample, and its relatives have filled the ring \
+             since, so each figure is a lower bound; let it run on"
                 .to_owned()
         });
         (self.fault.iter().chain(&self.notes).cloned().chain(stuck))

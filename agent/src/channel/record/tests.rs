@@ -1,8 +1,10 @@
 use super::*;
+use crate::channel::ring::reader::Reader;
 
 #[test]
 fn records_come_back_as_they_were_and_cut_ones_are_refused() {
     let (ring, _file) = Ring::create().unwrap();
+    let mut reader = Reader::default();
     let mut random = fastrand::Rng::with_seed(1);
     for _ in 0..300 {
         let [a, b, c] = [(); 3].map(|()| random.u64(..));
@@ -67,7 +69,7 @@ fn records_come_back_as_they_were_and_cut_ones_are_refused() {
         };
         assert!(sent.send(&ring, 0));
         let mut read = Vec::new();
-        ring.drain(|_| false, |_, _, words| read = words.to_vec());
+        reader.drain(&ring, |_| false, |_, _, words| read = words.to_vec());
         assert_eq!(Record::decode(&read).unwrap().1, sent);
         assert_eq!(Record::decode(&read[..b as usize % read.len()]), None);
     }

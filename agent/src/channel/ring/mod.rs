@@ -1,11 +1,12 @@
 //! A queue in shared memory, from a program and the children that it forks to the collector.
 //!
-//! Writers take no lock and make no system call. One that dies in mid-record holds up nobody for
+//! Writers take no lock and make no system call. One that dies in mid-record holds no cells for
 //! long, because the claim on a record names its process. Each side reads the other's words as
 //! untrusted: a worker with fewer rights can spoil the profile, and nothing else.
 
 pub mod lost;
 pub mod overflow;
+pub mod reader;
 #[cfg(test)]
 mod tests;
 
@@ -53,6 +54,10 @@ impl State {
     fn cells(self, lap: u64) -> Option<u64> {
         let is_this_lap = self.0 >> 19 == Self::free(lap).0 >> 19;
         Some(u64::from(self.0 >> 1 & 63)).filter(|&cells| is_this_lap && cells > 0)
+    }
+
+    fn is_written(self) -> bool {
+        self.0 & 1 == 1
     }
 
     fn slot(self) -> usize {
@@ -257,8 +262,12 @@ impl Ring {
         unsafe { self.start.add(cell * CELL + at % CELL).as_ref() }
     }
 
-    /// Appends a record of `len` words, and returns whether there was room. A quarter of the ring is
-    /// kept for `vital` ones.
+    /// How many cells may be in use with a new record. A quarter of the ring is kept for `vital` ones.
+    fn room(&self, vital: bool) -> u64 {
+        self.cells - self.cells / if vital { CHUNKS } else { 4 }
+    }
+
+    /// Appends a record of `len` words, and returns whether there was [room](Self::room).
     pub fn push(
         &self,
         slot: usize,
@@ -266,9 +275,8 @@ impl Ring {
         len: usize,
         words: impl Iterator<Item = u64>,
     ) -> bool {
-        let room = self.cells - self.cells / if vital { CHUNKS } else { 4 };
         let cells = (1 + len).div_ceil(CELL) as u64;
-        let claimed = (len <= LONGEST).then(|| self.claim(slot, cells, room));
+        let claimed = (len <= LONGEST).then(|| self.claim(slot, cells, self.room(vital)));
         let Some((position, state)) = claimed.flatten() else {
             return false;
         };
@@ -303,67 +311,6 @@ impl Ring {
             }
         }
         None
-    }
-
-    /// Reads the records that were there at the call, each with its rank and its writer's slot.
-    /// Sorted by rank, each comes after all that were finished before it was begun, but for those of
-    /// equal rank. Returns false if it had to stop at one that a live process is still writing.
-    pub fn drain(
-        &self,
-        has_ended: impl Fn(usize) -> bool,
-        mut read: impl FnMut(u64, usize, &[u64]),
-    ) -> bool {
-        let start = self.shared().tail.load(Relaxed);
-        let rank = |position: u64| 2 * (position.wrapping_sub(start) as i64).max(0) as u64;
-        let is_whole = self.drain_queue(&has_ended, |position, slot, words| {
-            read(rank(position) + 1, slot, words);
-        });
-        let tail = self.shared().tail.load(Relaxed);
-        (self.overflow()).drain(tail, has_ended, |position, slot, words| {
-            read(rank(position), slot, words);
-        });
-        is_whole
-    }
-
-    fn drain_queue(
-        &self,
-        has_ended: impl Fn(usize) -> bool,
-        mut read: impl FnMut(u64, usize, &[u64]),
-    ) -> bool {
-        let Shared { head, tail, .. } = self.shared();
-        self.shared().heartbeat.fetch_add(1, Relaxed);
-        let start = tail.load(Relaxed);
-        // One more, for a writer that has died before it could move the head.
-        let waiting = head.load(Acquire).wrapping_sub(start).min(self.cells) + 1;
-        let (mut position, mut words) = (start, Vec::new());
-        while position.wrapping_sub(start) < waiting {
-            let state = State(self.state(position).load(Acquire));
-            let Some(cells) = state.cells(self.lap(position)) else {
-                break;
-            };
-            let next = position.wrapping_add(cells);
-            if state.0 & 1 == 1 {
-                let len = (self.word(position, 0).load(Relaxed) as usize).min(LONGEST);
-                words.clear();
-                words.extend((1..=len).map(|at| self.word(position, at).load(Relaxed)));
-                read(position, state.slot(), &words);
-            } else if has_ended(state.slot()) {
-                let _ = head.compare_exchange(position, next, AcqRel, Relaxed);
-            } else {
-                return position.wrapping_sub(start) + 1 == waiting;
-            }
-            for cell in (0..cells).map(|cell| position.wrapping_add(cell)) {
-                let next_lap = State::free(self.lap(cell.wrapping_add(self.cells)));
-                self.state(cell).store(next_lap.0, Relaxed);
-            }
-            let chunk = position & !(self.cells / CHUNKS - 1);
-            if next.wrapping_sub(chunk) >= self.cells / CHUNKS {
-                self.give_back(chunk);
-            }
-            position = next;
-            tail.store(position, Release);
-        }
-        true
     }
 
     /// No writer is in this chunk, since they all stay a chunk short of the tail's next lap.

@@ -142,10 +142,10 @@ impl Overflow<'_> {
         })
     }
 
-    /// Takes the records that follow nothing from `tail` on, each with its position and its writer's slot.
+    /// Takes the records that follow nothing from `unread` on, each with its position and its writer's slot.
     pub(super) fn drain(
         &self,
-        tail: u64,
+        unread: u64,
         has_ended: impl Fn(usize) -> bool,
         mut read: impl FnMut(u64, usize, &[u64]),
     ) {
@@ -163,7 +163,7 @@ impl Overflow<'_> {
                 continue;
             }
             let (position, words) = (cell.position.load(Relaxed), cell.read());
-            if tag & FILLED != 0 && (tail.wrapping_sub(position) as i64) < 0 {
+            if tag & FILLED != 0 && (unread.wrapping_sub(position) as i64) < 0 {
                 self.tags[at].store(tag, Release);
                 self.is_used.store(1, Relaxed);
                 continue;

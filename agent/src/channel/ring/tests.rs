@@ -1,5 +1,6 @@
 use std::thread;
 
+use super::reader::Reader;
 use super::*;
 
 fn pair() -> (Ring, Ring) {
@@ -24,16 +25,17 @@ fn every_record_of_every_writer_arrives_whole_and_in_order() {
                 }
             });
         }
-        let mut next = [0; 4];
+        let (mut next, mut place) = ([0; 4], Reader::default());
         while next != [RECORDS; 4] {
-            reader.drain(
-                |_| false,
-                |_, slot, words| {
-                    let expected = (next[slot]..).take(length(slot, next[slot]));
-                    assert!(words.iter().copied().eq(expected));
-                    next[slot] += 1;
-                },
-            );
+            let mut read = Vec::new();
+            let keep = |rank, slot, words: &[u64]| read.push((rank, slot, words.to_vec()));
+            place.drain(&reader, |_| false, keep);
+            read.sort();
+            for (_, slot, words) in read {
+                let expected = (next[slot]..).take(length(slot, next[slot]));
+                assert!(words.into_iter().eq(expected));
+                next[slot] += 1;
+            }
         }
     });
     assert!(reader.shared().tail.load(Relaxed) > 3 * reader.cells);
@@ -46,19 +48,59 @@ fn a_full_ring_loses_samples_before_frees() {
     let (samples, frees) = (fill(false), fill(true));
     assert!(frees > samples / 4);
     let mut read = 0;
-    assert!(reader.drain(|_| false, |_, _, _| read += 1));
+    Reader::default().drain(&reader, |_| false, |_, _, _| read += 1);
     assert_eq!((read, fill(false)), (samples + frees, samples));
 }
 
-#[test]
-fn a_record_that_its_writer_never_finished_is_skipped_once_it_has_ended() {
-    let (writer, reader) = pair();
-    writer.claim(7, 3, writer.cells).unwrap();
-    assert!(writer.push(1, true, 1, 42..));
+/// The first word of each record that can be read, by rank. The process in slot 7 may have ended.
+fn firsts(place: &mut Reader, ring: &Ring, has_ended: bool) -> Vec<u64> {
     let mut read = Vec::new();
-    assert!(!reader.drain(|_| false, |_, _, words| read.push(words[0])));
-    assert!(reader.drain(|slot| slot == 7, |_, _, words| read.push(words[0])));
-    assert_eq!(read, [42]);
+    let keep = |rank, _, words: &[u64]| read.push((rank, words[0]));
+    place.drain(ring, |slot| has_ended && slot == 7, keep);
+    read.sort_unstable();
+    read.into_iter().map(|it| it.1).collect()
+}
+
+#[test]
+fn an_unfinished_record_is_passed_by_and_read_later() {
+    let ((writer, reader), mut place) = (pair(), Reader::default());
+    let in_mid_record = std::iter::repeat_with(|| {
+        assert!(writer.push(1, true, 1, 2..));
+        assert!(
+            writer
+                .overflow()
+                .insert(overflow::Part::Live, 1, 0, [3; 15])
+        );
+        assert_eq!(firsts(&mut place, &reader, false), [2, 3]);
+        1
+    });
+    assert!(writer.push(7, true, 1, in_mid_record) && writer.push(7, true, 1, 4..));
+    assert_eq!(firsts(&mut place, &reader, false), [1, 4]);
+    assert_eq!(reader.shared().tail.load(Relaxed), 3);
+}
+
+#[test]
+fn an_unfinished_record_holds_the_room_until_its_writer_has_ended() {
+    let ((writer, reader), mut place) = (pair(), Reader::default());
+    let fill = || (0..).take_while(|_| writer.push(0, false, 1, 0..)).count();
+    writer.claim(7, 3, writer.cells).unwrap();
+    assert!(firsts(&mut place, &reader, false).is_empty() && !place.is_stuck(&reader));
+    let samples = fill();
+    assert_eq!(firsts(&mut place, &reader, false).len(), samples);
+    assert!(place.is_stuck(&reader) && fill() == 0);
+    assert!(firsts(&mut place, &reader, true).is_empty() && !place.is_stuck(&reader));
+    assert_eq!(fill(), samples + 3);
+    assert_eq!(firsts(&mut place, &reader, false).len(), samples + 3);
+}
+
+#[test]
+fn a_claim_whose_writer_died_before_it_moved_the_head_is_dropped() {
+    let ((writer, reader), mut place) = (pair(), Reader::default());
+    writer.claim(7, 3, writer.cells).unwrap();
+    writer.shared().head.store(0, Relaxed);
+    assert!(firsts(&mut place, &reader, true).is_empty() && writer.push(7, true, 1, 42..));
+    assert_eq!(firsts(&mut place, &reader, false), [42]);
+    assert_eq!(reader.shared().tail.load(Relaxed), 4);
 }
 
 #[test]
@@ -94,7 +136,8 @@ fn damaged_memory_neither_hangs_nor_crashes_either_side() {
             writer.word(position, 0).store(random.u64(..), Relaxed);
         }
         writer.push(0, true, 100, 0..);
-        reader.drain(
+        Reader::default().drain(
+            &reader,
             |slot| slot % 2 == 0,
             |_, _, words| assert!(words.len() <= LONGEST),
         );
