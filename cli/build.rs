@@ -212,7 +212,7 @@ fn link(
     let mut cc = compiler()?.to_command();
     cc.current_dir(&sources);
     cc.args(["-shared", "-fexceptions", "-I../../patches/files/include"]);
-    cc.args(["atfork.c", "entry.c", "redirect.c"])
+    cc.args(["atfork.c", "entry.c", "exit.c", "redirect.c"])
         .args(agent.sources)
         .arg(archive);
     cc.args(agent.link_flags).args(portable);

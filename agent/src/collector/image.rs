@@ -26,6 +26,9 @@ use crate::channel::ring::{Ring, SLOTS};
 /// A child that has not run after this long never will: its `fork` failed, or it was killed.
 const BIRTH_WAIT: Duration = Duration::from_secs(5);
 
+/// A process that lives on for this many nanoseconds after a [`Record::Exit`] has not ended by it.
+const EXIT_LAG: u64 = 1_000_000_000;
+
 /// One process.
 pub struct Member {
     pub id: ProcessId,
@@ -37,6 +40,8 @@ pub struct Member {
     pub stacks: Stacks,
     /// The bytes that its samples so far stand for.
     pub allocated: f64,
+    /// Those bytes, less what its frees have taken out of the book.
+    pub held: f64,
     pub perf_map: PerfMap,
     /// Whether it has freed a sample by a way that has no hook.
     pub misses_frees: bool,
@@ -53,6 +58,7 @@ impl Member {
             names: HashMap::new(),
             stacks: Stacks::default(),
             allocated: 0.0,
+            held: 0.0,
             perf_map: PerfMap::default(),
             misses_frees: false,
             last_fork: None,
@@ -66,6 +72,25 @@ pub struct Entry {
     pub slot: usize,
     /// `None` stands for the process's end.
     pub record: Option<Record<'static>>,
+}
+
+/// What is known of the time of a process's end.
+#[derive(Clone, Copy, Default)]
+pub struct Lifespan {
+    /// The latest time at which it is known to have been alive, by a record or by its lifeline.
+    pub alive: u64,
+    /// When it last said that it was leaving.
+    exit: Option<u64>,
+    /// When it was found to have ended.
+    gone: Option<u64>,
+}
+
+impl Lifespan {
+    /// The latest time at which it can have ended, unless that was right after [`Self::alive`].
+    pub fn may_last_until(&self) -> Option<u64> {
+        let has_said = self.exit.is_some_and(|exit| self.alive - exit < EXIT_LAG);
+        self.gone.filter(|_| !has_said)
+    }
 }
 
 pub struct Image {
@@ -83,6 +108,8 @@ pub struct Image {
     pending: Vec<Entry>,
     /// The slots whose ends are among those.
     ending: BTreeSet<usize>,
+    /// By slot, also for children whose forks are still pending.
+    lifespans: HashMap<usize, Lifespan>,
     /// The time of the latest record.
     time: u64,
     /// The time of the latest event that has left `pending`.
@@ -135,6 +162,7 @@ impl Image {
             members: HashMap::new(),
             pending: Vec::new(),
             ending: BTreeSet::new(),
+            lifespans: HashMap::new(),
             time: 0,
             delivered: 0,
             lost_frees: None,
@@ -252,7 +280,15 @@ impl Image {
             // A process can have a clock of its own, which may be ahead.
             self.time = self.time.max(written.min(now));
             let (time, record) = (self.time, Some(record));
-            self.pending.push(Entry { time, slot, record });
+            let entry = Entry { time, slot, record };
+            for slot in [slot].into_iter().chain(entry.forked()) {
+                let lifespan = self.lifespans.entry(slot).or_default();
+                lifespan.alive = lifespan.alive.max(time);
+                if let Some(Record::Exit) = entry.record {
+                    lifespan.exit = Some(time);
+                }
+            }
+            self.pending.push(entry);
         }
     }
 
@@ -271,15 +307,25 @@ impl Image {
             self.drain(&ended);
             let due = self.pending.iter().take_while(|entry| entry.time <= cutoff);
             if (due.filter_map(Entry::forked)).all(|slot| asked.contains(&slot)) {
-                return ended;
+                break;
             }
         }
+        let now = now();
+        for &slot in asked.difference(&self.ending) {
+            let lifespan = self.lifespans.entry(slot).or_default();
+            match ended.contains(&slot) {
+                true => lifespan.gone = Some(now),
+                false => lifespan.alive = lifespan.alive.max(cutoff),
+            }
+        }
+        ended
     }
 
     /// Its new events up to the time `cutoff`, which is past.
     ///
-    /// The time of a process's end is not known, and is taken to be that of its last record. So
-    /// short processes that follow each other do not seem to overlap.
+    /// A process's end comes right after its last record, which is [`Record::Exit`] unless it was
+    /// killed or has run another program. So processes that follow each other never seem to overlap.
+    /// The entry's time only gives it that place: the time of the end is in its [`Lifespan`].
     pub fn read(&mut self, cutoff: u64) -> Vec<Entry> {
         // The first read has all their objects, and the second delivers those from after its cutoff.
         self.lost_frees.take_if(|_| self.reads_since_loss >= 2);
@@ -318,14 +364,15 @@ impl Image {
     }
 
     /// Forgets a process that has ended.
-    pub fn remove(&mut self, slot: usize) -> Option<Member> {
+    pub fn remove(&mut self, slot: usize) -> Option<(Member, Lifespan)> {
         self.ending.remove(&slot);
+        let lifespan = self.lifespans.remove(&slot).unwrap_or_default();
         if slot == 0 {
             self.name = None;
         } else {
             self.ring.release_slot(slot);
         }
-        self.members.remove(&slot)
+        Some((self.members.remove(&slot)?, lifespan))
     }
 }
 
@@ -337,7 +384,7 @@ mod tests {
     use super::*;
     use crate::channel::ring::Claim;
 
-    const FREE: Record<'_> = Record::Free { id: 0 };
+    const FREE: Record<'_> = Record::Free { id: 0, bytes: 0 };
 
     /// A ring whose first slot is claimed, and its reader.
     fn pair() -> (Ring, Image) {
@@ -395,6 +442,43 @@ mod tests {
         assert!(FREE.send(ring, 0));
         let events = image.read(now());
         assert!(matches!(events[..], [Entry { time, slot: 1, record: None }, _] if time <= gone));
+    }
+
+    /// Runs a child, which sends `first`, is seen alive by a read, and sends `last`. Returns the time
+    /// of that read, and the child's lifespan.
+    fn idle_child(first: &Record<'_>, pause: Duration, last: &[Record<'_>]) -> (u64, Lifespan) {
+        let (ring, mut image) = pair();
+        let claim = fork(&ring);
+        (image.members).insert(claim.slot, Member::new(1, Arc::default()));
+        let child = || {
+            assert!(ring.occupy(claim) && first.send(&ring, claim.slot));
+            thread::sleep(pause);
+            let seen = now();
+            image.read(seen);
+            assert!(last.iter().all(|record| record.send(&ring, claim.slot)));
+            seen
+        };
+        let seen = thread::scope(|scope| scope.spawn(child).join()).unwrap();
+        assert!(image.read(now()).pop().unwrap().record.is_none());
+        (seen, image.remove(claim.slot).unwrap().1)
+    }
+
+    #[test]
+    fn a_process_that_is_killed_ends_between_two_reads() {
+        let (seen, lifespan) = idle_child(&FREE, Duration::ZERO, &[]);
+        assert!(lifespan.alive == seen && lifespan.may_last_until() > Some(seen));
+    }
+
+    #[test]
+    fn a_process_that_says_so_ends_then() {
+        let (seen, lifespan) = idle_child(&FREE, Duration::ZERO, &[Record::Exit]);
+        assert!(lifespan.alive > seen && lifespan.may_last_until().is_none());
+    }
+
+    #[test]
+    fn an_exit_that_the_process_has_long_outlived_was_not_its_own() {
+        let (seen, lifespan) = idle_child(&Record::Exit, Duration::from_nanos(EXIT_LAG), &[]);
+        assert!(lifespan.alive == seen && lifespan.may_last_until().is_some());
     }
 
     #[test]

@@ -30,7 +30,7 @@ impl Tree {
     pub(super) fn apply(&mut self, at: usize, entry: Entry) {
         let (time, slot, child) = (entry.time, entry.slot, entry.forked());
         let Some(record) = entry.record else {
-            return self.end(at, slot, time);
+            return self.end(at, slot);
         };
         let image = &mut self.images[at];
         let is_joining = image.name.is_some();
@@ -40,9 +40,9 @@ impl Tree {
             (Record::Stack(stack), Some(_)) => _ = self.learn(at, slot, stack),
             (Record::Alloc(sample), Some(_)) => _ = self.alloc(at, slot, time, sample),
             (Record::Sum(sum), Some(_)) => _ = self.sum(at, slot, time, sum),
-            (Record::Free { id }, Some(&mut Member { id: process, .. })) => {
-                self.enter(process, time, Event::Free { id });
-            }
+            (Record::Free { id, bytes }, Some(_)) => self.free(at, slot, time, id, bytes as f64),
+            // The image has taken its time.
+            (Record::Exit, _) => {}
             #[rustfmt::skip]
             (Record::Name { address, line, text: name, detail }, Some(member)) => {
                 let name = Name {
@@ -79,6 +79,7 @@ impl Tree {
         let file = jemalloc_prof_ledger::process::program_name(&start.command_line);
         let (name, image) = (text(file), &mut self.images[at]);
         image.name = image.name.as_ref().map(|_| name);
+        self.doubt.start(image.ring.pid(0));
         (image.root, image.is_glibc) = (start.root, start.is_glibc);
         image.started = match image.is_attached {
             true => SystemTime::UNIX_EPOCH,
@@ -180,6 +181,7 @@ impl Tree {
         allocation.thread = allocation
             .thread
             .wrapping_add((process - 1) * THREADS_APART);
+        let peaks = self.book.peak().generation;
         self.enter(
             process,
             time,
@@ -189,10 +191,22 @@ impl Tree {
                 stack,
             },
         );
+        let peak = self.book.peak();
+        (self.doubt).rise(time, bytes, peak.bytes, peak.generation != peaks);
+        self.images[at].members.get_mut(&slot)?.held += bytes;
         if (self.images[at].lost_frees.as_ref()).is_some_and(|lost| lost.may_have(slot, id)) {
-            self.enter(process, time, Event::Free { id });
+            self.free(at, slot, time, id, bytes);
         }
         Some(())
+    }
+
+    fn free(&mut self, at: usize, slot: usize, time: u64, id: u64, bytes: f64) {
+        let process = self.images[at].members[&slot].id;
+        if self.releases(process, time, Event::Free { id }) {
+            self.doubt.fall(bytes);
+            (self.images[at].members.entry(slot))
+                .and_modify(|it| it.held = (it.held - bytes).max(0.0));
+        }
     }
 
     fn sum(&mut self, at: usize, slot: usize, time: u64, Sum { stack, summed }: Sum) -> Option<()> {

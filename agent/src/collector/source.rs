@@ -86,22 +86,18 @@ impl Source for TreeSource {
     }
 
     fn stacks(&self, measure: Measure, view: EachStack<'_>) -> Result<Assembler> {
-        let ((stacks, peak, is_low), mut out) = self.look(|tree| {
+        let ((stacks, peak, doubts), mut out) = self.look(|tree| {
             let stacks = tree.book.copy_stacks(measure, self.unfreed)?;
             Ok((
                 stacks,
                 Duration::from_nanos(tree.book.peak().time),
-                tree.is_peak_low,
+                tree.peak_notes(),
             ))
         })?;
         let started = out.info.sampling_since.filter(|_| measure == Measure::Peak);
         out.info.peak_time = started.map(|started| started + peak);
-        if is_low && measure == Measure::Peak {
-            out.note(
-                "several processes allocated faster than each object could be told of, so the peak \
-                 of their sum is a lower bound; it may lack objects that lived for a moment"
-                    .to_owned(),
-            );
+        if measure == Measure::Peak {
+            doubts.into_iter().for_each(|it| out.note(it.to_owned()));
         }
         stacks.give_stacks(&mut out, view)?;
         Ok(out)

@@ -3,6 +3,7 @@
 mod allocator;
 mod attach;
 mod claim;
+mod exit;
 mod hook;
 mod launch;
 mod samples;
@@ -200,6 +201,7 @@ fn join(ticket: &Ticket, found: Allocator) -> Result<(), Box<dyn std::error::Err
         return Ok(());
     }
     hook::connect()?;
+    exit::follow_exits();
     if let Some(option) = paused_by() {
         sender.note(&format!(
             "started with {option} in jemalloc's options, so its memory is seen only once it turns \
@@ -261,6 +263,8 @@ impl Visitor for CatchUp {
 
 /// Lets the collector write the output file, so that the shell's next command finds it complete.
 pub extern "C" fn finish() {
+    // A process that was attached to has no handler for `exit`.
+    exit::leave();
     let sender = Sender::get().filter(|sender| sender.is_first_process());
     let Some(sender) = sender.filter(|_| WAITS_AT_EXIT.load(Ordering::Relaxed)) else {
         return;

@@ -99,7 +99,8 @@ impl Samples {
                 Change::None
             }
         });
-        if !is_summed && !(Record::Free { id }).send(ring, slot) {
+        let bytes = bytes as u64;
+        if !is_summed && !(Record::Free { id, bytes }).send(ring, slot) {
             ring.lost().count_free(slot, id);
         }
     }

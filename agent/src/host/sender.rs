@@ -14,7 +14,7 @@ use jemalloc_sys_fork::{self as sys, je_prof_mapping_t, je_prof_sample_t};
 use super::allocator;
 use super::samples::Samples;
 use crate::channel::lifeline::Life;
-use crate::channel::record::{Alloc, Module, Record, Stack, now};
+use crate::channel::record::{Alloc, Module, Record, Stack, now, send_exit};
 use crate::channel::ring::{Claim, Ring};
 
 const NAME_SPACING: u64 = sys::private::PROFX_NAME_SPACING as u64;
@@ -245,6 +245,13 @@ impl Sender {
         self.own.samples.pin();
         let slot = child.slot as u64;
         self.send(&Record::Fork { slot })
+    }
+
+    /// Says that the process is about to end. Without that no figure is wrong, so no loss is counted.
+    pub fn send_exit(&self) {
+        if let Some(slot) = self.slot() {
+            send_exit(&self.ring, slot);
+        }
     }
 
     pub fn send_free(&self, sample: &je_prof_sample_t) {

@@ -3,6 +3,7 @@
 mod as_glibc;
 mod as_it_is;
 mod beside;
+mod ends;
 mod flood;
 pub mod host;
 mod keeping;

@@ -40,6 +40,8 @@ pub enum Record<'a> {
     Sum(Sum),
     Free {
         id: u64,
+        /// What the sample stands for.
+        bytes: u64,
     },
     /// The writer is about to fork the process that gets this slot.
     Fork {
@@ -57,6 +59,9 @@ pub enum Record<'a> {
     OwnPerfMap,
     /// A sampled object of the process's has been freed by a way that has no hook.
     MissedFree,
+    /// The process is about to end. Or its child from `vfork` is, which has the same memory and so
+    /// the same slot: only the lifeline proves an end.
+    Exit,
 }
 
 /// The first record of a ring.
@@ -113,6 +118,7 @@ pub struct Sum {
 
 const ALLOC: u64 = 3;
 const SUM: u64 = 11;
+const EXIT: u64 = 12;
 
 fn padded(words: &[u64]) -> overflow::Words {
     std::array::from_fn(|at| words.get(at).copied().unwrap_or(0))
@@ -178,6 +184,11 @@ pub fn now() -> u64 {
     time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
 }
 
+/// Sends [`Record::Exit`], with so little stack that a signal handler on a small one can.
+pub fn send_exit(ring: &Ring, slot: usize) -> bool {
+    ring.push(slot, true, 2, [now(), EXIT].into_iter())
+}
+
 fn text_words(text: &[u8]) -> impl Iterator<Item = u64> + Clone {
     let text = &text[..text.len().min(LONGEST_TEXT)];
     let word =
@@ -238,12 +249,13 @@ impl Record<'_> {
             }
             Self::Alloc(it) => push(to, &it.words(0)[1..], std::iter::empty()),
             Self::Sum(it) => push(to, &it.words(0)[1..], std::iter::empty()),
-            Self::Free { id } => push(to, &[4, *id], std::iter::empty()),
+            Self::Free { id, bytes } => push(to, &[4, *id, *bytes], std::iter::empty()),
             Self::Fork { slot } => push(to, &[5, *slot], std::iter::empty()),
             Self::Note { text } => push(to, &[6], text_words(text)),
             Self::PerfMap { len } => push(to, &[7, *len], std::iter::empty()),
             Self::OwnPerfMap => push(to, &[8], std::iter::empty()),
             Self::MissedFree => push(to, &[9], std::iter::empty()),
+            Self::Exit => send_exit(ring, slot),
         }
     }
 }
@@ -299,7 +311,10 @@ impl Record<'static> {
                 detail: words.text()?,
             },
             ALLOC => Self::Alloc(Alloc::from_words(all.first_chunk()?)?.1),
-            4 => Self::Free { id: words.next()? },
+            4 => Self::Free {
+                id: words.next()?,
+                bytes: words.next()?,
+            },
             5 => Self::Fork {
                 slot: words.next()?,
             },
@@ -316,6 +331,7 @@ impl Record<'static> {
                 frames: words.list()?,
             }),
             SUM => Self::Sum(Sum::from_words(all.first_chunk()?)?.1),
+            EXIT => Self::Exit,
             _ => return None,
         };
         Some((time, record))

@@ -11,7 +11,7 @@ fn records_come_back_as_they_were_and_cut_ones_are_refused() {
         let mut text = || Cow::from_iter((0..random.usize(..=LONGEST_TEXT)).map(|_| random.u8(..)));
         let (text, detail) = (text(), text());
         let list = |len, most| Cow::from_iter((0..len % (most as u64 + 1)).map(|at| at ^ c));
-        let sent = match a % 12 {
+        let sent = match a % 13 {
             0 => Record::Start(Start {
                 command_line: text,
                 rate: b,
@@ -46,7 +46,7 @@ fn records_come_back_as_they_were_and_cut_ones_are_refused() {
                 },
                 stack: c,
             }),
-            4 => Record::Free { id: b },
+            4 => Record::Free { id: b, bytes: c },
             5 => Record::Fork { slot: b },
             6 => Record::Note { text },
             7 => Record::PerfMap { len: b },
@@ -58,6 +58,7 @@ fn records_come_back_as_they_were_and_cut_ones_are_refused() {
                 libraries: list(b, STACK_LIBRARIES),
                 frames: list(c, LONGEST_STACK),
             }),
+            11 => Record::Exit,
             _ => Record::Sum(Sum {
                 stack: a,
                 summed: Summed {

@@ -1,5 +1,7 @@
 //! Follows the processes of a tree, and reads their rings into the book.
 
+mod doubt;
+
 use std::any::Any;
 use std::collections::{HashMap, VecDeque};
 use std::panic::{self, AssertUnwindSafe};
@@ -23,6 +25,7 @@ use super::unseen;
 use crate::channel::Listener;
 use crate::channel::record::now;
 use crate::channel::ring::Ring;
+use doubt::{Doubt, Lingering};
 
 /// A process that has run another program is expected to have joined again after this long.
 const EXEC_WAIT: Duration = Duration::from_secs(1);
@@ -71,7 +74,8 @@ pub struct Tree {
     /// The sum and the greatest of [`Member::allocated`], for the processes that end among those events.
     ended_allocated: (f64, f64),
     /// Whether the peak may have been at a moment of which there are only sums.
-    pub is_peak_low: bool,
+    is_peak_summed: bool,
+    pub(super) doubt: Doubt,
     pub output_error: Option<String>,
     /// Whether its first process was running already.
     pub is_attached: bool,
@@ -157,7 +161,8 @@ impl Tree {
             unread_programs: Vec::new(),
             has_new_sums: false,
             ended_allocated: (0.0, 0.0),
-            is_peak_low: false,
+            is_peak_summed: false,
+            doubt: Doubt::default(),
             output_error: None,
             is_attached: false,
             before: None,
@@ -231,6 +236,7 @@ impl Tree {
             self.surviving(|tree| tree.apply(image, entry));
         }
         self.judge_peak();
+        self.doubt.pass(cutoff);
         self.images
             .retain(|image| image.name.is_some() || !image.members.is_empty());
         self.follow_pids();
@@ -268,9 +274,23 @@ impl Tree {
             |(all, most): (f64, f64), it: &Member| (all + it.allocated, most.max(it.allocated));
         if std::mem::take(&mut self.has_new_sums) {
             let (all, most) = members.fold(self.ended_allocated, add);
-            self.is_peak_low |= all - most > self.book.peak().bytes / 100.0;
+            self.is_peak_summed |= all - most > self.book.peak().bytes / 100.0;
         }
         self.ended_allocated = (0.0, 0.0);
+    }
+
+    /// Why the true peak may be higher than the book's, as notes for a profile of it.
+    pub fn peak_notes(&self) -> Vec<&'static str> {
+        let summed = self.is_peak_summed.then_some(
+            "several processes allocated faster than each object could be told of, so the peak \
+             of their sum is a lower bound; it may lack objects that lived for a moment",
+        );
+        let is_in_doubt = self.doubt.is_about(self.book.peak().bytes, self.rate);
+        let ended = is_in_doubt.then_some(
+            "a process was killed or ran another program at about the time that others allocated, \
+             so the peak of their sum is a lower bound; it may lack what that process still held",
+        );
+        summed.into_iter().chain(ended).collect()
     }
 
     pub(super) fn note(&mut self, note: String) {
@@ -331,14 +351,34 @@ impl Tree {
         }
     }
 
-    pub(super) fn end(&mut self, image: usize, slot: usize, time: u64) {
-        let image = &mut self.images[image];
-        let pid = image.local_pid(slot);
-        if let Some(member) = image.remove(slot) {
+    /// Puts a free or an end in the book, and returns whether any object has left with it. One that
+    /// a relative has too does not.
+    pub(super) fn releases(&mut self, process: ProcessId, time: u64, event: Event<'_>) -> bool {
+        let before = self.book.live_samples();
+        self.enter(process, time, event);
+        self.book.live_samples() < before
+    }
+
+    /// Ends a process, at the latest time at which it is known to have been alive.
+    pub(super) fn end(&mut self, at: usize, slot: usize) {
+        let image = &mut self.images[at];
+        let (pid, own_pid) = (image.local_pid(slot), image.ring.pid(slot));
+        if let Some((member, lifespan)) = image.remove(slot) {
             let (all, most) = self.ended_allocated;
             self.ended_allocated = (all + member.allocated, most.max(member.allocated));
             self.leftovers.extend(member.perf_map.scratch);
-            self.enter(member.id, time, Event::End);
+            if self.releases(member.id, lifespan.alive, Event::End) {
+                let (pid, bytes) = (own_pid, member.held);
+                self.doubt.fall(bytes);
+                if let Some(until) = lifespan.may_last_until() {
+                    self.doubt.linger(Lingering { pid, bytes, until });
+                }
+            } else if member.held > 0.0
+                && let Some(heir) = self.images[at].members.values_mut().max_by_key(|it| it.id)
+            {
+                // All that it held lives on, as when a daemon has forked its successor.
+                heir.held += member.held;
+            }
             let departed = |pid| (pid, Departed::from(&member.identity.name));
             self.departed.extend(pid.map(departed));
         }
