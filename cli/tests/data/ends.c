@@ -118,7 +118,7 @@ stop_in_mid_record(int signal) {
 	mprotect(ring, CELLS, PROT_READ | PROT_WRITE);
 }
 
-/* Forks a child that claims a record, and stops at the fault when it writes the first word. */
+/* Forks a child that has no block, claims a record, and stops at the fault of writing it. */
 static pid_t
 stall(void) {
 	pid_t child = fork();
@@ -128,6 +128,9 @@ stall(void) {
 		while (fgets(line, sizeof(line), maps) && !strstr(line, "memfd:jemalloc-prof")) {
 		}
 		CHECK(sscanf(line, "%p", &ring) == 1);
+		while (nkept > 0) {
+			free(kept[--nkept]);
+		}
 		signal(SIGSEGV, stop_in_mid_record);
 		CHECK(mprotect(ring, CELLS, PROT_READ) == 0);
 		hold();

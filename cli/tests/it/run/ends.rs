@@ -100,18 +100,16 @@ fn a_library_that_has_its_own_exit_is_still_called() {
 #[test]
 fn a_writer_that_is_stopped_in_mid_record_leaves_the_peak_true() {
     let desk = with_ends();
-    // The stopped child is forked first, so that it inherits no block.
-    let steps = "stall hold pause free fork fork program pause unstall pause";
+    // The free is behind the unfinished record, and the program's block is in another ring.
+    let steps = "hold stall free fork fork program pause unstall pause";
     for allocator in ALLOCATORS {
         let command = format!("run --allocator {allocator} --serve 127.0.0.1:0 ./ends {steps}");
         let mut served = Served::start(desk.jeheap(&command), 1);
-        let held = blocks(&served.profile("heap"), "hold", InuseSpace);
-        served.resume();
         let during = verdict(&served.profile("peak"));
         served.resume();
         let after = verdict(&served.profile("peak"));
         served.finish();
-        assert_eq!((held, during, after), (1, (1, false), (1, false)));
+        assert_eq!([during, after], [(1, false); 2]);
     }
 }
 
