@@ -589,7 +589,9 @@ unsafe extern "C" {
 #[doc(hidden)]
 pub mod private {
     use super::*;
-    pub const PROFX_PRIVATE_VERSION: u32 = 1;
+    pub const PROFX_PRIVATE_VERSION: u32 = 2;
+    pub const PROFX_LG_TICK: u32 = 24;
+    pub const PROFX_POINTS: u32 = 60;
     pub const PROFX_NAME_SPACING: u32 = 8;
     #[repr(C)]
     #[derive(Debug, Copy, Clone)]
@@ -657,6 +659,25 @@ pub mod private {
     }
     #[repr(C)]
     #[derive(Debug, Copy, Clone)]
+    pub struct profx_timeline_t {
+        pub stack_id: u64,
+        pub live: u64,
+        pub peak: u64,
+        pub tick: u64,
+        pub is_refused: u64,
+        pub points: [u16; 60usize],
+    }
+    impl Default for profx_timeline_t {
+        fn default() -> Self {
+            let mut s = ::core::mem::MaybeUninit::<Self>::uninit();
+            unsafe {
+                ::core::ptr::write_bytes(s.as_mut_ptr(), 0, 1);
+                s.assume_init()
+            }
+        }
+    }
+    #[repr(C)]
+    #[derive(Debug, Copy, Clone)]
     pub struct profx_private_t {
         pub version: u64,
         pub dump_take: ::core::option::Option<unsafe extern "C" fn() -> *mut profx_dump_t>,
@@ -703,6 +724,17 @@ pub mod private {
                         arg1: *mut ::core::ffi::c_void,
                         stack_id: u64,
                         ns: u64,
+                    ) -> ::core::ffi::c_int,
+                >,
+                opaque: *mut ::core::ffi::c_void,
+            ) -> ::core::ffi::c_int,
+        >,
+        pub timelines: ::core::option::Option<
+            unsafe extern "C" fn(
+                give: ::core::option::Option<
+                    unsafe extern "C" fn(
+                        arg1: *mut ::core::ffi::c_void,
+                        arg2: *const profx_timeline_t,
                     ) -> ::core::ffi::c_int,
                 >,
                 opaque: *mut ::core::ffi::c_void,

@@ -1,10 +1,13 @@
 #include "jemalloc/internal/jemalloc_preamble.h"
 
 #include "jemalloc/internal/profx_census.h"
+#include "jemalloc/internal/profx_leases.h"
 #include "jemalloc/internal/profx_lifetimes.h"
+#include "jemalloc/internal/profx_peak.h"
 #include "jemalloc/internal/profx_records.h"
 #include "jemalloc/internal/profx_slots.h"
 #include "jemalloc/internal/profx_stacks.h"
+#include "jemalloc/internal/profx_timeline.h"
 
 typedef struct sample_walk_s {
 	int (*give)(void *, const profx_census_sample_t *);
@@ -100,6 +103,62 @@ profx_census_lifetimes(int (*give)(void *, uint64_t, uint64_t), void *opaque) {
 		}
 	}
 	profx_tape_free(&tape);
+	return err;
+}
+
+/******************************************************************************/
+
+#define TIMELINE_WORDS PROFX_WORDS(sizeof(profx_timeline_t))
+
+typedef struct timeline_walk_s {
+	profx_tape_t tape;
+	uint32_t     epoch;
+} timeline_walk_t;
+
+static uint64_t
+peak_bytes(const profx_stack_t *stack) {
+	return profx_opt_peak ? profx_peak_counts(stack)->bytes : 0;
+}
+
+static size_t
+timeline_words(void *arg, const profx_stack_t *stack) {
+	(void)arg;
+	(void)stack;
+	return 1 + TIMELINE_WORDS;
+}
+
+static void
+copy_timeline(void *arg, const profx_stack_t *stack) {
+	timeline_walk_t *walk = (timeline_walk_t *)arg;
+	if (stack->epoch != walk->epoch || stack->libraries == PROFX_SET_TALLY
+	    || (stack->cell == PROFX_CELL_NONE && stack->live.bytes == 0
+	        && peak_bytes(stack) == 0)) {
+		return;
+	}
+	profx_timeline_t timeline;
+	timeline.stack_id = stack->id;
+	timeline.live = stack->live.bytes;
+	timeline.peak = peak_bytes(stack);
+	profx_timeline_copy(stack, &timeline);
+	memcpy(profx_tape_append(&walk->tape, 0, TIMELINE_WORDS), &timeline,
+	    sizeof(timeline));
+}
+
+int
+profx_census_timelines(
+    int (*give)(void *, const profx_timeline_t *), void *opaque) {
+	timeline_walk_t walk = {{NULL, NULL, 0}, (uint32_t)profx_epoch()};
+	profx_leases_end();
+	int err = profx_stacks_scan(&walk.tape, timeline_words, copy_timeline, &walk)
+	    ? ENOMEM
+	    : 0;
+	for (profx_reader_t reader = profx_reader(&walk.tape);
+	     err == 0 && profx_read(&reader);) {
+		profx_timeline_t timeline;
+		memcpy(&timeline, reader.words, sizeof(timeline));
+		err = give(opaque, &timeline) != 0 ? ECANCELED : 0;
+	}
+	profx_tape_free(&walk.tape);
 	return err;
 }
 

@@ -4,6 +4,7 @@
 #include "jemalloc/internal/profx_memory.h"
 #include "jemalloc/internal/profx_peak.h"
 #include "jemalloc/internal/profx_records.h"
+#include "jemalloc/internal/profx_timeline.h"
 
 #define NSETS 128
 #define NWAYS 4
@@ -13,7 +14,9 @@
 /* It holds one reference to its stack, which stands for those of its samples. */
 typedef struct lease_s {
 	/* Samples with a lower id were taken before it began. */
-	uint64_t       first_id;
+	uint64_t first_id;
+	/* The stack's timeline has `live` up to this tick. */
+	uint64_t       tick;
 	uint32_t       epoch;
 	uint32_t       peak_generation;
 	profx_counts_t live;
@@ -52,6 +55,34 @@ save_peak(lease_t *lease, uint32_t generation) {
 	    generation, &lease->peak_generation, &lease->peak, &lease->live);
 }
 
+/* Under the locks of the shard and the stripe. */
+static void
+add_to_timeline(lease_t *lease, profx_stack_t *stack, uint64_t tick) {
+	if (stack->epoch == lease->epoch) {
+		profx_timeline_save(stack, tick);
+		profx_timeline_add(stack, lease->tick, lease->live.bytes);
+	}
+	uint64_t changed = profx_tick_changed(stack);
+	lease->tick = tick > changed ? tick : changed;
+}
+
+/* Comes before a change to the lease's live counts. */
+JEMALLOC_ALWAYS_INLINE void
+save_live(lease_t *lease, profx_stack_t *stack, uint64_t tick) {
+	save_peak(lease, profx_peak_generation());
+	if (!profx_has_point(lease->tick, tick)) {
+		return;
+	}
+	if (lease->live.bytes == 0) {
+		lease->tick = tick;
+	} else {
+		profx_stripe_t *stripe = profx_stripe_of(stack->hash);
+		profx_lock(&stripe->lock);
+		add_to_timeline(lease, stack, tick);
+		profx_unlock(&stripe->lock);
+	}
+}
+
 profx_stack_t *
 profx_lease_add(profx_place_t place, const prof_bt_t *bt, uint32_t hash,
     size_t epoch, const profx_counts_t *counts) {
@@ -65,7 +96,7 @@ profx_lease_add(profx_place_t place, const prof_bt_t *bt, uint32_t hash,
 		profx_unlock(&shard->lock);
 		return NULL;
 	}
-	save_peak(lease, profx_peak_generation());
+	save_live(lease, stack, profx_tick_at(place.sample->time, lease->tick));
 	profx_counts_add(&lease->live, counts);
 	profx_counts_add(&lease->total, counts);
 	if (profx_opt_peak) {
@@ -77,7 +108,7 @@ profx_lease_add(profx_place_t place, const prof_bt_t *bt, uint32_t hash,
 
 bool
 profx_lease_sub(profx_shard_t *shard, const profx_sample_t *sample,
-    const profx_counts_t *counts) {
+    const profx_counts_t *counts, uint64_t now) {
 	profx_stack_t *stack = NULL;
 	profx_lock(&shard->lock);
 	lease_t *lease = find(shard->leases, sample->hash, &stack);
@@ -85,7 +116,7 @@ profx_lease_sub(profx_shard_t *shard, const profx_sample_t *sample,
 	if (found) {
 		/* A set has one lease for each hash, so this is the sample's. */
 		assert(stack == atomic_load_p(&sample->stack, ATOMIC_RELAXED));
-		save_peak(lease, profx_peak_generation());
+		save_live(lease, stack, profx_tick(now));
 		profx_counts_sub(&lease->live, counts);
 		if (profx_opt_peak && lease->epoch == (uint32_t)profx_epoch()) {
 			profx_peak_fall(
@@ -108,18 +139,20 @@ end_lease(profx_leases_t *table, unsigned index, unsigned way) {
 		return;
 	}
 	table->sets[index].stacks[way] = NULL;
+	uint64_t        tick = profx_tick(profx_now_coarse());
 	profx_stripe_t *stripe = profx_stripe_of(stack->hash);
 	profx_lock(&stripe->lock);
 	stack->refs += (size_t)lease->live.samples - 1;
-	if (stack->epoch == lease->epoch) {
-		profx_counts_add(&stack->total, &lease->total);
-	}
+	add_to_timeline(lease, stack, tick);
 	if (stack->epoch == lease->epoch && profx_opt_peak) {
 		uint32_t generation = profx_peak_generation();
 		save_peak(lease, generation);
 		profx_peak_save(generation, &stack->peak_generation,
 		    &stack->u.peak, &stack->live);
 		profx_counts_add(&stack->u.peak, &lease->peak);
+	}
+	if (stack->epoch == lease->epoch) {
+		profx_counts_add(&stack->total, &lease->total);
 		profx_counts_add(&stack->live, &lease->live);
 	}
 	profx_unlock(&stripe->lock);

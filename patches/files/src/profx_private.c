@@ -65,6 +65,7 @@ const profx_private_t profx_private = {
     .arenas = profx_extents_arenas,
     .samples = profx_census_samples,
     .lifetimes = profx_census_lifetimes,
+    .timelines = profx_census_timelines,
     .proxy = profx_census_proxy,
     .sample_all_if = sample_all_if,
 };

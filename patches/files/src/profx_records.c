@@ -40,6 +40,18 @@ profx_now(void) {
 	return clock_ns() - boot_time;
 }
 
+PROFX_HOT uint64_t
+profx_now_coarse(void) {
+#ifdef JEMALLOC_HAVE_CLOCK_MONOTONIC_COARSE
+	struct timespec now;
+	clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
+	uint64_t ns = (uint64_t)now.tv_sec * KQU(1000000000) + (uint64_t)now.tv_nsec;
+	return ns > boot_time ? ns - boot_time : 0;
+#else
+	return profx_now();
+#endif
+}
+
 static void
 stamp(atomic_zu_t *tick, uint64_t now) {
 	atomic_store_zu(tick, (size_t)(now / PROFX_NS_PER_TICK), ATOMIC_RELAXED);

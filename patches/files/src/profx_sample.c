@@ -14,6 +14,7 @@
 #include "jemalloc/internal/profx_packed.h"
 #include "jemalloc/internal/profx_peak.h"
 #include "jemalloc/internal/profx_sample.h"
+#include "jemalloc/internal/profx_timeline.h"
 #include "jemalloc/internal/profx_upstream.h"
 
 #ifdef __GNUC__
@@ -141,6 +142,16 @@ restart_countdown(tsd_t *tsd, size_t usize, unsigned lg_sample) {
 /******************************************************************************/
 /* Sampling. */
 
+/* Comes before a change to the stack's live counts, under its lock. */
+JEMALLOC_ALWAYS_INLINE void
+save_live(profx_stack_t *stack, uint64_t tick) {
+	if (profx_opt_peak) {
+		profx_peak_save(profx_peak_generation(), &stack->peak_generation,
+		    &stack->u.peak, &stack->live);
+	}
+	profx_timeline_save(stack, tick);
+}
+
 /* Counts a new sample in its stack, which it returns; NULL if that cannot be. */
 JEMALLOC_ALWAYS_INLINE profx_stack_t *
 count_in_stack(tsd_t *tsd, profx_place_t place, const prof_bt_t *bt,
@@ -155,6 +166,7 @@ count_in_stack(tsd_t *tsd, profx_place_t place, const prof_bt_t *bt,
 		stack->epoch = (uint32_t)epoch;
 		memset(&stack->live, 0, sizeof(stack->live));
 		stack->total = stack->u.peak = stack->live;
+		profx_timeline_clear(stack);
 	}
 	bool has_total = current && stack->total.samples != 0;
 	if (likely(has_total)) {
@@ -162,10 +174,12 @@ count_in_stack(tsd_t *tsd, profx_place_t place, const prof_bt_t *bt,
 	} else if (current && (profx_opt_totals_max != 0 || opt_prof_accum)) {
 		profx_heavy_add(stack, counts, place.sample->lg_sample);
 	}
-	if (current && profx_opt_peak) {
-		profx_peak_save(profx_peak_generation(), &stack->peak_generation,
-		    &stack->u.peak, &stack->live);
+	if (current) {
+		save_live(stack,
+		    profx_tick_at(place.sample->time, profx_tick_changed(stack)));
 		profx_counts_add(&stack->live, counts);
+	}
+	if (current && profx_opt_peak) {
 		profx_peak_rise(shard, stack->epoch, counts, place.sample->time);
 	}
 	profx_unlock(&profx_stripe_of(hash)->lock);
@@ -296,6 +310,7 @@ record_sample(tsd_t *tsd, object_t *object, home_t home, void *caller) {
 		}
 	}
 	atomic_store_p(&sample->stack, stack, ATOMIC_RELEASE);
+	profx_timeline_stock(tsd);
 	prof_busy_leave(tsd);
 
 	if (anyone_listens()) {
@@ -439,29 +454,29 @@ free_sample(tsd_t *tsd, profx_place_t place, const void *ptr, size_t size) {
 		announce(tsd, JE_PROF_EVENT_FREE, &sample, &object, &counts);
 	}
 
-	/* The time of this thread's last sample is near enough, and at hand. */
-	profx_lifetimes_note(&stack->lifetimes, sample.time,
-	    sample.tdata == tsd_prof_tdata_get(tsd)
-	        ? sample.tdata->sampler.last_time
-	        : profx_now());
+	uint64_t now = profx_now_coarse();
+	profx_lifetimes_note(&stack->lifetimes, sample.time, now);
 
 	/* The record goes first: while a scan can see it, it holds the rest. */
 	profx_place_give(tsd, place);
 	if (unlikely(sample.tallied)) {
 		profx_tally_release(tsd, sample.tdata, stack);
 	}
-	if (!sample.leased || !profx_lease_sub(shard, &sample, &counts)) {
+	if (!sample.leased || !profx_lease_sub(shard, &sample, &counts, now)) {
 		profx_lock(&stripe->lock);
-		if (profx_opt_peak && sample.tdata->sampler.epoch == profx_epoch()) {
-			profx_peak_save(profx_peak_generation(),
-			    &stack->peak_generation, &stack->u.peak, &stack->live);
+		bool current = sample.tdata->sampler.epoch == profx_epoch();
+		if (current) {
+			save_live(stack, profx_tick(now));
 			profx_counts_sub(&stack->live, &counts);
+		}
+		if (current && profx_opt_peak) {
 			profx_peak_fall(
 			    shard, stack->epoch, &counts, sample.lg_sample);
 		}
 		profx_stack_release(tsd, stack);
 	}
 	profx_tdata_release(tsd, sample.tdata);
+	profx_timeline_stock(tsd);
 }
 
 PROFX_HOT void *

@@ -6,6 +6,7 @@
 #include "jemalloc/internal/profx_peak.h"
 #include "jemalloc/internal/profx_records.h"
 #include "jemalloc/internal/profx_stacks.h"
+#include "jemalloc/internal/profx_timeline.h"
 
 #define NFIRST (1U << PROFX_LG_FIRST_BUCKETS)
 #define LG_BUCKETS_MAX (32 - PROFX_LG_NSTRIPES)
@@ -111,6 +112,7 @@ evict(profx_stripe_t *stripe, profx_stack_t *stack, garbage_t *garbage) {
 	if (stripe->idle == stack) {
 		stripe->idle = NULL;
 	}
+	profx_timeline_clear(stack);
 	stack->next = garbage->stacks;
 	garbage->stacks = stack;
 }

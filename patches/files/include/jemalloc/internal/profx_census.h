@@ -17,6 +17,8 @@ size_t profx_extents_arenas(const profx_process_t *process,
 int profx_census_samples(
     int (*give)(void *, const profx_census_sample_t *), void *opaque);
 int profx_census_lifetimes(int (*give)(void *, uint64_t, uint64_t), void *opaque);
+int profx_census_timelines(
+    int (*give)(void *, const profx_timeline_t *), void *opaque);
 uintptr_t profx_census_proxy(uintptr_t address);
 
 #endif /* JEMALLOC_INTERNAL_PROFX_CENSUS_H */

@@ -10,7 +10,8 @@
  * cache lines back and forth.  So a shard can lease a stack: it then counts its
  * own samples of that stack by itself, under its own lock, and only reads the
  * stack.  The counts are added to the stack's when the lease ends, which every
- * snapshot and reset sees to.
+ * snapshot and reset sees to.  What it has held meanwhile is added to the stack's
+ * timeline, at most once for each point.
  *
  * Only stacks with a total are leased, since those stay for the epoch anyway.
  * All of these take the shard's lock, and may take a stripe's under it.
@@ -24,7 +25,7 @@ profx_stack_t *profx_lease_add(profx_place_t place, const prof_bt_t *bt,
     uint32_t hash, size_t epoch, const profx_counts_t *counts);
 /* Takes such a sample away again.  Returns false if its lease has ended. */
 bool profx_lease_sub(profx_shard_t *shard, const profx_sample_t *sample,
-    const profx_counts_t *counts);
+    const profx_counts_t *counts, uint64_t now);
 
 /* May lease a stack to which the caller has a reference.  This may allocate. */
 void profx_lease_offer(tsd_t *tsd, profx_shard_t *shard, profx_stack_t *stack);

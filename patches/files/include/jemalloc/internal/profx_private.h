@@ -16,7 +16,7 @@
 #include "jemalloc/jemalloc_prof.h"
 
 /* Any change to the table or its types takes a new number. */
-#define PROFX_PRIVATE_VERSION 1
+#define PROFX_PRIVATE_VERSION 2
 
 /******************************************************************************/
 /* A dump that outlives the call that took it. */
@@ -93,6 +93,22 @@ typedef struct {
 	uintptr_t proxy;
 } profx_census_sample_t;
 
+/* A timeline's ticks are 2^PROFX_LG_TICK ns long; see profx_timeline.h. */
+#define PROFX_LG_TICK 24
+#define PROFX_POINTS 60
+
+typedef struct {
+	uint64_t stack_id;
+	/* The bytes that the stack has held since tick, and those at the peak. */
+	uint64_t live;
+	uint64_t peak;
+	uint64_t tick;
+	/* Whether it has had no cell for its points, which are then unknown. */
+	uint64_t is_refused;
+	/* As of tick. */
+	uint16_t points[PROFX_POINTS];
+} profx_timeline_t;
+
 /******************************************************************************/
 /*
  * The table.  No member is NULL, and a hook may call only proxy.  Callbacks run
@@ -130,6 +146,8 @@ typedef struct {
 	int (*samples)(int (*give)(void *, const profx_census_sample_t *), void *opaque);
 	/* Gives the longest lives of each stack's freed samples; see profx_lifetimes.h. */
 	int (*lifetimes)(int (*give)(void *, uint64_t stack_id, uint64_t ns), void *opaque);
+	/* Gives the timeline of each stack that has held memory at one of its points. */
+	int (*timelines)(int (*give)(void *, const profx_timeline_t *), void *opaque);
 	/* Returns the proxy of a live sampled object, or 0. */
 	uintptr_t (*proxy)(uintptr_t address);
 

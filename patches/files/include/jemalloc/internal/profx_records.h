@@ -24,6 +24,8 @@ profx_epoch(void) {
 void profx_records_boot(void);
 /* Nanoseconds since start-up. */
 uint64_t profx_now(void);
+/* The same at a fifth of the cost, and up to 10 ms behind. */
+uint64_t profx_now_coarse(void);
 /* Times that are shared without a lock must fit a word, for years. */
 #define PROFX_NS_PER_TICK (LG_SIZEOF_PTR == 3 ? 1 : 100000000)
 

@@ -37,9 +37,12 @@ struct profx_stack_s {
 
 	/* Zero unless the stack is one of those whose totals are kept. */
 	profx_counts_t total;
-	uint64_t       id;
-	uint32_t       libraries;
-	uint32_t       nwords;
+	/* The past of `live`; see profx_timeline.h. */
+	uint64_t changed : 24;
+	uint64_t filled : 24;
+	uint64_t cell : 16;
+	uint32_t libraries;
+	uint32_t nwords;
 
 	union {
 		profx_counts_t peak;
@@ -51,6 +54,7 @@ struct profx_stack_s {
 			uint32_t hash;
 		} tally;
 	} u;
+	uint64_t       id;
 	profx_stack_t *next;
 	uint32_t       hash;
 	uint32_t       len;
@@ -77,6 +81,8 @@ typedef struct profx_stripe_s {
 	profx_stack_t *idle;
 	/* Each points to a profx_stack_t.  NULL while first_buckets will do. */
 	atomic_p_t *buckets;
+	/* The first of the cells that its stacks have given up. */
+	uint32_t free_cell;
 	/* These may be read without the lock, to prefetch what they point to. */
 	JEMALLOC_ALIGNED(CACHELINE)
 	atomic_p_t first_buckets[1 << PROFX_LG_FIRST_BUCKETS];
