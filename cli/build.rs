@@ -42,7 +42,7 @@ const AGENTS: &[Agent] = &[
         library: "libjemalloc_prof.so",
         features: "preload,jemalloc-prof/override_malloc",
         is_guest: false,
-        sources: &["libc.c", "new.c"],
+        sources: &["aside.c", "libc.c", "new.c"],
         link_flags: &["-Wl,--version-script=exports.map"],
     },
 ];
@@ -212,7 +212,7 @@ fn link(
     let mut cc = compiler()?.to_command();
     cc.current_dir(&sources);
     cc.args(["-shared", "-fexceptions", "-I../../patches/files/include"]);
-    cc.args(["atfork.c", "entry.c", "exit.c", "redirect.c"])
+    cc.args(["atfork.c", "entry.c", "exit.c", "redirect.c", "sanitizer.c"])
         .args(agent.sources)
         .arg(archive);
     cc.args(agent.link_flags).args(portable);

@@ -239,11 +239,6 @@ void         front_hook_makecontext(void);
 void jemalloc_prof_sample_lost(void);
 void jemalloc_prof_free_missed(void);
 
-/******************************************************************************/
-/* install.c */
-
-bool front_has_sanitizer(void);
-
 #pragma GCC visibility pop
 
 #endif /* FRONT_H */

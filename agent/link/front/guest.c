@@ -21,6 +21,7 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "../sanitizer.h"
 #include "front.h"
 
 /* As many threads can be inside at once. */
@@ -311,7 +312,7 @@ boot(void) {
 
 bool
 front_boot(void) {
-	if (front_has_sanitizer()) {
+	if (sanitizer_is_there()) {
 		return false;
 	}
 	bool was_busy = front_thread.is_busy;

@@ -12,6 +12,7 @@
 #include <link.h>
 
 #include "../redirect.h"
+#include "../sanitizer.h"
 #include "front.h"
 
 /* As `Allocator` in agent/src/host/allocator.rs. */
@@ -34,23 +35,6 @@ static const char *const api[] = {"je_prof_error", "je_prof_serve", "je_prof_cop
 
 /******************************************************************************/
 /* The exports. */
-
-#define SANITIZERS(X)                                                          \
-	X(__asan_init) X(__hwasan_init) X(__lsan_init) X(__msan_init) X(__tsan_init)
-#define WEAK(name) extern void name(void) __attribute__((weak));
-SANITIZERS(WEAK)
-
-bool
-front_has_sanitizer(void) {
-#define IS_THERE(name) || name != NULL
-	return false SANITIZERS(IS_THERE);
-}
-
-/* AddressSanitizer refuses to start if another library was preloaded. */
-const char *
-__asan_default_options(void) {
-	return "verify_asan_link_order=0";
-}
 
 static front_function_t *next[FRONT_NEXPORTED];
 static front_function_t *entries[FRONT_NEXPORTED];
@@ -94,7 +78,7 @@ find_next(void) {
 		set_entries(next);
 		stage = known;
 		/* Other libraries' constructors run before ours, and are sampled too. */
-		if (!front_has_sanitizer()) {
+		if (!sanitizer_is_there()) {
 			use_allocator(next, dlsym(RTLD_NEXT, "malloc_usable_size"));
 			front_set_sampling(true);
 			set_entries(front_hooks);
@@ -194,11 +178,10 @@ front_real_malloc(void) {
 __attribute__((visibility("hidden"))) found_t
 front_install(void) {
 	find_next();
-	if (front_has_sanitizer() || yield_to_other_agent()) {
+	if (sanitizer_is_there() || yield_to_other_agent()) {
 		front_stand_aside();
-		/* MemorySanitizer takes all that our code has written for undefined. */
-		return front_has_sanitizer() && __msan_init == NULL ? found_sanitizer
-		                                              : found_off_limits;
+		return sanitizer_is_there() && !sanitizer_forbids_us() ? found_sanitizer
+		                                                       : found_off_limits;
 	}
 	front_prepare_forks();
 	front_function_t *first[FRONT_NEXPORTED];

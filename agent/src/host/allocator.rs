@@ -33,6 +33,8 @@ unsafe extern "C" {
     safe fn front_stand_aside();
     safe fn front_tidy_up();
     safe fn front_trust_stacks();
+    safe fn sanitizer_forbids_us() -> bool;
+    safe fn sanitizer_is_there() -> bool;
 }
 
 /// What the program's `malloc` has turned out to be.
@@ -154,6 +156,13 @@ fn stand_in_front(moment: Moment) -> Allocator {
 }
 
 fn replace() -> Allocator {
+    // `link/aside.c` has given `malloc` back already, and jemalloc is not to start.
+    if sanitizer_forbids_us() {
+        return Allocator::OffLimits;
+    }
+    if sanitizer_is_there() {
+        return Allocator::Unseen(Cause::Sanitizer);
+    }
     // SAFETY: `free` takes whatever `malloc` returns.
     if !reaches_jemalloc(|| unsafe { libc::free(black_box(libc::malloc(1))) }) {
         return Allocator::Unseen(Cause::Shadowed);

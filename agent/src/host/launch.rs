@@ -18,7 +18,8 @@ const START_WAIT: Duration = Duration::from_secs(20);
 
 unsafe extern "C" {
     static mut environ: *mut *mut c_char;
-    fn __tls_get_addr();
+    /// A function of the loader's that no sanitizer intercepts.
+    fn _dl_mcount();
 }
 
 /// The path of the loaded file that holds `function`.
@@ -59,7 +60,7 @@ pub fn collector(claim: Option<UnixListener>) -> Result<(Ticket, Option<String>)
 /// The collector is a grandchild, so that the program has no child to find. The one in between is
 /// hidden, and stays only where its orphan would be handed to the program.
 fn spawn(claim: Option<UnixListener>, output: UnixStream) -> io::Result<()> {
-    let loader = file_of(__tls_get_addr as *const c_void)?;
+    let loader = file_of(_dl_mcount as *const c_void)?;
     let library = file_of(spawn as *const c_void)?;
     let kept = env::vars_os().filter(|(name, _)| {
         !["LD_PRELOAD", "LD_AUDIT", "MALLOC_CONF"]

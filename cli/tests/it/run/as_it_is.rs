@@ -324,27 +324,62 @@ fn what_hides_a_program_is_named() {
     }
 }
 
+/// With an argument, it has a fault for each sanitizer.
+const SANITIZED: &str = r#"
+    #include <pthread.h>
+    #include <stdlib.h>
+    #include <string.h>
+    #include <sys/wait.h>
+    #include <unistd.h>
+    void sdallocx(void *, size_t, int) __attribute__((weak));
+    const char *__asan_default_options(void) { return ""; }
+    char *volatile object;
+    static void *leak(void *unused) { object = malloc(9); return object = unused; }
+    int main(int count, char **arguments) {
+        int status = 0;
+        object = strdup(*arguments);
+        sdallocx ? sdallocx(object, strlen(object) + 1, 0) : free(object);
+        if (count > 1) {
+            volatile char freed = *object;
+            pthread_t thread;
+            pthread_create(&thread, NULL, leak, NULL);
+            return pthread_join(thread, NULL);
+        }
+        pthread_atfork(NULL, NULL, NULL);
+        if (fork()) wait(&status);
+        return status != 0;
+    }"#;
+
 #[test]
 #[ignore = "needs the compiler's sanitizers"]
 fn a_child_with_a_sanitizer_runs_and_is_told_of() {
     let desk = Desk::new();
-    let source = "#include <stdlib.h>\n#include <sys/wait.h>\n#include <unistd.h>\n\
-        const char *__asan_default_options(void) { return \"\"; }\n\
-        int main(void) { int s = 0; free(malloc(1 << 24)); if (fork()) wait(&s); return s != 0; }";
-    for kind in ["address", "thread", "leak"] {
-        compile(
-            &desk,
-            source,
-            "child",
-            &[&format!("-fsanitize={kind}"), "-rdynamic"],
-        );
-        // Older sanitizers cannot live with all the randomness of newer kernels.
-        desk.write("script", "setarch -R ./child");
-        let run = desk.run("run /bin/sh script").ok();
-        assert!(
-            run.err.contains("child has a sanitizer's malloc"),
-            "{}",
-            run.err
-        );
+    // Older sanitizers cannot live with all the randomness of newer kernels.
+    desk.write("sound", "setarch -R ./child");
+    desk.write("faulty", "setarch -R ./child fault; echo $?");
+    for (kind, finding) in [
+        ("address", "heap-use-after-free"),
+        ("thread", "heap-use-after-free"),
+        ("leak", "detected memory leaks"),
+    ] {
+        let flags = [&format!("-fsanitize={kind}"), "-rdynamic", "-pthread"];
+        compile(&desk, SANITIZED, "child", &flags);
+        let alone = desk.shell("sh faulty");
+        assert!(alone.err.contains(finding), "{kind}: {}", alone.err);
+        for allocator in ["own", "jemalloc"] {
+            let run = |script| desk.run(&format!("run --allocator {allocator} /bin/sh {script}"));
+            let (sound, faulty) = (run("sound").ok(), run("faulty").ok());
+            assert!(
+                sound.err.contains("child has a sanitizer's malloc"),
+                "{kind}, {allocator}: {}",
+                sound.err
+            );
+            assert!(
+                faulty.err.contains(finding) && faulty.out == alone.out,
+                "{kind}, {allocator}: {}{}",
+                faulty.out,
+                faulty.err
+            );
+        }
     }
 }
