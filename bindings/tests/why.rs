@@ -301,7 +301,7 @@ fn a_leak_grows_and_a_cache_that_turns_over_does_not() {
         let asker = thread::spawn(|| {
             thread::sleep(Duration::from_secs(8));
             // The leak seems to have ended if its thread has just been kept waiting.
-            let mut answers = std::iter::repeat_with(|| explain().growing.unwrap()).take(5);
+            let mut answers = std::iter::repeat_with(|| explain().growing().to_vec()).take(5);
             answers.find(|growing| !growing.is_empty())
         });
         // By the clock, so that a busy machine delays a few objects and does not bend the curve.

@@ -24,6 +24,7 @@ pub mod sums;
 pub mod assemble;
 pub mod process;
 pub mod survey;
+pub mod timeline;
 
 pub mod source;
 

@@ -13,6 +13,7 @@ use crate::error::Result;
 use crate::event::Identity;
 use crate::sums::Sums;
 use crate::survey::{Effort, Survey};
+use crate::timeline::Timeline;
 
 /// Where profiles come from: an allocator's own store, or a [book](crate::book) of events.
 pub trait Source: Sync {
@@ -30,6 +31,9 @@ pub trait Source: Sync {
 
     /// Counts the resident pages, and places the live samples among them.
     fn survey(&self, effort: Effort) -> Result<Survey>;
+
+    /// What each stack has held over time; see [`Timeline::new`].
+    fn timeline(&self, most_rows: usize) -> Result<Timeline>;
 }
 
 /// The objects that have been allocated since [`Source::follow`].

@@ -55,6 +55,17 @@ pub mod symbols {
     pub use crate::symbols::search::DebugSearch;
 }
 
+/// What each stack held over time.
+pub mod timeline {
+    pub use crate::model::timeline::{Axis, adopt, axis};
+}
+
+/// What makes the change between two profiles of one process exact.
+pub mod change {
+    pub use crate::analyses::why::details::mark_by_ages;
+    pub use crate::model::change::{Origin, mark_kept, origin, set_origin};
+}
+
 /// Why a process is as big as it is: what a node records, and the answer that follows from it.
 pub mod why {
     pub use crate::analyses::why::details::{

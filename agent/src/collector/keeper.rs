@@ -22,6 +22,8 @@ const QUICK_POLL: Duration = Duration::from_millis(5);
 const OUTPUT_PERIOD: Duration = Duration::from_millis(500);
 /// Missed frees are looked for this often, or less often if that would take over a tenth of the time.
 const SWEEP_PERIOD: Duration = Duration::from_millis(200);
+/// RSS is noted at least this often, even where that takes over a hundredth of the time.
+const RSS_PERIOD: Duration = Duration::from_secs(30);
 
 /// The names that the report is to have, once it has been asked for.
 static REPORT: OnceLock<Names> = OnceLock::new();
@@ -124,6 +126,7 @@ impl Keeper {
         });
         let (mut last_alive, mut last_running) = (Instant::now(), Instant::now());
         let (is_attached, mut next_sweep) = (collector.tree().is_attached, Instant::now());
+        let mut next_rss = Instant::now();
         // How many processes had joined: last time, and when one that ran alone began to exit.
         let (mut joined, mut last_to_exit) = (0, None);
         while report.is_some() || !is_attached && last_alive.elapsed() < LINGER {
@@ -131,6 +134,14 @@ impl Keeper {
             if now > next_sweep {
                 collector.sweep();
                 next_sweep = now + SWEEP_PERIOD.max(10 * now.elapsed());
+            }
+            if now > next_rss {
+                let started = Instant::now();
+                next_rss = now
+                    + collector
+                        .note_rss()
+                        .max(100 * started.elapsed())
+                        .min(RSS_PERIOD);
             }
             let is_asked = || report.is_some() && REPORT.get().is_some();
             let is_quick = is_awaited || is_asked() || joined == 0 && self.file.is_some();

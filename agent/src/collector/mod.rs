@@ -13,6 +13,7 @@
 mod census;
 mod door;
 mod heap_text;
+mod history;
 mod image;
 mod keeper;
 mod missed;

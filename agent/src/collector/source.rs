@@ -11,14 +11,19 @@ use jemalloc_prof_ledger::source::{
     Classify, Cohort, Each, EachStack, Group, Measure, Source, Window,
 };
 use jemalloc_prof_ledger::survey::{Effort, Survey};
+use jemalloc_prof_ledger::timeline::Timeline;
 
 use super::census::survey;
+use super::history::History;
 use super::tree::{Tree, lock};
 use super::{missed, unseen};
 
 #[derive(Clone, Copy)]
 pub struct TreeSource {
     pub tree: &'static Mutex<Tree>,
+    pub history: &'static History,
+    /// Tells this collector's samples from any other's.
+    pub id: u64,
     pub unfreed: Unfreed,
     /// If the source is of the whole run, a window that has been open since its start.
     pub whole_run: Option<WindowId>,
@@ -71,6 +76,7 @@ impl TreeSource {
 
         let mut out = Assembler::new(legend)?;
         mappings.into_iter().try_for_each(|it| out.mapping(it))?;
+        out.sampler = (self.unfreed == Unfreed::Gone).then_some((self.id, now));
         let info = &mut out.info;
         info.totals.extend(rss.map(|bytes| ("rss".into(), bytes)));
         (info.time, info.sample_rate) = (Some(wall), rate);
@@ -130,6 +136,12 @@ impl Source for TreeSource {
         (survey.accounts.attached, survey.accounts.before) = (is_attached, before);
         lives.into_iter().try_for_each(|it| survey.add_life(it))?;
         Ok(survey)
+    }
+
+    fn timeline(&self, most_rows: usize) -> Result<Timeline> {
+        drop(self.fresh());
+        let is_whole_run = self.unfreed == Unfreed::Live;
+        self.history.timeline(self.tree, most_rows, is_whole_run)
     }
 }
 

@@ -2,8 +2,10 @@
 
 use std::fmt::Write;
 use std::fs::File;
+use std::hash::{BuildHasher, RandomState};
 use std::io;
 use std::sync::{Mutex, MutexGuard, OnceLock};
+use std::time::Duration;
 
 use jemalloc_prof::internal::report::Subject;
 use jemalloc_prof::jemalloc_profile::internal::query::Query;
@@ -34,8 +36,11 @@ impl Collector {
         let mut tree = Tree::new(listener, root);
         let window = output.duration().map(|_| tree.book.open_window(0));
         let tree = Box::leak(Box::new(Mutex::new(tree)));
+        let (history, id) = (&*Box::leak(Box::default()), RandomState::new().hash_one(0));
         let source = |unfreed, whole_run| TreeSource {
             tree,
+            history,
+            id,
             unfreed,
             whole_run,
         };
@@ -49,6 +54,11 @@ impl Collector {
     /// Looks for missed frees where they are likely, so that a peak or an exit does not keep them.
     pub fn sweep(&self) {
         missed::sweep(self.now.tree, true);
+    }
+
+    /// Notes the processes' RSS for the timeline, and returns how soon to do so again.
+    pub fn note_rss(&self) -> Duration {
+        self.now.history.note(self.now.tree)
     }
 
     pub fn tree(&self) -> MutexGuard<'_, Tree> {

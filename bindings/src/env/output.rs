@@ -9,6 +9,7 @@ use jemalloc_prof_files::{RunFile, Stamp};
 use jemalloc_prof_ledger::{self as ledger, memory::has_room};
 use jemalloc_profile::internal::query::{FileKind, Query};
 use jemalloc_profile::internal::report::printable;
+use jemalloc_profile::internal::timeline::axis;
 use jemalloc_profile::{Names, Profile, View};
 
 use super::about;
@@ -56,9 +57,20 @@ impl Output {
             names,
             ..self.query.clone()
         };
+        // A complete profile may also be for `jeheap`'s table.
+        let kind = self.path.as_deref().map_or(FileKind::Pprof, FileKind::of);
+        let has_timeline = is_complete || matches!(kind, FileKind::Pprof | FileKind::Page);
         with_stack(|| {
-            let pending = ledger::views::begin(subject().whole_run(&query)?, &query)?;
-            let mut profile = views::select(&query, pending.finish()?)?;
+            let source = subject().whole_run(&query)?;
+            let mut profile = ledger::views::begin(source, &query)?.finish()?;
+            if has_timeline && !query.spec.explains {
+                if let Err(error) = ledger::views::timeline::add(&mut profile, source) {
+                    let note = format!("the timeline is left out: {error}");
+                    profile.info_mut().notes.push(note);
+                }
+                axis(&mut profile).has_ended = is_complete;
+            }
+            let mut profile = views::select(&query, profile)?;
             if !is_complete {
                 profile.info_mut().mark_unfinished();
             }
@@ -173,6 +185,7 @@ impl OutputFile {
             let (mut written_peak, mut was_failing) = (None, false);
             loop {
                 std::thread::sleep(PERIOD);
+                views::timeline::note_rss();
                 let mut kept = KEPT.lock();
                 let Some(file) = &mut *kept else { return };
                 let peak = ctl::ready().ok().map(|status| status.peak_generation);

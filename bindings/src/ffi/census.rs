@@ -9,7 +9,9 @@ use jemalloc_prof_ledger as ledger;
 use jemalloc_prof_ledger::survey::{self, Arenas, Extent, Life};
 use jemalloc_profile::internal::why::Cause;
 use jemalloc_sys_fork::private::{self as raw, profx_extent_t, profx_private_t, profx_process_t};
-use raw::{profx_arena_sums_t, profx_census_sample_t as RawSample};
+use raw::{
+    profx_arena_sums_t, profx_census_sample_t as RawSample, profx_timeline_t as RawTimeline,
+};
 
 use super::dump::Failure;
 use super::{ctl, private, stats};
@@ -57,6 +59,14 @@ impl<T> Callback<'_, T> {
         failure.catch(|| give(value))
     }
 
+    /// # Safety
+    ///
+    /// As for [`call`](Self::call), and `value` must be valid.
+    unsafe extern "C" fn call_with(opaque: *mut c_void, value: *const T) -> c_int {
+        // SAFETY: the caller's promises.
+        unsafe { Self::call(opaque, &*value) }
+    }
+
     /// Runs `call` with the `opaque` that stands for `give`, unless this is inside a hook.
     fn pass(
         give: &mut dyn FnMut(&T) -> Result<()>,
@@ -96,13 +106,10 @@ impl Census {
 
     /// Gives each live sample, with no lock held.
     pub(crate) fn samples(&self, give: &mut dyn FnMut(&RawSample) -> Result<()>) -> Result<()> {
-        unsafe extern "C" fn each(opaque: *mut c_void, sample: *const RawSample) -> c_int {
-            // SAFETY: jemalloc passes our pointer back, with a record that lasts for the call.
-            unsafe { Callback::call(opaque, &*sample) }
-        }
-        // SAFETY: the function is set, `each` gets what it expects, and `pass` has ruled out a hook.
+        // SAFETY: the function is set, jemalloc passes our pointer back with a record that lasts for
+        // the call, and `pass` has ruled out a hook.
         Callback::pass(give, |to| unsafe {
-            self.0.samples.unwrap_unchecked()(Some(each), to)
+            self.0.samples.unwrap_unchecked()(Some(Callback::call_with), to)
         })
     }
 
@@ -115,6 +122,14 @@ impl Census {
         // SAFETY: as in `samples`.
         Callback::pass(give, |to| unsafe {
             self.0.lifetimes.unwrap_unchecked()(Some(each), to)
+        })
+    }
+
+    /// Gives each stack's past. All are copied before the first is given.
+    pub(crate) fn timelines(&self, give: &mut dyn FnMut(&RawTimeline) -> Result<()>) -> Result<()> {
+        // SAFETY: as in `samples`.
+        Callback::pass(give, |to| unsafe {
+            self.0.timelines.unwrap_unchecked()(Some(Callback::call_with), to)
         })
     }
 }

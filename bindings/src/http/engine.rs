@@ -47,6 +47,11 @@ impl Reactor {
             match built {
                 Ok(runtime) => {
                     let _ = ready.send(Ok(runtime.handle().clone()));
+                    runtime.spawn(async {
+                        while let Some(pause) = views::timeline::note_rss() {
+                            sleep(pause).await;
+                        }
+                    });
                     let _ = runtime.block_on(stopped);
                 }
                 Err(error) => drop(ready.send(Err(error))),

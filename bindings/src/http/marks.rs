@@ -5,12 +5,12 @@ use std::time::SystemTime;
 
 use ::http::StatusCode;
 use jemalloc_prof_ledger::memory::preflight;
-use jemalloc_prof_ledger::views::heap::compare;
+use jemalloc_prof_ledger::views::heap::{compare, take_after};
 use jemalloc_profile::Profile;
 
 use super::error::HttpError;
 use crate::error::Result;
-use crate::views::heap_now;
+use crate::views::{heap_now, subject::subject};
 
 /// Besides the newest, marks are kept up to this number and these bytes.
 const OLDER_MARKS: usize = 7;
@@ -55,7 +55,8 @@ impl Marks {
             HttpError::new(StatusCode::GONE, text)
         })?;
         preflight(mark.working_memory)?;
-        let (earlier, now) = (Profile::parse(&mark.pprof)?, heap_now()?);
+        let earlier = Profile::parse(&mark.pprof)?;
+        let now = take_after(subject().source(), &earlier)?;
         let mut change = compare(Profile::since, &now, &earlier)?;
         let note = jemalloc_profile::internal::why::unexplained_change(&now, &earlier);
         change.info_mut().notes.extend(note);

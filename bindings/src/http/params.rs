@@ -3,8 +3,9 @@
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
+use jemalloc_profile::View;
 use jemalloc_profile::internal::query::{Format, Query};
-use jemalloc_profile::internal::views::ViewSpec;
+use jemalloc_profile::internal::views::{Span, ViewSpec};
 
 use super::error::HttpError;
 
@@ -70,9 +71,16 @@ impl Params {
     }
 
     /// The query for a view, within a node's limits. `format` is the route's default.
-    pub(super) fn query(self, spec: &'static ViewSpec, format: Format) -> Result<Query, HttpError> {
+    pub(super) fn query(
+        mut self,
+        spec: &'static ViewSpec,
+        format: Format,
+    ) -> Result<Query, HttpError> {
         let mut query = Query::new(spec);
         query.format = format;
+        if spec.view == View::Heap && spec.span == Span::InstantOrWindow {
+            query.kept_since = self.number("kept_since", 0..=u64::MAX)?;
+        }
         query.set_all(&self.0).map_err(HttpError::bad)?;
         if query.duration() > Some(LONGEST_WINDOW) {
             return Err(HttpError::bad("`seconds` must be from 1 to 3600"));

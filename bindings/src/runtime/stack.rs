@@ -8,7 +8,7 @@ use crate::error::Result;
 use crate::ffi::control::Unsampled;
 
 /// Enough to demangle names and to compress, in an unoptimised build too.
-const NEEDED: usize = 80 << 10;
+const NEEDED: usize = 96 << 10;
 
 /// Runs the profiler's own `work`, unsampled. If the caller's stack is too small for it, it runs
 /// on a thread of ours while the caller waits.

@@ -10,6 +10,7 @@ mod store;
 pub(crate) mod subject;
 pub(crate) mod symbolize;
 pub mod testing;
+pub(crate) mod timeline;
 mod window;
 
 use jemalloc_prof_ledger::memory::has_room;

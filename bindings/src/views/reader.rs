@@ -1,5 +1,7 @@
 //! Turns a snapshot of jemalloc's store into rows, and into what a profile says of this process.
 
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, SystemTime};
 
 use hashbrown::HashMap;
@@ -95,6 +97,15 @@ fn sums(counts: &je_prof_counts_t) -> Sums {
     }
 }
 
+/// A number that differs after a reset, in a forked child, and after a restart with the same pid.
+fn sampler_id(status: &je_prof_status_t) -> u64 {
+    static FIRST_ASKED: AtomicU64 = AtomicU64::new(0);
+    let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+    let set = FIRST_ASKED.compare_exchange(0, now.as_nanos() as u64, Relaxed, Relaxed);
+    let first = set.err().unwrap_or(now.as_nanos() as u64);
+    BuildHasherDefault::<DefaultHasher>::new().hash_one((first, std::process::id(), status.resets))
+}
+
 impl<'a, const STACKS: bool, const PEAK: bool, const SAMPLES: bool>
     Reader<'a, STACKS, PEAK, SAMPLES>
 {
@@ -169,6 +180,7 @@ impl<'a, const STACKS: bool, const PEAK: bool, const SAMPLES: bool>
         let age = ctl::ready().map_or(0, |later| later.now.saturating_sub(status.now));
         let now = SystemTime::now() - Duration::from_nanos(age);
         let at = |time| now.checked_sub(Duration::from_nanos(status.now.saturating_sub(time)));
+        self.out.sampler = Some((sampler_id(status), status.now));
         let (has_totals, info) = (self.measure().is_some() && !PEAK, &mut self.out.info);
         info.time = Some(now);
         info.sample_rate = status.sample_interval;

@@ -4,11 +4,12 @@ use jemalloc_prof_ledger::assemble::Assembler;
 use jemalloc_prof_ledger::process::Process;
 use jemalloc_prof_ledger::source::{Classify, Each, EachStack, Group, Measure, Source, Window};
 use jemalloc_prof_ledger::survey::{Effort, Sample, Samples, Survey};
+use jemalloc_prof_ledger::timeline::Timeline;
 use jemalloc_prof_ledger::{self as ledger, event::Kind};
 use jemalloc_sys_fork::GUEST;
 
-use super::reader;
 use super::window::Follower;
+use super::{reader, timeline};
 use crate::error::CONF_VARIABLE;
 use crate::ffi::census::{Allocator, Census};
 use crate::ffi::ctl;
@@ -63,5 +64,9 @@ impl Source for Store {
             census.lifetimes(&mut |&life| Ok(survey.add_life(life)?))?;
         }
         Ok(survey)
+    }
+
+    fn timeline(&self, most_rows: usize) -> ledger::Result<Timeline> {
+        Ok(timeline::take(most_rows)?)
     }
 }

@@ -55,6 +55,10 @@ pub fn set_subject(subject: &'static dyn Subject) {
     let _ = OTHER.set(subject);
 }
 
+pub(super) fn is_this_process() -> bool {
+    OTHER.get().is_none()
+}
+
 pub(crate) fn subject() -> &'static dyn Subject {
     OTHER.get().copied().unwrap_or(&ThisProcess)
 }

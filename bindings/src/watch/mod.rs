@@ -28,6 +28,7 @@ use crate::ffi::control::Unsampled;
 use crate::ffi::stats;
 use crate::runtime::reserve::Reserve;
 use crate::runtime::worker::{Shared, Worker};
+use crate::views::timeline::note_rss;
 pub use capture::Capture;
 use courier::{Cause, Couriers, Destination, Parcel};
 use directory::Directory;
@@ -303,6 +304,7 @@ impl Watch {
     /// pays: nothing would catch the failure of this thread's own allocation.
     fn read(&self) -> (Option<Result<Ceilings>>, Option<Result<u64>>) {
         let read = || {
+            note_rss();
             let ceilings = self.cgroup.as_ref().map(|cgroup| Ok(cgroup.ceilings()?));
             (ceilings, (!self.options.bytes.is_empty()).then(resident))
         };

@@ -105,7 +105,9 @@ pub fn isolated(options: &str, test: impl FnOnce()) {
     if is_child() {
         test();
     } else {
-        passes(&mut rerun(options));
+        // The harness shows this only with `--nocapture`.
+        let output = passes(&mut rerun(options));
+        print!("{}", String::from_utf8_lossy(&output.stdout));
     }
 }
 

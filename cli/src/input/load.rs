@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
+use jemalloc_profile::internal::change::{mark_by_ages, origin};
 use jemalloc_profile::internal::report::NODE;
 use jemalloc_profile::internal::views::{Span, ViewSpec};
 use jemalloc_profile::internal::why::{Details, details, unexplained_change};
@@ -182,7 +183,10 @@ impl Loader {
         let (nodes, mut earlier) = (distinct(nodes), Earlier::default());
         self.fetcher.each(&nodes, |at, fetched| match fetched {
             Ok(bytes) => {
-                earlier.nodes.push(nodes[at].clone());
+                let origin = Profile::parse(&bytes).ok().as_ref().and_then(origin);
+                earlier
+                    .nodes
+                    .push(nodes[at].kept_since(origin.map(|it| it.time)));
                 earlier.answers.push(bytes);
             }
             Err(reason) => self.failed.add(&nodes[at], reason),
@@ -209,6 +213,8 @@ impl Loader {
             self.merged(std::slice::from_ref(base))?,
             self.merged(sources)?,
         );
+        mark_by_ages(&mut new, &base);
+        mark_by_ages(&mut base, &new);
         // A node that did not answer has not freed its memory.
         let has_failed = |node: &str| self.failed.0.iter().any(|it| it.name == node);
         base.retain(|sample| !sample.label(NODE).is_some_and(has_failed));

@@ -35,6 +35,27 @@ impl Source {
         matches!(self, Self::Node { .. })
     }
 
+    /// The same heap, with markers for the samples from before a `time` of its own. A filter or a cap
+    /// in the user's URL might drop those, so such a URL stays as it is.
+    pub fn kept_since(&self, time: Option<u64>) -> Self {
+        let (Self::Node { name, url, named }, Some(time)) = (self, time) else {
+            return self.clone();
+        };
+        let marked = |url: &Uri| {
+            let separator = if url.query().is_some() { '&' } else { '?' };
+            format!("{url}{separator}kept_since={time}").parse().ok()
+        };
+        let is_plain = url.query().is_none() && url.path().ends_with("/heap");
+        match marked(url).filter(|_| is_plain) {
+            Some(url) => Self::Node {
+                name: name.clone(),
+                url,
+                named: named.as_ref().and_then(marked),
+            },
+            None => self.clone(),
+        }
+    }
+
     pub fn pid(&self) -> Option<u32> {
         match self {
             Self::Process(pid) => Some(*pid),

@@ -7,6 +7,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use hashbrown::HashMap;
+use jemalloc_profile::internal::change::{Origin, set_origin};
 use jemalloc_profile::{
     Builder, Column, Counts, Info, LabelsId, Mapping, NAMED_FRAMES, Profile, StackId, ThreadId,
     View,
@@ -89,6 +90,11 @@ pub struct Assembler {
     /// Whether each address of the legend's that has been met is a label.
     is_label: HashMap<u64, bool>,
     labels: Labels,
+    /// The sampler's id and clock, as an [`Origin`] has them. The source sets them if its samples
+    /// stay the same from one profile to the next.
+    pub sampler: Option<(u64, u64)>,
+    /// Whether some stacks' totals are summed under a placeholder.
+    has_other_stacks: bool,
 }
 
 impl Assembler {
@@ -108,6 +114,8 @@ impl Assembler {
             last_thread: None,
             is_label: HashMap::new(),
             labels: Labels::default(),
+            sampler: None,
+            has_other_stacks: false,
         })
     }
 
@@ -236,6 +244,7 @@ impl Assembler {
         };
         self.budget.entry(name.text.len() + name.detail.len())?;
         self.is_label.insert(address, name.is_label);
+        self.has_other_stacks |= name.text == limits::OTHER_STACKS;
         // The note goes when the last sample with the placeholder does.
         if let Some(limit) = name.placeholder_of() {
             self.note(limit.advice());
@@ -260,6 +269,12 @@ impl Assembler {
         Ok(())
     }
 
+    /// Adds a row of the timeline.
+    pub(crate) fn add_row(&mut self, site: Site, bytes: &[f32]) -> Result<()> {
+        self.budget.block(2 * size_of_val(bytes))?;
+        Ok(self.builder.add_row(site.stack, site.labels, bytes)?)
+    }
+
     /// Like [`add`](Self::add), for counts that come one object at a time. It takes memory only
     /// for each distinct site and thread.
     pub fn sum(&mut self, site: Site, thread: Option<u64>, counts: Counts) -> Result<()> {
@@ -280,6 +295,17 @@ impl Assembler {
         };
         self.last_thread = Some((id, found));
         Ok(found)
+    }
+
+    /// Has the profile say which samples it has, for a view that gives each stack all of its live ones.
+    pub(crate) fn keep_origin(&mut self, has_totals: bool) {
+        let origin = self.sampler.map(|(id, time)| Origin {
+            id,
+            time,
+            has_whole_totals: has_totals && !self.has_other_stacks,
+            marked_before: None,
+        });
+        set_origin(&mut self.info, origin);
     }
 
     /// The profile, with addresses only.

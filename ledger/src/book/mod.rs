@@ -1,7 +1,7 @@
 //! Keeps the live objects of one or more processes, and their sums by site, from [`Event`]s.
 //!
 //! A *site* is one stack, with its labels, in one process. The book has each site's sums as of now
-//! and as of the peak, each live sampled object, and for each open window what became of its objects.
+//! and as of the peak, its timeline, each live sampled object, and for each open window what became of its objects.
 //!
 //! In a book for a window, an event that finds no memory is an error that changes nothing, so it can
 //! be applied again. A book for a run has a process to itself, and aborts if there is no memory to
@@ -9,6 +9,7 @@
 
 mod heavy;
 mod inheritance;
+mod past;
 mod sites;
 mod snapshot;
 #[cfg(test)]
@@ -27,6 +28,7 @@ use crate::limits::Cap;
 use crate::memory::{Budget, Grow};
 use crate::source::Fate;
 use crate::sums::Sums;
+use crate::timeline::pool::Pool;
 use heavy::Vote;
 use inheritance::Process;
 use sites::{Site, SiteId};
@@ -118,6 +120,10 @@ pub struct Book {
     live: Sums,
     peak: Peak,
     unfollowed: u64,
+    /// The time of the latest event. It never goes back.
+    time: u64,
+    pool: Pool,
+    next_sweep: u64,
 }
 
 impl Book {
@@ -138,6 +144,9 @@ impl Book {
             live: Sums::default(),
             peak: Peak::default(),
             unfollowed: 0,
+            time: 0,
+            pool: Pool::default(),
+            next_sweep: 0,
         }
     }
 
@@ -157,6 +166,7 @@ impl Book {
                 window.settled.with_room()?;
             }
         }
+        self.pass_time(time);
         // Frees and ends make sites too, for heirs.
         if matches!(self.bounds, Bounds::Run) && self.sites.len() >= self.totals.next_cut {
             self.sum_up_small_sites();
@@ -275,9 +285,8 @@ impl Book {
     /// Records what became of an object that no process has any more.
     fn retire(&mut self, origin: ProcessId, object: &Object, time: u64, is_exit: bool) {
         let (life, site) = (time.saturating_sub(object.time), self.remove_live(object));
-        if !is_exit {
-            site.record_life(life);
-        }
+        // Also at an exit: the objects of workers that are replaced turn over with them.
+        site.record_life(life);
         // A child that never freed its copy of what its parent has freed did not leak it.
         let fate = if is_exit && object.freed.is_none() {
             *site.unfreed_at(AGE.round_down(life)) += object.sums();

@@ -10,6 +10,8 @@ use crate::event::{Identity, ProcessId};
 use crate::limits::Cap;
 use crate::memory::Grow;
 use crate::sums::Sums;
+use crate::timeline::pool::Cursor;
+use crate::timeline::tick_of;
 
 pub(super) type SiteId = Serial;
 
@@ -35,6 +37,7 @@ pub(super) struct Site {
     pub unfreed: Vec<(u64, Sums)>,
     /// The longest lives of its freed objects, the shortest first. 0 is none.
     pub lives: [u64; 4],
+    pub cursor: Cursor,
 }
 
 impl Site {
@@ -132,11 +135,13 @@ impl Book {
     }
 
     /// A site whose live sums are about to change. A new peak copies nothing: each site saves its
-    /// sums here instead.
+    /// sums here instead, and fills in its timeline.
     pub(super) fn site_to_change(&mut self, id: SiteId) -> &mut Site {
         let site = (self.sites.get_mut(&id)).expect("a site with live objects is kept");
         site.saved = site.at_peak(self.peak.generation);
         site.saved_generation = self.peak.generation;
+        let bytes = site.live_bytes();
+        self.pool.save(&mut site.cursor, tick_of(self.time), bytes);
         site
     }
 

@@ -82,7 +82,10 @@ impl Book {
         let mut idle: Vec<_> = idle.map(|(&id, site)| (site.allocated(), id)).collect();
         idle.sort_unstable();
         for (_, id) in &idle[..idle.len() / 2] {
-            if let (Some(small), Some(sum)) = (self.sites.remove(id), self.sites.get_mut(&other)) {
+            if let (Some(mut small), Some(sum)) =
+                (self.sites.remove(id), self.sites.get_mut(&other))
+            {
+                self.pool.release(&mut small.cursor);
                 sum.total += small.total;
                 (small.unfreed.into_iter()).for_each(|(age, sums)| *sum.unfreed_at(age) += sums);
             }

@@ -10,6 +10,7 @@ mod threads;
 
 use std::ffi::OsStr;
 use std::fs;
+use std::io::Read;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -139,16 +140,42 @@ impl Process {
 
     /// How much memory it has.
     pub fn footprint(&self) -> Option<Footprint> {
-        let status = self.text("status")?;
-        let field = |key| {
-            let value = status.lines().find_map(|line| line.strip_prefix(key))?;
-            Some(value.strip_suffix("kB")?.trim().parse::<u64>().ok()? << 10)
+        Footprint::parse(&fs::read(self.path("status")).ok()?)
+    }
+}
+
+impl Footprint {
+    /// That of this process. It allocates nothing, so it works when memory has run out.
+    pub fn own() -> Option<Self> {
+        // The figures come in the first lines, after the user's groups.
+        let (mut file, mut room) = (fs::File::open("/proc/self/status").ok()?, [0; 16 << 10]);
+        let len = file.read(&mut room).ok()?;
+        Self::parse(&room[..len])
+    }
+
+    fn parse(status: &[u8]) -> Option<Self> {
+        let field = |key: &str| {
+            let mut lines = status.split(|&byte| byte == b'\n');
+            let value = lines.find_map(|line| line.strip_prefix(key.as_bytes()))?;
+            let value = str::from_utf8(value).ok()?.strip_suffix("kB")?;
+            Some(value.trim().parse::<u64>().ok()? << 10)
         };
         let rss = field("VmRSS:")?;
-        Some(Footprint {
+        Some(Self {
             rss,
             anonymous: field("RssAnon:").unwrap_or(rss),
             swap: field("VmSwap:").unwrap_or(0),
         })
+    }
+}
+
+impl std::ops::Add for Footprint {
+    type Output = Self;
+    fn add(self, other: Self) -> Self {
+        Self {
+            rss: self.rss + other.rss,
+            anonymous: self.anonymous + other.anonymous,
+            swap: self.swap + other.swap,
+        }
     }
 }

@@ -75,6 +75,17 @@ pub(crate) fn page_size() -> u64 {
     unsafe { libc::sysconf(libc::_SC_PAGESIZE) as u64 }
 }
 
+impl Process {
+    /// The resident anonymous bytes that no other process has. It reads the entry of every page that
+    /// may be such, a few at a time, so the process is never held up.
+    pub fn unshared(&self) -> Option<u64> {
+        let (mut pages, lines) = (Pages::open(self).ok()?, self.mappings());
+        let data = lines.into_iter().filter(|line| line.is_private_data);
+        let own = data.map(|line| Some(pages.resident(line.range).ok()?.own as u64));
+        own.sum()
+    }
+}
+
 pub(crate) struct Pages {
     file: File,
     page_size: u64,

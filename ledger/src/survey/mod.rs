@@ -52,6 +52,8 @@ pub struct Survey {
     /// By the stack's number.
     findings: HashMap<(u64, Evidence), Counts>,
     effort: Effort,
+    /// Whether the findings lack some samples, for which others stand.
+    pub(crate) is_thinned: bool,
 }
 
 /// One sample of a detailed profile.
@@ -79,6 +81,7 @@ impl Survey {
             notes: Vec::new(),
             findings: HashMap::new(),
             effort,
+            is_thinned: false,
         }
     }
 
@@ -120,6 +123,7 @@ impl Survey {
         mut samples: Samples,
     ) -> Result<Accounts> {
         let (mut in_heap, mut in_pools) = (0.0, 0.0);
+        self.is_thinned |= samples.is_thinned();
         for sample in &samples.kept {
             let counts = Sums::one(sample.size, sample.weight).inuse();
             self.record(sample.stack, Evidence::Age(sample.age), counts)?;

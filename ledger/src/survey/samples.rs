@@ -91,6 +91,10 @@ impl Samples {
         }
     }
 
+    pub(super) fn is_thinned(&self) -> bool {
+        self.sieve.bytes > 0.0
+    }
+
     /// Adds a sample.
     pub fn push(&mut self, mut sample: Sample) -> Result<()> {
         if self.kept.len() >= self.most {

@@ -1,5 +1,6 @@
 //! Each stack's counts as the source has them: now, or when the heap was largest.
 
+use jemalloc_profile::internal::change::{mark_kept, origin};
 use jemalloc_profile::internal::query::Query;
 use jemalloc_profile::{Profile, View};
 
@@ -7,7 +8,7 @@ use super::Pending;
 use crate::assemble::Assembler;
 use crate::error::Result;
 use crate::memory::preflight;
-use crate::source::{Measure, Source, Stack};
+use crate::source::{Measure, Object, Source, Stack};
 
 /// Adds a stack with all its counts.
 pub fn add(out: &mut Assembler, stack: &Stack<'_>) -> Result<()> {
@@ -24,7 +25,33 @@ pub fn take(source: &dyn Source, measure: Measure) -> Result<Profile> {
         Measure::Peak => View::Peak,
         _ => View::Heap,
     };
-    source.stacks(measure, &mut add)?.finish(view)
+    let mut out = source.stacks(measure, &mut add)?;
+    if view == View::Heap {
+        out.keep_origin(measure != Measure::Live);
+    }
+    out.finish(view)
+}
+
+/// The heap, with markers for the samples from before a `time` of the source's. Those are from a
+/// second snapshot, so a free in between makes an error a little too large.
+fn take_marked(source: &dyn Source, time: u64) -> Result<Profile> {
+    let mut now = take(source, Measure::Heap)?;
+    let is_kept = |object: &Object| (object.born < time).then_some(0);
+    let kept = source.objects(&is_kept, &mut |out, site, group| {
+        out.sum(site, None, group.sums.inuse())
+    })?;
+    let kept = kept.finish(View::Heap)?;
+    preflight(now.working_memory() + kept.working_memory())?;
+    mark_kept(&mut now, &kept, time);
+    Ok(now)
+}
+
+/// The heap, with what makes the errors of its change [since](Profile::since) `earlier` exact.
+pub fn take_after(source: &dyn Source, earlier: &Profile) -> Result<Profile> {
+    match origin(earlier) {
+        Some(origin) => take_marked(source, origin.time),
+        None => take(source, Measure::Heap),
+    }
 }
 
 /// Runs [`Profile::since`] or the like, if there is memory for it.
@@ -40,11 +67,14 @@ pub fn compare(
 /// Over a window, the heap view is the change from its start to its end.
 pub(super) fn begin(source: &'static dyn Source, query: &Query) -> Result<Box<dyn Pending>> {
     let now = move || take(source, Measure::Heap);
-    if query.duration().is_none() {
-        return Ok(Box::new(now));
-    }
-    let earlier = now()?;
-    Ok(Box::new(move || compare(Profile::since, &now()?, &earlier)))
+    Ok(match (query.duration(), query.kept_since) {
+        (None, None) => Box::new(now),
+        (None, Some(time)) => Box::new(move || take_marked(source, time)),
+        (Some(_), _) => {
+            let earlier = now()?;
+            Box::new(move || compare(Profile::since, &take_after(source, &earlier)?, &earlier))
+        }
+    })
 }
 
 pub(super) fn begin_peak(source: &'static dyn Source, _: &Query) -> Result<Box<dyn Pending>> {

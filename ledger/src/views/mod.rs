@@ -6,6 +6,7 @@ pub mod churn;
 pub mod heap;
 pub mod largest;
 pub mod leaks;
+pub mod timeline;
 pub mod why;
 
 use jemalloc_profile::internal::query::Query;

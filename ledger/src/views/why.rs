@@ -1,33 +1,46 @@
-//! What `jeheap why` asks for: where RSS is, who pins the holes, and how old the samples are.
+//! What `jeheap why` asks for: where RSS is, who pins the holes, and what has grown.
 
+use jemalloc_profile::Profile;
 use jemalloc_profile::internal::query::Query;
 use jemalloc_profile::internal::why::{NEEDS_JEMALLOC, accounts, holes, set_accounts};
-use jemalloc_profile::{Profile, View};
 
-use super::Pending;
+use super::{Pending, timeline};
 use crate::error::{Error, Result};
 use crate::memory::preflight;
 use crate::source::{Measure, Source};
 use crate::survey::Effort;
 
+/// A process near its limit gives at least so many stacks their timelines: the largest.
+const HURRIED_ROWS: usize = 1000;
+
 /// The detailed profile: a survey's findings, each on its stack.
 pub fn take(source: &dyn Source, effort: Effort) -> Result<Profile> {
     let mut survey = source.survey(effort)?;
     let findings = survey.findings()?;
-    let out = source.stacks(Measure::Live, &mut |out, stack| {
+    let mut timeline = source.timeline(match effort {
+        Effort::Until(_) => HURRIED_ROWS,
+        _ => usize::MAX,
+    })?;
+    timeline.axis.limit = survey.accounts.limit;
+    let mut out = source.stacks(Measure::Live, &mut |out, stack| {
         let found = &findings[findings.partition_point(|it| it.stack < stack.id)..];
         let found = &found[..found.partition_point(|it| it.stack == stack.id)];
-        if found.is_empty() {
+        let row = timeline.row(stack.id);
+        if found.is_empty() && row.is_none() {
             return Ok(());
         }
         let site = out.site(stack.frames, stack.process)?;
+        row.map_or(Ok(()), |row| out.add_row(site, row))?;
         for finding in found {
             let site = out.label_evidence(site, finding.evidence)?;
             out.add(site, None, finding.counts)?;
         }
         Ok(())
     })?;
-    let mut profile = out.finish(View::Heap)?;
+    if !survey.is_thinned {
+        out.keep_origin(false);
+    }
+    let mut profile = timeline::finish(out, timeline)?;
     profile.info_mut().notes.append(&mut survey.notes);
     set_accounts(&mut profile, survey.accounts);
     Ok(profile)

@@ -3,7 +3,7 @@
 use hashbrown::HashMap;
 
 use super::owner::Owners;
-use crate::model::{Column, Counts, Profile, Record, Table, View};
+use crate::model::{Column, Counts, Profile, Site, Table, View};
 
 /// The values of a churn profile's `lifetime` label that are under 100 ms.
 const SHORT_LIFETIMES: [&str; 3] = ["<1ms", "1ms-10ms", "10ms-100ms"];
@@ -53,7 +53,16 @@ struct Group {
     counts: Counts,
     /// The part of the column that was freed within 100 ms.
     short_lived: f64,
-    records: Vec<u32>,
+    members: Members,
+}
+
+/// What is in a group, by position.
+#[derive(Default)]
+pub(crate) struct Members {
+    /// Its samples, if owners were given.
+    pub records: Vec<u32>,
+    /// Its rows of the timeline.
+    pub rows: Vec<u32>,
 }
 
 /// Gives each sample's values for a key as numbers, so that grouping compares no text.
@@ -74,8 +83,7 @@ impl Values<'_> {
         owner.map_or(text.as_str(), |parts| parts.0).to_owned()
     }
 
-    fn of(&mut self, record: &Record, out: &mut Vec<Option<u32>>) {
-        let site = &record.site;
+    fn of(&mut self, site: &Site, out: &mut Vec<Option<u32>>) {
         let stack = self.profile.stacks.get(site.stack);
         let owners = self.owners.filter(|_| *self.key == Key::Owner);
         let owner = owners.and_then(|owners| Some(owners.of(site.stack)?.frame));
@@ -142,13 +150,25 @@ impl Profile {
         groups.into_iter().map(|group| group.0).collect()
     }
 
-    /// The rows of [`top`](Self::top). Given `owners`, each comes with its records' positions.
+    /// The rows of [`top`](Self::top). Each comes with its members.
     pub(crate) fn groups(
         &self,
         column: Column,
         keys: &[Key],
         owners: Option<&Owners>,
-    ) -> Vec<(Row, Vec<u32>)> {
+    ) -> Vec<(Row, Members)> {
+        let mut groups = self.all_groups(column, keys, owners);
+        groups.retain(|group| group.0.counts[column].value.abs() >= 0.5);
+        groups
+    }
+
+    /// The same, with those that have nothing in `column`, but have rows in the timeline.
+    pub(crate) fn all_groups(
+        &self,
+        column: Column,
+        keys: &[Key],
+        owners: Option<&Owners>,
+    ) -> Vec<(Row, Members)> {
         let is_short = |label: &(String, String)| {
             label.0 == "lifetime" && SHORT_LIFETIMES.contains(&label.1.as_str())
         };
@@ -170,9 +190,11 @@ impl Profile {
         let mut choices = vec![Vec::new(); keys.len()];
         let mut groups = HashMap::<Vec<Option<u32>>, Group>::new();
         let mut group = Vec::new();
-        for (record, at) in self.records.iter().zip(0..) {
+        let records = self.records.iter().map(|it| (&it.site, Some(&it.counts)));
+        let rows = self.timeline.sites.iter().map(|site| (site, None));
+        for ((site, counts), at) in records.zip(0..).chain(rows.zip(0..)) {
             for (values, choices) in values.iter_mut().zip(&mut choices) {
-                values.of(record, choices);
+                values.of(site, choices);
             }
             for mut combination in 0..choices.iter().map(Vec::len).product() {
                 group.clear();
@@ -181,10 +203,14 @@ impl Profile {
                     combination /= choices.len();
                 }
                 let group = groups.entry_ref(group.as_slice()).or_default();
-                group.counts += record.counts;
-                group.records.extend(owners.map(|_| at));
-                if short_lived[record.site.labels as usize] {
-                    group.short_lived += record.counts[column].value;
+                let Some(&counts) = counts else {
+                    group.members.rows.push(at);
+                    continue;
+                };
+                group.counts += counts;
+                group.members.records.extend(owners.map(|_| at));
+                if short_lived[site.labels as usize] {
+                    group.short_lived += counts[column].value;
                 }
             }
         }
@@ -193,7 +219,13 @@ impl Profile {
         let owners = owners.filter(|_| keys.contains(&Key::Owner));
         let row = |(texts, group): (Vec<Option<u32>>, Group)| {
             let sum = group.counts[column].value;
-            let call = owners.map(|owners| owners.largest_call(&group.records, column, sum));
+            let records = group
+                .members
+                .records
+                .iter()
+                .map(|&at| &self.records[at as usize]);
+            let records = records.map(|record| (record.site, record.counts));
+            let call = owners.map(|owners| owners.largest_call(records, column, sum));
             let call = call.unwrap_or_default();
             let texts = texts.into_iter().zip(&values);
             let row = Row {
@@ -204,9 +236,10 @@ impl Profile {
                 file: call.file.map(Into::into),
                 line: call.line,
             };
-            (row, group.records)
+            (row, group.members)
         };
-        let groups = (groups.into_iter()).filter(|(_, group)| size(&group.counts) >= 0.5);
+        let groups = (groups.into_iter())
+            .filter(|(_, group)| size(&group.counts) >= 0.5 || !group.members.rows.is_empty());
         let mut rows: Vec<_> = groups.map(row).collect();
         rows.sort_by(|(a, _), (b, _)| {
             size(&b.counts)

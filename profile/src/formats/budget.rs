@@ -130,10 +130,11 @@ pub(super) fn check_frames(profile: &Profile) -> Result<()> {
 fn frames_left(mut left: usize, profile: &Profile) -> Result<usize> {
     let frames = |&at: &u32| profile.locations[at as usize].lines.len().max(1);
     let mut depths = vec![0; profile.stacks.len()];
-    for record in profile.records.iter() {
-        let depth = &mut depths[record.site.stack as usize];
+    let sites = profile.records.iter().map(|record| &record.site);
+    for site in sites.chain(&profile.timeline.sites) {
+        let depth = &mut depths[site.stack as usize];
         if *depth == 0 {
-            let stack = profile.stacks.get(record.site.stack);
+            let stack = profile.stacks.get(site.stack);
             *depth = stack.iter().map(frames).fold(0, usize::saturating_add);
         }
         let rest = left.checked_sub(*depth);

@@ -197,6 +197,23 @@ impl Builder {
         }
     }
 
+    /// Adds a row of the timeline.
+    #[cfg(feature = "internal")]
+    #[doc(hidden)]
+    pub fn add_row(&mut self, stack: StackId, labels: LabelsId, bytes: &[f32]) -> Result<()> {
+        let (timeline, stack, labels) = (&mut self.profile.timeline, stack.0, labels.0);
+        (timeline.sites.try_reserve(1))
+            .and_then(|()| timeline.bytes.try_reserve(bytes.len()))
+            .map_err(|_| Error::OutOfMemory)?;
+        timeline.sites.push(Site {
+            stack,
+            labels,
+            thread: None,
+        });
+        timeline.bytes.extend_from_slice(bytes);
+        Ok(())
+    }
+
     /// Places each address in its mapping, and returns the profile.
     pub fn finish(self) -> Profile {
         let mut profile = self.profile;

@@ -7,6 +7,7 @@ use super::error::{Error, Result};
 use super::info::Info;
 use super::profile::{Line, Location, Mapping, Profile, Site};
 use super::storage::id;
+use super::timeline::{Timeline, adopt};
 
 impl Profile {
     /// Adds `other`, which may come from another process or build.
@@ -15,20 +16,26 @@ impl Profile {
     /// stack that is already here takes no more memory. Totals add up. `Profile::default()` is a
     /// starting point for any view.
     pub fn merge(&mut self, other: &Self) -> Result<()> {
-        if self.records.is_empty() && self.info == Info::default() {
+        let is_first = self.records.is_empty() && self.info == Info::default();
+        if is_first {
             self.info = other.info.clone();
         } else {
             self.check_view(other)?;
             self.info.merge(&other.info);
         }
         self.import(other, |sum, counts| *sum += counts);
+        self.timeline = Timeline::default();
+        if is_first && !other.timeline.is_empty() {
+            adopt(self, other);
+        }
         self.details.extend_from_slice(&other.details);
         Ok(())
     }
 
-    /// This profile minus `base`, with their sampling errors taken as independent.
+    /// This profile minus `base`, with their sampling errors taken as independent. If both are heap
+    /// profiles of the same process, the live columns are as in [`since`](Self::since).
     pub fn diff(&self, base: &Self) -> Result<Self> {
-        let mut diff = self.combined(base, |sum, counts| *sum += -counts)?;
+        let mut diff = self.combined(base, true, |sum, counts| *sum += -counts)?;
         diff.info.is_diff = true;
         Ok(diff)
     }
@@ -37,6 +44,9 @@ impl Profile {
     ///
     /// The cumulative columns hold what was allocated in between, with the error of only those
     /// samples. If the process restarted or its profile was reset, they count from then.
+    ///
+    /// A sample that is live in both profiles cancels exactly. The live columns' errors leave it out
+    /// as far as the profiles show it: wholly for a stack that has freed nothing in between.
     pub fn since(&self, earlier: &Self) -> Result<Self> {
         let mut change = self.after(earlier, true)?;
         change.info.is_diff = true;
@@ -59,7 +69,7 @@ impl Profile {
         if subtract_live && self.info.duration.is_some() {
             return self.diff(earlier);
         }
-        self.combined(earlier, |sum, counts| {
+        self.combined(earlier, subtract_live, |sum, counts| {
             if !restarted {
                 for column in Column::CUMULATIVE {
                     let (now, then) = (sum[column], counts[column]);
@@ -85,15 +95,25 @@ impl Profile {
         })
     }
 
-    fn combined(&self, base: &Self, subtract: impl FnMut(&mut Counts, Counts)) -> Result<Self> {
+    /// `is_change` says that `subtract` takes away the live columns too.
+    fn combined(
+        &self,
+        base: &Self,
+        is_change: bool,
+        subtract: impl FnMut(&mut Counts, Counts),
+    ) -> Result<Self> {
         self.check_view(base)?;
         let mut result = Self {
             info: self.info.clone(),
             ..Self::default()
         };
         result.info.inherit_gaps(&base.info);
-        result.import(self, |sum, counts| *sum += counts);
-        result.import(base, subtract);
+        result.info.origin = None;
+        let now = result.import(self, |sum, counts| *sum += counts);
+        let then = result.import(base, subtract);
+        if is_change {
+            result.cancel_shared([self, base], [now, then]);
+        }
         result.records.edit().retain(|record| {
             Column::ALL
                 .iter()
@@ -116,8 +136,21 @@ impl Profile {
         }
     }
 
-    /// Hands each of `other`'s counts to `combine`, with ours for the same site.
-    fn import(&mut self, other: &Self, mut combine: impl FnMut(&mut Counts, Counts)) {
+    /// Hands each of `other`'s counts to `combine`, with ours for the same site. Returns our site for each.
+    fn import(&mut self, other: &Self, mut combine: impl FnMut(&mut Counts, Counts)) -> Vec<Site> {
+        let sites = self.import_sites(other, other.records.iter().map(|it| it.site));
+        for (&site, record) in sites.iter().zip(other.records.iter()) {
+            combine(self.counts_at(site), record.counts);
+        }
+        sites
+    }
+
+    /// Finds or makes our site for each of these of `other`'s.
+    pub(super) fn import_sites(
+        &mut self,
+        other: &Self,
+        sites: impl Iterator<Item = Site>,
+    ) -> Vec<Site> {
         let mut importer = Importer::new(self, other);
         let (mut labels, mut threads) = (
             vec![None; other.labels.len()],
@@ -125,27 +158,23 @@ impl Profile {
         );
         let mut stacks = vec![None; other.stacks.len()];
         let mut stack = Vec::new();
-        for record in other.records.iter() {
-            let theirs = record.site;
-            let site = Site {
-                stack: *stacks[theirs.stack as usize].get_or_insert_with(|| {
-                    stack.clear();
-                    let locations = other.stacks.get(theirs.stack).iter();
-                    stack.extend(locations.map(|&at| importer.location(self, at)));
-                    self.stacks.intern(&stack)
-                }),
-                labels: *labels[theirs.labels as usize].get_or_insert_with(|| {
-                    self.labels
-                        .intern(other.labels[theirs.labels as usize].clone())
-                }),
-                thread: theirs.thread.map(|at| {
-                    *threads[at as usize].get_or_insert_with(|| {
-                        self.threads.intern(other.threads[at as usize].clone())
-                    })
-                }),
-            };
-            combine(self.counts_at(site), record.counts);
-        }
+        let ours = |theirs: Site| Site {
+            stack: *stacks[theirs.stack as usize].get_or_insert_with(|| {
+                stack.clear();
+                let locations = other.stacks.get(theirs.stack).iter();
+                stack.extend(locations.map(|&at| importer.location(self, at)));
+                self.stacks.intern(&stack)
+            }),
+            labels: *labels[theirs.labels as usize].get_or_insert_with(|| {
+                self.labels
+                    .intern(other.labels[theirs.labels as usize].clone())
+            }),
+            thread: theirs.thread.map(|at| {
+                *threads[at as usize]
+                    .get_or_insert_with(|| self.threads.intern(other.threads[at as usize].clone()))
+            }),
+        };
+        sites.map(ours).collect()
     }
 }
 
@@ -246,7 +275,7 @@ impl Info {
         self.sampling_since = self.sampling_since.max(other.sampling_since);
         self.sample_rate = self.sample_rate.max(other.sample_rate);
         self.is_diff |= other.is_diff;
-        self.accounts = None;
+        (self.accounts, self.origin) = (None, None);
         self.inherit_gaps(other);
         for (name, bytes) in &other.totals {
             match self.totals.iter_mut().find(|total| total.0 == *name) {

@@ -6,6 +6,8 @@ use hashbrown::HashMap;
 
 use super::profile::{Labels, Location, NAMED_FRAMES, Profile, Site, Thread};
 use super::sample::Sample;
+use super::storage::Stacks;
+use super::timeline::Timeline;
 
 /// The placeholder for frames that were left out to save room.
 pub(crate) const SMALLER_STACKS: &str = "[smaller stacks]";
@@ -27,7 +29,21 @@ impl Profile {
     pub fn retain(&mut self, keep: impl FnMut(Sample<'_>) -> bool) {
         let mut kept = self.samples().map(keep).collect::<Vec<_>>().into_iter();
         self.details.clear();
+        self.timeline = Timeline::default();
         self.records.edit().retain(|_| kept.next() == Some(true));
+    }
+
+    /// Keeps the samples, and the timeline's rows, whose labels pass.
+    #[cfg(feature = "internal")]
+    pub(crate) fn retain_by_labels(&mut self, keep: impl FnMut(&Labels) -> bool) {
+        let passes: Vec<_> = self.labels.iter().map(keep).collect();
+        self.retain_sites(|_, site| passes[site.labels as usize]);
+    }
+
+    fn retain_sites(&mut self, keep: impl Fn(&Stacks, &Site) -> bool) {
+        self.details.clear();
+        (self.records.edit()).retain(|record| keep(&self.stacks, &record.site));
+        self.timeline.retain(|site| keep(&self.stacks, site));
     }
 
     /// Keeps the samples that have a frame whose [name](crate::Frame::name) matches.
@@ -46,9 +62,9 @@ impl Profile {
             .iter()
             .map(|location| self.frames_at(location).any(|frame| matches(&frame.name())))
             .collect();
-        self.details.clear();
-        let is_hit = |stack| self.stacks.get(stack).iter().any(|&at| hits[at as usize]);
-        (self.records.edit()).retain(|record| is_hit(record.site.stack) == wanted);
+        self.retain_sites(|stacks, site| {
+            stacks.get(site.stack).iter().any(|&at| hits[at as usize]) == wanted
+        });
     }
 
     /// The keys of all samples' labels, sorted.
@@ -75,6 +91,8 @@ impl Profile {
     /// Turns threads into the label `thread`, whose value is the thread's name, or else its number.
     /// Formats other than pprof can then draw them with [`labels_as_frames`](Self::labels_as_frames).
     pub fn threads_as_labels(&mut self) {
+        // Totals have no thread, so they no longer go with the live samples.
+        self.info.origin = None;
         let mut known = HashMap::new();
         self.move_samples(|profile, site| {
             let Some(thread) = site.thread else {
@@ -121,7 +139,7 @@ impl Profile {
         });
     }
 
-    fn labels_with(&mut self, labels: u32, key: &str, value: &str) -> u32 {
+    pub(super) fn labels_with(&mut self, labels: u32, key: &str, value: &str) -> u32 {
         let mut labels = self.labels[labels as usize].clone();
         labels.push((key.to_owned(), value.to_owned()));
         self.intern_labels(labels)
@@ -132,12 +150,15 @@ impl Profile {
             let site = destination(self, record.site);
             *self.counts_at(site) += record.counts;
         }
+        for at in 0..self.timeline.sites.len() {
+            self.timeline.sites[at] = destination(self, self.timeline.sites[at]);
+        }
     }
 
     pub(crate) fn shorten_stacks(&mut self, shorten: impl FnMut(&[u32], &mut Vec<u32>)) {
         let ids = self.stacks.shorten(shorten);
-        for record in self.records.edit() {
-            record.site.stack = ids[record.site.stack as usize];
+        for site in self.sites_mut() {
+            site.stack = ids[site.stack as usize];
         }
     }
 

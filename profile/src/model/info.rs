@@ -3,6 +3,7 @@
 use std::time::{Duration, SystemTime};
 
 use super::accounts::Accounts;
+use super::change::Origin;
 use super::counts::Column;
 use super::view::View;
 
@@ -40,6 +41,7 @@ pub struct Info {
     pub(crate) unrecorded: [Option<String>; 4],
     /// The parts of RSS, in a [detailed](super::Details) profile.
     pub(crate) accounts: Option<Accounts>,
+    pub(crate) origin: Option<Origin>,
 }
 
 impl Info {

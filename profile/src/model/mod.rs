@@ -3,6 +3,8 @@
 #[cfg_attr(not(feature = "internal"), expect(dead_code))]
 pub mod accounts;
 mod builder;
+#[cfg_attr(not(feature = "internal"), expect(dead_code))]
+pub mod change;
 mod combine;
 mod counts;
 mod demangle;
@@ -12,6 +14,8 @@ mod info;
 mod profile;
 mod sample;
 mod storage;
+#[cfg_attr(not(feature = "internal"), expect(dead_code))]
+pub mod timeline;
 #[cfg_attr(not(feature = "internal"), expect(dead_code))]
 pub mod view;
 

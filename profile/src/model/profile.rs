@@ -10,6 +10,7 @@ use super::counts::{Column, Counts};
 use super::error::{Error, Result};
 use super::info::Info;
 use super::storage::{Keyed, Stacks, Table, id};
+use super::timeline::Timeline;
 use super::view::View;
 
 /// The addresses that stand for [named frames](crate::Builder::named_frame). No code lives there. The
@@ -31,6 +32,7 @@ pub struct Profile {
     pub(crate) records: Table<Record>,
     pub(crate) owner_hints: OwnerHints,
     pub(crate) details: Vec<Details>,
+    pub(crate) timeline: Timeline,
 }
 
 /// One node's detailed profile.
@@ -253,6 +255,7 @@ impl Profile {
             + self.labels.iter().map(text).sum::<usize>()
             + 16 * self.stacks.frames()
             + 4 * size_of::<Record>() * self.records.len()
+            + 2 * self.timeline.size()
             + (self.details.iter().map(|it| it.profile.working_memory())).sum::<usize>()
     }
 
@@ -261,6 +264,12 @@ impl Profile {
         let counts = Counts::default();
         let at = self.records.intern(Record { site, counts });
         &mut self.records.value_mut(at).counts
+    }
+
+    /// The site of each sample, and of each row of the timeline, to change.
+    pub(crate) fn sites_mut(&mut self) -> impl Iterator<Item = &mut Site> {
+        let records = self.records.edit().iter_mut().map(|it| &mut it.site);
+        records.chain(&mut self.timeline.sites)
     }
 
     /// Each stack whose sum in `column` is not zero, with that sum.

@@ -32,6 +32,8 @@ pub struct Query {
     pub older_than: Duration,
     /// For leaks: the start-up time to leave out.
     pub after: Duration,
+    /// For the heap: the time of an earlier profile's origin. Samples from before it get markers.
+    pub kept_since: Option<u64>,
     /// How much to look up, or `None` to leave addresses.
     pub names: Option<Names>,
     /// Whether the allocator's frames stay at the leaf.
@@ -71,6 +73,7 @@ impl Query {
             window: None,
             older_than: Duration::ZERO,
             after: Duration::ZERO,
+            kept_since: None,
             names: Some(Names::Functions),
             keep_allocator: false,
             fold_runtime: false,

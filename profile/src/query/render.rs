@@ -66,8 +66,9 @@ impl Query {
         let wanted = |key: &str, value: &str| {
             (self.labels.iter()).any(|label| label.0 == key && label.1 == value)
         };
-        profile.retain(|sample| {
-            (self.labels.iter()).all(|(key, _)| wanted(key, sample.label(key).unwrap_or_default()))
+        profile.retain_by_labels(|labels| {
+            let value = |key: &str| labels.iter().find(|it| it.0 == key).map_or("", |it| &it.1);
+            (self.labels.iter()).all(|(key, _)| wanted(key, value(key)))
         });
     }
 

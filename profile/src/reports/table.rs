@@ -6,7 +6,7 @@ use super::shorten::shorten;
 use super::units;
 use crate::analyses::owner::Owners;
 use crate::analyses::owner::paths::Path;
-use crate::analyses::top::{Key, Row};
+use crate::analyses::top::{Key, Members, Row};
 use crate::formats::printable::printable;
 use crate::model::{Column, Estimate, Frame, Profile};
 
@@ -15,6 +15,10 @@ const WIDEST_PADDING: usize = 60;
 
 /// Sooner than cut an owner's name shorter than this, its via goes on a line of its own.
 const NARROWEST: usize = 28;
+
+/// The width of a row's sparkline. A run of fewer points than the second is too short for one.
+const SPARKLINE: usize = 16;
+const FEWEST_POINTS: usize = 8;
 
 /// The label that holds a node's name. Its values need no key beside them.
 pub const NODE: &str = "node";
@@ -31,6 +35,8 @@ pub struct Table<'a> {
     pub rows: Vec<(Row, Vec<Path<'a>>)>,
     /// How many rows the limit left out.
     pub omitted: usize,
+    /// For each row, its bytes at even times, if the profile has a timeline.
+    pub curves: Vec<Vec<f64>>,
 }
 
 impl<'a> Table<'a> {
@@ -53,8 +59,15 @@ impl<'a> Table<'a> {
             groups.len().saturating_sub(limit)
         };
         groups.truncate(groups.len() - omitted);
-        let with_paths = |(row, records): (Row, Vec<u32>)| match &owners {
-            Some(owners) if paths > 0 => (row, owners.largest_paths(&records, column, paths)),
+        let timeline = Some(&profile.timeline).filter(|it| it.axis.times.len() >= FEWEST_POINTS);
+        let curve = |(_, members): &(Row, Members)| {
+            timeline.map(|it| (it.axis).curve(&it.sum(members.rows.iter().copied()), SPARKLINE))
+        };
+        let curves = groups.iter().filter_map(curve).collect();
+        let with_paths = |(row, members): (Row, Members)| match &owners {
+            Some(owners) if paths > 0 => {
+                (row, owners.largest_paths(&members.records, column, paths))
+            }
             _ => (row, Vec::new()),
         };
         let rows = groups.into_iter().map(with_paths).collect();
@@ -64,6 +77,7 @@ impl<'a> Table<'a> {
             keys,
             rows,
             omitted,
+            curves,
         }
     }
 
@@ -89,7 +103,8 @@ impl<'a> Table<'a> {
         let mut rows: Vec<_> = self
             .rows
             .iter()
-            .map(|row| self.cells(&row.0, total))
+            .enumerate()
+            .map(|(at, row)| self.cells(&row.0, total, self.curves.get(at)))
             .collect();
         let is_via_below = width.is_some_and(|width| self.fit(&mut rows, width));
         for via in rows
@@ -167,8 +182,8 @@ impl<'a> Table<'a> {
         }
     }
 
-    /// The keys, the value, its error, a remark, the via and the line.
-    fn cells(&self, row: &Row, total: Estimate) -> Vec<String> {
+    /// The keys, the value, its error, a remark with any sparkline, the via and the line.
+    fn cells(&self, row: &Row, total: Estimate, curve: Option<&Vec<f64>>) -> Vec<String> {
         let key = |(key, value): (&Key, &Option<String>)| match (key, value) {
             (_, None) => "-".to_owned(),
             (Key::Label(key), Some(value)) if key != NODE => printable(&format!("{key}={value}")),
@@ -181,11 +196,20 @@ impl<'a> Table<'a> {
         if let Some(share) = row.short_lived {
             remark += &format!("  {:3.0}% short-lived", 100.0 * share);
         }
+        remark.extend(curve.map(|curve| format!("  {}", sparkline(curve))));
         let keys = self.keys.iter().zip(&row.keys).map(key);
         keys.chain([value, error, remark])
             .chain(call_site(row.via.as_deref(), row.file.as_deref(), row.line))
             .collect()
     }
+}
+
+/// A curve in block characters, from 0 to its highest point.
+pub(super) fn sparkline(curve: &[f64]) -> String {
+    const BARS: [char; 8] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
+    let top = curve.iter().copied().fold(1.0, f64::max);
+    let bar = |bytes: &f64| BARS[((bytes / top * 7.0).round() as usize).min(7)];
+    curve.iter().map(bar).collect()
 }
 
 /// For each column, its widest cell that is no wider than `most`.
@@ -243,7 +267,11 @@ pub fn fitted(start: &str, name: &str, place: &str, width: Option<usize>) -> Str
 /// The comment lines above a report: the total, and the profile's facts.
 pub fn heading(profile: &Profile, column: Column, width: Option<usize>) -> String {
     let info = profile.info();
-    let total = profile.total()[column];
+    let mut total = profile.total()[column];
+    if info.is_diff && column.is_bytes() && total == Estimate::default() {
+        // No sample came or went, and a change of about one sample's worth would look the same.
+        total.variance = (info.sample_rate as f64).powi(2);
+    }
     let (value, error) = amount(profile, column, total);
     let mut first = format!("{column}: {value} {error}");
     if let Some(duration) = info.duration {

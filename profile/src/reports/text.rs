@@ -46,7 +46,9 @@ pub(crate) fn summary(profile: &Profile, column: Column) -> String {
         }
         let (value, error) = (counts[column].value, counts[column].standard_error());
         let _ = write!(text, "{value:>15.0} {error:>12.0}  {}", printable(&row));
-        let Call { via, file, line } = owners.largest_call(records, column, value);
+        let records = records.iter().map(|&at| &profile.records[at as usize]);
+        let samples = records.map(|record| (record.site, record.counts));
+        let Call { via, file, line } = owners.largest_call(samples, column, value);
         let parts = call_site(via.as_deref(), file, line);
         let parts = parts.iter().filter(|part| !part.is_empty());
         text.extend(parts.flat_map(|part| ["  ", part]));

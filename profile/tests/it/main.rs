@@ -16,4 +16,5 @@ mod recorded;
 mod shape;
 mod support;
 #[cfg(target_os = "linux")]
+mod timeline;
 mod tools;

@@ -12,6 +12,7 @@ use std::ffi::OsString;
 use std::io::{self, Write};
 
 use clap::Args;
+use jemalloc_profile::internal::why::{Explanation, growth};
 
 use self::collector::{Collector, Started};
 use self::library::Agent;
@@ -79,7 +80,10 @@ fn report(collector: Collector, recording: &Recording) -> Result<()> {
         (running == 0).then(|| recording.save(&whole, &report, &SourceFiles::of_own_command()));
     let profile = recording.for_table(whole)?;
     let width = width_of(terminal_size::terminal_size_of(io::stderr()));
-    let text = (recording.flags.table).text(&profile, &Default::default(), width)?;
+    let mut text = (recording.flags.table).text(&profile, &Default::default(), width)?;
+    if !recording.flags.table.json {
+        text += &growth(&Explanation::new("", &profile), width);
+    }
     // Nothing could be said of a failure.
     let _ = io::stderr().write_all(text.as_bytes());
     warn_of_few_samples(&profile);

@@ -169,7 +169,10 @@ fn on_glibc_the_parts_are_counted_and_the_holes_have_no_owners() {
     assert_eq!(node["verdict"], "fragmentation");
     let text = desk.run(&format!("why {address}")).ok().out;
     assert!(!text.contains("Owners of") && !text.contains("[unattributed]"));
-    assert!(text.contains("Nothing grows steadily."), "{text}");
+    assert!(
+        !text.contains("Growing") && node["growth_remark"].is_string(),
+        "{text}"
+    );
     let view = desk.run(&format!("top --view fragmentation {address}"));
     view.exits(1, "--allocator jemalloc");
     served.finish();

@@ -6,7 +6,9 @@ use std::hash::Hash;
 use hashbrown::HashMap;
 
 use super::{Owner, Owners};
-use crate::model::{Column, Counts, Record};
+#[cfg(feature = "internal")]
+use crate::model::Record;
+use crate::model::{Column, Counts, Site};
 
 /// What an owner called, and where.
 #[derive(Clone, Default, PartialEq, Eq, Hash)]
@@ -33,6 +35,7 @@ pub(super) fn summed<K: Hash + Eq, V>(
 
 impl<'a> Owners<'a> {
     /// The records at these positions, each with its owner.
+    #[cfg(feature = "internal")]
     pub(super) fn owned(&self, records: &[u32]) -> impl Iterator<Item = (&'a Record, Owner)> {
         let records = records.iter().map(|&at| &self.profile.records[at as usize]);
         records.filter_map(|record| Some((record, self.of(record.site.stack)?)))
@@ -47,15 +50,22 @@ impl<'a> Owners<'a> {
         }
     }
 
-    /// The call that adds the most to `sum`, which is the records' sum.
-    pub fn largest_call(&self, records: &[u32], column: Column, sum: f64) -> Call<'a> {
-        let by_address =
-            |(record, owner): (&Record, Owner)| ((owner.frame, owner.callee), owner, record.counts);
+    /// The call that adds the most to `sum`, which is the samples' sum.
+    pub fn largest_call(
+        &self,
+        samples: impl Iterator<Item = (Site, Counts)>,
+        column: Column,
+        sum: f64,
+    ) -> Call<'a> {
+        let by_address = |(site, counts): (Site, Counts)| {
+            let owner = self.of(site.stack)?;
+            Some(((owner.frame, owner.callee), owner, counts))
+        };
         let by_text = |(owner, counts)| {
             let call = self.call(owner);
             (call.clone(), call, counts)
         };
-        let calls = summed(self.owned(records).map(by_address));
+        let calls = summed(samples.filter_map(by_address));
         let calls = summed(calls.into_iter().map(by_text));
         let size = |counts: &Counts| counts[column].value * sum.signum();
         let largest = (calls.into_iter()).max_by(|(_, a), (_, b)| size(a).total_cmp(&size(b)));

@@ -42,8 +42,8 @@ impl Profile {
         let ids: Vec<_> = (0..id(self.stacks.len())).map(&mut fold).collect();
         self.locations.edit().extend(added);
         self.stacks = stacks;
-        for record in self.records.edit() {
-            record.site.stack = ids[record.site.stack as usize];
+        for site in self.sites_mut() {
+            site.stack = ids[site.stack as usize];
         }
     }
 }

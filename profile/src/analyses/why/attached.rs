@@ -3,7 +3,7 @@
 //! Objects from before the attach have no samples, so their frees are not seen. A cache that turns
 //! over then looks like a leak, and a buffer that is resized looks new.
 
-use super::growing::Growing;
+use super::growing::{Growing, Growth};
 use crate::model::accounts::Accounts;
 use crate::model::{Column, Profile};
 
@@ -27,18 +27,18 @@ pub enum Course {
     Unchecked,
 }
 
-/// Takes out of `growing` what the process's size does not bear out, and says why. `None` if the
+/// Takes out of `growth` what the process's size does not bear out, and says why. `None` if the
 /// samples can stand as they are.
 pub(super) fn check(
     accounts: &Accounts,
     live: &Profile,
-    growing: &mut Option<Vec<Growing>>,
+    growth: &mut Option<Growth>,
 ) -> Option<Course> {
-    let owners = growing.as_deref().unwrap_or_default();
+    let owners = growth.as_ref().map_or(&[][..], |growth| &growth.owners);
     let grown: f64 = owners.iter().map(Growing::grown).sum();
     let before = accounts.before.filter(|_| accounts.members.len() <= 1);
     let Some(before) = before else {
-        growing.take_if(|owners| owners.is_empty());
+        growth.take_if(|it| it.owners.is_empty() && it.outside.is_none());
         return Some(Course::Unchecked);
     };
     let now = accounts.size();
@@ -64,6 +64,10 @@ pub(super) fn check(
     } else {
         return None;
     };
-    growing.take_if(|owners| owners.is_empty() || grown > most + NOISE);
+    if let Some(growth) = growth {
+        growth.owners.retain(|_| grown <= most + NOISE);
+        growth.undecided.clear();
+    }
+    growth.take_if(|it| it.owners.is_empty() && it.outside.is_none());
     Some(course)
 }

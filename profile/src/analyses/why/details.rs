@@ -9,6 +9,8 @@ use std::ops::Range;
 use std::time::Duration;
 
 use crate::model::accounts::{Accounts, Cause};
+use crate::model::change::{mark_kept, origin};
+use crate::model::timeline::{Timeline, adopt};
 use crate::model::{Column, Counts, Details, Estimate, Profile, Result, Site, View};
 
 /// The key of the label that holds a sample's [`Evidence`].
@@ -115,7 +117,23 @@ pub fn attach(profile: &mut Profile, detailed: &Profile) -> Result<()> {
     profile.merge(detailed)?;
     (info.accounts, info.notes) = (detailed.info.accounts.clone(), profile.info.notes.clone());
     profile.info = info;
+    adopt(profile, detailed);
     Ok(())
+}
+
+/// Gives a profile that `why` has saved markers for the samples that are surely older than `earlier`.
+pub fn mark_by_ages(profile: &mut Profile, earlier: &Profile) {
+    let ([only], Some(now), Some(then)) = (&profile.details[..], origin(profile), origin(earlier))
+    else {
+        return;
+    };
+    let seconds = Duration::from_nanos(now.time.saturating_sub(then.time)).as_secs_f64();
+    let kept = only.profile.with_evidence(
+        |evidence| matches!(evidence, Some(Evidence::Age(age)) if age.range().start > seconds),
+    );
+    if now.id == then.id && now.time > then.time && only.profile.info.accounts.is_some() {
+        mark_kept(profile, &kept, then.time);
+    }
 }
 
 /// The fragmentation view of a detailed profile.
@@ -139,8 +157,9 @@ impl Profile {
     pub(super) fn with_evidence(&self, wanted: impl Fn(Option<Evidence>) -> bool) -> Self {
         let mut plain = self.clone();
         plain.info.accounts = None;
-        plain.retain(|sample| wanted(sample.label(EVIDENCE).and_then(Evidence::parse)));
+        plain.retain_by_labels(|labels| wanted(Evidence::among(labels)));
         plain.set_label(EVIDENCE, "");
+        plain.timeline = Timeline::default();
         plain
     }
 
@@ -149,11 +168,13 @@ impl Profile {
         let has_outside = self
             .samples()
             .any(|sample| sample.label(EVIDENCE).is_none());
+        let timeline = std::mem::take(&mut self.timeline);
         let mut plain = self.with_evidence(|evidence| match evidence {
             None => has_outside,
             Some(evidence) => !has_outside && matches!(evidence, Evidence::Age(_)),
         });
         self.retain(|sample| sample.label(EVIDENCE).is_some());
+        self.timeline = timeline;
         let reason = "this profile has live memory only; take the allocs view";
         (plain.info).mark_unrecorded(&Column::CUMULATIVE, reason);
         let profile = std::mem::replace(self, plain);

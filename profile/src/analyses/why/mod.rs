@@ -1,15 +1,20 @@
 //! Why a process is as big as it is, and what in it is growing.
 
+mod ages;
 pub mod attached;
+mod detailed;
 pub mod details;
 pub mod growing;
-mod growth;
+pub mod outside;
 #[cfg(test)]
 mod simulation;
+mod suspect;
+pub mod trend;
 
 use self::attached::Course;
 use self::details::{Evidence, holes};
-use self::growing::Growing;
+use self::growing::{Growing, Growth};
+use self::outside::Outside;
 use super::top::{Key, Row};
 use crate::model::accounts::{Accounts, Cause, Part};
 use crate::model::{Column, Info, Profile, View};
@@ -24,8 +29,8 @@ pub struct Explanation {
     pub live: Profile,
     /// The holes that live objects pin, if they were looked for.
     pub holes: Option<Profile>,
-    /// The owners that grow, the fastest first, if the profile has ages.
-    pub growing: Option<Vec<Growing>>,
+    /// What grows, if the profile has a timeline or ages.
+    pub growth: Option<Growth>,
     /// For a process that was attached to, what its own size says of that.
     pub(crate) course: Option<Course>,
     /// What limits the answer.
@@ -49,7 +54,9 @@ impl Explanation {
                 accounts: Accounts::from_totals(&info, live),
                 live: profile.clone(),
                 holes: None,
-                growing: None,
+                growth: (!profile.timeline.is_empty())
+                    .then(|| growing::find(profile))
+                    .flatten(),
                 course: None,
                 notes,
             };
@@ -60,17 +67,27 @@ impl Explanation {
             !accounts.is_all_native() && in_glibc <= accounts.part(Part::Fragmentation) / 2;
         let is_sampled = accounts.unsampled_pid().is_none();
         let live = profile.with_evidence(|evidence| matches!(evidence, Some(Evidence::Age(_))));
-        let mut growing = growing::find(profile).filter(|_| is_sampled);
-        let course = (accounts.attached).then(|| attached::check(&accounts, &live, &mut growing));
+        let mut growth = growing::find(profile).filter(|_| is_sampled);
+        let course = (accounts.attached).then(|| attached::check(&accounts, &live, &mut growth));
         Self {
             node,
             accounts,
             live,
             holes: has_owners.then(|| holes(profile)),
-            growing,
+            growth,
             course: course.flatten(),
             notes,
         }
+    }
+
+    /// The owners that grow, the fastest first.
+    pub fn growing(&self) -> &[Growing] {
+        self.growth.as_ref().map_or(&[], |growth| &growth.owners)
+    }
+
+    /// Growth of RSS that no owner explains.
+    pub fn outside(&self) -> Option<&Outside> {
+        self.growth.as_ref()?.outside.as_ref()
     }
 
     /// The largest part.
@@ -96,8 +113,11 @@ impl Explanation {
 
     /// How long until the cgroup's limit is reached, if all that grows goes on as it has.
     pub fn seconds_left(&self) -> Option<f64> {
-        let growing = self.growing.iter().flatten();
-        let rate: f64 = growing.map(|owner| owner.bytes_per_second.value).sum();
+        // The kernel takes back the pages of files, so they bring the limit no nearer.
+        let outside = self.outside().filter(|it| it.parts != [Part::Files]);
+        let rates = self.growing().iter().map(|owner| owner.bytes_per_second);
+        let rates = rates.chain(outside.map(|it| it.bytes_per_second));
+        let rate: f64 = rates.map(|rate| rate.value).sum();
         let room = self.accounts.limit?.saturating_sub(self.accounts.used?);
         (rate > 0.0).then(|| room as f64 / rate)
     }
@@ -105,7 +125,8 @@ impl Explanation {
     /// What nodes are compared by: each part, and the bytes that have grown.
     fn measures(&self) -> Vec<f64> {
         let parts = Part::ALL.map(|part| self.accounts.part(part) as f64);
-        let grown = self.growing.iter().flatten().map(Growing::grown).sum();
+        let grown = self.growing().iter().map(Growing::grown);
+        let grown = grown.chain(self.outside().map(Outside::grown)).sum();
         parts.into_iter().chain([grown]).collect()
     }
 }

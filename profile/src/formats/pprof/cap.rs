@@ -18,9 +18,12 @@ impl Profile {
         if limit == 0 || limit <= samples && self.pprof_size() <= bytes {
             return;
         }
-        if !std::mem::take(&mut self.details).is_empty() {
+        if !self.details.is_empty() || !self.timeline.is_empty() {
+            (self.details, self.timeline) = Default::default();
             return self.cap(samples, bytes);
         }
+        // Another profile of the process may fold other stacks.
+        self.info.origin = None;
         let tree = Tree::new(self);
         let note = self.info.notes.len();
         self.info.notes.push(String::new());

@@ -29,6 +29,8 @@ mod field {
     pub const DETAILS: u64 = 1002;
     pub const DETAILS_NODE: u64 = 1;
     pub const DETAILS_PROFILE: u64 = 2;
+    /// Repeated: a [row](super::Row) of the timeline.
+    pub const ROW: u64 = 1003;
     /// The fields of a sample, which also has an `EXTENSION` of its own.
     pub const SAMPLE_LOCATIONS: u64 = 1;
     pub const SAMPLE_VALUES: u64 = 2;
@@ -80,6 +82,21 @@ struct Extension {
     accounts: Option<crate::model::accounts::Accounts>,
     #[prost(bool, tag = "10")]
     is_unfinished: bool,
+    #[prost(message, optional, tag = "11")]
+    axis: Option<crate::model::timeline::Axis>,
+    #[prost(message, optional, tag = "12")]
+    origin: Option<crate::model::change::Origin>,
+}
+
+#[derive(prost::Message)]
+struct Row {
+    #[prost(uint64, repeated, tag = "1")]
+    location_id: Vec<u64>,
+    /// The bytes at the first point, and then each point's less those of the one before.
+    #[prost(sint64, repeated, tag = "2")]
+    changes: Vec<i64>,
+    #[prost(message, repeated, tag = "3")]
+    label: Vec<Label>,
 }
 
 #[derive(prost::Message)]

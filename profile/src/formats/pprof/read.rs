@@ -35,10 +35,10 @@ fn spend_on_fields(input: &[u8], budget: &mut Budget) -> Result<()> {
         let len = field.whole.len();
         budget.spend(match field.number {
             field::STRING => ENTRY_BYTES / 2,
-            ..field::STRING if len > LONGEST_ENTRY => {
+            ..field::STRING | field::ROW if len > LONGEST_ENTRY => {
                 return Err(over("bytes in one pprof entry", LONGEST_ENTRY));
             }
-            field::LOCATION => ENTRY_BYTES + 4 * len,
+            field::LOCATION | field::ROW => ENTRY_BYTES + 4 * len,
             ..field::STRING => ENTRY_BYTES,
             // A comment takes one byte here, and becomes a string.
             field::COMMENT | field::EXTENSION => ENTRY_BYTES + len.saturating_mul(32),
@@ -112,7 +112,7 @@ fn parse_one(input: &[u8], budget: &mut Budget) -> Result<Profile> {
             decoder.strings.push(field.body);
             Ok(())
         }
-        ..field::STRING | field::DETAILS => Ok(()),
+        ..field::STRING | field::DETAILS | field::ROW => Ok(()),
         _ => {
             header_at = field.offset;
             header
@@ -146,6 +146,7 @@ fn parse_one(input: &[u8], budget: &mut Budget) -> Result<Profile> {
     let mut scratch = Scratch::default();
     each_field(input, |field| match field.number {
         field::SAMPLE => decoder.sample(field, &mut scratch),
+        field::ROW if decoder.ours => decoder.row(field, &mut scratch.stack),
         _ => Ok(()),
     })?;
     Ok(decoder.profile)
@@ -228,7 +229,11 @@ impl<'a> Decoder<'a> {
                 .map(|total| (total.name, total.bytes))
                 .collect();
             info.notes = extension.notes;
-            info.accounts = extension.accounts;
+            (info.accounts, info.origin) = (extension.accounts, extension.origin);
+            if extension.axis.as_ref().is_some_and(|axis| !axis.is_valid()) {
+                return Err(Error::at_byte(offset, "the timeline's points are damaged"));
+            }
+            self.profile.timeline.axis = extension.axis.unwrap_or_default();
             for (column, reason) in Column::ALL.into_iter().zip(extension.unrecorded) {
                 info.unrecorded[column as usize] = Some(reason).filter(|reason| !reason.is_empty());
             }
@@ -358,6 +363,33 @@ impl<'a> Decoder<'a> {
         if counts != Counts::default() {
             *self.profile.counts_at(site) += counts;
         }
+        Ok(())
+    }
+
+    fn row(&mut self, field: Field, stack: &mut Vec<u32>) -> Result<()> {
+        let row: super::Row = field.decode()?;
+        let (values, points) = (row.changes.len(), self.profile.timeline.axis.times.len());
+        if values != points || points == 0 {
+            return Err(field.error(format!(
+                "this row of the timeline has {values} values for {points} points"
+            )));
+        }
+        stack.clear();
+        for &id in &row.location_id {
+            stack.push(field.resolve(&self.locations, "location", id)?);
+        }
+        self.budget.spend(FRAME_BYTES * stack.len())?;
+        let site = Site {
+            stack: self.profile.stacks.intern(stack),
+            labels: self.labels(field, &row.label)?,
+            thread: None,
+        };
+        let (timeline, mut bytes) = (&mut self.profile.timeline, 0i64);
+        timeline.sites.push(site);
+        timeline.bytes.extend(row.changes.into_iter().map(|change| {
+            bytes = bytes.saturating_add(change);
+            bytes.max(0) as f32
+        }));
         Ok(())
     }
 

@@ -69,6 +69,7 @@ fn encode(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
     encoder.string("");
     encoder.header()?;
     encoder.samples()?;
+    encoder.rows()?;
     encoder.mappings()?;
     encoder.locations()?;
     encoder.functions()?;
@@ -219,7 +220,7 @@ impl<'a> Encoder<'a> {
             };
             self.message(field::SAMPLE_TYPE, &kind)?;
         }
-        let info = &self.profile.info;
+        let (info, timeline) = (&self.profile.info, &self.profile.timeline);
         let unnamed = self
             .profile
             .mappings
@@ -254,6 +255,8 @@ impl<'a> Encoder<'a> {
                 totals: totals.collect(),
                 notes: info.notes.clone(),
                 accounts: info.accounts.clone(),
+                axis: (!timeline.is_empty()).then(|| timeline.axis.clone()),
+                origin: info.origin,
                 unrecorded: match &info.unrecorded {
                     [None, None, None, None] => Vec::new(),
                     reasons => reasons.clone().map(Option::unwrap_or_default).into(),
@@ -314,16 +317,36 @@ impl<'a> Encoder<'a> {
 
     /// The fields of a sample that has these labels.
     fn labels(&mut self, labels: &'a [(String, String)]) -> Vec<u8> {
-        let label = |(key, value): &'a (String, String)| super::Label {
-            key: self.string(key),
-            str: self.string(value),
-            num: 0,
-        };
         let sample = super::Sample {
-            label: labels.iter().map(label).collect(),
+            label: labels.iter().map(|label| self.label(label)).collect(),
             ..super::Sample::default()
         };
         sample.encode_to_vec()
+    }
+
+    fn label(&mut self, (key, value): &'a (String, String)) -> super::Label {
+        super::Label {
+            key: self.string(key),
+            str: self.string(value),
+            num: 0,
+        }
+    }
+
+    fn rows(&mut self) -> io::Result<()> {
+        let (profile, mut row) = (self.profile, super::Row::default());
+        for (site, at) in profile.timeline.sites.iter().zip(0..) {
+            row.clear();
+            let stack = profile.stacks.get(site.stack).iter();
+            (row.location_id).extend(stack.map(|&at| u64::from(self.locations.id(at))));
+            let labels = profile.labels[site.labels as usize].iter();
+            row.label.extend(labels.map(|label| self.label(label)));
+            let mut last = 0;
+            let points = profile.timeline.row(at).iter().map(|&bytes| bytes as i64);
+            (row.changes).extend(points.map(|bytes| bytes - std::mem::replace(&mut last, bytes)));
+            prost::encoding::message::encode(field::ROW as u32, &row, &mut self.chunk);
+            self.flush_if_full()?;
+        }
+        Ok(())
     }
 
     /// Writes a stack's location ids, copying each one's varint from `varints`. Their lengths vary at

@@ -3,6 +3,7 @@
 //! `viewer/page/types.js` describes it. It is for that page alone, and changes with it.
 
 mod tables;
+mod timeline;
 
 use std::borrow::Cow;
 use std::collections::{BTreeMap, HashSet};
@@ -99,6 +100,19 @@ fn explained(profile: &Profile) -> Result<(Vec<Explanation>, Cow<'_, Profile>)> 
     })
 }
 
+/// Whether each live sample says how old it is, or else what it stands for.
+fn has_ages(profile: &Profile) -> bool {
+    let sets: Vec<_> = profile
+        .labels
+        .iter()
+        .map(|it| Evidence::among(it))
+        .collect();
+    let live = (profile.records.iter()).filter(|it| it.counts[Column::InuseSpace].value != 0.0);
+    let mut evidence = live.map(|record| sets[record.site.labels as usize]);
+    evidence.clone().all(|it| it.is_some())
+        && evidence.any(|it| matches!(it, Some(Evidence::Age(_))))
+}
+
 fn sources(tables: &Tables, find: FindSource) -> Value {
     let (mut sources, mut seen) = (BTreeMap::<_, BTreeMap<_, _>>::new(), HashSet::new());
     // Calls are in the order of their largest samples.
@@ -130,7 +144,7 @@ pub fn report(profile: &Profile, find: Option<FindSource>) -> Result<String> {
         (View::Heap, Column::InuseSpace, false) => explained(profile)?,
         _ => (Vec::new(), Cow::Borrowed(profile)),
     };
-    let has_ages = !nodes.is_empty() && nodes.iter().all(|node| node.growing.is_some());
+    let has_ages = !nodes.is_empty() && has_ages(&profile);
     let uptime = (profile.info.time.zip(profile.info.sampling_since))
         .and_then(|(now, since)| now.duration_since(since).ok());
     let age = |labels: &[(String, String)]| match labels.iter().find(|it| it.0 == EVIDENCE) {
@@ -140,7 +154,10 @@ pub fn report(profile: &Profile, find: Option<FindSource>) -> Result<String> {
             _ => None,
         },
     };
-    let tables = Tables::new(&profile, column, EVIDENCE, age);
+    let mut tables = Tables::new(&profile, column, EVIDENCE, age);
+    let pasts = timeline::nodes_with_one(outer);
+    let timelines = timeline::all(&pasts, &mut tables);
+    let unexplained = pasts.iter().filter(|_| nodes.is_empty());
 
     let mut notes = info.notes.clone();
     notes.extend((tables.cut > 0).then(|| {
@@ -174,6 +191,7 @@ pub fn report(profile: &Profile, find: Option<FindSource>) -> Result<String> {
         "span": uptime.filter(|_| has_ages).unwrap_or_default().as_secs_f64(),
         "time": time.map(|time| time.as_secs_f64()),
         "nodes": nodes.iter().map(to_json).collect::<Value>(),
+        "growth": unexplained.map(timeline::growth).collect::<Value>(),
         "sources": find.map_or(json!({}), |find| sources(&tables, find)),
     });
 
@@ -190,6 +208,7 @@ pub fn report(profile: &Profile, find: Option<FindSource>) -> Result<String> {
     };
     let mut text = head.to_string();
     text.pop();
+    text.extend([",\"timelines\":", &timelines]);
     text.extend([",\"frames\":{\"name\":", text!(tables.names)]);
     text.extend([",\"short\":", text!(tables.short_names)]);
     text.extend([",\"kind\":", text!(tables.colours)]);

@@ -51,6 +51,8 @@ pub(super) struct Tables<'a> {
     pub cut: usize,
     /// How many of those have no owner or labels either.
     pub pooled: usize,
+    /// By name and scope.
+    frame_numbers: Numbers<(Cow<'a, str>, &'a str)>,
 }
 
 /// A call, with its owner's number. What is not known is empty or 0.
@@ -80,8 +82,6 @@ struct Filler<'a, 'b> {
     owners: &'b Owners<'a>,
     tables: Tables<'a>,
     bytes: usize,
-    /// By name and scope, and by the profile's frame.
-    frames: Numbers<(Cow<'a, str>, &'a str)>,
     known_frames: HashMap<FrameId, u32>,
     nodes: Numbers<(u32, u32)>,
     calls: Numbers<CallRow<'a>>,
@@ -98,14 +98,10 @@ fn escaped_len(text: &str) -> usize {
 
 impl<'a> Filler<'a, '_> {
     fn named(&mut self, name: Cow<'a, str>, scope: &'a str, colour: Colour) -> u32 {
-        let (number, is_new) = self.frames.of((name.clone(), scope));
-        if is_new {
-            let short = Some(readable(&name)).filter(|short| *short != name);
-            let short = short.unwrap_or_default().into_owned();
-            self.bytes += escaped_len(&name) + escaped_len(&short) + 2;
-            self.tables.short_names.push(short);
-            self.tables.names.push(name);
-            self.tables.colours.push(colour.number);
+        let known = self.tables.names.len();
+        let number = self.tables.frame(name, scope, colour);
+        if let Some(name) = self.tables.names.get(known) {
+            self.bytes += escaped_len(name) + escaped_len(&self.tables.short_names[known]) + 2;
         }
         number
     }
@@ -201,6 +197,19 @@ impl<'a> Filler<'a, '_> {
 }
 
 impl<'a> Tables<'a> {
+    /// The number of a frame, which is added if it is new.
+    pub fn frame(&mut self, name: Cow<'a, str>, scope: &'a str, colour: Colour) -> u32 {
+        let (number, is_new) = self.frame_numbers.of((name.clone(), scope));
+        if is_new {
+            let short = Some(readable(&name)).filter(|short| *short != name);
+            self.short_names
+                .push(short.unwrap_or_default().into_owned());
+            self.names.push(name);
+            self.colours.push(colour.number);
+        }
+        number
+    }
+
     /// `age` gives the age in milliseconds of the samples with a set of labels, or `None` to leave
     /// them out. The label with the key `hidden` is left out too.
     pub fn new(
@@ -214,7 +223,6 @@ impl<'a> Tables<'a> {
             owners: &owners,
             tables: Self::default(),
             bytes: 0,
-            frames: Numbers::default(),
             known_frames: HashMap::new(),
             nodes: Numbers::default(),
             calls: Numbers::default(),

@@ -6,35 +6,12 @@ use crate::analyses::why::Explanation;
 use crate::analyses::why::attached::Course;
 use crate::model::accounts::{Accounts, Cause, Part};
 use crate::model::{Column, Profile, View};
-use crate::reports::units::{percent, rate, size, time};
-
-/// Growth leads the answer once it has added this much of RSS.
-const NOTABLE_GROWTH: f64 = 0.03;
+use crate::reports::units::{percent, size, time};
 
 impl Explanation {
     /// The answer in one sentence. It begins with the code to open, where there is any.
     pub fn headline(&self) -> String {
-        let total = self.accounts.total() as f64;
-        let mut growing = self.growing.iter().flatten();
-        let Some(first) = growing.find(|owner| owner.grown() >= NOTABLE_GROWTH * total) else {
-            return self.largest_part();
-        };
-        let left = self.seconds_left().map(time);
-        let left = left.map(|left| format!("; the limit is {left} away"));
-        let labels = first
-            .labels
-            .iter()
-            .map(|(key, value)| format!("{key}={value}"));
-        let under = (!first.labels.is_empty())
-            .then(|| format!(", under {}", labels.collect::<Vec<_>>().join(" and ")));
-        format!(
-            "{} has grown by {} for {}{}{}.",
-            first.owner,
-            rate(first.bytes_per_second).0,
-            time(first.seconds),
-            under.unwrap_or_default(),
-            left.unwrap_or_default()
-        )
+        (self.growth_headline()).unwrap_or_else(|| self.largest_part())
     }
 
     /// The verdict in one sentence.
@@ -311,8 +288,8 @@ fn about_cached(accounts: &Accounts, cause: Option<Cause>, set: &dyn Fn(&str) ->
 /// A note for the difference of two profiles, if RSS moved and the live heap did not.
 pub fn unexplained_change(later: &Profile, earlier: &Profile) -> Option<String> {
     // A smaller change of RSS is not worth a note.
-    const LEAST_BYTES: f64 = 16.0 * 1_048_576.0;
-    const LEAST_SHARE: f64 = 0.1;
+    const LEAST_BYTES: f64 = 8.0 * 1_048_576.0;
+    const LEAST_SHARE: f64 = 0.05;
     let (now, then) = (&later.info, &earlier.info);
     let change = |name| Some(now.total(name)? as f64 - then.total(name)? as f64);
     let sampled = |profile: &Profile| profile.total()[Column::InuseSpace].value;

@@ -6,7 +6,9 @@ use serde_json::{Map, Value, json};
 
 use crate::analyses::top::Row;
 use crate::analyses::why::Explanation;
-use crate::analyses::why::growing::Growing;
+use crate::analyses::why::growing::{Growing, Undecided};
+use crate::analyses::why::outside::Outside;
+use crate::analyses::why::trend::Doubt;
 use crate::model::Column;
 use crate::model::accounts::Part;
 
@@ -24,6 +26,7 @@ pub fn to_json(node: &Explanation) -> Value {
         object["owner_line"] = json!(row.line);
         object
     };
+    let curve = |curve: &[f64]| curve.iter().map(|&bytes| bytes as u64).collect::<Value>();
     let growing = |it: &Growing| {
         json!({
             "owner": it.owner,
@@ -34,9 +37,30 @@ pub fn to_json(node: &Explanation) -> Value {
             "bytes_per_second": it.bytes_per_second.value,
             "error": it.bytes_per_second.standard_error(),
             "since": it.since.duration_since(UNIX_EPOCH).unwrap_or_default().as_secs_f64(),
-            "curve": it.curve.iter().map(|&bytes| bytes as u64).collect::<Vec<_>>(),
+            "in_steps": it.next_step.is_some(),
+            "next_step_seconds": it.next_step,
+            "curve": curve(&it.curve),
         })
     };
+    let outside = |it: &Outside| {
+        json!({
+            "parts": it.parts.iter().map(|part| part.name()).collect::<Value>(),
+            "where": it.place(),
+            "bytes_per_second": it.bytes_per_second.value,
+            "seconds": it.seconds,
+            "curve": curve(&it.curve),
+        })
+    };
+    let undecided = |it: &Undecided| {
+        let Doubt {
+            bytes,
+            seconds,
+            wait,
+            ..
+        } = it.doubt;
+        json!({ "owner": it.owner, "value": bytes as u64, "seconds": seconds, "wait_seconds": wait })
+    };
+    let growth = node.growth.as_ref();
     let (accounts, verdict) = (&node.accounts, node.verdict());
     let part = |part: Part| {
         let bytes = accounts.knows(part).then(|| accounts.part(part));
@@ -53,7 +77,12 @@ pub fn to_json(node: &Explanation) -> Value {
         "next_step": node.next_step(),
         "owners": node.owners(verdict).into_iter().take(OWNERS).map(owner).collect::<Value>(),
         "mappings": accounts.mappings(verdict).into_iter().map(mapping).collect::<Value>(),
-        "growing": node.growing.iter().flatten().map(growing).collect::<Value>(),
+        "growing": node.growing().iter().map(growing).collect::<Value>(),
+        "growing_outside": node.outside().map(outside),
+        "undecided": growth.iter().flat_map(|it| &it.undecided).map(undecided).collect::<Value>(),
+        "growth_remark": growth.and_then(|it| it.remark(node.has_ended())),
+        "is_steady": growth.is_some_and(|it| it.is_steady()),
+        "wait_seconds": growth.and_then(|it| it.wait()),
         "seconds_left": node.seconds_left(),
         "notes": node.remarks().iter().chain(&node.since_attaching()).chain(&node.notes).collect::<Vec<_>>(),
     });

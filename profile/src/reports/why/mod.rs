@@ -1,6 +1,7 @@
 //! An [`Explanation`](crate::analyses::why::Explanation) in words, on a screen and as JSON.
 
 pub mod advice;
+mod growth;
 #[cfg(feature = "json")]
 pub mod json;
 mod native;

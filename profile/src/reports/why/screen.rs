@@ -5,11 +5,11 @@ use std::time::UNIX_EPOCH;
 
 use crate::analyses::top::Key;
 use crate::analyses::why::Explanation;
-use crate::analyses::why::growing::Growing;
+use crate::analyses::why::growing::{Blind, Growing, Growth};
 use crate::formats::printable::printable;
 use crate::model::Column;
 use crate::model::accounts::Part;
-use crate::reports::table::{Table, call_site, fitted, wrapped};
+use crate::reports::table::{Table, call_site, fitted, sparkline, wrapped};
 use crate::reports::units::{percent, rate, size, time};
 
 const ROWS: usize = 5;
@@ -41,11 +41,14 @@ pub fn screen(nodes: &[Explanation], width: Option<usize>) -> String {
     screen.text
 }
 
-/// Only the part of [`screen`] that says what grows.
+/// Only the part of [`screen`] that says what grows. It is empty for a run that was too short to tell.
 pub fn growth(node: &Explanation, width: Option<usize>) -> String {
     let text = String::new();
     let mut screen = Screen { text, width };
-    screen.growth(node);
+    let is_short = |it: &Growth| !it.has_any() && matches!(it.blind, Some(Blind::Young(_)));
+    if !(node.has_ended() && node.growth.as_ref().is_some_and(is_short)) {
+        screen.growth(node);
+    }
     screen.text
 }
 
@@ -73,10 +76,11 @@ impl Screen {
             let (accounts, part) = (&node.accounts, node.verdict());
             let rss = size(accounts.rss.unwrap_or(accounts.total()));
             let share = percent(accounts.part(part) as f64, accounts.total() as f64);
-            let growing = node.growing.iter().flatten().next().map(|first| {
-                let rate = rate(first.bytes_per_second).0;
-                printable(&format!("+{rate} in {}", first.owner))
-            });
+            let owner = node.growing().first();
+            let owner = owner.map(|it| (it.bytes_per_second, format!("in {}", it.owner)));
+            let outside = || (node.outside()).map(|it| (it.bytes_per_second, it.place()));
+            let growing = (owner.or_else(outside))
+                .map(|(speed, place)| printable(&format!("+{} {place}", rate(speed).0)));
             let start = format!("  {name:widest$}  {rss:>8}  {share:>4} {part:13}  ");
             self.line(&fitted(
                 &start,
@@ -149,16 +153,26 @@ impl Screen {
             self.line("");
             self.sentence("", &sentence);
         }
-        let Some(growing) = &node.growing else {
+        let Some(growth) = &node.growth else {
             return;
         };
         self.line("");
-        if growing.is_empty() {
-            return self.line("Nothing grows steadily.");
+        if growth.has_any() {
+            self.growing(node);
         }
+        if let Some(remark) = growth.remark(node.has_ended()) {
+            self.sentence("", &remark);
+        }
+    }
+
+    fn growing(&mut self, node: &Explanation) {
+        let growing = node.growing();
         let left = node.seconds_left().map(time);
         let left = left.map(|left| format!(", with {left} left until the limit"));
-        self.line(&format!("Growing{}", left.unwrap_or_default()));
+        match node.has_ended() {
+            true => self.line("Still growing at the end"),
+            false => self.line(&format!("Growing{}", left.unwrap_or_default())),
+        }
         for owner in growing.iter().take(ROWS) {
             let mut name = owner.owner.clone();
             for (key, value) in &owner.labels {
@@ -168,8 +182,15 @@ impl Screen {
             let name = format!("{}  {via}", printable(&name));
             self.line(&fitted("  ", name.trim_end(), &place, self.width));
             let (rate, error) = rate(owner.bytes_per_second);
-            let (curve, since) = (sparkline(&owner.curve), since(owner));
+            let (curve, since) = (sparkline(&owner.curve), since(owner, node.has_ended()));
             self.line(&format!("    {curve}  +{rate} {error}  {since}"));
+            if let Some(due) = owner.next_step.filter(|_| !node.has_ended()) {
+                let due = time(due.max(1.0));
+                self.sentence(
+                    "    ",
+                    &format!("It grows in steps. If none comes within {due}, it may have filled."),
+                );
+            }
         }
         if growing.len() > ROWS {
             self.line(&format!(
@@ -177,25 +198,27 @@ impl Screen {
                 growing.len() - ROWS
             ));
         }
+        if let Some(outside) = node.outside() {
+            self.sentence("  ", &format!("RSS, {}", outside.place()));
+            let (curve, rate) = (sparkline(&outside.curve), rate(outside.bytes_per_second).0);
+            self.line(&format!(
+                "    {curve}  +{rate}  for {}",
+                time(outside.seconds)
+            ));
+        }
     }
 }
 
 /// `since 03:12 UTC, 9.5 h ago`. The time of day would mislead for what began on another day.
-fn since(owner: &Growing) -> String {
+fn since(owner: &Growing, has_ended: bool) -> String {
     let since = owner.since.duration_since(UNIX_EPOCH).unwrap_or_default();
     let (minutes, ago) = (since.as_secs() / 60, time(owner.seconds));
     match owner.seconds {
+        _ if has_ended => format!("for {ago}"),
         600.0..86_400.0 => {
             let (hour, minute) = (minutes / 60 % 24, minutes % 60);
             format!("since {hour:02}:{minute:02} UTC, {ago} ago")
         }
         _ => format!("since {ago} ago"),
     }
-}
-
-fn sparkline(curve: &[f64]) -> String {
-    const BARS: [char; 8] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
-    let top = curve.iter().copied().fold(1.0, f64::max);
-    let bar = |bytes: &f64| BARS[((bytes / top * 7.0).round() as usize).min(7)];
-    curve.iter().map(bar).collect()
 }

@@ -1,4 +1,5 @@
-//! Tells steady growth from the ages of live samples.
+//! Tells growth from the ages of live samples, and the lives of freed ones. They show what a
+//! timeline is too coarse for, and are all that a profile without one has.
 //!
 //! Draw the bytes that have survived against the time of their allocation. Start-up is a step at
 //! the left, a cache that has filled is a slope that ends, and a leak is a slope that reaches the
@@ -8,6 +9,7 @@
 use std::collections::BTreeMap;
 
 use super::details::Step;
+use super::trend::{LARGEST_FACTOR, OVERDUE, Rise, Series, shortest};
 use crate::model::Estimate;
 
 /// This much of a process's life is taken for start-up.
@@ -16,11 +18,6 @@ const STARTUP: f64 = 0.05;
 const PASSING: f64 = 1.25;
 const LIVES: usize = 4;
 const YOUNGEST_SECONDS: f64 = 0.05;
-/// Growth must have lasted for this share of the process's life, or for this long.
-const SHORTEST_SHARE: f64 = 0.1;
-const LONG_ENOUGH_SECONDS: f64 = 600.0;
-/// Any less, and it could be a program that has only just started.
-const SHORTEST_SECONDS: f64 = 2.0;
 const FEWEST_SAMPLES: f64 = 14.0;
 /// The newest sample may be this many mean gaps old. A steady leak's is older once in 3,000 times.
 const LONGEST_PAUSE: f64 = 8.0;
@@ -81,13 +78,53 @@ impl Ages {
 
     /// The surviving bytes at each of `points` even times, from the start to the present.
     pub fn curve(&self, uptime: f64, points: usize) -> Vec<f64> {
-        let older_than = |age: f64| {
-            // Whatever seems older than the process is there from the first point on.
-            let share = |bin: Bin| ((bin.to - age) / (bin.to - bin.from)).clamp(0.0, 1.0);
-            self.bins().map(|bin| bin.bytes * share(bin)).sum()
-        };
         let age = |at: usize| uptime * (1.0 - at as f64 / points as f64);
-        (1..=points).map(|at| older_than(age(at))).collect()
+        (1..=points).map(|at| self.older_than(age(at))).collect()
+    }
+
+    fn older_than(&self, age: f64) -> f64 {
+        // Whatever seems older than the process is there from the first point on.
+        let share = |bin: Bin| ((bin.to - age) / (bin.to - bin.from)).clamp(0.0, 1.0);
+        self.bins().map(|bin| bin.bytes * share(bin)).sum()
+    }
+
+    pub fn younger_than(&self, age: f64) -> f64 {
+        self.older_than(0.0) - self.older_than(age)
+    }
+
+    /// The growth of one block that is resized again and again, where the timeline has too few points
+    /// for its steps. Each block before it has lived longer than the last, by the factor of their sizes.
+    pub fn resizing(&self, series: &Series, least: f64) -> Option<Rise> {
+        let block = self.bins().max_by(|a, b| a.bytes.total_cmp(&b.bytes))?;
+        let lives = self.lives.iter().map(|life| life.range().end);
+        let [last, before, third, ..] = lives.collect::<Vec<_>>()[..] else {
+            return None;
+        };
+        let (age, now) = (block.from.midpoint(block.to), series.now());
+        let earlier = series.points().filter(|point| point.0 < now - block.to);
+        let (lowest, highest) = earlier
+            .fold((block.bytes, 0.0), |(low, high): (f64, f64), point| {
+                (low.min(point.1), high.max(point.1))
+            });
+        // All but the block is taken to have been there all along.
+        let others = self.older_than(0.0) - block.bytes;
+        let factor = (last / third).sqrt();
+        let is_like = |ratio: f64| (1.25..=LARGEST_FACTOR).contains(&ratio);
+        let seconds = (age + last * factor / (factor - 1.0)).min(now);
+        let is_resized = block.samples <= 1.0
+            && block.bytes - (lowest - others).max(0.0) >= least
+            && [last / before, before / third].into_iter().all(is_like)
+            && highest - others <= block.bytes / 1.25
+            && age <= OVERDUE * factor * last
+            && seconds >= shortest(now);
+        // The last block's share of the growth took its whole life.
+        let rate = block.bytes / factor * (1.0 - 1.0 / factor) / last;
+        is_resized.then_some(Rise {
+            // Lives are kept to an eighth of an octave.
+            bytes_per_second: Estimate::new(rate, (0.1 * rate).powi(2)),
+            start: now - seconds,
+            next_step: Some(OVERDUE * factor * last - age),
+        })
     }
 
     /// The steady growth that reaches the present, if there is any.
@@ -98,7 +135,7 @@ impl Ages {
         let (youngest, oldest) = (youngest.range().end, uptime * (1.0 - STARTUP));
         let bins = (self.bins()).filter(|bin| bin.to > youngest && bin.to <= oldest);
         let bins: Vec<_> = bins.collect();
-        let shortest = (uptime * SHORTEST_SHARE).clamp(SHORTEST_SECONDS, LONG_ENOUGH_SECONDS);
+        let shortest = shortest(uptime);
         let slopes = (1..=bins.len()).filter_map(|len| {
             let (window, earlier) = bins.split_at(len);
             let reach = window[len - 1].to;
