@@ -1,23 +1,20 @@
-// The viewer in Chromium, on live nodes and saved reports. It leaves a picture of each state in SHOTS.
+// The viewer in Chromium, on live nodes and saved reports.
 
 const assert = require('node:assert/strict');
 const { once } = require('node:events');
 const fs = require('node:fs');
 const http = require('node:http');
 const path = require('node:path');
-const { after, afterEach, before, test } = require('node:test');
+const { before, test } = require('node:test');
 const { setTimeout: sleep } = require('node:timers/promises');
-const { launch, program, ready, repository, run, start, stopAll, work } = require('./support.js');
+const { open, owners, saved, shoot } = require('./pages.js');
+const { program, ready, repository, run, start, work } = require('./support.js');
 
 /** @typedef {import('playwright-core').Page} Page */
 
-const [jeheap, demo, shots] = ['JEHEAP', 'DEMO', 'SHOTS'].map(program);
-/** @type {import('playwright-core').Browser} */
-let browser;
+const [jeheap, demo] = ['JEHEAP', 'DEMO'].map(program);
 /** The second leaks. @type {string[]} */
 let fleet;
-/** Script errors, breaches of the page's policy, and requests to other places. @type {string[]} */
-const faults = [];
 
 /** Growth takes some seconds to tell, and the demo's leak ends after half a minute. */
 async function startFleet() {
@@ -27,46 +24,8 @@ async function startFleet() {
 
 before(async () => {
   run('cc', '-g', path.join(repository, 'cli/tests/data/shapes.c'), '-o', 'shapes');
-  browser = await launch();
   await startFleet();
 });
-
-afterEach(async () => {
-  await Promise.all(browser.contexts().map((context) => context.close()));
-  assert.deepEqual(faults.splice(0), []);
-});
-
-after(async () => {
-  await browser.close();
-  stopAll();
-});
-
-/**
- * @param {string} url
- * @param {import('playwright-core').BrowserContextOptions} options
- */
-async function open(url, options = {}) {
-  const page = await browser.newPage({ viewport: { width: 1280, height: 800 }, ...options });
-  page.on('pageerror', (error) => faults.push(String(error)));
-  page.on('console', (message) => /Content.Security|Trusted/.test(message.text()) && faults.push(message.text()));
-  page.on('request', (request) => [new URL(url).host, ''].includes(new URL(request.url()).host) || faults.push(request.url()));
-  await page.goto(url);
-  await ready(page);
-  return page;
-}
-
-/**
- * @param {Page} page
- * @param {string} name
- */
-function shoot(page, name) {
-  return page.screenshot({ path: path.join(shots, `${name}.png`), fullPage: true });
-}
-
-/** @param {Page} page */
-function owners(page) {
-  return page.locator('#owners tbody th a').evaluateAll((links) => links.map((link) => link.getAttribute('title')));
-}
 
 /**
  * @param {Page} page
@@ -78,11 +37,6 @@ async function choose(page, view) {
   await ready(page);
 }
 
-/** @param {string} file */
-function saved(file) {
-  return `file://${path.join(work, file)}`;
-}
-
 test('a node opens on its leak, and an owner shows its callers and labels', async () => {
   const page = await open(`http://${fleet[1]}/`);
   assert.match(await page.innerText('#answer h2'), /^demo::node::load_session has grown/);
@@ -92,10 +46,12 @@ test('a node opens on its leak, and an owner shows its callers and labels', asyn
 
   await page.click('#owners tbody th a');
   await page.waitForSelector('#owner h3');
-  assert.match(await page.innerText('#owner'), /Called from[^]*handle_request[^]*By tenant\s+acme[^]*By mean object size[^]*By age/);
+  assert.match(await page.innerText('#owner'), /Live bytes over time[^]*Called from[^]*handle_request[^]*By tenant\s+acme[^]*By mean object size[^]*By age/);
   await shoot(page, 'owner');
+  assert.match(await page.innerText('#keys'), /RSS[^]*load_session\s+▲/);
   await page.selectOption('#filter-tenant', 'globex');
   assert.equal((await owners(page))[0], 'demo::node::fill_cache');
+  assert.doesNotMatch(await page.innerText('#keys'), /RSS/);
 });
 
 test('the flame graph works by keyboard, and a link shows the same', async () => {
@@ -144,7 +100,9 @@ test('a fleet begins with the node that differs, served or saved', async () => {
     const page = await open(url);
     assert.ok((await page.innerText('#answer h2')).startsWith(`${fleet[1]}: demo::node::load_session`));
     await shoot(page, 'fleet');
+    assert.ok((await page.innerText('#timeline h3')).endsWith(fleet[1]));
     await page.selectOption('#filter-node', fleet[0]);
+    assert.ok((await page.innerText('#timeline h3')).endsWith(fleet[0]));
     assert.equal((await owners(page))[0], 'demo::node::fill_cache');
     await choose(page, 'allocs');
     assert.equal((await owners(page))[0], 'demo::node::load_session');
@@ -209,6 +167,7 @@ test('two files compare as they do on the command line', async () => {
   rows.forEach((row, at) => assert.ok(Math.abs(shown[at] - row.value / 2 ** 20) <= 0.5, `${shown}`));
   await page.click('#owners tbody th a');
   await page.waitForSelector('#owner code.source');
+  assert.ok(await page.isHidden('#timeline'));
   await shoot(page, 'two-files');
 });
 

@@ -1,11 +1,12 @@
-// The top of the page: the verdict, the parts of RSS, and the fleet.
+// The top of the page: the verdict, what grows, the parts of RSS, and the fleet.
 
 import { fill, html, swatch } from './dom.js';
+import { growthInBrief, growthsOf, paceOf } from './growth.js';
 import { filterBy, filtersOf, linkTo } from './state.js';
 import { settings } from './source.js';
-import { percent, rate, size } from './units.js';
+import { duration, percent, rate, size } from './units.js';
 
-/** @import {Node, Report} from './types.js' */
+/** @import {Growth, Node, Report} from './types.js' */
 
 const PARTS = {
   live: 'Objects in use',
@@ -16,6 +17,9 @@ const PARTS = {
   files: 'Mapped files and shared memory',
   other: "Anonymous memory that is not the allocator's",
 };
+
+/** The table marks the others that grow. */
+const NAMED_GROWING = 3;
 
 /** @param {Node} node */
 function totalOf(node) {
@@ -61,6 +65,24 @@ function nextStep(node) {
 }
 
 /**
+ * What there is to say of a node's growth, beyond the `headline`.
+ * @param {Report} report
+ * @param {Growth} node
+ * @param {string} headline
+ */
+function growthNews(report, { node, growing, growing_outside: outside, growth_remark: remark }, headline) {
+  const grows = report.timelines.find((it) => it.node === node)?.hasEnded ? 'was still growing at the end' : 'grows';
+  const owners = (growing ?? []).filter(({ owner }) => !headline.startsWith(`${owner} has grown`)).slice(0, NAMED_GROWING);
+  const alarm = (/** @type {(HTMLElement | string)[]} */ ...text) => html('p', { class: 'news' }, html('span', { class: 'alarm' }, '▲ '), ...text);
+  const isNews = outside && !headline.startsWith('RSS has grown');
+  return [
+    ...owners.map((it) => alarm(html('code', {}, it.owner), ` ${grows}: ${paceOf(report, [it])}.`)),
+    isNews && alarm(...withCode(`RSS ${grows}, ${outside.where}: ${rate(outside.bytes_per_second)} for ${duration(outside.seconds)}.`)),
+    remark && html('p', { class: 'news' }, ...withCode(remark)),
+  ];
+}
+
+/**
  * @param {Node[]} nodes
  * @param {Node} shown
  * @param {boolean} isChosen
@@ -69,14 +91,17 @@ function fleet(nodes, shown, isChosen) {
   const longest = Math.max(...nodes.map(totalOf));
   const row = (/** @type {Node} */ node) => {
     const href = linkTo(filterBy('node', isChosen && node === shown ? '' : node.node));
-    const [first] = node.growing ?? [];
+    const [growth, isAlarm] = growthInBrief(node);
+    const { growing_outside: outside, growth_remark: remark } = node;
+    const title = [outside && `RSS grows ${outside.where}.`, remark].filter(Boolean).join(' ');
     return html(
       'tr',
       { class: node === shown && 'chosen' },
       html('th', { scope: 'row' }, html('a', { href }, node.node)),
       html('td', { class: 'number' }, size(node.rss ?? totalOf(node))),
       html('td', { class: 'wide' }, partsBar(node, longest)),
-      html('td', { class: first ? 'alarm' : 'quiet' }, first ? `▲ ${rate(first.bytes_per_second)}` : node.verdict),
+      html('td', { class: 'quiet verdict' }, node.verdict),
+      html('td', { class: isAlarm ? 'alarm' : 'quiet', title }, growth),
     );
   };
   const heading = html('h3', {}, `${nodes.length} nodes, the least like the others first`);
@@ -91,7 +116,10 @@ export function showAnswer(report, state) {
   const chosen = report.nodes.find((node) => node.node === filtersOf(state).get('node'));
   const node = chosen ?? report.nodes[0];
   const notes = report.notes.map((note) => html('p', { class: 'notice' }, ...withCode(note.charAt(0).toUpperCase() + note.slice(1))));
-  if (!node) return fill('answer', html('h2', {}, report.headline), ...notes);
+  if (!node) {
+    const news = growthsOf(report, state).slice(0, 1).flatMap((growth) => growthNews(report, growth, ''));
+    return fill('answer', html('h2', {}, report.headline), ...news, ...notes);
+  }
 
   const [total, isFleet] = [totalOf(node), report.nodes.length > 1];
   const key = (/** @type {[string, string]} */ [part, title]) =>
@@ -102,8 +130,9 @@ export function showAnswer(report, state) {
   const remarks = node.notes.filter((note) => !report.notes.some((said) => said.endsWith(note)));
   fill(
     'answer',
-    html('h2', {}, isFleet && html('span', { class: 'quiet' }, `${node.node}: `), node.answer),
+    html('h2', {}, isFleet && html('span', { class: 'quiet' }, `${node.node}: `), ...withCode(node.answer)),
     (node.verdict !== 'live' || !node.growing || report.samples.value.length > 0) && html('p', {}, ...nextStep(node)),
+    ...growthNews(report, node, node.answer),
     ...notes,
     html('h3', {}, node.rss === null ? 'RSS is not known' : `RSS ${size(node.rss)}${limit}`),
     partsBar(node, total),

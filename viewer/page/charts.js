@@ -3,7 +3,7 @@
 import { html, svg } from './dom.js';
 import { isNoise } from './sums.js';
 
-/** @import {Report, Sum} from './types.js' */
+/** @import {Curve, Report, Sum} from './types.js' */
 
 /** The colour and the legend's words for each kind of frame, in the order of `profile/src/analyses/owner/languages.rs`. */
 export const KINDS = [
@@ -54,16 +54,17 @@ export function errorBar(sum, longest, colour) {
 }
 
 /**
- * @param {number[]} points At even times.
+ * @param {Curve} points
  * @param {boolean} isGrowing
  */
 export function curve(points, isGrowing) {
-  const top = Math.max(1, ...points);
-  const line = points.map((bytes, at) => `${(100 * at) / (points.length - 1)} ${29 - (28 * bytes) / top}`).join('L');
+  if (points.length === 0) return html('div', { class: 'curve' });
+  const top = Math.max(1, ...points.map((point) => point[1]));
+  const line = points.map(([share, bytes]) => `${100 * share} ${29 - (28 * bytes) / top}`).join('L');
   const picture = svg(
     'svg',
     { viewBox: '0 0 100 30', preserveAspectRatio: 'none', 'aria-hidden': 'true' },
-    svg('path', { class: 'area', d: `M0 30L${line}V30z` }),
+    svg('path', { class: 'area', d: `M${100 * points[0][0]} 30L${line}V30z` }),
     svg('path', { d: `M${line}` }),
   );
   return html('div', { class: isGrowing ? 'curve growing' : 'curve' }, picture);

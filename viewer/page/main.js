@@ -1,6 +1,7 @@
 // Keeps the page in step with its URL.
 
 import { showAnswer, withCode } from './answer.js';
+import { chartOf } from './bands.js';
 import { Boxes } from './boxes.js';
 import { showFilters, showFlameControls, showHeader } from './controls.js';
 import { button, byId, fill, html } from './dom.js';
@@ -10,6 +11,7 @@ import { ownersOf, showOwners } from './owners.js';
 import { CHURN_SECONDS, addressOf, load, markNow, settings, viewOf } from './source.js';
 import { change, currentState, filterBy, filtersOf } from './state.js';
 import { filtered } from './sums.js';
+import { showTimeline } from './timeline.js';
 
 /** @import {Report} from './types.js' */
 
@@ -52,20 +54,23 @@ function explainEmptiness(report, state) {
 function show(report, state) {
   const filters = filtersOf(state);
   const samples = lastSamples([report, JSON.stringify([...filters])], () => filtered(report, filters));
-  const owners = lastOwners([samples], () => ownersOf(report, samples));
-  const owner = owners.find(({ tag }) => tag === state.get('owner'));
+  const everyOwner = lastOwners([samples], () => ownersOf(report, samples));
+  const owners = everyOwner.filter((it) => it.samples.length > 0);
+  const owner = everyOwner.find(({ tag }) => tag === state.get('owner'));
   const title = [settings.title, report.program].filter(Boolean).join(' · ') || 'Heap profile';
   /** @type {HTMLElement} */ (document.querySelector('h1')).textContent = title;
   document.title = `${title}: heap`;
 
   showAnswer(report, state);
   lastFilters([samples], () => showFilters(report, state));
-  lastOwner([owner, samples], () => showOwner(report, state, owner));
+  const chart = chartOf(report, state, everyOwner);
+  showTimeline(report, state, chart);
+  lastOwner([owner, samples, state.get('last')], () => showOwner(report, state, owner));
   const time = report.time === null ? [] : [`Taken ${new Date(1000 * report.time).toLocaleString()}`];
   fill('facts', [...time, ...report.facts].join(' · '));
   byId('flame').hidden = owners.length === 0;
   if (owners.length === 0) return fill('owners', html('p', { class: 'empty' }, ...explainEmptiness(report, state)));
-  showOwners(report, state, samples, owners);
+  showOwners(report, state, samples, owners, chart?.bands ?? []);
 
   const [hasPlumbing, isBottomUp] = [state.has('plumbing'), state.has('up')];
   const boxes = lastBoxes([samples, hasPlumbing, isBottomUp], () => new Boxes(report, samples, hasPlumbing, isBottomUp));

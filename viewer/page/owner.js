@@ -1,11 +1,13 @@
-// The chosen owner: its lines, callers, labels, sizes and ages.
+// The chosen owner: its lines, callers, labels, sizes, ages and curve.
 
 import { colourOf, curve, errorBar } from './charts.js';
 import { breakable, button, fill, html } from './dom.js';
-import { callsOf, growthOf, shortName } from './owners.js';
+import { growthOf, growthsOf } from './growth.js';
+import { curvesOf } from './history.js';
+import { callsOf, shortName } from './owners.js';
 import { settings, viewOf } from './source.js';
 import { change, filterBy, linkTo } from './state.js';
-import { byLabel, grouped, labelKeys, survivors } from './sums.js';
+import { byLabel, grouped, labelKeys } from './sums.js';
 import { amount, duration, place, size } from './units.js';
 
 /** @import {Child} from './dom.js' */
@@ -99,12 +101,36 @@ function describeCallers(report, frames) {
 /**
  * @param {Report} report
  * @param {URLSearchParams} state
+ * @param {Owner} owner
+ * @param {boolean} isGrowing
+ */
+function ownCurve(report, state, owner, isGrowing) {
+  const curves = curvesOf(report, state);
+  const points = curves?.of(owner) ?? [];
+  if (!curves || points.length === 0) return [];
+  const ends = curves.hasEnded ? [`${duration(curves.seconds)} before the end`, 'end'] : [`${duration(curves.seconds)} ago`, 'now'];
+  return [
+    html('h4', {}, `${curves.title}, up to ${size(Math.max(...points.map((point) => point[1])))}`),
+    curve(points, isGrowing),
+    html('div', { class: 'title quiet' }, ...ends.map((text) => html('small', {}, text))),
+  ];
+}
+
+/**
+ * @param {Report} report
+ * @param {URLSearchParams} state
  * @param {Owner | undefined} owner
  */
 export function showOwner(report, state, owner) {
   if (!owner) return fill('owner');
   const { samples } = report;
-  const [calls, growth] = [callsOf(report, owner), growthOf(report, state, owner)];
+  const [calls, growth] = [callsOf(report, owner), growthOf(report, growthsOf(report, state), owner.key)];
+  const head = [
+    html('div', { class: 'title' }, html('h3', {}, report.frames.name[owner.key]), button('close', 'Close', () => change({ owner: '' }))),
+    growth && html('p', { class: 'alarm' }, growth),
+    ...ownCurve(report, state, owner, Boolean(growth)),
+  ];
+  if (calls.length === 0) return fill('owner', ...head, html('p', {}, 'It has no samples in this view, so its callers are not known here.'));
   const mayAskForLines = settings.isLive && !state.has('names') && !calls.some((call) => call.key[3]);
   const callers = grouped(report, owner.samples, (at) => callersFrom(report, samples.path[at]));
   const labels = labelKeys(report).flatMap((key) => {
@@ -120,20 +146,12 @@ export function showOwner(report, state, owner) {
   const hasSizes = viewOf(state) !== 'fragmentation' && !labelKeys(report).includes('size') && owner.samples.some((at) => samples.size[at]);
   fill(
     'owner',
-    html('div', { class: 'title' }, html('h3', {}, report.frames.name[owner.key]), button('close', 'Close', () => change({ owner: '' }))),
-    growth && html('p', { class: 'alarm' }, growth),
+    ...head,
     ...breakdown(report, owner, 'What it calls', calls, (call) => describeCall(report, call)),
     mayAskForLines && button('lines', 'Look up source lines', () => change({ names: 'lines' })),
     ...breakdown(report, owner, 'Called from', callers, (frames) => describeCallers(report, frames)),
     ...labels,
     ...(hasSizes ? histogram(report, owner, 'By mean object size', SIZE_LIMITS, (at) => samples.size[at], size) : []),
-    ...(report.span > 0
-      ? [
-          ...histogram(report, owner, 'By age', AGE_LIMITS, (at) => samples.age[at] / 1000, duration),
-          html('h4', {}, 'Bytes that survive from before each moment'),
-          curve(survivors(report, owner.samples), Boolean(growth)),
-          html('div', { class: 'title quiet' }, html('small', {}, `${duration(report.span)} ago`), html('small', {}, 'now')),
-        ]
-      : []),
+    ...(report.span > 0 ? histogram(report, owner, 'By age', AGE_LIMITS, (at) => samples.age[at] / 1000, duration) : []),
   );
 }

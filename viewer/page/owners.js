@@ -1,11 +1,14 @@
 // The table of owners.
 
 import { colourOf, curve, errorBar } from './charts.js';
-import { breakable, button, fill, html } from './dom.js';
-import { change, filtersOf, linkTo, tagOf } from './state.js';
-import { grouped, isNoise, sumOf, survivors } from './sums.js';
-import { amount, duration, percent, place, rate } from './units.js';
+import { breakable, button, fill, html, swatch } from './dom.js';
+import { growthOf, growthsOf } from './growth.js';
+import { curvesOf } from './history.js';
+import { change, linkTo, tagOf } from './state.js';
+import { grouped, isNoise, sumOf } from './sums.js';
+import { amount, duration, percent, place } from './units.js';
 
+/** @import {Band} from './bands.js' */
 /** @import {Call, Report} from './types.js' */
 /** @import {Group} from './sums.js' */
 
@@ -15,6 +18,7 @@ const FIRST_ROWS = 8;
 const MORE_ROWS = 50;
 
 /**
+ * The samples' owners, and then with no samples, those that only a timeline has.
  * @param {Report} report
  * @param {number[]} samples
  * @returns {Owner[]}
@@ -23,7 +27,10 @@ export function ownersOf(report, samples) {
   const seen = new Set();
   const groups = grouped(report, samples, (at) => report.calls[report.samples.call[at]][0]);
   // A difference may be no more than the rounding of its samples.
-  return groups.filter((group) => !report.isDiff || Math.abs(group.value) > group.samples.length).map((group) => {
+  const present = groups.filter((group) => !report.isDiff || Math.abs(group.value) > group.samples.length);
+  const past = new Set(report.timelines.flatMap(({ rows }) => rows.flatMap(({ owner }) => owner ?? [])));
+  for (const { key } of present) past.delete(key);
+  return [...present, ...[...past].map((key) => ({ key, samples: [], value: 0, variance: 0 }))].map((group) => {
     // Scripts' functions can have one name in several files.
     let tag = tagOf(report.frames.name[group.key]);
     while (seen.has(tag)) tag += '-';
@@ -40,22 +47,6 @@ export function ownersOf(report, samples) {
 export function callsOf(report, owner) {
   const calls = grouped(report, owner.samples, (at) => report.calls[report.samples.call[at]]);
   return calls.sort((a, b) => Math.sign(owner.value) * (b.value - a.value));
-}
-
-/**
- * How an owner grows on the nodes that are shown, if `why` has found that it does.
- * @param {Report} report
- * @param {URLSearchParams} state
- * @param {Owner} owner
- */
-export function growthOf(report, state, owner) {
-  const only = filtersOf(state).get('node');
-  const nodes = report.nodes.filter(({ node }) => !only || node === only);
-  const found = nodes.flatMap(({ growing }) => (growing ?? []).filter((it) => it.owner === report.frames.name[owner.key]));
-  if (found.length === 0) return null;
-  const since = Math.min(...found.map((it) => it.since));
-  const speed = found.reduce((sum, it) => sum + it.bytes_per_second, 0);
-  return `▲ ${rate(speed)} for ${duration((report.time ?? since) - since)}`;
 }
 
 /**
@@ -76,21 +67,24 @@ function callText([, via, file, line]) {
  * @param {URLSearchParams} state
  * @param {number[]} samples
  * @param {Owner[]} owners
+ * @param {Band[]} bands Those of the chart.
  */
-export function showOwners(report, state, samples, owners) {
+export function showOwners(report, state, samples, owners, bands) {
   const total = sumOf(report, samples);
   const count = Number(state.get('rows')) || FIRST_ROWS;
-  const growing = new Set(report.nodes.flatMap((node) => (node.growing ?? []).map((it) => it.owner)));
+  const [growths, curves] = [growthsOf(report, state), curvesOf(report, state)];
+  const growing = new Set(growths.flatMap((node) => (node.growing ?? []).map((it) => it.owner)));
   // One that grows is shown even while it is small.
   const shown = owners.filter(({ key, tag }, at) => at < count || growing.has(report.frames.name[key]) || tag === state.get('owner'));
   const longest = Math.max(...shown.map((owner) => Math.abs(owner.value) + Math.sqrt(owner.variance)));
 
   const row = (/** @type {Owner} */ owner) => {
-    const [isChosen, growth] = [owner.tag === state.get('owner'), growthOf(report, state, owner)];
+    const [isChosen, growth] = [owner.tag === state.get('owner'), growthOf(report, growths, owner.key)];
     const [value, error] = amount(owner, report.isDiff);
     const choice = { owner: isChosen ? '' : owner.tag };
     const link = { id: `owner-${owner.tag}`, href: linkTo(choice), title: report.frames.name[owner.key], 'aria-current': isChosen };
     const call = callText(callsOf(report, owner)[0].key);
+    const key = bands.length > 0 && swatch(bands.find((band) => band.owner === owner)?.colour ?? 'band-none');
     const share = report.isDiff ? isNoise(report, owner) && 'noise' : percent(owner.value, total.value);
     return html(
       'tr',
@@ -98,11 +92,10 @@ export function showOwners(report, state, samples, owners) {
         class: [isChosen && 'chosen', isNoise(report, owner) && 'quiet'].filter(Boolean).join(' '),
         click: (event) => event.target.closest('a') || change(choice),
       },
-      html('th', { scope: 'row' }, html('a', link, ...breakable(shortName(report, owner.key))), html('small', { title: call }, call)),
+      html('th', { scope: 'row', class: key && 'keyed' }, key, html('a', link, ...breakable(shortName(report, owner.key))), html('small', { title: call }, call)),
       html('td', { class: 'number' }, html('b', {}, value), html('small', {}, share ? `${error} · ${share}` : error)),
       html('td', { class: 'chart' }, errorBar(owner, longest, colourOf(report, owner, owner.key))),
-      report.span > 0 &&
-        html('td', { class: 'chart age' }, curve(survivors(report, owner.samples), Boolean(growth)), html('small', { class: 'alarm' }, growth)),
+      curves && html('td', { class: 'chart age' }, curve(curves.of(owner), Boolean(growth)), html('small', { class: 'alarm', title: growth ?? undefined }, growth?.split(',')[0])),
     );
   };
   const head = html(
@@ -111,7 +104,7 @@ export function showOwners(report, state, samples, owners) {
     html('th', { scope: 'col' }, 'Owner'),
     html('th', { scope: 'col', class: 'number' }, amount(total, report.isDiff).join(' ')),
     html('th', { scope: 'col', class: 'chart' }, 'One standard error'),
-    report.span > 0 && html('th', { scope: 'col', class: 'chart age', title: 'The bytes that survive from before each moment' }, `Last ${duration(report.span)}`),
+    curves && html('th', { scope: 'col', class: 'chart age', title: curves.title }, `Last ${duration(curves.seconds)}`),
   );
   const rest = owners.length - shown.length;
   fill(

@@ -1,7 +1,7 @@
 // What the page shows. All of it is in the URL's fragment, so that a link shows the same.
 //
 // view, mark, seconds, older_than, after and names say which profile. The rest say how to show it:
-// owner, zoom, search, up, plumbing, sum, and label.KEY for each filter.
+// owner, last, zoom, search, up, plumbing, sum, and label.KEY for each filter.
 
 const FILTER = 'label.';
 

@@ -12,6 +12,8 @@
  * @property {number} span Seconds since sampling began, if the samples have ages; or else 0.
  * @property {number | null} time Unix seconds.
  * @property {Node[]} nodes The one that is least like the others comes first.
+ * @property {Growth[]} growth For each timeline of a profile with no `nodes`.
+ * @property {Timeline[]} timelines One for each node that has one.
  * @property {{name: string[], short: string[], kind: number[]}} frames `short` may be empty.
  * @property {{parent: number[], frame: number[]}} tree Calls. 0 is the root, and parents come first.
  * @property {Call[]} calls
@@ -39,9 +41,37 @@
  */
 
 /**
- * As in `jeheap why --json`.
- * @typedef {object} Node
+ * What a node held over its life. The lists of numbers are as long as `times`.
+ * @typedef {object} Timeline
  * @property {string} node
+ * @property {number} start Unix seconds.
+ * @property {number[]} times Seconds since `start`. There are at least two, and they crowd towards the end.
+ * @property {number | null} peak The point that is there because the heap was largest then.
+ * @property {(number | null)[]} rss Null where it was not noted, as at `peak`.
+ * @property {number | null} limit The cgroup's.
+ * @property {boolean} hasEnded Whether it is of a run that is over.
+ * @property {{owner: number | null, labels: [string, string][], bytes: number[]}[]} rows An owner is a frame.
+ * @property {number} pooled How many small rows are summed in the last, which has no owner or labels.
+ */
+
+/** @typedef {[number, number][]} Curve Points: a share of the width, and bytes. */
+
+/** @typedef {{owner: string, bytes_per_second: number, since: number, in_steps: boolean}} Growing */
+
+/**
+ * As in `jeheap why --json`.
+ * @typedef {object} Growth
+ * @property {string} node
+ * @property {Growing[] | null} growing
+ * @property {{where: string, bytes_per_second: number, seconds: number} | null} growing_outside
+ * @property {string | null} growth_remark
+ */
+
+/** @typedef {Growth & Answer} Node */
+
+/**
+ * The rest of a node in `jeheap why --json`.
+ * @typedef {object} Answer
  * @property {number | null} rss
  * @property {number | null} limit
  * @property {Record<string, number | null>} parts A part that could not be counted is null.
@@ -50,7 +80,8 @@
  * @property {string} answer
  * @property {string} next_step
  * @property {{name: string, value: number}[]} mappings
- * @property {{owner: string, bytes_per_second: number, since: number}[] | null} growing
+ * @property {number | null} wait_seconds
+ * @property {boolean} is_steady
  * @property {string[]} notes
  */
 
