@@ -76,7 +76,7 @@ impl Pool {
         if bytes > 0 && !cursor.has_cell() && has_point(from, tick) {
             // Where the past is unknown, it must not look like growth.
             let past = if cell == REFUSED { encode(bytes) } else { 0 };
-            cell = self.take(bytes, [past; _]);
+            cell = self.take(bytes, ZEROS.map(|_| past));
         }
         *cursor = Cursor::new(tick, cell);
         if let Some(at) = cursor.place() {

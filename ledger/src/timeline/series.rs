@@ -21,12 +21,13 @@ const LG_TICK: u32 = 24;
 const COARSE: usize = 30;
 const RINGS: u32 = 10;
 const RING: u64 = 3;
+const POINTS: usize = COARSE + (RINGS as usize) * (RING as usize);
 
 /// The coarse points, and then the rings. Each is a small float.
-pub type Points = [u16; COARSE + (RINGS as usize) * (RING as usize)];
+pub type Points = [u16; POINTS];
 
 /// The points of a quantity that has always been 0.
-pub const ZEROS: Points = [0; _];
+pub const ZEROS: Points = [0; POINTS];
 
 /// The tick that holds a time in nanoseconds.
 pub fn tick_of(time: u64) -> u64 {

@@ -142,8 +142,9 @@ visit(cell_t *cell, unsigned era, uint64_t from, uint64_t to, uint16_t code,
 			UPDATE(cell->rings[ring][at % RING]);
 		}
 	}
+	uint64_t ncoarse = to >> era;
 	PROFX_NO_UNROLL
-	for (uint64_t at = from >> era; at < to >> era; at++) {
+	for (uint64_t at = from >> era; at < ncoarse; at++) {
 		UPDATE(cell->coarse[at]);
 	}
 #undef UPDATE

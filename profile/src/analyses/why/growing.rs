@@ -249,7 +249,7 @@ impl<'a> Finder<'a> {
         };
         let is_behind = rate.value >= 0.4 * rss.bytes_per_second.value
             && rate.value >= 2.0 * rate.standard_error()
-            && self.context.keeps_rising(members, rss.start);
+            && self.context.keeps_rising(members, rss);
         let found = is_behind.then(|| self.context.found(members, rise))?;
         self.growing(owner.clone(), members, vec![found])
     }

@@ -71,16 +71,6 @@ fn outside(series: &Series, rise: Rise, rate: f64, parts: Vec<Part>) -> Outside 
 
 fn anonymous(context: &Context, rise: Rise, owners: &[Growing]) -> Option<Outside> {
     let (rate, seconds) = (rise.bytes_per_second.value, context.uptime - rise.start);
-    let named: f64 = owners.iter().map(|it| it.bytes_per_second.value).sum();
-    let heap = context.heap.change(rise.start, context.uptime) / seconds;
-    let sampled = (heap.max(0.0) * seconds * context.rate()).sqrt() / seconds;
-    if heap + 2.0 * sampled >= rate / 2.0 && heap > 2.0 * sampled || named >= rate / 2.0 {
-        let in_heap = outside(&context.anonymous, rise, rate, vec![Part::Live]);
-        return owners.is_empty().then_some(Outside {
-            is_in_heap: true,
-            ..in_heap
-        });
-    }
     // RSS takes a step at each new high of a heap that swings.
     let levels = context
         .heap
@@ -90,8 +80,20 @@ fn anonymous(context: &Context, rise: Rise, owners: &[Growing]) -> Option<Outsid
     let (low, high) = levels.fold((f64::MAX, 0.0f64), |(low, high), it| {
         (low.min(it), high.max(it))
     });
-    if rise.next_step.is_some() && high - low >= rate * seconds {
+    let swings = high - low >= 0.7 * rate * seconds
+        && context.heap.floor_change(rise.start) < 0.4 * rate * seconds;
+    if rise.next_step.is_some() && swings {
         return None;
+    }
+    let named: f64 = owners.iter().map(|it| it.bytes_per_second.value).sum();
+    let heap = context.heap.change(rise.start, context.uptime) / seconds;
+    let sampled = (heap.max(0.0) * seconds * context.rate()).sqrt() / seconds;
+    if heap + 2.0 * sampled >= rate / 2.0 && heap > 2.0 * sampled || named >= rate / 2.0 {
+        let in_heap = outside(&context.anonymous, rise, rate, vec![Part::Live]);
+        return owners.is_empty().then_some(Outside {
+            is_in_heap: true,
+            ..in_heap
+        });
     }
     // Only RSS as a whole has a past. But a part has not gained more than it has now.
     let rate = rate - named.max(heap).max(0.0);

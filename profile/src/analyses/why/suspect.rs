@@ -87,13 +87,16 @@ impl<'a> Context<'a> {
         sums.is_empty() || sums.iter().any(|&bytes| bytes >= self.least() / 2.0)
     }
 
-    /// Whether these stacks have kept gaining since `start`, and in no other's place.
-    pub fn keeps_rising(&self, members: &Members, start: f64) -> bool {
+    /// Whether these stacks have kept gaining all the while that RSS has, and in no other's place.
+    pub fn keeps_rising(&self, members: &Members, rss: Rise) -> bool {
+        let start = rss.start;
         let (series, half) = (self.series(&members.rows), start.midpoint(self.uptime));
         let rise = series.change(start, self.uptime);
         let least = (series.change(start, half)).min(series.change(half, self.uptime));
+        // Steps of RSS may be only the new highs of something that swings.
+        let has_new_floor = series.floor_change(start) >= 0.4 * rise;
         rise >= self.least() / 2.0
-            && (least > 0.0 || !series.falls(0))
+            && (!series.falls(0) || least > 0.0 && (rss.next_step.is_none() || has_new_floor))
             && !self.replaces(&series, start)
     }
 
@@ -130,6 +133,18 @@ impl<'a> Context<'a> {
         early >= 0.4 * rate && since.abs() <= 0.25 * early.min(rate)
     }
 
+    /// Whether RSS has stood still under a rise that could be chance, or be in another's place.
+    fn is_not_borne_out(&self, series: &Series, start: f64) -> bool {
+        let from = start + 0.2 * (self.uptime - start);
+        let [rise, heap, rss] =
+            [series, &self.heap, &self.anonymous].map(|it| it.change(from, self.uptime));
+        let whole = series.change(start, self.uptime);
+        !self.anonymous.times.is_empty()
+            && rss.abs() < 0.25 * whole
+            && (series.falls(0) || heap < 0.75 * rise)
+            && !self.has_settled(start, whole)
+    }
+
     /// What the timeline says of some stacks.
     fn trend(&self, members: &Members, series: &Series) -> Trend {
         let (ages, unit) = (
@@ -154,7 +169,7 @@ impl<'a> Context<'a> {
         };
         let is_stepped = trend.rise().is_some_and(|rise| rise.next_step.is_some());
         let is_rough = series.at(self.uptime) < FEW_SAMPLES * unit;
-        if self.replaces(series, start) {
+        if self.replaces(series, start) || is_rough && self.is_not_borne_out(series, start) {
             // New entries may be replacing old ones, or a cache may be giving way to a leak. Either
             // ends when the rest has no more to give.
             let (bytes, seconds) = (series.change(start, self.uptime), self.uptime - start);
@@ -163,7 +178,7 @@ impl<'a> Context<'a> {
                 bytes,
                 seconds,
                 wait: (seconds * (rest / bytes).min(1.0)).max(trend::shortest(self.uptime)),
-                is_offset: true,
+                is_offset: self.replaces(series, start),
             })
         } else if is_rough
             && !is_stepped

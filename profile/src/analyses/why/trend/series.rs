@@ -98,6 +98,18 @@ impl Series {
         self.at(to) - self.at(from)
     }
 
+    /// The lowest point of the last third of the time since `start`, less that of the first third.
+    pub fn floor_change(&self, start: f64) -> f64 {
+        let third = (self.now() - start) / 3.0;
+        let lowest = |from: f64| {
+            let within = self
+                .points()
+                .filter(|it| (from..=from + third).contains(&it.0));
+            within.map(|it| it.1).fold(f64::INFINITY, f64::min)
+        };
+        lowest(self.now() - third) - lowest(start)
+    }
+
     /// Whether it ever falls, from this point on.
     pub fn falls(&self, from: usize) -> bool {
         // Points are rounded, so that a level can seem to fall a little.
