@@ -41,6 +41,12 @@ fn memory() -> [u64; 2] {
     [stats.allocated + stats.metadata, stats.rss.unwrap_or(0)]
 }
 
+/// This takes longer while the address space has a hole that the plugin fits, and so lands in each time.
+fn has_filled_the_libraries() -> bool {
+    let limits = jemalloc_prof::status().limits;
+    limits.iter().any(|limit| limit.name == "libraries")
+}
+
 /// Scrapes until the time is up, and returns the memory after each scrape past the warm-up.
 fn scrape_all_along(scraper: &mut Scraper, length: Duration) -> Vec<[u64; 2]> {
     let (started, mut next_line, mut levels) = (Instant::now(), Duration::ZERO, Vec::new());
@@ -50,7 +56,10 @@ fn scrape_all_along(scraper: &mut Scraper, length: Duration) -> Vec<[u64; 2]> {
         scraper.scrape();
         let (level, at, requests) = (memory(), started.elapsed(), REQUESTS.load(SeqCst));
         levels.extend(is_warm.then_some(level));
-        let is_last = at >= length && requests >= FEWEST.0 && levels.len() >= FEWEST.1;
+        let is_last = at >= length
+            && requests >= FEWEST.0
+            && levels.len() >= FEWEST.1
+            && (has_filled_the_libraries() || requests >= 20 * FEWEST.0);
         if at >= next_line || is_last {
             next_line = at + (length / 10).max(Duration::from_secs(5));
             let status = jemalloc_prof::status();
