@@ -146,8 +146,9 @@ pub fn dlopen(rng: &mut Rng) {
     });
 }
 
-/// Loads one of the libraries that build.rs makes, has it call `work`, and unloads it.
-pub fn through_plugin(name: &str, mut work: &mut dyn FnMut()) {
+/// Loads one of the libraries that build.rs makes, has it call `work`, and unloads it. Returns
+/// the address that its code had.
+pub fn through_plugin(name: &str, mut work: &mut dyn FnMut()) -> usize {
     type Callback = unsafe extern "C" fn(*mut c_void);
     unsafe extern "C" fn callback(work: *mut c_void) {
         // SAFETY: it is the closure that was passed below.
@@ -162,5 +163,6 @@ pub fn through_plugin(name: &str, mut work: &mut dyn FnMut()) {
             std::mem::transmute(libc::dlsym(library, c"plugin_call".as_ptr()));
         call.unwrap()(callback, ptr::from_mut(&mut work).cast());
         assert_eq!(libc::dlclose(library), 0);
+        call.unwrap() as usize
     }
 }

@@ -41,7 +41,7 @@ fn memory() -> [u64; 2] {
     [stats.allocated + stats.metadata, stats.rss.unwrap_or(0)]
 }
 
-/// This takes longer while the address space has a hole that the plugin fits, and so lands in each time.
+/// How soon this is so depends on where the system puts the plugin.
 fn has_filled_the_libraries() -> bool {
     let limits = jemalloc_prof::status().limits;
     limits.iter().any(|limit| limit.name == "libraries")

@@ -1,6 +1,6 @@
 //! The requests of the soak, and the threads, forks and plugins that some of them run in.
 
-use std::collections::VecDeque;
+use std::collections::{HashSet, VecDeque};
 use std::hint::black_box;
 use std::sync::Mutex;
 use std::sync::atomic::Ordering::SeqCst;
@@ -23,6 +23,9 @@ pub const LEAK_BYTES: usize = 256 << 20;
 const THREAD: u64 = 101;
 const PLUGIN: u64 = 37;
 const FORK: u64 = 5003;
+
+/// Each thread sees to it that the plugin is loaded at so many addresses, which fills their table.
+const PLACES: usize = 2500;
 
 /// How many blocks each thread holds.
 const HELD: usize = 500;
@@ -66,8 +69,17 @@ fn elsewhere<R>(rng: &mut Rng, work: impl FnOnce() -> R) -> R {
     }
 }
 
+/// Takes a page for good. While the address space has a hole that the plugin fits, it lands there each time.
+fn plug(address: usize) {
+    let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_FIXED_NOREPLACE;
+    let page = ptr::without_provenance_mut(address & !0xfff);
+    // SAFETY: the call replaces nothing, and fails if the page is in use.
+    unsafe { libc::mmap(page, 1, libc::PROT_NONE, flags, -1, 0) };
+}
+
 pub fn serve(slot: usize, mut rng: Rng, churn: &Mutex<Churn>, is_over: &AtomicBool) {
     let mut held = VecDeque::with_capacity(HELD + 1);
+    let mut places = HashSet::with_capacity(PLACES);
     while !is_over.load(SeqCst) {
         watchdog::doing(slot, "a request");
         let id = REQUESTS.fetch_add(1, SeqCst) + 1;
@@ -75,7 +87,10 @@ pub fn serve(slot: usize, mut rng: Rng, churn: &Mutex<Churn>, is_over: &AtomicBo
         if id.is_multiple_of(THREAD) {
             thread::scope(|scope| scope.spawn(work).join().unwrap());
         } else if id.is_multiple_of(PLUGIN) {
-            elsewhere(&mut rng, || through_plugin("large", &mut work));
+            let place = elsewhere(&mut rng, || through_plugin("large", &mut work));
+            if places.len() < PLACES && !places.insert(place) && id.is_multiple_of(8) {
+                plug(place);
+            }
         } else {
             work();
         }
