@@ -99,8 +99,7 @@ fn rate(found: &[Found]) -> Option<Estimate> {
 }
 
 fn grown(found: &[Found]) -> f64 {
-    let each = |it: &Found| it.rise.bytes_per_second.value * it.seconds;
-    found.iter().map(each).sum()
+    found.iter().map(Found::grown).sum()
 }
 
 impl<'a> Finder<'a> {
@@ -160,7 +159,7 @@ impl<'a> Finder<'a> {
             };
             let judge = |part| {
                 let found = context.judge(part).ok()?;
-                let is_news = found.rise.bytes_per_second.value * found.seconds > 2.0 * gone;
+                let is_news = found.grown() > 2.0 * gone;
                 (is_news && !self.has_filled(found.rise, part, &series)).then_some(found)
             };
             parts.iter().filter(is_worth_it).filter_map(judge).collect()

@@ -28,6 +28,13 @@ pub(super) struct Found {
     pub sites: Vec<(Site, f64)>,
 }
 
+impl Found {
+    /// The bytes added since the growth began.
+    pub fn grown(&self) -> f64 {
+        self.rise.bytes_per_second.value * self.seconds
+    }
+}
+
 impl<'a> Context<'a> {
     /// `None` if the profile does not say how long it has sampled.
     pub fn new(profile: &'a Profile) -> Option<Self> {
@@ -100,10 +107,15 @@ impl<'a> Context<'a> {
             && !self.replaces(&series, start)
     }
 
+    /// The end of the first part of a rise, which may have the rest of the program's start-up in it.
+    fn after_start_up(&self, start: f64) -> f64 {
+        start + 0.2 * (self.uptime - start)
+    }
+
     /// Whether the rest of the heap has shrunk by about as much, ever since it had time to start up.
     fn replaces(&self, series: &Series, start: f64) -> bool {
         let rest = |from, to| self.heap.change(from, to) - series.change(from, to);
-        let start = start + 0.2 * (self.uptime - start);
+        let start = self.after_start_up(start);
         let (half, rise) = (
             start.midpoint(self.uptime),
             series.change(start, self.uptime),
@@ -126,8 +138,7 @@ impl<'a> Context<'a> {
     fn has_settled(&self, start: f64, grown: f64) -> bool {
         let seconds = self.uptime - start;
         let (rate, late) = (grown / seconds, self.uptime - 0.25 * seconds);
-        // The first part may have the rest of the program's start-up in it.
-        let from = start + 0.2 * seconds;
+        let from = self.after_start_up(start);
         let early = self.anonymous.change(from, late) / (late - from);
         let since = self.anonymous.change(late, self.uptime) / (self.uptime - late);
         early >= 0.4 * rate && since.abs() <= 0.25 * early.min(rate)
@@ -135,7 +146,7 @@ impl<'a> Context<'a> {
 
     /// Whether RSS has stood still under a rise that could be chance, or be in another's place.
     fn is_not_borne_out(&self, series: &Series, start: f64) -> bool {
-        let from = start + 0.2 * (self.uptime - start);
+        let from = self.after_start_up(start);
         let [rise, heap, rss] =
             [series, &self.heap, &self.anonymous].map(|it| it.change(from, self.uptime));
         let whole = series.change(start, self.uptime);
@@ -169,7 +180,8 @@ impl<'a> Context<'a> {
         };
         let is_stepped = trend.rise().is_some_and(|rise| rise.next_step.is_some());
         let is_rough = series.at(self.uptime) < FEW_SAMPLES * unit;
-        if self.replaces(series, start) || is_rough && self.is_not_borne_out(series, start) {
+        let is_offset = self.replaces(series, start);
+        if is_offset || is_rough && self.is_not_borne_out(series, start) {
             // New entries may be replacing old ones, or a cache may be giving way to a leak. Either
             // ends when the rest has no more to give.
             let (bytes, seconds) = (series.change(start, self.uptime), self.uptime - start);
@@ -178,7 +190,7 @@ impl<'a> Context<'a> {
                 bytes,
                 seconds,
                 wait: (seconds * (rest / bytes).min(1.0)).max(trend::shortest(self.uptime)),
-                is_offset: self.replaces(series, start),
+                is_offset,
             })
         } else if is_rough
             && !is_stepped
@@ -241,7 +253,7 @@ impl<'a> Context<'a> {
         let knows_more = series.falls(0) || series.change(0.0, self.uptime) == 0.0;
         let survivors = knows_more.then(|| self.survivors(members)).flatten();
         let stands = |it: &Found| {
-            let (start, grown) = (it.rise.start, it.rise.bytes_per_second.value * it.seconds);
+            let (start, grown) = (it.rise.start, it.grown());
             let is_shown = series.change(start, self.uptime) > grown / 2.0;
             !(self.has_settled(start, grown) || is_shown && self.replaces(&series, start))
         };
