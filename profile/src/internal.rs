@@ -71,13 +71,14 @@ pub mod why {
     pub use crate::analyses::why::details::{
         EVIDENCE, Evidence, NEEDS_JEMALLOC, Step, accounts, attach, details, holes, set_accounts,
     };
+    pub use crate::analyses::why::peak::{at_peak, name_with_peak};
     pub use crate::analyses::why::{Explanation, outliers_first};
     pub use crate::model::Details;
-    pub use crate::model::accounts::{Accounts, Cause, Glibc, Member, Native, Part, Size};
+    pub use crate::model::accounts::{Accounts, Cause, Glibc, Member, Native, Part, Peak, Size};
     pub use crate::reports::why::advice::unexplained_change;
     #[cfg(feature = "json")]
     pub use crate::reports::why::json::to_json;
-    pub use crate::reports::why::screen::{growth, screen};
+    pub use crate::reports::why::screen::{ending, growth, screen};
 }
 
 /// The data behind the viewer's page.

@@ -82,6 +82,13 @@ function growthNews(report, { node, growing, growing_outside: outside, growth_re
   ];
 }
 
+/** @param {Node} node */
+function rssHeading({ rss, peak_rss: peak }) {
+  if (!peak) return rss === null ? 'RSS is not known' : `RSS ${size(rss)}`;
+  if (rss === null) return `Peak RSS ${size(peak)}, whose parts were not counted`;
+  return `Peak RSS ${size(peak)}${size(rss) === size(peak) ? '' : `, counted at ${size(rss)}`}`;
+}
+
 /**
  * @param {Node[]} nodes
  * @param {Node} shown
@@ -134,7 +141,7 @@ export function showAnswer(report, state) {
     (node.verdict !== 'live' || !node.growing || report.samples.value.length > 0) && html('p', {}, ...nextStep(node)),
     ...growthNews(report, node, node.answer),
     ...notes,
-    html('h3', {}, node.rss === null ? 'RSS is not known' : `RSS ${size(node.rss)}${limit}`),
+    html('h3', {}, `${rssHeading(node)}${limit}`),
     partsBar(node, total),
     html('div', { class: 'legend' }, ...Object.entries(PARTS).map(key)),
     ...node.mappings.slice(0, 5).map(({ name, value }) => html('p', { class: 'quiet' }, `${size(value)} in `, html('code', {}, name))),

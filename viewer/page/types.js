@@ -73,6 +73,7 @@
  * The rest of a node in `jeheap why --json`.
  * @typedef {object} Answer
  * @property {number | null} rss
+ * @property {number} [peak_rss] There for a run, whose `rss` and `parts` are from near that peak.
  * @property {number | null} limit
  * @property {Record<string, number | null>} parts A part that could not be counted is null.
  * @property {object} [glibc] There if glibc's heap was walked. Its holes have no owners.

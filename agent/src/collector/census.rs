@@ -8,8 +8,13 @@ use jemalloc_prof::internal::jemalloc::{Allocator, CONF_VARIABLE};
 use jemalloc_prof::jemalloc_profile::internal::why::Member;
 use jemalloc_prof_ledger::Result;
 use jemalloc_prof_ledger::event::{Identity, ProcessId};
-use jemalloc_prof_ledger::process::Process;
-use jemalloc_prof_ledger::survey::{Effort, Samples, Survey};
+use jemalloc_prof_ledger::process::{Footprint, Process, Tally};
+use jemalloc_prof_ledger::survey::{Effort, Lineage, Samples, Survey};
+
+use super::tree::Tree;
+
+/// A process's notes are left out if it adds under one part in this many to the tree's RSS.
+const NOTABLE_PART: u64 = 20;
 
 /// A process of the tree that `/proc` shows.
 pub struct Target {
@@ -33,7 +38,7 @@ fn forbidden(error: &std::io::Error) -> String {
 }
 
 impl Target {
-    /// Returns its RSS.
+    /// Returns the RSS that it adds.
     fn add_to(&self, survey: &mut Survey, samples: Samples) -> Result<u64> {
         let process = Process::of(self.pid);
         let memory = process.memory(self.memory.clone());
@@ -51,20 +56,62 @@ impl Target {
     }
 }
 
+/// The processes that can be surveyed, each after its ancestors.
+pub fn targets(tree: &Tree) -> Vec<(Target, Lineage)> {
+    let mut targets = tree.targets();
+    targets.sort_by_key(|target| target.id);
+    let with_lineage = |target: Target| {
+        let lineage = tree.book.copy_lineage(target.id);
+        (target, lineage)
+    };
+    targets.into_iter().map(with_lineage).collect()
+}
+
+/// What they take together, with each page counted once. The tree must not be locked meanwhile.
+pub fn footprint(targets: &[(Target, Lineage)]) -> Option<Footprint> {
+    let (mut tally, mut sum) = (Tally::default(), None::<Footprint>);
+    // Forks share what they have in swap too, so each family counts for its largest.
+    let mut swaps = HashMap::<_, u64>::new();
+    for (target, lineage) in targets {
+        let process = Process::of(target.pid);
+        let Some(mut added) = process.footprint() else {
+            continue;
+        };
+        if targets.len() > 1 {
+            added = tally.add(&process, lineage.family(), added);
+        }
+        let swap = swaps.entry(lineage.family()).or_default();
+        *swap = added.swap.max(*swap);
+        sum = Some(sum.map_or(added, |sum| sum + added));
+    }
+    let swap = swaps.values().sum();
+    sum.map(|sum| Footprint { swap, ..sum })
+}
+
 /// One survey of them all. A survey takes long, so the tree must not be locked meanwhile.
 pub fn survey(
-    targets: &[Target],
+    targets: &[(Target, Lineage)],
     mut samples: HashMap<ProcessId, Samples>,
     effort: Effort,
 ) -> Result<Survey> {
     let mut survey = Survey::new(effort, CONF_VARIABLE);
-    let mut members = Vec::new();
-    for target in targets {
+    let (mut members, mut notes) = (Vec::new(), Vec::new());
+    survey.expect(targets.iter().map(|it| &it.1));
+    for (target, lineage) in targets {
+        survey.turn_to(lineage);
         let samples = samples.remove(&target.id);
         let rss = target.add_to(&mut survey, samples.unwrap_or(Samples::new(effort, 1)))?;
         let pid = target.identity.pid().unwrap_or(0);
         let name = target.identity.name.clone();
         members.push(Member { pid, name, rss });
+        notes.extend(survey.notes.drain(..).map(|note| (note, rss)));
+    }
+    let least = survey.accounts.rss.unwrap_or(0) / NOTABLE_PART;
+    for (note, _) in &notes {
+        let about = notes.iter().filter(|it| it.0 == *note);
+        if !survey.notes.contains(note) && about.map(|it| it.1).sum::<u64>() >= least {
+            survey.notes.push(note.clone());
+        }
     }
     if !samples.is_empty() {
         let note =
@@ -73,5 +120,6 @@ pub fn survey(
     }
     members.sort_by_key(|member| std::cmp::Reverse(member.rss));
     survey.accounts.members = members;
+    survey.accounts.collector = Footprint::own().map_or(0, |own| own.rss);
     Ok(survey)
 }

@@ -1,13 +1,13 @@
 //! The tree's timeline: the book's, with the processes' RSS beside it.
 
-use std::collections::HashMap;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use jemalloc_prof_ledger::Result;
-use jemalloc_prof_ledger::process::{Footprint, Process};
+use jemalloc_prof_ledger::process::Footprint;
 use jemalloc_prof_ledger::timeline::{Resident, Span, Timeline};
 
+use super::census;
 use super::tree::{Tree, lock};
 
 /// A process that is unseen for less than this is only between two programs.
@@ -23,43 +23,14 @@ struct Noted {
     unseen_since: Option<u64>,
     /// The last time at which one had done so for a while.
     unseen_until: Option<u64>,
-}
-
-/// What some processes of one program take together. They may be forks of each other, so what each
-/// shares is counted for only one: the one that shares most.
-fn together(pids: &[u32]) -> Option<Footprint> {
-    let mut sum = None::<Footprint>;
-    let (mut shared, mut files) = (0, 0);
-    for process in pids.iter().map(|&pid| Process::of(pid)) {
-        let own = (pids.len() > 1).then(|| process.unshared()).flatten();
-        let Some(whole) = process.footprint() else {
-            continue;
-        };
-        let own = own.map_or(whole.anonymous, |own| own.min(whole.anonymous));
-        shared = shared.max(whole.anonymous - own);
-        files = files.max(whole.rss.saturating_sub(whole.anonymous));
-        let (anonymous, swap) = sum.map_or((0, 0), |sum| (sum.anonymous, sum.swap));
-        sum = Some(Footprint {
-            anonymous: anonymous + own,
-            swap: swap.max(whole.swap),
-            rss: 0,
-        });
-    }
-    sum.map(|sum| Footprint {
-        anonymous: sum.anonymous + shared,
-        rss: sum.anonymous + shared + files,
-        ..sum
-    })
+    /// The latest reading.
+    latest: Option<Footprint>,
 }
 
 /// What the processes that are seen take. The tree is not locked while they are read.
-fn footprint(tree: &Mutex<Tree>) -> Option<Footprint> {
-    let mut programs = HashMap::<_, Vec<u32>>::new();
-    for (identity, pid) in lock(tree).members() {
-        programs.entry(identity.executable).or_default().extend(pid);
-    }
-    let footprints = programs.values().filter_map(|pids| together(pids));
-    footprints.reduce(|a, b| a + b)
+pub fn footprint(tree: &Mutex<Tree>) -> Option<Footprint> {
+    let targets = census::targets(&lock(tree));
+    census::footprint(&targets)
 }
 
 fn has_unseen(tree: &Tree) -> bool {
@@ -77,6 +48,7 @@ impl History {
         let (now, has_unseen) = (tree.now(), has_unseen(&tree));
         drop(tree);
         let mut noted = self.noted();
+        noted.latest = footprint;
         noted.unseen_since = has_unseen.then(|| noted.unseen_since.unwrap_or(now));
         if (noted.unseen_since).is_some_and(|since| now - since >= UNSEEN_NANOSECONDS) {
             noted.unseen_until = Some(now);
@@ -86,6 +58,11 @@ impl History {
             noted.resident.note(now, footprint);
         }
         noted.resident.pause()
+    }
+
+    /// The latest reading that was noted.
+    pub fn latest(&self) -> Option<Footprint> {
+        self.noted().latest
     }
 
     /// The timeline up to now. That of a whole run ends with its last process.

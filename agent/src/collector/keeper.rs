@@ -1,7 +1,7 @@
 //! The collector's main loop: keeps the output file fresh, and gives `jeheap` its report.
 
 use std::fs::File;
-use std::io::{Read, Write};
+use std::io::{BufRead, BufReader, Write};
 use std::sync::OnceLock;
 use std::thread;
 use std::time::{Duration, Instant};
@@ -33,6 +33,8 @@ static REPORT: OnceLock<Names> = OnceLock::new();
 struct Edition {
     /// Of the book.
     version: u64,
+    /// Of the peak of RSS.
+    peak: (u64, u64),
     is_complete: bool,
     /// Whether it is written for a reader that waits, and so with all the names that there are.
     is_final: bool,
@@ -113,11 +115,15 @@ impl Keeper {
     pub fn run(mut self, jeheap: Option<(File, File)>) {
         let collector = self.collector;
         let is_awaited = jeheap.is_none() && self.file.is_some();
-        let mut report = jeheap.map(|(mut input, report)| {
+        let mut report = jeheap.map(|(input, report)| {
             let this = thread::current();
             thread::spawn(move || {
-                let _ = REPORT.set(match input.read(&mut [0]) {
-                    Ok(1) => Names::Functions,
+                let mut line = String::new();
+                let _ = BufReader::new(input).read_line(&mut line);
+                let (names, mark) = line.trim_end().split_once(' ').unwrap_or_default();
+                collector.summit.raise(mark.parse().unwrap_or(0));
+                let _ = REPORT.set(match names {
+                    "functions" => Names::Functions,
                     _ => Names::Lines,
                 });
                 this.unpark();
@@ -159,6 +165,9 @@ impl Keeper {
                 _ => tree.book.changes(),
             };
             drop(tree);
+            if flushes || is_asked && count.running > 0 {
+                collector.note_peak();
+            }
 
             if count.running > 0 {
                 last_running = Instant::now();
@@ -173,6 +182,7 @@ impl Keeper {
             let is_last = last_to_exit == Some(joined) && count.running <= 1;
             let edition = Edition {
                 version,
+                peak: collector.summit.version(),
                 is_complete: has_ended || is_last || is_attached && reports,
                 is_final: reports || flushes || is_last || has_ended && report.is_none(),
             };

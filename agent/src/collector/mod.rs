@@ -3,7 +3,8 @@
 //! Its first line on standard output is `ready TICKET [ADDRESS]` or `error MESSAGE`, or `unsafe MESSAGE`
 //! if the agent would get a command killed. If `jeheap run` started it, the end of standard input
 //! asks for a report: a line with the number of processes that still run, the profile's length and
-//! the output file's stamp, and then the profile as pprof. A byte there asks for one without source lines.
+//! the output file's stamp, and then the profile as pprof. So does a line there, of `lines` or `functions`
+//! for the names that it is to have, and the kernel's figure for the command's peak RSS, or 0.
 //!
 //! For `jeheap attach`, a line on standard input comes first, with a path to the ring of the process
 //! that [`ATTACH_VARIABLE`] names, and those numbers of its [`Size`] before that are known.
@@ -23,6 +24,7 @@ mod records;
 mod source;
 mod stacks;
 mod subject;
+mod summit;
 mod symbols;
 mod tree;
 mod unseen;
@@ -204,6 +206,9 @@ fn start(
         }
     }
     thread::Builder::new().spawn(|| drain(collector))?;
+    if root.is_none() || file.is_some() {
+        thread::Builder::new().spawn(|| collector.follow_peak())?;
+    }
     // This run has begun already. One of `jeheap`'s begins when its first process joins.
     if let Some(file) = file.as_mut().filter(|_| root.is_some()) {
         file.begin()?;

@@ -6,15 +6,15 @@ use std::time::{Duration, SystemTime};
 use jemalloc_prof_ledger::Result;
 use jemalloc_prof_ledger::assemble::Assembler;
 use jemalloc_prof_ledger::book::{Unfreed, WindowId};
-use jemalloc_prof_ledger::process::{Process, Program};
+use jemalloc_prof_ledger::process::Program;
 use jemalloc_prof_ledger::source::{
     Classify, Cohort, Each, EachStack, Group, Measure, Source, Window,
 };
 use jemalloc_prof_ledger::survey::{Effort, Survey};
 use jemalloc_prof_ledger::timeline::Timeline;
 
-use super::census::survey;
-use super::history::History;
+use super::census::{survey, targets};
+use super::history::{History, footprint};
 use super::tree::{Tree, lock};
 use super::{missed, unseen};
 
@@ -57,11 +57,12 @@ impl TreeSource {
         }
     }
 
-    /// The sum of the processes' resident sets, if any can be read.
+    /// What the processes take together, if any can be read. Telling what several share takes too
+    /// long for each profile, so that figure is the timeline's latest.
     pub fn rss(&self) -> Option<u64> {
-        let pids: Vec<_> = self.tree().members().filter_map(|it| it.1).collect();
-        let footprints = (pids.into_iter()).filter_map(|pid| Process::of(pid).footprint());
-        footprints.map(|it| it.rss).reduce(|a, b| a + b)
+        let are_several = self.tree().members().nth(1).is_some();
+        let noted = self.history.latest().filter(|_| are_several);
+        noted.or_else(|| footprint(self.tree)).map(|it| it.rss)
     }
 
     /// Runs `copy` on the fresh tree. Returns its result, and an empty profile of that moment.
@@ -103,6 +104,8 @@ impl Source for TreeSource {
         let started = out.info.sampling_since.filter(|_| measure == Measure::Peak);
         out.info.peak_time = started.map(|started| started + peak);
         if measure == Measure::Peak {
+            // The totals are of the present.
+            out.info.totals.clear();
             doubts.into_iter().for_each(|it| out.note(it.to_owned()));
         }
         stacks.give_stacks(&mut out, view)?;
@@ -129,7 +132,7 @@ impl Source for TreeSource {
     fn survey(&self, effort: Effort) -> Result<Survey> {
         let tree = self.fresh();
         let samples = tree.book.copy_samples(effort, tree.now())?;
-        let (lives, targets) = (tree.book.copy_lives()?, tree.targets());
+        let (lives, targets) = (tree.book.copy_lives()?, targets(&tree));
         let (is_attached, before) = (tree.is_attached, tree.before);
         drop(tree);
         let mut survey = survey(&targets, samples, effort)?;

@@ -10,7 +10,8 @@ use std::time::Duration;
 use jemalloc_prof::internal::report::Subject;
 use jemalloc_prof::jemalloc_profile::internal::query::Query;
 use jemalloc_prof::jemalloc_profile::internal::report::printable;
-use jemalloc_prof::jemalloc_profile::{Mapping, function_names};
+use jemalloc_prof::jemalloc_profile::internal::why::Peak;
+use jemalloc_prof::jemalloc_profile::{Mapping, Profile, function_names};
 use jemalloc_prof::{Error, Problem, Result, SampleRate, Status, Worker};
 use jemalloc_prof_ledger::assemble::Name;
 use jemalloc_prof_ledger::book::Unfreed;
@@ -19,6 +20,7 @@ use jemalloc_prof_ledger::source::Source;
 
 use super::names::{STOPPED, TRUNCATED};
 use super::source::TreeSource;
+use super::summit::Summit;
 use super::tree::Tree;
 use super::{heap_text, missed};
 use crate::channel::Listener;
@@ -26,6 +28,7 @@ use crate::channel::Listener;
 pub struct Collector {
     now: TreeSource,
     whole_run: TreeSource,
+    pub summit: Summit,
     /// The watcher and the pusher, whose failures belong in the status.
     pub workers: OnceLock<Vec<Worker>>,
 }
@@ -47,6 +50,7 @@ impl Collector {
         Self {
             now: source(Unfreed::Gone, None),
             whole_run: source(Unfreed::Live, window),
+            summit: Summit::default(),
             workers: OnceLock::new(),
         }
     }
@@ -61,6 +65,16 @@ impl Collector {
         self.now.history.note(self.now.tree)
     }
 
+    /// Surveys the tree near the peak of its RSS, for as long as the process lasts.
+    pub fn follow_peak(&self) {
+        self.summit.follow(&self.now);
+    }
+
+    /// Reads RSS for the peak once more, as a process is about to end.
+    pub fn note_peak(&self) {
+        self.summit.read(&self.now);
+    }
+
     pub fn tree(&self) -> MutexGuard<'_, Tree> {
         self.now.tree()
     }
@@ -73,6 +87,10 @@ impl Subject for Collector {
 
     fn whole_run(&'static self, _: &Query) -> Result<&'static dyn Source> {
         Ok(&self.whole_run)
+    }
+
+    fn peak(&self) -> Option<(Peak, Profile)> {
+        self.summit.profile()
     }
 
     fn is_running(&self) -> bool {

@@ -10,6 +10,7 @@ use jemalloc_prof_ledger::{self as ledger, memory::has_room};
 use jemalloc_profile::internal::query::{FileKind, Query};
 use jemalloc_profile::internal::report::printable;
 use jemalloc_profile::internal::timeline::axis;
+use jemalloc_profile::internal::why::name_with_peak;
 use jemalloc_profile::{Names, Profile, View};
 
 use super::about;
@@ -70,7 +71,12 @@ impl Output {
                 }
                 axis(&mut profile).has_ended = is_complete;
             }
-            let mut profile = views::select(&query, profile)?;
+            let select = |profile| views::select(&query, profile);
+            let peak = (has_timeline && !query.spec.explains).then(|| subject().peak());
+            let mut profile = match peak.flatten() {
+                Some((peak, survey)) => name_with_peak(profile, peak, survey, select)?,
+                None => select(profile)?,
+            };
             if !is_complete {
                 profile.info_mut().mark_unfinished();
             }

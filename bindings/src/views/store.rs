@@ -49,6 +49,7 @@ impl Source for Store {
                     weight: sample.weight,
                     age: Sample::age_between(sample.time, now),
                     proxy: sample.proxy as u64,
+                    serial: 0,
                 })?)
             })?;
         }

@@ -5,8 +5,9 @@ use std::io;
 use std::sync::OnceLock;
 
 use jemalloc_prof_ledger::source::Source;
-use jemalloc_profile::Mapping;
 use jemalloc_profile::internal::query::Query;
+use jemalloc_profile::internal::why::Peak;
+use jemalloc_profile::{Mapping, Profile};
 
 use super::status::{Problem, Status, status};
 use super::store::Store;
@@ -22,6 +23,11 @@ pub trait Subject: Sync {
 
     /// The heap for an output file, which is taken again and again, and so cannot wait for a window.
     fn whole_run(&'static self, query: &Query) -> Result<&'static dyn Source>;
+
+    /// The peak of RSS, if that is followed, with a detailed profile from near it.
+    fn peak(&self) -> Option<(Peak, Profile)> {
+        None
+    }
 
     /// Whether the program still runs.
     fn is_running(&self) -> bool;

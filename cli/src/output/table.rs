@@ -39,6 +39,14 @@ impl TableFlags {
     }
 
     pub fn text(&self, profile: &Profile, failed: &Failed, width: Option<usize>) -> Result<String> {
+        let table = self.table(profile)?;
+        Ok(match self.json {
+            true => json::table(&table, failed),
+            false => table.text(width),
+        })
+    }
+
+    pub fn table<'a>(&self, profile: &'a Profile) -> Result<Table<'a>> {
         let column = profile.info().default_column;
         profile.check_column(column)?;
         room::check_text(profile, 1)?;
@@ -46,10 +54,6 @@ impl TableFlags {
         let default = if self.json { Key::Function } else { Key::Owner };
         let keys = grouping::keys(profile, &self.by, default);
         let paths = if self.stacks { PATHS } else { 0 };
-        let table = Table::new(profile, column, keys, self.limit, paths);
-        Ok(match self.json {
-            true => json::table(&table, failed),
-            false => table.text(width),
-        })
+        Ok(Table::new(profile, column, keys, self.limit, paths))
     }
 }

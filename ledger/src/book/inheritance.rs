@@ -26,6 +26,7 @@ use hashbrown::{HashMap, HashSet};
 use super::{Book, Object, Serial};
 use crate::event::{Identity, ProcessId};
 use crate::limits::Cap;
+use crate::survey::Lineage;
 
 /// Inheritance is followed through this many generations.
 const GENERATIONS: usize = 64;
@@ -64,6 +65,11 @@ impl Book {
             let process = self.processes.get(process)?;
             Some((process.parent?, process.forked))
         })
+    }
+
+    /// The same, for a survey.
+    pub fn copy_lineage(&self, process: ProcessId) -> Lineage {
+        Lineage((self.lineage(process).map(|(id, before)| (id, before.get()))).collect())
     }
 
     pub(super) fn add_process(

@@ -245,6 +245,7 @@ impl Book {
                 weight: object.weight,
                 age: Sample::age_between(object.time, now),
                 proxy: object.block,
+                serial: object.born.get(),
             })?;
         }
         Ok(all)

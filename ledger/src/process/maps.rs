@@ -3,6 +3,7 @@
 //! `smaps` would count each mapping's pages too, but it holds up every `mmap` while it does.
 
 use std::fs::File;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::io::{BufRead, BufReader};
 use std::ops::Range;
 
@@ -22,6 +23,16 @@ pub struct Line {
     pub is_private_data: bool,
     /// Its file, the kernel's or the program's name for it, or empty.
     pub name: String,
+    pub(crate) backing: Backing,
+}
+
+/// Tells which page of which file or shared memory is at an address, for any process.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) struct Backing {
+    /// The same for all mappings of one file, and 0 for anonymous memory.
+    pub file: u64,
+    /// The address at which the file would begin. It may wrap.
+    pub base: u64,
 }
 
 impl Line {
@@ -30,12 +41,24 @@ impl Line {
         let (start, end) = fields.next()?.split_once('-')?;
         let address = |text| u64::from_str_radix(text, 16).ok();
         let access = fields.next()?;
+        let (offset, device, inode) = (address(fields.next()?)?, fields.next()?, fields.next()?);
+        let name = fields.next().unwrap_or_default().trim_start();
+        // SysV segments are numbered apart from the other files of their device.
+        let file = (device, inode, name.starts_with("/SYSV"));
+        let backing = match device {
+            "00:00" => Backing::default(),
+            _ => Backing {
+                file: BuildHasherDefault::<DefaultHasher>::new().hash_one(file),
+                base: address(start)?.wrapping_sub(offset),
+            },
+        };
         Some(Self {
+            backing,
             range: address(start)?..address(end)?,
             is_executable: access.contains('x'),
             is_accessible: !access.starts_with("---"),
             is_private_data: access.starts_with("rw") && access.ends_with('p'),
-            name: fields.nth(3).unwrap_or_default().trim_start().to_owned(),
+            name: name.to_owned(),
         })
     }
 

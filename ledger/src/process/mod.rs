@@ -6,6 +6,7 @@ mod maps;
 mod memory;
 mod pages;
 mod program;
+mod tally;
 mod threads;
 
 use std::ffi::OsStr;
@@ -16,10 +17,12 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 pub use files::{open_perf_map, path_of};
+pub(crate) use maps::Backing;
 pub use maps::Line;
 pub use memory::{Memory, Witness};
 pub(crate) use pages::{Pages, Resident, page_size};
 pub use program::{Obstacle, Program};
+pub use tally::Tally;
 
 /// The kernel's flag for a thread that has begun to exit.
 const PF_EXITING: u64 = 4;
@@ -56,6 +59,8 @@ pub struct Footprint {
     pub anonymous: u64,
     /// What has been swapped out.
     pub swap: u64,
+    /// The largest that the resident set has been. Of several processes, that of any one.
+    pub highest: u64,
 }
 
 /// The name of the program in a command line whose arguments end in NUL. A program that has set
@@ -165,6 +170,7 @@ impl Footprint {
             rss,
             anonymous: field("RssAnon:").unwrap_or(rss),
             swap: field("VmSwap:").unwrap_or(0),
+            highest: field("VmHWM:").unwrap_or(rss),
         })
     }
 }
@@ -176,6 +182,7 @@ impl std::ops::Add for Footprint {
             rss: self.rss + other.rss,
             anonymous: self.anonymous + other.anonymous,
             swap: self.swap + other.swap,
+            highest: self.highest.max(other.highest),
         }
     }
 }

@@ -5,7 +5,8 @@ use std::io::{self, Read, Seek, SeekFrom};
 use std::ops::{Add, AddAssign, Mul, Range};
 use std::os::unix::fs::FileExt;
 
-use super::Process;
+use super::tally::Space;
+use super::{Backing, Footprint, Process, Tally};
 
 const PRESENT: u64 = 1 << 63;
 const FILE_OR_SHARED_MEMORY: u64 = 1 << 61;
@@ -25,11 +26,38 @@ pub(crate) struct Resident {
     /// been read look the same, and do not count: they are all the kernel's one page of zeros.
     pub shared: f64,
     pub file: f64,
+    /// As `shared` and `file`, for pages that have been counted for an earlier process.
+    pub shared_again: f64,
+    pub file_again: f64,
 }
 
 impl Resident {
     pub fn total(self) -> f64 {
-        self.own + self.shared + self.file
+        self.counted(1.0) + self.shared_again + self.file_again
+    }
+
+    /// The bytes that count for this process, given the [`real`](Self::real) share.
+    pub fn counted(self, real: f64) -> f64 {
+        self.own + self.file + self.shared * real
+    }
+
+    /// For all of a process's pages: the share of those that seem shared which really are.
+    /// `anonymous` is the kernel's sum.
+    pub fn real(self, anonymous: u64) -> f64 {
+        let seeming = self.shared + self.shared_again;
+        (anonymous as f64 - self.own).clamp(0.0, seeming) / seeming.max(1.0)
+    }
+
+    /// For all of a process's pages: its footprint, less what earlier processes have counted.
+    pub fn without_repeats(self, whole: Footprint) -> Footprint {
+        let again = (self.shared_again * self.real(whole.anonymous)) as u64;
+        let anonymous = whole.anonymous.saturating_sub(again);
+        let files = (whole.rss).saturating_sub(whole.anonymous + self.file_again as u64);
+        Footprint {
+            rss: anonymous + files,
+            anonymous,
+            ..whole
+        }
     }
 
     /// For a mapping with no file, where only the huge page of zeros seems to have one.
@@ -49,6 +77,8 @@ impl Add for Resident {
             own: self.own + other.own,
             shared: self.shared + other.shared,
             file: self.file + other.file,
+            shared_again: self.shared_again + other.shared_again,
+            file_again: self.file_again + other.file_again,
         }
     }
 }
@@ -66,6 +96,8 @@ impl Mul<f64> for Resident {
             own: self.own * factor,
             shared: self.shared * factor,
             file: self.file * factor,
+            shared_again: self.shared_again * factor,
+            file_again: self.file_again * factor,
         }
     }
 }
@@ -73,17 +105,6 @@ impl Mul<f64> for Resident {
 pub(crate) fn page_size() -> u64 {
     // SAFETY: it only reads a setting.
     unsafe { libc::sysconf(libc::_SC_PAGESIZE) as u64 }
-}
-
-impl Process {
-    /// The resident anonymous bytes that no other process has. It reads the entry of every page that
-    /// may be such, a few at a time, so the process is never held up.
-    pub fn unshared(&self) -> Option<u64> {
-        let (mut pages, lines) = (Pages::open(self).ok()?, self.mappings());
-        let data = lines.into_iter().filter(|line| line.is_private_data);
-        let own = data.map(|line| Some(pages.resident(line.range).ok()?.own as u64));
-        own.sum()
-    }
 }
 
 pub(crate) struct Pages {
@@ -104,8 +125,24 @@ impl Pages {
         })
     }
 
-    /// What is resident in a range of whole pages. Ranges in rising order are quickest.
-    pub fn resident(&mut self, range: Range<u64>) -> io::Result<Resident> {
+    /// What is resident in a range of whole pages. Ranges in rising order are quickest. With a
+    /// `tally`, the pages that earlier processes had are told apart.
+    pub fn resident(
+        &mut self,
+        range: Range<u64>,
+        backing: Backing,
+        mut tally: Option<&mut Tally>,
+    ) -> io::Result<Resident> {
+        let size = self.page_size;
+        let mut is_repeat = |page: u64, is_file: bool| {
+            tally.as_mut().is_some_and(|tally| match is_file {
+                true => {
+                    let offset = (page * size).wrapping_sub(backing.base);
+                    backing.file != 0 && tally.is_repeat(Space::File(backing.file), offset / size)
+                }
+                false => tally.is_repeat(Space::Family(tally.family), page),
+            })
+        };
         let pages = range.start / self.page_size..range.end / self.page_size;
         if pages.is_empty() {
             return Ok(Resident::default());
@@ -117,13 +154,21 @@ impl Pages {
             let first = chunk * CHUNK;
             let within = pages.start.saturating_sub(first)..(pages.end - first).min(CHUNK);
             seen += within.end - within.start;
+            let mut page = first + within.start;
             for entry in &self.load(chunk)?[within.start as usize..within.end as usize] {
-                match u64::from_ne_bytes(*entry) {
-                    entry if entry & PRESENT == 0 => {}
-                    entry if entry & FILE_OR_SHARED_MEMORY != 0 => found.file += 1.0,
-                    entry if entry & MAPPED_ONCE != 0 => found.own += 1.0,
-                    _ => found.shared += 1.0,
+                let entry = u64::from_ne_bytes(*entry);
+                if entry & PRESENT != 0 {
+                    let is_file = entry & FILE_OR_SHARED_MEMORY != 0;
+                    let is_alone = entry & MAPPED_ONCE != 0;
+                    *match (is_file, !is_alone && is_repeat(page, is_file)) {
+                        (true, true) => &mut found.file_again,
+                        (true, false) => &mut found.file,
+                        (false, true) => &mut found.shared_again,
+                        (false, false) if is_alone => &mut found.own,
+                        (false, false) => &mut found.shared,
+                    } += 1.0;
                 }
+                page += 1;
             }
         }
         Ok(found * ((range.end - range.start) as f64 / seen as f64))

@@ -7,7 +7,7 @@ use jemalloc_profile::internal::why::Cause;
 
 use crate::error::Result;
 use crate::memory::Budget;
-use crate::process::{Line, Process};
+use crate::process::{Backing, Line, Process};
 
 /// A thread's stack lies above a guard of at most this size.
 const LARGEST_GUARD: u64 = 64 << 10;
@@ -27,6 +27,7 @@ pub(super) struct Area {
     /// What its pages are, unless they are the allocator's.
     pub cause: Cause,
     pub is_anonymous: bool,
+    pub backing: Backing,
 }
 
 impl Area {
@@ -41,6 +42,7 @@ impl Area {
             name: String::new(),
             cause: Cause::Anonymous,
             is_anonymous: true,
+            backing: Backing::default(),
         }
     }
 }
@@ -57,6 +59,12 @@ fn end_of_stack(mapping: &Range<u64>, stack_ends: &[u64]) -> Option<u64> {
 pub(super) fn is_rest_of_heap(line: &Line, next: &Line) -> bool {
     let is_aligned = (line.range.start | next.range.end).is_multiple_of(GLIBC_HEAP);
     next.is_reserved() && is_aligned && line.range.start >= GLIBC_HEAPS_FROM
+}
+
+/// Whether a mapping has no file on a disk, so that the kernel cannot drop its pages.
+fn is_shared_memory(name: &str) -> bool {
+    let starts = ["/dev/zero", "/SYSV", "/memfd:", "/dev/shm/", "[anon_shmem:"];
+    starts.iter().any(|start| name.starts_with(start))
 }
 
 fn areas(lines: &[Line], stack_ends: &[u64]) -> Vec<Area> {
@@ -79,6 +87,7 @@ fn areas(lines: &[Line], stack_ends: &[u64]) -> Vec<Area> {
             name if name.starts_with("[anon:") => (Cause::Anonymous, name),
             // The agent's ring.
             name if name.starts_with("/memfd:jemalloc-prof") => (Cause::Samples, ""),
+            name if is_shared_memory(name) => (Cause::SharedMemory, name),
             name => (Cause::Files, name),
         };
         let cut = stack_end.filter(|_| cause == Cause::Stacks).unwrap_or(end);
@@ -86,7 +95,8 @@ fn areas(lines: &[Line], stack_ends: &[u64]) -> Vec<Area> {
             range: start..cut,
             name: name.to_owned(),
             cause,
-            is_anonymous: !matches!(cause, Cause::Files | Cause::Samples),
+            is_anonymous: !matches!(cause, Cause::Files | Cause::SharedMemory | Cause::Samples),
+            backing: line.backing,
         };
         iter::once(area).chain((cut < end).then(|| Area::anonymous(cut..end)))
     };

@@ -3,6 +3,8 @@
 //! Each object in a slab has an equal share of its holes, and a sample has that share for each
 //! object that it stands for. Slabs of one size class and of like occupancy form a group, whose
 //! holes are known exactly. Scaling its samples to that total removes most of the sampling error.
+//!
+//! Large objects of one size form a group too, whose holes are their padding.
 
 use std::collections::BTreeMap;
 
@@ -12,6 +14,7 @@ use jemalloc_profile::{Counts, Estimate};
 use super::census::Extent;
 use super::samples::Sample;
 use crate::error::Result;
+use crate::event::Kind;
 use crate::memory::Grow;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -19,6 +22,16 @@ struct GroupId {
     object_size: u64,
     /// The octave of the number of objects in a slab.
     occupancy: u32,
+}
+
+impl GroupId {
+    fn of_large(object_size: u64) -> Self {
+        let occupancy = u32::MAX;
+        Self {
+            object_size,
+            occupancy,
+        }
+    }
 }
 
 /// Exact sums over slabs, and then estimates of them from samples.
@@ -67,6 +80,7 @@ impl Group {
 }
 
 pub(super) struct Blame<'a> {
+    all: &'a [Sample],
     /// The samples that lie beyond the slabs seen so far, by their proxies.
     ahead: &'a [Sample],
     groups: BTreeMap<GroupId, Group>,
@@ -75,9 +89,10 @@ pub(super) struct Blame<'a> {
 }
 
 impl<'a> Blame<'a> {
-    pub fn new(samples: &'a mut [Sample]) -> Self {
-        samples.sort_unstable_by_key(|sample| sample.proxy);
+    /// The samples must be in the order of their proxies.
+    pub fn new(samples: &'a [Sample]) -> Self {
         Self {
+            all: samples,
             ahead: samples,
             groups: BTreeMap::new(),
             shares: HashMap::new(),
@@ -111,12 +126,33 @@ impl<'a> Blame<'a> {
         Ok(())
     }
 
+    /// Takes in a large object with this many resident bytes of padding.
+    pub fn padded(&mut self, large: &Extent, padding: f64) {
+        if padding > 0.0 {
+            let group = self
+                .groups
+                .entry(GroupId::of_large(large.object_size))
+                .or_default();
+            group.holes += padding;
+            group.objects += 1.0;
+        }
+    }
+
     /// Holes by a stack's number, with the objects that pin them. A stack can come several times.
-    pub fn finish(self) -> impl Iterator<Item = (u64, Counts)> + use<> {
+    pub fn finish(mut self) -> Result<impl Iterator<Item = (u64, Counts)> + use<>> {
+        for sample in self.all.iter().filter(|it| it.kind == Kind::Heap) {
+            let id = GroupId::of_large(sample.size);
+            if let Some(group) = self.groups.get_mut(&id) {
+                let each = group.holes / group.objects;
+                group.sampled.add(sample.weight, each);
+                let share = self.shares.with_room()?.entry((sample.stack, id));
+                share.or_default().add(sample.weight, each);
+            }
+        }
         let groups = self.groups;
-        self.shares.into_iter().map(move |((stack, id), share)| {
+        Ok(self.shares.into_iter().map(move |((stack, id), share)| {
             let holes = groups[&id].scaled(share);
             (stack, Counts::inuse(share.objects, holes, share.samples))
-        })
+        }))
     }
 }

@@ -6,6 +6,8 @@ mod census;
 mod effort;
 pub mod glibc;
 mod native;
+mod relatives;
+mod residence;
 mod samples;
 mod walk;
 
@@ -18,16 +20,19 @@ use jemalloc_profile::{Counts, Info};
 
 pub use census::{Arenas, Census, Extent};
 pub use effort::Effort;
+pub use relatives::Lineage;
 pub use samples::{Life, Sample, Samples};
 
 use crate::error::{Error, Result};
 use crate::event::Kind;
 use crate::memory::{Grow, preflight};
 use crate::process::cgroup::Cgroup;
-use crate::process::{Pages, Process};
+use crate::process::{Footprint, Pages, Process};
 use crate::sums::Sums;
 use areas::Area;
 use blame::Blame;
+use relatives::Relatives;
+use residence::Copies;
 use walk::Walk;
 
 /// Fewer bytes of jemalloc's internal tables than this are worth no note.
@@ -54,6 +59,8 @@ pub struct Survey {
     effort: Effort,
     /// Whether the findings lack some samples, for which others stand.
     pub(crate) is_thinned: bool,
+    /// Set if there are several processes.
+    relatives: Option<Relatives>,
 }
 
 /// One sample of a detailed profile.
@@ -82,6 +89,19 @@ impl Survey {
             findings: HashMap::new(),
             effort,
             is_thinned: false,
+            relatives: None,
+        }
+    }
+
+    /// Says that all these processes are to come, so that the pages that they share count once.
+    pub fn expect<'a>(&mut self, all: impl ExactSizeIterator<Item = &'a Lineage>) {
+        self.relatives = (all.len() > 1).then(|| Relatives::new(all));
+    }
+
+    /// Says which of them is added next. They must come in the order of their births.
+    pub fn turn_to(&mut self, lineage: &Lineage) {
+        if let Some(relatives) = &mut self.relatives {
+            relatives.begin(lineage);
         }
     }
 
@@ -103,7 +123,7 @@ impl Survey {
         self.record(life.stack, evidence, Evidence::one_life())
     }
 
-    /// Takes in a process with its live samples, and returns its RSS.
+    /// Takes in a process with its live samples, and returns the RSS that it adds.
     pub fn add(
         &mut self,
         process: &Process,
@@ -132,14 +152,16 @@ impl Survey {
                 Kind::Pooled => in_pools += sample.bytes(),
             }
         }
-        let mut accounts = match self.count_pages(process, &mut allocator, &mut samples.kept) {
-            Ok(accounts) => accounts,
+        samples.kept.sort_unstable_by_key(|sample| sample.proxy);
+        let (mut accounts, copies) = match self.count_pages(process, &mut allocator, &samples.kept)
+        {
+            Ok(found) => found,
             Err(Error::OutOfMemory) => return Err(Error::OutOfMemory),
             Err(error) => {
                 if !matches!(allocator, Err(None)) {
                     self.note(format!("the parts of RSS are rough: {error}"));
                 }
-                from_totals(process, &allocator)
+                (from_totals(process, &allocator), Copies::default())
             }
         };
         let unsorted = accounts.of(Cause::Unsorted) > accounts.unnamed(Cause::Anonymous);
@@ -152,6 +174,20 @@ impl Survey {
             accounts.transfer(from, Cause::Objects, in_heap as u64);
         }
         accounts.transfer(from, Cause::PooledObjects, in_pools as u64);
+        accounts.transfer(from, Cause::Copied, copies.in_pools as u64);
+        // What its own samples stand for is no copy, even where an inherited object once lay.
+        let (from, most) = match unsorted {
+            true => (from, u64::MAX),
+            false => (
+                Cause::Objects,
+                accounts.of(Cause::Objects).saturating_sub(in_heap as u64),
+            ),
+        };
+        accounts.transfer(from, Cause::Copied, most.min(copies.in_heap as u64));
+        if let Some(relatives) = &mut self.relatives {
+            accounts.absent = relatives.more_untouched(accounts.absent);
+            relatives.bequeath(samples.kept);
+        }
         Ok(accounts)
     }
 
@@ -159,8 +195,8 @@ impl Survey {
         &mut self,
         process: &Process,
         allocator: &mut MaybeNoted<'_>,
-        samples: &mut [Sample],
-    ) -> Result<Accounts> {
+        samples: &[Sample],
+    ) -> Result<(Accounts, Copies)> {
         preflight(0)?;
         let before = process.footprint();
         let arenas = allocator.as_mut().map_or(Ok(None), |it| it.arenas())?;
@@ -170,19 +206,36 @@ impl Survey {
             Err(source) => (None, vec![Area::everything()], Some(source)),
         };
         let tables = arenas.as_ref().map_or(&[][..], |arenas| &arenas.tables);
-        let mut walk = Walk::new(pages, tables, Blame::new(samples), self.effort);
+        let inherited = self
+            .relatives
+            .as_ref()
+            .map(Relatives::inherited)
+            .transpose()?;
+        let tally = self.relatives.as_mut().map(|it| &mut it.tally);
+        let mut walk = Walk::new(pages, tally, tables, Blame::new(samples), self.effort);
         for area in &areas {
             let census = allocator.as_deref_mut().ok();
             walk.area(area, census.filter(|_| arenas.is_some()))?;
         }
-        let accounts = before.zip(process.footprint()).map(|(before, after)| {
-            let mut accounts = walk.accounts(before.anonymous.midpoint(after.anonymous));
-            accounts.rss = Some(before.rss.midpoint(after.rss));
-            accounts.swap = before.swap.midpoint(after.swap);
-            accounts
-        });
-        for (stack, holes) in walk.blame.finish() {
+        let whole = before
+            .zip(process.footprint())
+            .map(|(before, after)| Footprint {
+                rss: before.rss.midpoint(after.rss),
+                anonymous: before.anonymous.midpoint(after.anonymous),
+                ..after
+            });
+        let accounts = whole.map(|whole| walk.accounts(whole));
+        let (mut untouched, mut copies) = (Vec::new(), Copies::default());
+        if let (Some(whole), None, Effort::Full) = (whole, &refusal, self.effort) {
+            let real = walk.all().real(whole.anonymous);
+            untouched = residence::untouched(&mut walk, samples, real)?;
+            copies = residence::copies(&mut walk, &inherited.unwrap_or_default(), real)?;
+        }
+        for (stack, holes) in walk.blame.finish()? {
             self.record(stack, Evidence::Holes, holes)?;
+        }
+        for (stack, counts) in untouched {
+            self.record(stack, Evidence::Untouched, counts)?;
         }
 
         if let Some(source) = refusal {
@@ -222,7 +275,7 @@ impl Survey {
                 "memory changed while it was counted, or is PROT_NONE, or in files on hugetlbfs";
             self.note(format!("the parts do not add up to RSS: {reason}"));
         }
-        Ok(accounts)
+        Ok((accounts, copies))
     }
 
     /// Takes out the findings, in the order of their stacks' numbers.

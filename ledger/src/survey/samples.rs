@@ -22,8 +22,10 @@ pub struct Sample {
     pub weight: f64,
     /// How long it has lived.
     pub age: Step,
-    /// The address of its block in a slab, or 0 if it has none.
+    /// The address of its block in a slab, or else its own if the source knows that, or 0.
     pub proxy: u64,
+    /// The number of the event that made it, if the source has [forks](super::Lineage).
+    pub serial: u64,
 }
 
 /// One of the longest lives of a stack's freed samples.
@@ -128,6 +130,7 @@ mod tests {
                 weight: 1.0 + random.f64(),
                 age: Sample::age_between(0, 0),
                 proxy: 0,
+                serial: 0,
             };
             truth[key as usize] += sample.bytes();
             samples.push(sample).unwrap();

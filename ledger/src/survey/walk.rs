@@ -9,12 +9,17 @@ use super::areas::Area;
 use super::blame::Blame;
 use super::census::{Census, Extent};
 use super::effort::Effort;
+use super::samples::Sample;
 use crate::error::{Error, Result};
-use crate::process::{Pages, Resident};
+use crate::process::{Backing, Footprint, Pages, Resident, Tally, page_size};
 
 pub(super) struct Walk<'a> {
     /// Without this, every page is taken to be resident.
     pages: Option<Pages>,
+    /// What earlier processes have counted, if there are several.
+    tally: Option<&'a mut Tally>,
+    /// That of the present mapping.
+    backing: Backing,
     /// The allocator's ranges that are in no extent, from the first that has not been passed.
     tables: &'a [Extent],
     pub blame: Blame<'a>,
@@ -30,12 +35,15 @@ pub(super) struct Walk<'a> {
 impl<'a> Walk<'a> {
     pub fn new(
         pages: Option<Pages>,
+        tally: Option<&'a mut Tally>,
         tables: &'a [Extent],
         blame: Blame<'a>,
         effort: Effort,
     ) -> Self {
         Self {
             pages,
+            tally,
+            backing: Backing::default(),
             tables,
             blame,
             effort,
@@ -54,7 +62,9 @@ impl<'a> Walk<'a> {
                 ..Resident::default()
             });
         };
-        (pages.resident(range)).map_err(|source| Error::io("read the page map", source))
+        pages
+            .resident(range, self.backing, self.tally.as_deref_mut())
+            .map_err(|source| Error::io("read the page map", source))
     }
 
     fn add(&mut self, cause: Cause, name: &'a str, resident: Resident) {
@@ -70,17 +80,26 @@ impl<'a> Walk<'a> {
     /// Counts the next mapping.
     pub fn area(&mut self, area: &'a Area, census: Option<&mut (dyn Census + '_)>) -> Result<()> {
         self.effort.check_time()?;
-        self.done = self.done.max(area.range.start);
+        (self.done, self.backing) = (self.done.max(area.range.start), area.backing);
         if !area.is_anonymous {
             let resident = self.resident(self.done..area.range.end)?;
             // A private mapping's pages are no longer the file's once they are written.
-            let (file, own, shared) = (resident.file, 0.0, 0.0);
-            self.add(area.cause, &area.name, Resident { own, shared, file });
+            let (file, file_again) = (resident.file, resident.file_again);
+            self.add(
+                area.cause,
+                &area.name,
+                Resident {
+                    file,
+                    file_again,
+                    ..Resident::default()
+                },
+            );
             self.add(
                 Cause::Anonymous,
                 &area.name,
                 Resident {
                     file: 0.0,
+                    file_again: 0.0,
                     ..resident
                 },
             );
@@ -137,29 +156,49 @@ impl<'a> Walk<'a> {
         self.allocated += used;
         self.add(Cause::Objects, "", resident * live);
         let unused = resident * (1.0 - live);
-        if extent.unused == Cause::Holes {
-            self.blame.slab(extent, unused.total())?;
+        match extent.unused {
+            Cause::Holes => self.blame.slab(extent, unused.counted(1.0))?,
+            Cause::Padding => self.blame.padded(extent, unused.counted(1.0)),
+            _ => {}
         }
         self.add(extent.unused, "", unused);
         Ok(())
     }
 
-    /// `anonymous` is the kernel's sum of the resident bytes that belong to no file.
-    pub fn accounts(&self, anonymous: u64) -> Accounts {
+    fn entries(&self) -> impl Iterator<Item = (Cause, &'a str, Resident)> {
         let nameless = (self.nameless.iter()).map(|&(cause, resident)| (cause, "", resident));
         let named = (self.named.iter()).map(|(&(cause, name), &resident)| (cause, name, resident));
-        let entries = nameless.chain(named);
-        let all = (entries.clone()).fold(Resident::default(), |sum, entry| sum + entry.2);
-        // The kernel's sum tells how many of the pages that seem shared really are.
-        let shared = (anonymous as f64 - all.own).clamp(0.0, all.shared);
-        let real = shared / all.shared.max(1.0);
-        let mut accounts = Accounts::default();
-        for (cause, name, resident) in entries {
-            let bytes = resident.own + resident.file + resident.shared * real;
-            accounts.add(cause, name, bytes.round() as u64);
+        nameless.chain(named)
+    }
+
+    /// All the pages so far.
+    pub fn all(&self) -> Resident {
+        (self.entries()).fold(Resident::default(), |sum, entry| sum + entry.2)
+    }
+
+    /// After the last mapping: what is resident of a sampled object. One within a page or two is
+    /// taken to be as its pages are.
+    pub fn object(&mut self, sample: &Sample) -> Result<Resident> {
+        let (page, end) = (page_size(), sample.proxy.saturating_add(sample.size));
+        let pages = sample.proxy / page * page..end.div_ceil(page).saturating_mul(page);
+        let share = sample.size as f64 / (pages.end - pages.start).max(1) as f64;
+        self.backing = Backing::default();
+        Ok(self.resident(pages)?.anonymous() * share)
+    }
+
+    /// `whole` has the kernel's sums.
+    pub fn accounts(&self, whole: Footprint) -> Accounts {
+        let (all, mut accounts) = (self.all(), Accounts::default());
+        let (real, mut objects) = (all.real(whole.anonymous), 0.0);
+        for (cause, name, resident) in self.entries() {
+            accounts.add(cause, name, resident.counted(real).round() as u64);
+            if cause == Cause::Objects {
+                objects += resident.counted(real) + resident.shared_again * real;
+            }
         }
-        accounts.shared = shared as u64;
-        accounts.absent = (self.allocated as u64).saturating_sub(accounts.of(Cause::Objects));
+        (accounts.rss, accounts.swap) = (Some(all.without_repeats(whole).rss), whole.swap);
+        accounts.repeated = whole.rss.saturating_sub(accounts.rss.unwrap_or(0));
+        accounts.absent = (self.allocated - objects) as u64;
         accounts
     }
 }

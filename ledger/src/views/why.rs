@@ -1,14 +1,16 @@
 //! What `jeheap why` asks for: where RSS is, who pins the holes, and what has grown.
 
-use jemalloc_profile::Profile;
 use jemalloc_profile::internal::query::Query;
 use jemalloc_profile::internal::why::{NEEDS_JEMALLOC, accounts, holes, set_accounts};
+use jemalloc_profile::{Profile, View};
 
 use super::{Pending, timeline};
+use crate::assemble::Assembler;
 use crate::error::{Error, Result};
 use crate::memory::preflight;
 use crate::source::{Measure, Source};
-use crate::survey::Effort;
+use crate::survey::{Effort, Survey};
+use crate::timeline::Timeline;
 
 /// A process near its limit gives at least so many stacks their timelines: the largest.
 const HURRIED_ROWS: usize = 1000;
@@ -16,16 +18,39 @@ const HURRIED_ROWS: usize = 1000;
 /// The detailed profile: a survey's findings, each on its stack.
 pub fn take(source: &dyn Source, effort: Effort) -> Result<Profile> {
     let mut survey = source.survey(effort)?;
-    let findings = survey.findings()?;
     let mut timeline = source.timeline(match effort {
         Effort::Until(_) => HURRIED_ROWS,
         _ => usize::MAX,
     })?;
     timeline.axis.limit = survey.accounts.limit;
-    let mut out = source.stacks(Measure::Live, &mut |out, stack| {
+    let mut out = assemble(source, &mut survey, Some(&timeline))?;
+    if !survey.is_thinned {
+        out.keep_origin(false);
+    }
+    let mut profile = timeline::finish(out, timeline)?;
+    profile.info_mut().notes.append(&mut survey.notes);
+    set_accounts(&mut profile, survey.accounts);
+    Ok(profile)
+}
+
+/// The detailed profile of a survey that has just been made, with no timeline, and only its own notes.
+pub fn of_moment(source: &dyn Source, mut survey: Survey) -> Result<Profile> {
+    let mut profile = assemble(source, &mut survey, None)?.finish(View::Heap)?;
+    profile.info_mut().notes = survey.notes;
+    set_accounts(&mut profile, survey.accounts);
+    Ok(profile)
+}
+
+fn assemble(
+    source: &dyn Source,
+    survey: &mut Survey,
+    timeline: Option<&Timeline>,
+) -> Result<Assembler> {
+    let findings = survey.findings()?;
+    source.stacks(Measure::Live, &mut |out, stack| {
         let found = &findings[findings.partition_point(|it| it.stack < stack.id)..];
         let found = &found[..found.partition_point(|it| it.stack == stack.id)];
-        let row = timeline.row(stack.id);
+        let row = timeline.and_then(|it| it.row(stack.id));
         if found.is_empty() && row.is_none() {
             return Ok(());
         }
@@ -36,14 +61,7 @@ pub fn take(source: &dyn Source, effort: Effort) -> Result<Profile> {
             out.add(site, None, finding.counts)?;
         }
         Ok(())
-    })?;
-    if !survey.is_thinned {
-        out.keep_origin(false);
-    }
-    let mut profile = timeline::finish(out, timeline)?;
-    profile.info_mut().notes.append(&mut survey.notes);
-    set_accounts(&mut profile, survey.accounts);
-    Ok(profile)
+    })
 }
 
 /// The holes in slabs, by the stacks whose live objects pin them.

@@ -123,7 +123,8 @@ pub(super) fn over(what: &'static str, limit: usize) -> Error {
 /// the frames would never end.
 pub(super) fn check_frames(profile: &Profile) -> Result<()> {
     let details = profile.details.iter().map(|details| &details.profile);
-    let mut all = details.chain([profile]);
+    let mut all =
+        (details.chain([profile])).flat_map(|it| it.at_peak.as_deref().into_iter().chain([it]));
     all.try_fold(MOST_FRAMES, frames_left).map(drop)
 }
 

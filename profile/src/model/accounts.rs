@@ -64,6 +64,8 @@ pub enum Cause {
     Objects = 0x00,
     /// Objects in an interpreter's own pools, as estimated from samples.
     PooledObjects = 0x01,
+    /// Further copies of objects, in pages that were written after a fork, as estimated from samples.
+    Copied = 0x02,
     /// Free places in slabs.
     Holes = 0x10,
     /// The extra page that each large object has with `cache_oblivious`.
@@ -92,8 +94,10 @@ pub enum Cause {
     Samples = 0x31,
     /// The threads' stacks.
     Stacks = 0x40,
-    /// Mapped files and shared memory.
+    /// Mapped files.
     Files = 0x50,
+    /// Shared mappings with no file on a disk: anonymous ones, SysV's, POSIX's and memfds.
+    SharedMemory = 0x51,
     /// Any other anonymous memory.
     Anonymous = 0x60,
     /// The heap of the C library's own `malloc`.
@@ -129,7 +133,7 @@ pub struct Member {
     /// The program's name.
     #[prost(string, tag = "2")]
     pub name: String,
-    /// The resident bytes.
+    /// The resident bytes, without those that an older process has too.
     #[prost(uint64, tag = "3")]
     pub rss: u64,
 }
@@ -215,7 +219,7 @@ impl Native {
 pub struct Accounts {
     #[prost(message, repeated, tag = "1")]
     entries: Vec<Entry>,
-    /// The kernel's figure.
+    /// The kernel's figure, less what is [`repeated`](Self::repeated).
     #[prost(uint64, optional, tag = "2")]
     pub rss: Option<u64>,
     /// Bytes of live objects that are not resident: never touched, or in swap.
@@ -224,7 +228,7 @@ pub struct Accounts {
     /// Bytes in swap.
     #[prost(uint64, tag = "4")]
     pub swap: u64,
-    /// Anonymous bytes that forked processes share. Each one's RSS has them.
+    /// Only in files of earlier releases: bytes that count for each forked process that has them.
     #[prost(uint64, tag = "5")]
     pub shared: u64,
     /// The cgroup's limit.
@@ -254,6 +258,32 @@ pub struct Accounts {
     /// The process's size just before a profiler attached, if that is known.
     #[prost(message, optional, tag = "14")]
     pub before: Option<Size>,
+    /// What the sum of the processes' RSS has beyond this, by counting shared pages for each.
+    #[prost(uint64, tag = "15")]
+    pub repeated: u64,
+    /// The RSS of the agent's collector, which is in no part.
+    #[prost(uint64, tag = "16")]
+    pub collector: u64,
+    /// Set if these are the accounts of a run, from as near to its peak as they could be counted.
+    #[prost(message, optional, tag = "20")]
+    pub peak: Option<Peak>,
+    /// A bit for each part that was not measured.
+    #[prost(uint32, tag = "21")]
+    unmeasured: u32,
+}
+
+/// The most that a run's processes have taken together.
+#[derive(Clone, Copy, PartialEq, prost::Message)]
+pub struct Peak {
+    /// The resident bytes, with each page counted once.
+    #[prost(uint64, tag = "1")]
+    pub rss: u64,
+    /// That, less the files and shared memory of the highest reading, if there was any reading.
+    #[prost(uint64, optional, tag = "2")]
+    pub anonymous: Option<u64>,
+    /// The kernel's highest mark for any one process, or 0 if there is none from this run.
+    #[prost(uint64, tag = "3")]
+    pub largest_process: u64,
 }
 
 /// What a process's growth is measured by.
@@ -325,7 +355,8 @@ impl Accounts {
             .reduce(u64::saturating_add);
         self.absent += other.absent;
         self.swap += other.swap;
-        self.shared += other.shared;
+        self.repeated += other.repeated;
+        self.unmeasured |= other.unmeasured;
         let decays = self.dirty_decay_ms.into_iter().chain(other.dirty_decay_ms);
         self.dirty_decay_ms = decays.max_by_key(|&time| time as u64);
         self.background_thread |= other.background_thread;
@@ -356,19 +387,25 @@ impl Accounts {
         sum(causes.into_iter().map(|cause| self.of(cause)))
     }
 
+    /// Says that these parts were not measured.
+    pub fn mark_unmeasured(&mut self, parts: &[Part]) {
+        (parts.iter()).for_each(|&part| self.unmeasured |= 1 << part as u32);
+    }
+
     /// Whether a part could be counted. If not, its bytes are under [`Part::Other`].
     pub fn knows(&self, part: Part) -> bool {
         let is_heap_unknown = self.is_all_native() && self.glibc().is_none();
         // Every process has a stack, so without one its pages were not counted.
         let is_hidden = self.is_all_native() && self.of(Cause::Stacks) == 0;
         self.part(part) > 0
-            || match part {
-                Part::Live | Part::Fragmentation | Part::Cached | Part::Metadata => {
-                    !is_heap_unknown && !is_hidden
+            || self.unmeasured & 1 << part as u32 == 0
+                && match part {
+                    Part::Live | Part::Fragmentation | Part::Cached | Part::Metadata => {
+                        !is_heap_unknown && !is_hidden
+                    }
+                    Part::Stacks => !is_hidden,
+                    Part::Files | Part::Other => true,
                 }
-                Part::Stacks => !is_hidden,
-                Part::Files | Part::Other => true,
-            }
     }
 
     /// The present size.

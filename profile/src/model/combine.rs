@@ -28,6 +28,7 @@ impl Profile {
         if is_first && !other.timeline.is_empty() {
             adopt(self, other);
         }
+        self.at_peak = other.at_peak.as_ref().filter(|_| is_first).cloned();
         self.details.extend_from_slice(&other.details);
         Ok(())
     }
@@ -137,7 +138,11 @@ impl Profile {
     }
 
     /// Hands each of `other`'s counts to `combine`, with ours for the same site. Returns our site for each.
-    fn import(&mut self, other: &Self, mut combine: impl FnMut(&mut Counts, Counts)) -> Vec<Site> {
+    pub(crate) fn import(
+        &mut self,
+        other: &Self,
+        mut combine: impl FnMut(&mut Counts, Counts),
+    ) -> Vec<Site> {
         let sites = self.import_sites(other, other.records.iter().map(|it| it.site));
         for (&site, record) in sites.iter().zip(other.records.iter()) {
             combine(self.counts_at(site), record.counts);

@@ -28,7 +28,7 @@ impl Profile {
     /// Keeps the samples for which `keep` is true.
     pub fn retain(&mut self, keep: impl FnMut(Sample<'_>) -> bool) {
         let mut kept = self.samples().map(keep).collect::<Vec<_>>().into_iter();
-        self.details.clear();
+        (self.details, self.at_peak) = Default::default();
         self.timeline = Timeline::default();
         self.records.edit().retain(|_| kept.next() == Some(true));
     }
@@ -41,7 +41,7 @@ impl Profile {
     }
 
     fn retain_sites(&mut self, keep: impl Fn(&Stacks, &Site) -> bool) {
-        self.details.clear();
+        (self.details, self.at_peak) = Default::default();
         (self.records.edit()).retain(|record| keep(&self.stacks, &record.site));
         self.timeline.retain(|site| keep(&self.stacks, site));
     }

@@ -32,6 +32,8 @@ pub struct Profile {
     pub(crate) records: Table<Record>,
     pub(crate) owner_hints: OwnerHints,
     pub(crate) details: Vec<Details>,
+    /// For a whole run: a detailed profile from near the peak of its RSS.
+    pub(crate) at_peak: Option<Box<Profile>>,
     pub(crate) timeline: Timeline,
 }
 
@@ -256,6 +258,7 @@ impl Profile {
             + 16 * self.stacks.frames()
             + 4 * size_of::<Record>() * self.records.len()
             + 2 * self.timeline.size()
+            + self.at_peak.as_ref().map_or(0, |it| it.working_memory())
             + (self.details.iter().map(|it| it.profile.working_memory())).sum::<usize>()
     }
 

@@ -38,6 +38,8 @@ impl Query {
         for details in &mut details {
             self.select(&mut details.profile, preflight)?;
         }
+        let mut at_peak = profile.at_peak.take();
+        (at_peak.iter_mut()).try_for_each(|it| self.select(it, preflight))?;
         let trims = self.names.is_some() && !self.keep_allocator;
         step(profile, preflight, trims, Profile::trim_allocator)?;
         let filters = self.focus.is_some() || self.ignore.is_some() || !self.labels.is_empty();
@@ -48,7 +50,7 @@ impl Query {
             overrule(profile, &self.mine, &self.skip);
         })?;
 
-        profile.details = details;
+        (profile.details, profile.at_peak) = (details, at_peak);
         let info = profile.info_mut();
         let of_views = [self.spec, ViewSpec::of(info.view)].map(|spec| spec.column);
         let of_view = (of_views.into_iter()).find(|&column| column != Column::default());

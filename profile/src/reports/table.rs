@@ -37,6 +37,8 @@ pub struct Table<'a> {
     pub omitted: usize,
     /// For each row, its bytes at even times, if the profile has a timeline.
     pub curves: Vec<Vec<f64>>,
+    /// If the rows have resident bytes: all that each has asked for.
+    pub asked: Vec<(Vec<Option<String>>, f64)>,
 }
 
 impl<'a> Table<'a> {
@@ -78,7 +80,15 @@ impl<'a> Table<'a> {
             rows,
             omitted,
             curves,
+            asked: Vec::new(),
         }
+    }
+
+    /// For a table of resident bytes: shows beside each row what it has `asked` for, if that is more.
+    pub fn beside(mut self, asked: &Profile) -> Self {
+        let rows = asked.top(self.column, &self.keys).into_iter();
+        self.asked = (rows.map(|row| (row.keys, row.counts[self.column].value))).collect();
+        self
     }
 
     /// The profile's facts and the rows. Given a `width`, names are shortened to fit it.
@@ -197,6 +207,9 @@ impl<'a> Table<'a> {
             remark += &format!("  {:3.0}% short-lived", 100.0 * share);
         }
         remark.extend(curve.map(|curve| format!("  {}", sparkline(curve))));
+        let asked = self.asked.iter().find(|it| it.0 == row.keys);
+        let asked = asked.filter(|it| it.1 > 1.05 * estimate.value);
+        remark.extend(asked.map(|it| format!("  of {} asked for", units::size(it.1 as u64))));
         let keys = self.keys.iter().zip(&row.keys).map(key);
         keys.chain([value, error, remark])
             .chain(call_site(row.via.as_deref(), row.file.as_deref(), row.line))

@@ -145,11 +145,16 @@ fn warn_of_children(target: &Target) {
 }
 
 fn report(collector: Collector, recording: &Recording, before: &str, time: Duration) -> Result<()> {
-    let report = collector.report(recording.wants_lines())?;
+    let report = collector.report(recording.wants_lines(), 0)?;
     let whole = recording.profile(&report)?;
     let saved = recording.save(&whole, &report, &SourceFiles::default());
     let (profile, table) = (recording.for_table(whole)?, &recording.flags.table);
-    let mut text = table.text(&profile, &Default::default(), width())?;
+    let why = Explanation::new("", &profile);
+    let heap = format!(
+        "Allocated in the {:.0} s since attaching",
+        time.as_secs_f64()
+    );
+    let mut text = recording.answer(&profile, &why, &heap, width())?;
     let (mut course, mut grows_unseen) = (String::new(), false);
     if !report.detailed.is_empty() {
         let mut detailed = recording.alike(&report.detailed)?;
@@ -166,14 +171,12 @@ fn report(collector: Collector, recording: &Recording, before: &str, time: Durat
             .filter(|it| !it.is_empty())
             .for_each(warn);
     } else {
-        let seconds = time.as_secs_f64();
-        text =
-            format!("Allocated in the {seconds:.0} s since attaching\n{text}{course}\n{before}\n");
+        text += &format!("{course}\n{before}\n");
     }
     Output::Stdout.write(text.as_bytes())?;
     // No rate would show that.
     if !grows_unseen {
-        warn_of_few_samples(&profile);
+        warn_of_few_samples(&profile, &why);
     }
     saved
 }

@@ -123,7 +123,8 @@ pub fn become_it(program: &Path, arguments: &[OsString], signals: Signals) -> Fa
     )
 }
 
-/// Returns the command's exit code, or 128 and the signal that ended it.
+/// Returns the command's exit code, or 128 and the signal that ended it. With that comes the peak RSS
+/// of the largest process among it and those that it has waited for.
 pub fn run(
     program: &Path,
     arguments: &[OsString],
@@ -131,7 +132,7 @@ pub fn run(
     ticket: &str,
     signals: Signals,
     mut witness: Witness,
-) -> Result<u8> {
+) -> Result<(u8, u64)> {
     let mut preload = library.as_os_str().to_owned();
     if let Some(others) = env::var_os("LD_PRELOAD").filter(|others| !others.is_empty()) {
         preload.extend([":".as_ref(), &*others]);
@@ -168,13 +169,13 @@ pub fn run(
         .spawn()
         .map_err(|error| cannot_run(program, error))?;
     let_go();
-    let code = wait(child.id() as libc::pid_t, &signals, witness);
+    let end = wait(child.id() as libc::pid_t, &signals, witness);
     signals.restore();
-    Ok(code)
+    Ok(end)
 }
 
 /// Passes signals on until the command ends. As PID 1, it also reaps the orphans.
-fn wait(child: libc::pid_t, signals: &Signals, mut witness: Witness) -> u8 {
+fn wait(child: libc::pid_t, signals: &Signals, mut witness: Witness) -> (u8, u64) {
     loop {
         let (mut facts, mut status) = (MaybeUninit::<libc::siginfo_t>::zeroed(), 0);
         // SAFETY: the calls fill what they are given, and signal only our own child, which has not
@@ -187,10 +188,14 @@ fn wait(child: libc::pid_t, signals: &Signals, mut witness: Witness) -> u8 {
             if is_for_child && !has_it && facts.assume_init().si_pid() != child {
                 libc::kill(child, signal);
             }
-            while let ended @ 1.. = libc::waitpid(-1, &mut status, libc::WNOHANG) {
+            let mut usage: libc::rusage = std::mem::zeroed();
+            while let ended @ 1.. = libc::wait4(-1, &mut status, libc::WNOHANG, &mut usage) {
+                let peak = usage.ru_maxrss as u64 * 1024;
                 match ended == child {
-                    true if libc::WIFSIGNALED(status) => return 128 + libc::WTERMSIG(status) as u8,
-                    true => return libc::WEXITSTATUS(status) as u8,
+                    true if libc::WIFSIGNALED(status) => {
+                        return (128 + libc::WTERMSIG(status) as u8, peak);
+                    }
+                    true => return (libc::WEXITSTATUS(status) as u8, peak),
                     false => {}
                 }
             }

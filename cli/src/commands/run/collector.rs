@@ -187,10 +187,12 @@ impl Collector {
         }
     }
 
-    pub fn report(mut self, with_lines: bool) -> Result<Report> {
-        if let Some(mut input) = self.input.take().filter(|_| !with_lines) {
+    /// `peak` is the kernel's figure for the peak RSS of a process that has ended, or 0.
+    pub fn report(mut self, with_lines: bool, peak: u64) -> Result<Report> {
+        if let Some(mut input) = self.input.take() {
+            let names = if with_lines { "lines" } else { "functions" };
             // If the collector has gone, its missing answer says so.
-            let _ = input.write_all(b"f");
+            let _ = writeln!(input, "{names} {peak}");
         }
         let lost = |cause: &dyn std::fmt::Display| {
             failed(format!("{cause}. A file from -o has what it wrote last"))

@@ -54,7 +54,7 @@ impl Run {
             }
         };
         let witness = witness::Witness::start().map_err(about("cannot fork".as_ref()))?;
-        let code = child::run(
+        let (code, peak) = child::run(
             &program.path,
             &self.command,
             preload,
@@ -64,7 +64,7 @@ impl Run {
         )?;
         // The command's own code matters more than a failure to report on it. But a script that
         // has asked for a file must not go on without it.
-        let outcome = report(collector, &recording).map_err(warn);
+        let outcome = report(collector, &recording, peak).map_err(warn);
         Ok(if outcome.is_err() && code == 0 && recording.saves() {
             1
         } else {
@@ -73,20 +73,22 @@ impl Run {
     }
 }
 
-fn report(collector: Collector, recording: &Recording) -> Result<()> {
-    let report = collector.report(recording.wants_lines())?;
+/// `peak` is the kernel's figure for the RSS of the command's largest process.
+fn report(collector: Collector, recording: &Recording, peak: u64) -> Result<()> {
+    let report = collector.report(recording.wants_lines(), peak)?;
     let (whole, running) = (recording.profile(&report)?, report.running);
     let saved =
         (running == 0).then(|| recording.save(&whole, &report, &SourceFiles::of_own_command()));
     let profile = recording.for_table(whole)?;
     let width = width_of(terminal_size::terminal_size_of(io::stderr()));
-    let mut text = (recording.flags.table).text(&profile, &Default::default(), width)?;
+    let why = Explanation::new("", &profile);
+    let mut text = recording.answer(&profile, &why, "Owners of the heap", width)?;
     if !recording.flags.table.json {
-        text += &growth(&Explanation::new("", &profile), width);
+        text += &growth(&why, width);
     }
     // Nothing could be said of a failure.
     let _ = io::stderr().write_all(text.as_bytes());
-    warn_of_few_samples(&profile);
+    warn_of_few_samples(&profile, &why);
     if running > 0 {
         warn(format_args!(
             "{running} of the command's processes still run, and are profiled until they end"

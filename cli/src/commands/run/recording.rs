@@ -6,7 +6,8 @@ use std::path::PathBuf;
 use clap::Args;
 use jemalloc_prof_files::RunFile;
 use jemalloc_profile::internal::query::{FileKind, Query};
-use jemalloc_profile::{Names, Profile};
+use jemalloc_profile::internal::why::{Explanation, Part, at_peak, ending};
+use jemalloc_profile::{Names, Profile, View};
 
 use super::collector::{Report, Setting};
 use crate::failure::{Failed, Result, about, usage};
@@ -112,9 +113,42 @@ impl Recording {
     pub fn for_table(&self, mut profile: Profile) -> Result<Profile> {
         self.query.select(&mut profile, no_preflight)?;
         self.sum_workers(&mut profile);
+        at_peak(&mut profile)
+            .into_iter()
+            .for_each(|it| self.sum_workers(it));
         self.query.shape(&mut profile, no_preflight)?;
         self.flags.config.apply(&mut profile, &self.query)?;
         Ok(profile)
+    }
+
+    /// The answer of `why` about the peak, with the table that the flags ask for. `heap` says which
+    /// objects that is of. In JSON there is only the table.
+    pub fn answer(
+        &self,
+        profile: &Profile,
+        why: &Explanation,
+        heap: &str,
+        width: Option<usize>,
+    ) -> Result<String> {
+        let flags = &self.flags.table;
+        if flags.json {
+            return flags.text(profile, &Failed::default(), width);
+        }
+        let resident = why.blame(Part::Live).filter(|_| why.outranks(profile));
+        let (when, table) = match (resident, profile.info().view) {
+            (Some(resident), _) => (
+                ", by what was resident",
+                flags.table(resident)?.beside(&why.live),
+            ),
+            (None, View::Peak) => (", at its largest", flags.table(profile)?),
+            (None, _) => ("", flags.table(profile)?),
+        };
+        Ok(ending(
+            why,
+            &format!("{heap}{when}"),
+            &table.text(width),
+            width,
+        ))
     }
 
     /// Replaces the output file with that profile, once the collector has written it for the last time.
@@ -168,7 +202,12 @@ impl Recording {
     }
 }
 
-pub fn warn_of_few_samples(profile: &Profile) {
+pub fn warn_of_few_samples(profile: &Profile, why: &Explanation) {
+    /// No rate would show memory outside the heap, so this much of that rules the advice out.
+    const MUCH: u64 = 16 << 20;
+    if why.verdict() != Part::Live && why.accounts.part(why.verdict()) >= MUCH {
+        return;
+    }
     let info = profile.info();
     let total = profile.total()[info.default_column];
     if 10.0 * total.standard_error() >= total.value && info.sample_rate > 4096 {

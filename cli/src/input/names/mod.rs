@@ -11,6 +11,7 @@ use std::path::PathBuf;
 use std::time::SystemTime;
 
 use jemalloc_profile::internal::symbols::DebugSearch;
+use jemalloc_profile::internal::why::at_peak;
 use jemalloc_profile::{Error, Mapping, Names, Profile};
 
 pub use self::advice::Warning;
@@ -53,6 +54,10 @@ impl Namer {
         names: Names,
         written: Option<SystemTime>,
     ) -> Result<Vec<Warning>> {
+        if let Some(inner) = at_peak(profile) {
+            // What is missing there is missing in the whole too.
+            self.name(inner, names, written)?;
+        }
         let fetch = |id: &str| self.debuginfod.as_ref()?.debug_file(id);
         let mut search = DebugSearch::default();
         search.files.clone_from(&self.places.debug_file);

@@ -22,6 +22,7 @@ pub fn overrule<'a>(
     mine: &'a [Regex],
     skip: &'a [Regex],
 ) -> Vec<(&'static str, &'a Regex)> {
+    (profile.at_peak.iter_mut()).for_each(|it| drop(overrule(it, mine, skip)));
     let mut unused = Vec::new();
     for (list, patterns, is_mine) in [("mine", mine, true), ("skip", skip, false)] {
         for pattern in patterns {

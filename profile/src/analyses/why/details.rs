@@ -48,6 +48,9 @@ pub enum Evidence {
     Age(Step),
     /// The holes that the stack's objects pin, in `inuse_space`.
     Holes,
+    /// The part of the stack's large objects that is not resident, in `inuse_space`. Its variance is
+    /// what that part adds to theirs.
+    Untouched,
     /// Some of the longest lives of the stack's freed samples, counted in `alloc_objects`.
     Freed(Step),
 }
@@ -57,6 +60,7 @@ impl fmt::Display for Evidence {
         match self {
             Self::Age(step) => write!(f, "age:{}", step.0),
             Self::Holes => f.write_str("holes"),
+            Self::Untouched => f.write_str("untouched"),
             Self::Freed(step) => write!(f, "freed:{}", step.0),
         }
     }
@@ -70,6 +74,7 @@ impl Evidence {
         match text.split_once(':') {
             Some(("age", at)) => step(at).map(Self::Age),
             Some(("freed", at)) => step(at).map(Self::Freed),
+            _ if text == "untouched" => Some(Self::Untouched),
             _ => (text == "holes").then_some(Self::Holes),
         }
     }
@@ -92,7 +97,7 @@ pub fn set_accounts(profile: &mut Profile, accounts: Accounts) {
         .samples()
         .filter(|it| it.label(EVIDENCE) == Some(&value));
     let blamed: f64 = holes.map(|it| it.counts()[Column::InuseSpace].value).sum();
-    let rest = accounts.of(Cause::Holes) as f64 - blamed;
+    let rest = accounts.of(Cause::Holes) as f64 + accounts.of(Cause::Padding) as f64 - blamed;
     if rest >= 1.0 {
         let frame = profile.placeholder("[unattributed]");
         let site = Site {
@@ -145,6 +150,26 @@ pub fn holes(detailed: &Profile) -> Profile {
         holes.info.notes.push(note);
     }
     holes
+}
+
+/// The resident bytes of a detailed profile's live objects, if that is much less than was asked for.
+pub(super) fn resident(detailed: &Profile, live: &Profile) -> Option<Profile> {
+    const LEAST_BYTES: f64 = 4.0 * 1_048_576.0;
+    const LEAST_SHARE: f64 = 0.1;
+    let is_untouched = |labels: &[_]| Evidence::among(labels) == Some(Evidence::Untouched);
+    detailed.labels.iter().find(|it| is_untouched(it))?;
+    let untouched = detailed.with_evidence(|evidence| evidence == Some(Evidence::Untouched));
+    let bytes = |profile: &Profile| profile.total()[Column::InuseSpace].value;
+    if bytes(&untouched) < LEAST_BYTES.max(LEAST_SHARE * bytes(live)) {
+        return None;
+    }
+    let mut resident = live.clone();
+    resident.import(&untouched, |sum, counts| {
+        let (all, less) = (sum[Column::InuseSpace], counts[Column::InuseSpace]);
+        let (value, variance) = (all.value - less.value, all.variance - less.variance);
+        sum[Column::InuseSpace] = Estimate::new(value.max(0.0), variance.max(0.0));
+    });
+    Some(resident)
 }
 
 /// The detailed profiles that `profile` holds.

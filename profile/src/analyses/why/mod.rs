@@ -6,13 +6,14 @@ mod detailed;
 pub mod details;
 pub mod growing;
 pub mod outside;
+pub mod peak;
 #[cfg(test)]
 mod simulation;
 mod suspect;
 pub mod trend;
 
 use self::attached::Course;
-use self::details::{Evidence, holes};
+use self::details::{Evidence, holes, resident};
 use self::growing::{Growing, Growth};
 use self::outside::Outside;
 use super::top::{Key, Row};
@@ -27,6 +28,8 @@ pub struct Explanation {
     pub accounts: Accounts,
     /// What is live.
     pub live: Profile,
+    /// The resident part of that, if much was never touched.
+    pub resident: Option<Profile>,
     /// The holes that live objects pin, if they were looked for.
     pub holes: Option<Profile>,
     /// What grows, if the profile has a timeline or ages.
@@ -40,43 +43,58 @@ pub struct Explanation {
 impl Explanation {
     /// From a named profile. One that is not detailed gives what its totals tell.
     pub fn new(node: &str, profile: &Profile) -> Self {
-        let (node, mut notes) = (node.to_owned(), profile.info.notes.clone());
+        if let Some(run) = Self::of_run(node, profile) {
+            return run;
+        }
         let Some(accounts) = profile.info.accounts.clone() else {
             let live = profile.total()[Column::InuseSpace].value as u64;
-            let mut info = profile.info.clone();
+            let (mut info, mut notes) = (profile.info.clone(), profile.info.notes.clone());
             if info.view != View::Heap {
                 // The totals are of the moment when the profile was saved, not of its samples.
                 info.totals.clear();
             }
             notes.push(not_detailed(&info));
+            let accounts = Accounts::from_totals(&info, live);
+            let growth = (!profile.timeline.is_empty()).then(|| growing::find(profile));
             return Self {
-                node,
-                accounts: Accounts::from_totals(&info, live),
-                live: profile.clone(),
-                holes: None,
-                growth: (!profile.timeline.is_empty())
-                    .then(|| growing::find(profile))
-                    .flatten(),
-                course: None,
-                notes,
+                growth: growth.flatten(),
+                ..Self::plain(node, profile.clone(), accounts, notes)
             };
         };
+        let mut this = Self::counted(node, profile, accounts);
+        let is_sampled = this.accounts.unsampled_pid().is_none();
+        this.growth = growing::find(profile).filter(|_| is_sampled);
+        if this.accounts.attached {
+            this.course = attached::check(&this.accounts, &this.live, &mut this.growth);
+        }
+        this
+    }
+
+    /// An answer with no owners but those of what is `live`, and nothing on growth.
+    fn plain(node: &str, live: Profile, accounts: Accounts, notes: Vec<String>) -> Self {
+        Self {
+            node: node.to_owned(),
+            accounts,
+            live,
+            resident: None,
+            holes: None,
+            growth: None,
+            course: None,
+            notes,
+        }
+    }
+
+    /// All that a detailed profile says of its own moment.
+    fn counted(node: &str, detailed: &Profile, accounts: Accounts) -> Self {
         // Only jemalloc's holes have owners.
         let in_glibc = accounts.of(Cause::FreeChunks);
         let has_owners =
             !accounts.is_all_native() && in_glibc <= accounts.part(Part::Fragmentation) / 2;
-        let is_sampled = accounts.unsampled_pid().is_none();
-        let live = profile.with_evidence(|evidence| matches!(evidence, Some(Evidence::Age(_))));
-        let mut growth = growing::find(profile).filter(|_| is_sampled);
-        let course = (accounts.attached).then(|| attached::check(&accounts, &live, &mut growth));
+        let live = detailed.with_evidence(|evidence| matches!(evidence, Some(Evidence::Age(_))));
         Self {
-            node,
-            accounts,
-            live,
-            holes: has_owners.then(|| holes(profile)),
-            growth,
-            course: course.flatten(),
-            notes,
+            resident: resident(detailed, &live),
+            holes: has_owners.then(|| holes(detailed)),
+            ..Self::plain(node, live, accounts, detailed.info.notes.clone())
         }
     }
 
@@ -99,7 +117,9 @@ impl Explanation {
     /// The profile that says who is to blame for a part, if one does.
     pub fn blame(&self, part: Part) -> Option<&Profile> {
         match part {
-            Part::Live if self.accounts.unsampled_pid().is_none() => Some(&self.live),
+            Part::Live if self.accounts.unsampled_pid().is_none() => {
+                self.resident.as_ref().or(Some(&self.live))
+            }
             Part::Fragmentation => self.holes.as_ref(),
             _ => None,
         }
@@ -190,6 +210,17 @@ impl Accounts {
         ] {
             accounts.add(cause, "", bytes.min(left));
             left -= bytes.min(left);
+        }
+        accounts.mark_unmeasured(&[Part::Stacks, Part::Files]);
+        for (name, part) in [
+            ("active", Part::Fragmentation),
+            ("resident", Part::Cached),
+            ("metadata", Part::Metadata),
+            ("rss", Part::Other),
+        ] {
+            if total(name).is_none() {
+                accounts.mark_unmeasured(&[part]);
+            }
         }
         accounts.absent = allocated - accounts.of(Cause::Objects);
         accounts

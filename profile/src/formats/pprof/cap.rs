@@ -18,8 +18,8 @@ impl Profile {
         if limit == 0 || limit <= samples && self.pprof_size() <= bytes {
             return;
         }
-        if !self.details.is_empty() || !self.timeline.is_empty() {
-            (self.details, self.timeline) = Default::default();
+        if !self.details.is_empty() || self.at_peak.is_some() || !self.timeline.is_empty() {
+            (self.details, self.at_peak, self.timeline) = Default::default();
             return self.cap(samples, bytes);
         }
         // Another profile of the process may fold other stacks.

@@ -31,6 +31,8 @@ mod field {
     pub const DETAILS_PROFILE: u64 = 2;
     /// Repeated: a [row](super::Row) of the timeline.
     pub const ROW: u64 = 1003;
+    /// The detailed profile from near the peak of a run's RSS, as uncompressed pprof.
+    pub const AT_PEAK: u64 = 1004;
     /// The fields of a sample, which also has an `EXTENSION` of its own.
     pub const SAMPLE_LOCATIONS: u64 = 1;
     pub const SAMPLE_VALUES: u64 = 2;

@@ -48,7 +48,7 @@ fn spend_on_fields(input: &[u8], budget: &mut Budget) -> Result<()> {
 }
 
 pub(in crate::formats) fn parse(input: &[u8], mut budget: Budget) -> Result<Profile> {
-    let mut profile = parse_one(input, &mut budget)?;
+    let mut profile = parse_with_peak(input, &mut budget)?;
     if profile.info.accounts.is_some() {
         return Err(Error::at_byte(
             0,
@@ -83,8 +83,21 @@ fn details(input: &[u8], budget: &mut Budget) -> Result<Details> {
     budget.spend(size_of::<Details>() + node.len().saturating_mul(3))?;
     Ok(Details {
         node: String::from_utf8_lossy(node).into_owned(),
-        profile: parse_one(profile, budget)?,
+        profile: parse_with_peak(profile, budget)?,
     })
+}
+
+/// A profile, with the one from its run's peak if it has that.
+fn parse_with_peak(input: &[u8], budget: &mut Budget) -> Result<Profile> {
+    let mut profile = parse_one(input, budget)?;
+    each_field(input, |field| {
+        if field.number == field::AT_PEAK {
+            budget.spend(size_of::<Profile>())?;
+            profile.at_peak = Some(Box::new(parse_one(field.body, budget)?));
+        }
+        Ok(())
+    })?;
+    Ok(profile)
 }
 
 fn parse_one(input: &[u8], budget: &mut Budget) -> Result<Profile> {

@@ -74,16 +74,22 @@ fn encode(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
     encoder.locations()?;
     encoder.functions()?;
     encoder.out.write_all(&encoder.chunk)?;
+    if let Some(at_peak) = &profile.at_peak {
+        (encoder.out).write_all(&head(field::AT_PEAK, at_peak.pprof_size()))?;
+        encode(at_peak, encoder.out)?;
+    }
     (profile.details.iter()).try_for_each(|details| encode_details(details, encoder.out))
 }
 
+/// The start of a field of so many bytes.
+fn head(field: u64, len: usize) -> Vec<u8> {
+    let mut room = [0; 20];
+    let at = put_varint(&mut room, 0, field << 3 | 2);
+    let end = put_varint(&mut room, at, len as u64);
+    room[..end].to_vec()
+}
+
 fn encode_details(details: &Details, out: &mut dyn Write) -> io::Result<()> {
-    let head = |field: u64, len: usize| {
-        let mut room = [0; 20];
-        let at = put_varint(&mut room, 0, field << 3 | 2);
-        let end = put_varint(&mut room, at, len as u64);
-        room[..end].to_vec()
-    };
     let len = details.profile.pprof_size();
     let mut start = head(field::DETAILS_NODE, details.node.len());
     start.extend(

@@ -142,6 +142,9 @@ pub fn report(profile: &Profile, find: Option<FindSource>) -> Result<String> {
     profile.check_column(column)?;
     let (nodes, profile) = match (info.view, column, info.is_diff) {
         (View::Heap, Column::InuseSpace, false) => explained(profile)?,
+        (View::Peak, Column::InuseSpace, false) if profile.at_peak.is_some() => {
+            (vec![Explanation::new("", profile)], Cow::Borrowed(profile))
+        }
         _ => (Vec::new(), Cow::Borrowed(profile)),
     };
     let has_ages = !nodes.is_empty() && has_ages(&profile);

@@ -8,67 +8,126 @@ use crate::model::accounts::{Accounts, Cause, Part};
 use crate::model::{Column, Profile, View};
 use crate::reports::units::{percent, size, time};
 
+pub(super) const ABOUT_COPIES: &str = "A process gets a page of its own when it writes to one that it \
+    shares, as reference counts, a garbage collector and `free` do. Keep what is loaded before the \
+    fork in a few flat buffers that are only read, or use fewer workers.";
+
+/// A sentence with no capital or full stop yet.
+pub(super) struct Clause {
+    pub text: String,
+    /// Whether it begins with a name, whose case must stay.
+    is_named: bool,
+}
+
 impl Explanation {
     /// The answer in one sentence. It begins with the code to open, where there is any.
     pub fn headline(&self) -> String {
-        (self.growth_headline()).unwrap_or_else(|| self.largest_part())
+        let growth = || self.growth_headline().map(|it| it.0);
+        (self.peak_headline().or_else(growth)).unwrap_or_else(|| self.largest_part())
     }
 
     /// The verdict in one sentence.
     pub fn largest_part(&self) -> String {
-        let (part, total) = (self.verdict(), self.accounts.total() as f64);
-        let bytes = self.accounts.part(part);
-        let (amount, share) = (size(bytes), percent(bytes as f64, total));
-        let share = match self.accounts.rss {
-            Some(_) => format!("{share} of RSS"),
-            None => format!("{share} of what is known"),
-        };
-        let owner = self.owners(part).into_iter().find_map(|row| {
+        let Clause { mut text, is_named } = self.verdict_clause();
+        if let Some(first) = text.get_mut(..1).filter(|_| !is_named) {
+            first.make_ascii_uppercase();
+        }
+        text + "."
+    }
+
+    /// The largest of a part's owners, with its size.
+    pub(super) fn first_owner(&self, part: Part) -> Option<(String, String)> {
+        self.owners(part).into_iter().find_map(|row| {
             let bytes = row.counts[Column::InuseSpace].value as u64;
             let owner = row.keys.into_iter().next().flatten()?;
             // Names in brackets stand for what has no stack.
             (!owner.starts_with('[')).then_some((owner, size(bytes)))
-        });
+        })
+    }
+
+    /// Whether a cause has most of a part.
+    fn is_mostly(&self, part: Part, cause: Cause) -> bool {
+        self.accounts.of(cause) > self.accounts.part(part) / 2
+    }
+
+    pub(super) fn verdict_clause(&self) -> Clause {
+        let (part, total) = (self.verdict(), self.accounts.total() as f64);
+        let bytes = self.accounts.part(part);
+        let share_of = |bytes: u64| match self.accounts.rss {
+            Some(_) => format!("{} of RSS", percent(bytes as f64, total)),
+            None => format!("{} of what is known", percent(bytes as f64, total)),
+        };
+        let (amount, share) = (size(bytes), share_of(bytes));
+        let of = |cause| {
+            format!(
+                "{}, {}",
+                size(self.accounts.of(cause)),
+                share_of(self.accounts.of(cause))
+            )
+        };
         let mapping = self.accounts.mappings(part).into_iter().next();
         let mapping = mapping.filter(|mapping| mapping.1 > bytes / 4);
         let most_in = mapping.map(|(name, bytes)| format!("; {} of it is {name}", size(bytes)));
         let most_in = most_in.unwrap_or_default();
-        match (part, owner) {
+        let owner = self
+            .first_owner(part)
+            .filter(|_| !self.is_mostly(part, Cause::Copied) || part != Part::Live);
+        let is_named = owner.is_some() && matches!(part, Part::Live | Part::Fragmentation);
+        let text = match (part, owner) {
             (Part::Live, Some((owner, its))) => {
-                format!("{owner} holds {its}; live objects take {amount}, {share}.")
+                format!("{owner} holds {its}; live objects take {amount}, {share}")
             }
-            (Part::Live, None) => format!("Live objects take {amount}, {share}."),
+            (Part::Live, None) if self.is_mostly(part, Cause::Copied) => {
+                format!(
+                    "pages that were copied after a fork take {}",
+                    of(Cause::Copied)
+                )
+            }
+            (Part::Live, None) => format!("live objects take {amount}, {share}"),
             (Part::Fragmentation, Some((owner, its))) => {
-                format!("{owner} pins {its} of holes; fragmentation takes {amount}, {share}.")
+                format!("{owner} pins {its} of holes; fragmentation takes {amount}, {share}")
             }
-            (Part::Fragmentation, None) => format!("Fragmentation takes {amount}, {share}."),
+            (Part::Fragmentation, None) => format!("fragmentation takes {amount}, {share}"),
             (Part::Cached, _) if native::is_glibcs(&self.accounts, part) => {
-                format!("{amount}, {share}, is freed, and glibc has not given it back.")
+                format!("{amount}, {share}, is freed, and glibc has not given it back")
             }
             (Part::Cached, _) => {
-                format!("{amount}, {share}, is freed, and jemalloc has not given it back.")
+                format!("{amount}, {share}, is freed, and jemalloc has not given it back")
             }
-            (Part::Metadata, _) => format!("The allocator's own tables take {amount}, {share}."),
-            (Part::Stacks, _) => format!("The threads' stacks take {amount}, {share}."),
-            (Part::Files, _) => format!("Mapped files take {amount}, {share}{most_in}."),
+            (Part::Metadata, _) => format!("the allocator's own tables take {amount}, {share}"),
+            (Part::Stacks, _) => format!("the threads' stacks take {amount}, {share}"),
+            (Part::Files, _) if self.is_mostly(part, Cause::SharedMemory) => {
+                format!("shared memory takes {}", of(Cause::SharedMemory))
+            }
+            (Part::Files, _) => format!("mapped files take {amount}, {share}{most_in}"),
             (Part::Other, _) if self.accounts.is_all_native() => {
                 let whose = native::whose_other(&self.accounts);
-                format!("{amount}, {share}, {whose}{most_in}.")
+                format!("{amount}, {share}, {whose}{most_in}")
             }
             (Part::Other, _) if self.is_unsorted() => {
-                format!("{amount}, {share}, is not in live objects; no more is known of it.")
+                format!("{amount}, {share}, is not in live objects; no more is known of it")
             }
             (Part::Other, _) if self.accounts.native.is_some() => {
-                format!("{amount}, {share}, is not the allocators'{most_in}.")
+                format!("{amount}, {share}, is not the allocators'{most_in}")
             }
-            (Part::Other, _) => format!("{amount}, {share}, is not jemalloc's{most_in}."),
+            (Part::Other, _) => format!("{amount}, {share}, is not jemalloc's{most_in}"),
+        };
+        Clause { text, is_named }
+    }
+
+    /// What to do about that which the [headline](Self::headline) is about.
+    pub fn next_step(&self) -> String {
+        match self.growth_headline() {
+            Some((_, topic)) => self.about_growth(topic),
+            None if self.is_uncounted() => self.about_uncounted(),
+            None => self.step_for(self.verdict()),
         }
     }
 
-    /// What to do about the largest part.
-    pub fn next_step(&self) -> String {
+    /// What to do about a part.
+    pub(super) fn step_for(&self, part: Part) -> String {
         let accounts = &self.accounts;
-        if let Some(step) = native::next_step(accounts, self.verdict()) {
+        if let Some(step) = native::next_step(accounts, part) {
             return step;
         }
         let largest = |causes: &[Cause]| {
@@ -76,7 +135,8 @@ impl Explanation {
             causes.max_by_key(|&cause| accounts.of(cause))
         };
         let set = |option: &str| format!("{}={option}", accounts.variable());
-        match self.verdict() {
+        match part {
+            Part::Live if self.is_mostly(part, Cause::Copied) => ABOUT_COPIES.into(),
             Part::Live => self.about_live(),
             Part::Fragmentation
                 if largest(&[Cause::Holes, Cause::Padding]) == Some(Cause::Padding) =>
@@ -113,6 +173,11 @@ impl Explanation {
             ),
             Part::Stacks => "A stack keeps every page that it has ever reached. Use fewer \
                 threads, or move large arrays and deep recursion off their stacks."
+                .into(),
+            Part::Files if self.is_mostly(part, Cause::SharedMemory) => "The kernel cannot drop \
+                shared memory as it does a file's pages. It stays until every process has unmapped \
+                it, and any name is removed. Look for the setting that sizes it, such as a shared \
+                buffer pool's or cache's."
                 .into(),
             Part::Files => "The kernel takes back clean pages of files before it kills for \
                 memory. Shared memory and tmpfs stay until they are unmapped and removed."
@@ -167,6 +232,18 @@ impl Explanation {
             ),
             (accounts.swap, "more is in swap"),
             (
+                accounts.of(Cause::Copied),
+                "of `live` is pages that were copied after a fork",
+            ),
+            (
+                accounts.of(Cause::SharedMemory),
+                "of `files` is shared memory",
+            ),
+            (
+                accounts.repeated,
+                "more is in the sum of the processes' RSS, which counts what they share for each",
+            ),
+            (
                 accounts.shared,
                 "is shared after fork, and counts in each process's RSS",
             ),
@@ -188,6 +265,12 @@ impl Explanation {
                 largest.collect::<Vec<_>>().join(", ")
             ));
         }
+        if accounts.collector > 0 {
+            let bytes = size(accounts.collector);
+            remarks.push(format!(
+                "The profiler's collector, a process of its own, takes {bytes} more."
+            ));
+        }
         remarks
     }
 
@@ -199,25 +282,46 @@ impl Explanation {
         let sampled = self.live.total()[Column::InuseSpace];
         let most = sampled.value + 4.0 * sampled.standard_error();
         let rate = self.live.info.sample_rate as f64;
-        // An object that forked processes share is sampled once.
-        let live = (self.accounts.part(Part::Live)).saturating_sub(self.accounts.shared);
-        if most + 8.0 * rate < 0.7 * live as f64 {
-            if self.accounts.attached {
-                return format!(
-                    "These owners have the {} that was allocated since attaching. The rest was \
-                     there before: to see its owners, start the program under `jeheap run`.",
-                    size(sampled.value as u64)
-                );
-            }
-            return format!(
-                "These samples cover only {}: a filter left out the rest, or sampling began late, \
-                 was paused or was reset. The status says which.",
-                size(sampled.value as u64)
-            );
+        // An object is sampled once, however many processes have it.
+        let again = self
+            .accounts
+            .of(Cause::Copied)
+            .saturating_add(self.accounts.shared);
+        let live = self.accounts.part(Part::Live).saturating_sub(again);
+        if most + 8.0 * rate >= 0.7 * live as f64 {
+            return self.about_owners();
         }
-        "Open the first owner. `jeheap top --stacks` shows its callers, and `jeheap source` its \
-         lines."
-            .into()
+        let covered = size(sampled.value as u64);
+        if self.accounts.attached {
+            format!(
+                "These owners have the {covered} that was allocated since attaching. The rest was \
+                 there before: to see its owners, start the program under `jeheap run`."
+            )
+        } else if self.accounts.peak.is_some() {
+            format!(
+                "These samples cover only {covered}: a filter left out the rest, it was allocated \
+                 while the pages were counted, or sampling was paused."
+            )
+        } else {
+            format!(
+                "These samples cover only {covered}: a filter left out the rest, or sampling began \
+                 late, was paused or was reset. The status says which."
+            )
+        }
+    }
+
+    pub(super) fn about_owners(&self) -> String {
+        match self.first_owner(Part::Live) {
+            Some(_) => {
+                "Open the first owner. `jeheap top --stacks` shows its callers, and `jeheap \
+                source` its lines."
+                    .into()
+            }
+            None => {
+                "No owner has a sample: there is too little for this rate, or a filter left it out."
+                    .into()
+            }
+        }
     }
 
     fn about_other(&self) -> String {

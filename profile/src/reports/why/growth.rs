@@ -1,15 +1,24 @@
 //! What grows, in sentences.
 
+use super::advice::ABOUT_COPIES;
 use crate::analyses::why::Explanation;
 use crate::analyses::why::growing::{Blind, Growth, Undecided};
 use crate::analyses::why::outside::Outside;
-use crate::model::accounts::Part;
+use crate::model::accounts::{Cause, Part};
 use crate::reports::units::{rate, size, time};
 
 /// Growth leads the answer once it has added this much of RSS.
 const NOTABLE_GROWTH: f64 = 0.03;
 /// How many are named, of the owners that may be growing.
 const UNDECIDED: usize = 3;
+
+/// What an answer about growth is about.
+pub(super) enum Topic<'a> {
+    Owner(&'a str),
+    Rss(&'a Outside),
+    /// What has risen of late, and may not go on.
+    Sudden(&'a Undecided),
+}
 
 impl Outside {
     /// Where it is, to follow "RSS grows".
@@ -98,8 +107,40 @@ impl Explanation {
         self.live.timeline.axis.has_ended
     }
 
-    /// The answer in one sentence, if that is about growth.
-    pub(super) fn growth_headline(&self) -> Option<String> {
+    pub(super) fn about_growth(&self, topic: Topic) -> String {
+        let open = |owner: &str| {
+            format!(
+                "Open {owner}. `jeheap top --stacks` shows its callers, and `jeheap source` its lines."
+            )
+        };
+        let outside = match topic {
+            Topic::Owner(owner) => return open(owner),
+            Topic::Sudden(it) => {
+                return (it.owner.as_deref())
+                    .map_or("Ask again, to see whether it goes on.".into(), open);
+            }
+            Topic::Rss(outside) => outside,
+        };
+        match outside.parts.first() {
+            _ if outside.is_in_heap => "No one owner stands out. `jeheap diff --seconds 60` shows \
+                what each gains in a minute."
+                .into(),
+            None => "`jeheap why` on the running process says which part of RSS that is.".into(),
+            Some(Part::Live) if self.accounts.of(Cause::Copied) as f64 > outside.grown() / 2.0 => {
+                ABOUT_COPIES.into()
+            }
+            Some(Part::Live) => "It ends when those objects are full. Look for owners that have \
+                asked for more than is resident."
+                .into(),
+            Some(&part) => self.step_for(part),
+        }
+    }
+
+    /// The answer in one sentence, if that is about growth. That of a run is about its peak.
+    pub(super) fn growth_headline(&self) -> Option<(String, Topic<'_>)> {
+        if self.accounts.peak.is_some() {
+            return None;
+        }
         let least = NOTABLE_GROWTH * self.accounts.total() as f64;
         let left = self.seconds_left().map(time);
         let left = (left.map(|left| format!("; the limit is {left} away"))).unwrap_or_default();
@@ -111,9 +152,8 @@ impl Explanation {
         if let Some(outside) = self.outside().filter(is_faster) {
             let (rate, seconds) = (rate(outside.bytes_per_second).0, time(outside.seconds));
             let place = outside.place();
-            return Some(format!(
-                "RSS has grown by {rate} for {seconds}, {place}{left}."
-            ));
+            let sentence = format!("RSS has grown by {rate} for {seconds}, {place}{left}.");
+            return Some((sentence, Topic::Rss(outside)));
         }
         let first = first?;
         // What has just taken more is the news, whether or not it goes on.
@@ -122,21 +162,19 @@ impl Explanation {
             it.doubt.bytes > first.grown() && it.doubt.seconds < first.seconds / 2.0
         };
         if let Some(sudden) = sudden.filter(is_news) {
-            return Some(format!(
-                "{}, and {} grows steadily.",
-                sudden.clause(),
-                first.owner
-            ));
+            let sentence = format!("{}, and {} grows steadily.", sudden.clause(), first.owner);
+            return Some((sentence, Topic::Sudden(sudden)));
         }
         let labels = (first.labels.iter()).map(|(key, value)| format!("{key}={value}"));
         let under = (!first.labels.is_empty())
             .then(|| format!(", under {}", labels.collect::<Vec<_>>().join(" and ")));
-        Some(format!(
+        let sentence = format!(
             "{} has grown by {} for {}{}{left}.",
             first.owner,
             rate(first.bytes_per_second).0,
             time(first.seconds),
             under.unwrap_or_default(),
-        ))
+        );
+        Some((sentence, Topic::Owner(&first.owner)))
     }
 }

@@ -4,23 +4,28 @@ use std::time::UNIX_EPOCH;
 
 use serde_json::{Map, Value, json};
 
-use crate::analyses::top::Row;
+use crate::analyses::top::{Key, Row};
 use crate::analyses::why::Explanation;
 use crate::analyses::why::growing::{Growing, Undecided};
 use crate::analyses::why::outside::Outside;
 use crate::analyses::why::trend::Doubt;
 use crate::model::Column;
-use crate::model::accounts::Part;
+use crate::model::accounts::{Cause, Member, Part};
 
 /// One node's answer.
 pub fn to_json(node: &Explanation) -> Value {
     /// How many owners are listed for the largest part.
     const OWNERS: usize = 20;
+    let is_resident = node.resident.is_some() && node.verdict() == Part::Live;
+    let asked = is_resident.then(|| node.live.top(Column::InuseSpace, &[Key::Owner]));
     let owner = |row: Row| {
         let sum = row.counts[Column::InuseSpace];
         let mut object =
             json!({ "value": sum.value.round() as i64, "error": sum.standard_error().round() });
         object["owner"] = json!(row.keys.first());
+        if let Some(all) = asked.iter().flatten().find(|it| it.keys == row.keys) {
+            object["asked"] = json!(all.counts[Column::InuseSpace].value.round() as i64);
+        }
         object["via"] = json!(row.via);
         object["owner_file"] = json!(row.file);
         object["owner_line"] = json!(row.line);
@@ -86,6 +91,24 @@ pub fn to_json(node: &Explanation) -> Value {
         "seconds_left": node.seconds_left(),
         "notes": node.remarks().iter().chain(&node.since_attaching()).chain(&node.notes).collect::<Vec<_>>(),
     });
+    for (key, bytes) in [
+        ("peak_rss", accounts.peak.map_or(0, |peak| peak.rss)),
+        (
+            "peak_of_one_process",
+            accounts.peak.map_or(0, |it| it.largest_process),
+        ),
+        ("copied_after_fork", accounts.of(Cause::Copied)),
+        ("shared_memory", accounts.of(Cause::SharedMemory)),
+        ("collector_rss", accounts.collector),
+    ] {
+        if bytes > 0 {
+            answer[key] = json!(bytes);
+        }
+    }
+    if accounts.members.len() > 1 {
+        let member = |it: &Member| json!({ "pid": it.pid, "name": it.name, "value": it.rss });
+        answer["processes"] = accounts.members.iter().map(member).collect();
+    }
     if let Some(glibc) = accounts.glibc() {
         answer["glibc"] = json!({
             "in_use": glibc.in_use,

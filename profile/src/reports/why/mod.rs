@@ -5,4 +5,5 @@ mod growth;
 #[cfg(feature = "json")]
 pub mod json;
 mod native;
+mod peak;
 pub mod screen;

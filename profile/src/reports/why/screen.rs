@@ -33,10 +33,45 @@ pub fn screen(nodes: &[Explanation], width: Option<usize>) -> String {
         }
         screen.parts(first, nodes.len() > 1);
         screen.verdict(first);
+        // The next step follows what it is about.
+        let is_about_growth = first.growth_headline().is_some();
+        if !is_about_growth {
+            screen.next(first);
+        }
         screen.growth(first);
+        if is_about_growth {
+            screen.next(first);
+        }
         for note in &first.notes {
             screen.sentence("# ", note);
         }
+    }
+    screen.text
+}
+
+/// What a run ends on: [`screen`] up to what grows, with the heap's owners in a `table` of the caller's
+/// under its `title`. That is all if the run has no peak.
+pub fn ending(node: &Explanation, title: &str, table: &str, width: Option<usize>) -> String {
+    if node.accounts.peak.is_none() {
+        return format!("{title}\n{table}");
+    }
+    let text = String::new();
+    let mut screen = Screen { text, width };
+    screen.sentence("", &node.headline());
+    screen.parts(node, false);
+    // The table has the run's own notes.
+    let notes = node.notes.iter();
+    let notes = notes.filter(|note| !node.live.info.notes.contains(note));
+    let is_live = node.verdict() == Part::Live;
+    if !is_live {
+        screen.verdict(node);
+        screen.next(node);
+    }
+    notes.for_each(|note| screen.sentence("# ", note));
+    screen.line(&format!("\n{title}"));
+    screen.text += table;
+    if is_live {
+        screen.next(node);
     }
     screen.text
 }
@@ -96,6 +131,11 @@ impl Screen {
         let mut heading = (accounts.rss).map_or("RSS is not known".into(), |rss| {
             format!("RSS {}", size(rss))
         });
+        heading = node.peak_heading().unwrap_or(heading);
+        if node.is_uncounted() {
+            self.line("");
+            return self.sentence("", &heading);
+        }
         if is_named {
             let _ = write!(heading, " on {}", node.node);
         }
@@ -127,8 +167,12 @@ impl Screen {
     fn verdict(&mut self, node: &Explanation) {
         let part = node.verdict();
         self.line("");
-        if node.headline() != node.largest_part() {
+        if node.growth_headline().is_some() {
             self.sentence("", &node.largest_part());
+        } else if node.is_uncounted() {
+            if node.first_owner(part).is_some() {
+                self.line("Owners of the heap when it was largest");
+            }
         } else if node.blame(part).is_some() {
             let what = if part == Part::Live {
                 "live memory"
@@ -138,13 +182,19 @@ impl Screen {
             self.line(&format!("Owners of the {what}"));
         }
         if let Some(profile) = node.blame(part) {
-            let table = Table::new(profile, Column::InuseSpace, vec![Key::Owner], ROWS, 0);
+            let mut table = Table::new(profile, Column::InuseSpace, vec![Key::Owner], ROWS, 0);
+            if part == Part::Live && node.resident.is_some() {
+                table = table.beside(&node.live);
+            }
             self.text += &table.indented(self.width);
         }
         for (name, bytes) in node.accounts.mappings(part).into_iter().take(ROWS) {
             let start = format!("  {:>8}  ", size(bytes));
             self.line(&fitted(&start, "", &printable(name), self.width));
         }
+    }
+
+    fn next(&mut self, node: &Explanation) {
         self.sentence("", &format!("Next: {}", node.next_step()));
     }
 

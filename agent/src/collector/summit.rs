@@ -1,0 +1,166 @@
+//! Follows the tree's RSS, and keeps a survey from as near to its peak as it can.
+//!
+//! Nobody knows a peak until it has passed, so each new high is surveyed, within a share of the time.
+//! That is done from outside and on a thread of its own: neither the program nor the report waits.
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use jemalloc_prof::jemalloc_profile::Profile;
+use jemalloc_prof::jemalloc_profile::internal::why::{Peak, accounts};
+use jemalloc_prof_ledger::process::Footprint;
+use jemalloc_prof_ledger::source::Source;
+use jemalloc_prof_ledger::survey::Effort;
+use jemalloc_prof_ledger::views::why::of_moment;
+
+use super::POLL;
+use super::history::footprint;
+use super::source::TreeSource;
+
+/// RSS is read this often at first, and then ever less often, down to each [`POLL`].
+const QUICKEST: Duration = Duration::from_millis(4);
+/// Reading it takes up to one part in so many of the time: before this age, and after it.
+const YOUTH: Duration = Duration::from_secs(10);
+const READING_PARTS: [u32; 2] = [20, 100];
+/// Surveys may take this much processor time, and one part in so many of the time that passes.
+const ALLOWANCE: Duration = Duration::from_millis(50);
+const SURVEY_PARTS: u32 = 8;
+/// A new survey is due when RSS has risen by the first factor. Once half of the time for them is
+/// spent it takes the second, unless RSS has stopped rising.
+const SMALL_RISE: f64 = 1.02;
+const LARGE_RISE: f64 = 1.25;
+/// A survey is thrown away if RSS has fallen below this share of it by its end.
+const LASTED: f64 = 0.9;
+
+#[derive(Default)]
+pub struct Summit(Mutex<Highest>);
+
+#[derive(Default)]
+struct Highest {
+    /// The reading with the largest RSS.
+    reading: Option<Footprint>,
+    /// The highest mark that the kernel has for any one process.
+    mark: u64,
+    /// An attached process's mark when it was first read, which is from before our time.
+    old_mark: Option<u64>,
+    /// The survey's detailed profile, with no names.
+    profile: Option<Profile>,
+    /// The RSS that it found, and the sampled heap's peak until then.
+    surveyed: (f64, f64),
+    /// How many surveys have been kept.
+    surveys: u64,
+}
+
+impl Highest {
+    fn rss(&self) -> u64 {
+        self.reading
+            .map_or(0, |it| it.rss)
+            .max(self.mark)
+            .max(self.surveyed.0 as u64)
+    }
+}
+
+/// The processor time of the calling thread. Other work on the machine does not add to it.
+fn time_spent() -> Duration {
+    let mut time = libc::timespec::default();
+    // SAFETY: the call fills the structure.
+    unsafe { libc::clock_gettime(libc::CLOCK_THREAD_CPUTIME_ID, &mut time) };
+    Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
+}
+
+impl Summit {
+    fn highest(&self) -> MutexGuard<'_, Highest> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Reads RSS, and returns it.
+    pub fn read(&self, source: &TreeSource) -> Option<f64> {
+        let (now, is_attached) = (footprint(source.tree)?, source.tree().is_attached);
+        let mut highest = self.highest();
+        if !is_attached || now.highest > *highest.old_mark.get_or_insert(now.highest) {
+            highest.mark = highest.mark.max(now.highest);
+        }
+        if highest.reading.is_none_or(|it| it.rss < now.rss) {
+            highest.reading = Some(now);
+        }
+        Some(now.rss as f64)
+    }
+
+    /// Takes in the kernel's mark for a process that has ended.
+    pub fn raise(&self, mark: u64) {
+        let mut highest = self.highest();
+        highest.mark = highest.mark.max(mark);
+    }
+
+    /// It changes whenever [`profile`](Self::profile) does.
+    pub fn version(&self) -> (u64, u64) {
+        let highest = self.highest();
+        (highest.rss(), highest.surveys)
+    }
+
+    /// The peak, with the survey that was nearest to it. That is empty if there was none.
+    pub fn profile(&self) -> Option<(Peak, Profile)> {
+        let highest = self.highest();
+        let rss = Some(highest.rss()).filter(|&rss| rss > 0)?;
+        let files = highest
+            .reading
+            .map(|it| it.rss.saturating_sub(it.anonymous));
+        let peak = Peak {
+            rss,
+            anonymous: files.map(|files| rss - files),
+            largest_process: highest.mark,
+        };
+        let mut profile = highest.profile.clone().unwrap_or_default();
+        if let Some((accounts, own)) = accounts(&mut profile).zip(Footprint::own()) {
+            accounts.collector = own.highest;
+        }
+        Some((peak, profile))
+    }
+
+    /// Surveys the tree, and keeps that unless an earlier survey was nearer to the peak.
+    fn survey(&self, source: &TreeSource) -> Option<()> {
+        let survey = source.survey(Effort::Full).ok()?;
+        let rss = survey.accounts.rss? as f64;
+        // Where memory went while it was counted, the samples and the pages are of different times.
+        let left = self.read(source)?.min(survey.accounts.total() as f64);
+        if left < LASTED * rss || rss * SMALL_RISE < self.highest().surveyed.0 {
+            return None;
+        }
+        let (profile, heap) = (
+            of_moment(source, survey).ok()?,
+            source.tree().book.peak().bytes,
+        );
+        let mut highest = self.highest();
+        (highest.profile, highest.surveyed) = (Some(profile), (rss, heap));
+        highest.surveys += 1;
+        Some(())
+    }
+
+    /// Runs for as long as the process lasts.
+    pub fn follow(&self, source: &TreeSource) {
+        let (started, mut spent, mut last) = (Instant::now(), Duration::ZERO, 0.0);
+        loop {
+            let before = time_spent();
+            let rss = self.read(source).unwrap_or(0.0);
+            let (read, age) = (time_spent(), started.elapsed());
+            let budget = ALLOWANCE + age / SURVEY_PARTS;
+            let is_level = rss <= std::mem::replace(&mut last, rss) * 1.002;
+            let rise = if is_level || spent < budget / 2 {
+                SMALL_RISE
+            } else {
+                LARGE_RISE
+            };
+            let (surveyed, heap) = self.highest().surveyed;
+            // Objects that are not touched change the answer, and leave RSS as it is.
+            let has_new_objects = source.tree().book.peak().bytes > heap * LARGE_RISE;
+            let is_due = rss > surveyed * rise || has_new_objects && rss * SMALL_RISE > surveyed;
+            if is_due && spent < budget {
+                self.survey(source);
+                spent += time_spent() - read;
+            }
+            let for_cost = (read - before) * READING_PARTS[usize::from(age > YOUTH)];
+            thread::sleep((age / 50).clamp(QUICKEST, POLL).max(for_cost));
+        }
+    }
+}
