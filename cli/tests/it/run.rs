@@ -8,6 +8,7 @@ mod flood;
 mod growth;
 pub mod host;
 mod keeping;
+mod peak;
 mod sources;
 mod why;
 
@@ -34,7 +35,8 @@ fn the_peak_is_there_however_the_program_ends() {
     ] {
         let command = format!("run -o out -- ./host catalog catalog session free free {end}");
         let run = desk.run(&command).exits(code, "");
-        let first = run.err.lines().find(|line| !line.starts_with('#'));
+        let (_, table) = run.err.split_once("# inuse_space").unwrap();
+        let first = table.lines().skip(1).find(|line| !line.starts_with('#'));
         assert!(
             first.unwrap().starts_with("load_catalog") && run.out.is_empty(),
             "{}",

@@ -154,16 +154,13 @@ fn report(collector: Collector, recording: &Recording, before: &str, time: Durat
         "Allocated in the {:.0} s since attaching",
         time.as_secs_f64()
     );
-    let mut text = recording.answer(&profile, &why, &heap, width())?;
-    let (mut course, mut grows_unseen) = (String::new(), false);
+    let mut now = None;
     if !report.detailed.is_empty() {
         let mut detailed = recording.alike(&report.detailed)?;
-        for inner in details(&mut detailed) {
-            let explanation = Explanation::new("", &inner.profile);
-            course += &growth(&explanation, width());
-            grows_unseen |= explanation.grows_unseen();
-        }
+        now = (details(&mut detailed).first()).map(|inner| Explanation::new("", &inner.profile));
     }
+    let mut text = recording.answer(&profile, (&why, now.as_ref()), &heap, width())?;
+    let course = now.as_ref().map_or(String::new(), |it| growth(it, width()));
     if table.json {
         course
             .lines()
@@ -175,7 +172,7 @@ fn report(collector: Collector, recording: &Recording, before: &str, time: Durat
     }
     Output::Stdout.write(text.as_bytes())?;
     // No rate would show that.
-    if !grows_unseen {
+    if !now.is_some_and(|it| it.grows_unseen()) {
         warn_of_few_samples(&profile, &why);
     }
     saved

@@ -82,7 +82,7 @@ fn report(collector: Collector, recording: &Recording, peak: u64) -> Result<()> 
     let profile = recording.for_table(whole)?;
     let width = width_of(terminal_size::terminal_size_of(io::stderr()));
     let why = Explanation::new("", &profile);
-    let mut text = recording.answer(&profile, &why, "Owners of the heap", width)?;
+    let mut text = recording.answer(&profile, (&why, None), "Owners of the heap", width)?;
     if !recording.flags.table.json {
         text += &growth(&why, width);
     }

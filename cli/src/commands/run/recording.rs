@@ -7,7 +7,7 @@ use clap::Args;
 use jemalloc_prof_files::RunFile;
 use jemalloc_profile::internal::query::{FileKind, Query};
 use jemalloc_profile::internal::why::{Explanation, Part, at_peak, ending};
-use jemalloc_profile::{Names, Profile, View};
+use jemalloc_profile::{Column, Names, Profile, View};
 
 use super::collector::{Report, Setting};
 use crate::failure::{Failed, Result, about, usage};
@@ -122,33 +122,27 @@ impl Recording {
     }
 
     /// The answer of `why` about the peak, with the table that the flags ask for. `heap` says which
-    /// objects that is of. In JSON there is only the table.
+    /// objects that is of. `now` is the answer for a process that still runs. JSON has only the table.
     pub fn answer(
         &self,
         profile: &Profile,
-        why: &Explanation,
+        (why, now): (&Explanation, Option<&Explanation>),
         heap: &str,
         width: Option<usize>,
     ) -> Result<String> {
-        let flags = &self.flags.table;
+        let (flags, info) = (&self.flags.table, profile.info());
         if flags.json {
             return flags.text(profile, &Failed::default(), width);
         }
-        let resident = why.blame(Part::Live).filter(|_| why.outranks(profile));
-        let (when, table) = match (resident, profile.info().view) {
-            (Some(resident), _) => (
-                ", by what was resident",
-                flags.table(resident)?.beside(&why.live),
-            ),
-            (None, View::Peak) => (", at its largest", flags.table(profile)?),
-            (None, _) => ("", flags.table(profile)?),
+        let is_live = (info.view, info.default_column) == (View::Heap, Column::InuseSpace);
+        let now = now.filter(|it| is_live && it.resident.is_some());
+        let by_pages = why.outranks(profile).then_some(why).or(now);
+        let (when, table) = match by_pages.and_then(|it| Some((it.blame(Part::Live)?, &it.live))) {
+            Some((resident, asked)) => (", by what was resident", flags.table(resident)?.beside(asked)),
+            None if info.view == View::Peak => (", at its largest", flags.table(profile)?),
+            None => ("", flags.table(profile)?),
         };
-        Ok(ending(
-            why,
-            &format!("{heap}{when}"),
-            &table.text(width),
-            width,
-        ))
+        Ok(ending(why, &format!("{heap}{when}"), &table.text(width), width))
     }
 
     /// Replaces the output file with that profile, once the collector has written it for the last time.

@@ -78,6 +78,7 @@ fn growth_outside_the_heap_gets_its_part() {
             && is_near(&node["growing_outside"], 8e6)
     });
     served.finish();
+    assert!(node["next_step"].as_str().unwrap().contains("maps it"));
     let first = node["answer"].as_str().unwrap();
     assert!(
         first.starts_with("RSS has grown by") && owners(&node).is_empty(),

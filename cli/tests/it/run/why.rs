@@ -84,17 +84,17 @@ fn large_blocks_are_read_right_with_or_without_their_size_classes() {
 }
 
 #[test]
-fn a_tree_is_one_node_and_what_it_shares_is_told() {
+fn a_tree_is_one_node_and_what_it_shares_counts_once() {
     let desk = with_shapes();
     let served = serve(&desk, "catalog fork open", 2);
     let node = &why(&desk, &served.address)[0];
     assert!(
-        (mib(&node["parts"]["live"]) / 256.0 - 1.0).abs() < 0.3,
+        (mib(&node["parts"]["live"]) / 192.0 - 1.0).abs() < 0.05,
         "{node:#}"
     );
     assert_parts(node, &[]);
     assert_eq!(node["owners"][0]["owner"], "open_sessions");
-    assert!(node["notes"].to_string().contains("shared after fork"));
+    assert!(node["notes"].to_string().contains("what they share"));
     served.finish();
 }
 
@@ -142,6 +142,7 @@ fn a_server_without_the_route_gives_what_its_heap_tells() {
     let text = desk.run(&format!("why {}", old.name)).ok().out;
     assert!(text.starts_with("load_catalog holds 100 MiB"), "{text}");
     assert!(text.contains("no page counts or ages"), "{text}");
+    assert!(text.contains("unknown") && !text.contains(" 0 B"), "{text}");
     (desk.run(&format!("why {} --view peak", old.name))).exits(2, "leave out --view");
     desk.run("run --view why -- true")
         .exits(2, "possible values");
