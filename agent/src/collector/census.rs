@@ -69,23 +69,25 @@ pub fn targets(tree: &Tree) -> Vec<(Target, Lineage)> {
 
 /// What they take together, with each page counted once. The tree must not be locked meanwhile.
 pub fn footprint(targets: &[(Target, Lineage)]) -> Option<Footprint> {
-    let (mut tally, mut sum) = (Tally::default(), None::<Footprint>);
+    if let [(only, _)] = targets {
+        return Process::of(only.pid).footprint();
+    }
+    let (mut tally, mut readings) = (Tally::default(), Vec::new());
     // Forks share what they have in swap too, so each family counts for its largest.
     let mut swaps = HashMap::<_, u64>::new();
     for (target, lineage) in targets {
-        let process = Process::of(target.pid);
-        let Some(mut added) = process.footprint() else {
-            continue;
-        };
-        if targets.len() > 1 {
-            added = tally.add(&process, lineage.family(), added);
+        let (process, family) = (Process::of(target.pid), lineage.family());
+        if let Some(whole) = process.footprint() {
+            let swap = swaps.entry(family).or_default();
+            *swap = whole.swap.max(*swap);
+            readings.push((tally.add(&process, family, whole), whole, process));
         }
-        let swap = swaps.entry(lineage.family()).or_default();
-        *swap = added.swap.max(*swap);
-        sum = Some(sum.map_or(added, |sum| sum + added));
     }
+    // What a process has let go of meanwhile may have been counted again, as the next one's alone.
+    let lasting = (readings.into_iter())
+        .map(|(added, whole, process)| added.less_fall(whole, process.footprint()));
     let swap = swaps.values().sum();
-    sum.map(|sum| Footprint { swap, ..sum })
+    (lasting.reduce(|a, b| a + b)).map(|sum| Footprint { swap, ..sum })
 }
 
 /// One survey of them all. A survey takes long, so the tree must not be locked meanwhile.

@@ -46,7 +46,9 @@ struct Highest {
     old_mark: Option<u64>,
     /// The survey's detailed profile, with no names.
     profile: Option<Profile>,
-    /// The RSS that it found, and the sampled heap's peak until then.
+    /// The RSS that it found.
+    found: u64,
+    /// RSS and the sampled heap's peak as it began, which is when it took its samples.
     surveyed: (f64, f64),
     /// How many surveys have been kept.
     surveys: u64,
@@ -57,7 +59,7 @@ impl Highest {
         self.reading
             .map_or(0, |it| it.rss)
             .max(self.mark)
-            .max(self.surveyed.0 as u64)
+            .max(self.found)
     }
 }
 
@@ -118,21 +120,22 @@ impl Summit {
         Some((peak, profile))
     }
 
-    /// Surveys the tree, and keeps that unless an earlier survey was nearer to the peak.
-    fn survey(&self, source: &TreeSource) -> Option<()> {
+    /// Surveys the tree, and keeps that unless an earlier survey was nearer to the peak. `start` is
+    /// the present RSS, and the sampled heap's peak.
+    fn survey(&self, source: &TreeSource, start: (f64, f64)) -> Option<()> {
         let survey = source.survey(Effort::Full).ok()?;
-        let rss = survey.accounts.rss? as f64;
-        // Where memory went while it was counted, the samples and the pages are of different times.
-        let left = self.read(source)?.min(survey.accounts.total() as f64);
-        if left < LASTED * rss || rss * SMALL_RISE < self.highest().surveyed.0 {
+        let found = survey.accounts.rss?;
+        // Where memory went while it was counted, the samples and the pages are of different times,
+        // and what several processes shared may have been counted for each.
+        let (rss, left) = (found as f64, self.read(source)?);
+        let is_sound = left.min(survey.accounts.total() as f64) >= LASTED * rss
+            && rss <= SMALL_RISE * self.highest().rss() as f64;
+        if !is_sound || rss * SMALL_RISE < self.highest().found as f64 {
             return None;
         }
-        let (profile, heap) = (
-            of_moment(source, survey).ok()?,
-            source.tree().book.peak().bytes,
-        );
+        let profile = of_moment(source, survey).ok()?;
         let mut highest = self.highest();
-        (highest.profile, highest.surveyed) = (Some(profile), (rss, heap));
+        (highest.profile, highest.found, highest.surveyed) = (Some(profile), found, start);
         highest.surveys += 1;
         Some(())
     }
@@ -153,10 +156,11 @@ impl Summit {
             };
             let (surveyed, heap) = self.highest().surveyed;
             // Objects that are not touched change the answer, and leave RSS as it is.
-            let has_new_objects = source.tree().book.peak().bytes > heap * LARGE_RISE;
+            let heap_now = source.tree().book.peak().bytes;
+            let has_new_objects = heap_now - heap > (LARGE_RISE - 1.0) * rss;
             let is_due = rss > surveyed * rise || has_new_objects && rss * SMALL_RISE > surveyed;
             if is_due && spent < budget {
-                self.survey(source);
+                self.survey(source, (rss, heap_now));
                 spent += time_spent() - read;
             }
             let for_cost = (read - before) * READING_PARTS[usize::from(age > YOUTH)];

@@ -158,6 +158,20 @@ impl Footprint {
         Self::parse(&room[..len])
     }
 
+    /// These bytes, less what has gone between two readings of their process. `after` is `None` if
+    /// that has ended.
+    pub fn less_fall(self, before: Self, after: Option<Self>) -> Self {
+        let parts = |it: Self| [it.anonymous, it.rss.saturating_sub(it.anonymous)];
+        let (own, before, after) = (parts(self), parts(before), after.map_or([0; 2], parts));
+        let [anonymous, files] =
+            [0, 1].map(|at| own[at].saturating_sub(before[at].saturating_sub(after[at])));
+        Self {
+            rss: anonymous + files,
+            anonymous,
+            ..self
+        }
+    }
+
     fn parse(status: &[u8]) -> Option<Self> {
         let field = |key: &str| {
             let mut lines = status.split(|&byte| byte == b'\n');

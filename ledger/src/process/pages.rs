@@ -160,7 +160,8 @@ impl Pages {
                 if entry & PRESENT != 0 {
                     let is_file = entry & FILE_OR_SHARED_MEMORY != 0;
                     let is_alone = entry & MAPPED_ONCE != 0;
-                    *match (is_file, !is_alone && is_repeat(page, is_file)) {
+                    // A later process may map a file's page before it has its turn.
+                    *match (is_file, (is_file || !is_alone) && is_repeat(page, is_file)) {
                         (true, true) => &mut found.file_again,
                         (true, false) => &mut found.file,
                         (false, true) => &mut found.shared_again,

@@ -30,6 +30,8 @@ struct Row {
 #[derive(Default)]
 pub struct Tally {
     rows: HashMap<(Space, u64), Row>,
+    /// The row of the latest page, which is newer than that in `rows`. Pages come in runs.
+    open: Option<((Space, u64), Row)>,
     /// The present process's number, and its family.
     turn: u32,
     pub(super) family: u64,
@@ -43,13 +45,18 @@ impl Tally {
 
     /// Notes that the present process has a page, and returns whether an earlier one had it too.
     pub(super) fn is_repeat(&mut self, space: Space, page: u64) -> bool {
-        let Ok(rows) = self.rows.with_room() else {
-            return false;
+        let (key, bit) = ((space, page / 64), 1 << (page % 64));
+        let row = match &mut self.open {
+            Some((open, row)) if *open == key => row,
+            open => {
+                // With no memory to keep a row, its pages count again.
+                if let (Some((key, row)), Ok(rows)) = (*open, self.rows.with_room()) {
+                    rows.insert(key, row);
+                }
+                let row = self.rows.get(&key).copied().unwrap_or_default();
+                &mut open.insert((key, row)).1
+            }
         };
-        let (row, bit) = (
-            rows.entry((space, page / 64)).or_default(),
-            1 << (page % 64),
-        );
         if row.turn != self.turn {
             (row.turn, row.earlier) = (self.turn, row.all);
         }

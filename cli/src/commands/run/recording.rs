@@ -138,11 +138,19 @@ impl Recording {
         let now = now.filter(|it| is_live && it.resident.is_some());
         let by_pages = why.outranks(profile).then_some(why).or(now);
         let (when, table) = match by_pages.and_then(|it| Some((it.blame(Part::Live)?, &it.live))) {
-            Some((resident, asked)) => (", by what was resident", flags.table(resident)?.beside(asked)),
+            Some((resident, asked)) => (
+                ", by what was resident",
+                flags.table(resident)?.beside(asked),
+            ),
             None if info.view == View::Peak => (", at its largest", flags.table(profile)?),
             None => ("", flags.table(profile)?),
         };
-        Ok(ending(why, &format!("{heap}{when}"), &table.text(width), width))
+        Ok(ending(
+            why,
+            &format!("{heap}{when}"),
+            &table.text(width),
+            width,
+        ))
     }
 
     /// Replaces the output file with that profile, once the collector has written it for the last time.
@@ -197,9 +205,8 @@ impl Recording {
 }
 
 pub fn warn_of_few_samples(profile: &Profile, why: &Explanation) {
-    /// No rate would show memory outside the heap, so this much of that rules the advice out.
-    const MUCH: u64 = 16 << 20;
-    if why.verdict() != Part::Live && why.accounts.part(why.verdict()) >= MUCH {
+    // No rate would show that.
+    if why.is_mostly_outside() {
         return;
     }
     let info = profile.info();

@@ -24,16 +24,16 @@ fn assert_near(bytes: &Value, mib: f64, node: &Value) {
     );
 }
 
-/// Runs the steps, and holds the program at its `pause` until `part` has been counted at so many MiB.
+/// Runs the steps, and holds the program at its `pause` until the figure at `path` is so many MiB.
 /// Returns what the run ends on, and the answer for its file.
-fn run(flags: &str, steps: &str, pauses: usize, (part, mib): (&str, f64)) -> (String, Value) {
+fn run(flags: &str, steps: &str, pauses: usize, (path, mib): (&str, f64)) -> (String, Value) {
     let desk = with_peaks();
     let command = format!("run --serve 127.0.0.1:0 --rate 16KiB -o out {flags} ./app {steps}");
     let served = Served::start(desk.jeheap(&command), pauses);
     eventually(|| {
         desk.path().join("out").exists().then_some(())?;
         let node = why(&desk, "out");
-        (node["parts"][part].as_f64()? > 0.97 * mib * MIB).then_some(())
+        (node.pointer(path)?.as_f64()? >= mib * MIB).then_some(())
     });
     let text = served.finish();
     let (node, info) = (why(&desk, "out"), saved(&desk, "out").info().clone());
@@ -61,7 +61,7 @@ fn the_peak_of_a_short_spike_is_the_kernels() {
 
 #[test]
 fn memory_outside_the_heap_leads_after_it_has_gone() {
-    let (text, node) = run("", "private pause unmap", 1, ("other", 96.0));
+    let (text, node) = run("", "private pause unmap", 1, ("/parts/other", 96.0));
     assert!(text.starts_with("At the peak of "), "{text}");
     assert!(
         text.contains("collector") && !text.contains("--rate"),
@@ -75,7 +75,7 @@ fn memory_outside_the_heap_leads_after_it_has_gone() {
 #[test]
 fn owners_are_ranked_by_what_is_resident() {
     for flags in ["--allocator own", "--allocator jemalloc"] {
-        let (text, node) = run(flags, "window model pause", 1, ("live", 72.0));
+        let (text, node) = run(flags, "window model pause", 1, ("/owners/0/value", 61.0));
         let row = |owner| {
             text.lines()
                 .position(|line| line.starts_with(owner))
@@ -101,7 +101,12 @@ fn the_columns_of_the_file_have_what_was_asked_for() {
 
 #[test]
 fn what_workers_share_counts_once() {
-    let (text, node) = run("", "model shared workers fill pause", 5, ("files", 96.0));
+    let (text, node) = run(
+        "",
+        "model shared workers fill pause",
+        5,
+        ("/shared_memory", 96.0),
+    );
     assert_near(&node["peak_rss"], 168.0, &node);
     assert_near(&node["parts"]["live"], 64.0, &node);
     assert_near(&node["shared_memory"], 96.0, &node);
@@ -112,7 +117,12 @@ fn what_workers_share_counts_once() {
 #[test]
 fn what_workers_copy_is_named() {
     for flags in ["--allocator own", "--allocator jemalloc"] {
-        let (text, node) = run(flags, "model workers write pause", 5, ("live", 320.0));
+        let (text, node) = run(
+            flags,
+            "model workers write pause",
+            5,
+            ("/copied_after_fork", 240.0),
+        );
         assert_near(&node["copied_after_fork"], 256.0, &node);
         assert!(
             text.contains("pages that were copied after a fork take"),

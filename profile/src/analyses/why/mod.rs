@@ -114,6 +114,12 @@ impl Explanation {
         (parts.max_by_key(|&part| self.accounts.part(part))).unwrap_or(Part::Live)
     }
 
+    /// Whether the largest part is not the live heap, and more than any program needs to start.
+    pub fn is_mostly_outside(&self) -> bool {
+        const MUCH: u64 = 16 << 20;
+        self.verdict() != Part::Live && self.accounts.part(self.verdict()) >= MUCH
+    }
+
     /// The profile that says who is to blame for a part, if one does.
     pub fn blame(&self, part: Part) -> Option<&Profile> {
         match part {

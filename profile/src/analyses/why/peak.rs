@@ -104,7 +104,8 @@ impl Explanation {
             return false;
         };
         let (asked, resident) = (live_bytes(table), live_bytes(owners));
-        let has_all = self.resident.is_some() && live_bytes(&self.live) >= 0.9 * asked;
+        let missing = asked - live_bytes(&self.live);
+        let has_all = self.resident.is_some() && missing <= 0.25 * peak.rss as f64;
         let is_most = self.nearness() >= Some(AT_THE_PEAK) && 2.0 * resident > peak.rss as f64;
         (table.info.view, table.info.default_column) == (View::Peak, Column::InuseSpace)
             && !self.is_uncounted()

@@ -29,7 +29,7 @@ impl Explanation {
             true => format!("At the peak of {peak}"),
             false => format!("At {} of the peak of {peak}", percent(nearness, 1.0)),
         };
-        Some(format!("{when}, {}.", self.verdict_clause().text))
+        Some(format!("{when}: {}.", self.verdict_clause().text))
     }
 
     /// For a run, the line above its parts.

@@ -63,7 +63,7 @@ pub fn ending(node: &Explanation, title: &str, table: &str, width: Option<usize>
     let notes = node.notes.iter();
     let notes = notes.filter(|note| !node.live.info.notes.contains(note));
     let is_live = node.verdict() == Part::Live;
-    if !is_live {
+    if node.is_mostly_outside() {
         screen.verdict(node);
         screen.next(node);
     }
