@@ -154,8 +154,8 @@ impl Pages {
             let first = chunk * CHUNK;
             let within = pages.start.saturating_sub(first)..(pages.end - first).min(CHUNK);
             seen += within.end - within.start;
-            let mut page = first + within.start;
-            for entry in &self.load(chunk)?[within.start as usize..within.end as usize] {
+            let entries = &self.load(chunk)?[within.start as usize..within.end as usize];
+            for (entry, page) in entries.iter().zip(first + within.start..) {
                 let entry = u64::from_ne_bytes(*entry);
                 if entry & PRESENT != 0 {
                     let is_file = entry & FILE_OR_SHARED_MEMORY != 0;
@@ -169,7 +169,6 @@ impl Pages {
                         (false, false) => &mut found.shared,
                     } += 1.0;
                 }
-                page += 1;
             }
         }
         Ok(found * ((range.end - range.start) as f64 / seen as f64))

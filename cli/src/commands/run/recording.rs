@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use clap::Args;
 use jemalloc_prof_files::RunFile;
 use jemalloc_profile::internal::query::{FileKind, Query};
-use jemalloc_profile::internal::why::{Explanation, Part, at_peak, ending};
+use jemalloc_profile::internal::why::{Explanation, Part, ending};
 use jemalloc_profile::{Column, Names, Profile, View};
 
 use super::collector::{Report, Setting};
@@ -113,9 +113,6 @@ impl Recording {
     pub fn for_table(&self, mut profile: Profile) -> Result<Profile> {
         self.query.select(&mut profile, no_preflight)?;
         self.sum_workers(&mut profile);
-        at_peak(&mut profile)
-            .into_iter()
-            .for_each(|it| self.sum_workers(it));
         self.query.shape(&mut profile, no_preflight)?;
         self.flags.config.apply(&mut profile, &self.query)?;
         Ok(profile)
@@ -137,8 +134,17 @@ impl Recording {
         let is_live = (info.view, info.default_column) == (View::Heap, Column::InuseSpace);
         let now = now.filter(|it| is_live && it.resident.is_some());
         let by_pages = why.outranks(profile).then_some(why).or(now);
-        let (when, table) = match by_pages.and_then(|it| Some((it.blame(Part::Live)?, &it.live))) {
-            Some((resident, asked)) => (
+        let keys = profile.label_keys();
+        let with_same_labels = |other: &Profile| {
+            let (mut other, theirs) = (other.clone(), other.label_keys());
+            let extra = theirs.iter().filter(|key| !keys.contains(key));
+            extra.for_each(|key| other.set_label(key, ""));
+            other
+        };
+        let pair =
+            by_pages.and_then(|it| Some([it.blame(Part::Live)?, &it.live].map(with_same_labels)));
+        let (when, table) = match &pair {
+            Some([resident, asked]) => (
                 ", by what was resident",
                 flags.table(resident)?.beside(asked),
             ),

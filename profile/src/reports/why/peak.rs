@@ -40,8 +40,8 @@ impl Explanation {
             Some(counted) if counted == peak => format!("Peak RSS {peak}"),
             Some(counted) => format!("Peak RSS {peak}, counted at {counted}"),
             None => format!(
-                "Peak RSS {peak}. Its parts were not counted: it was too brief, or in a process \
-                 that is not profiled."
+                "Peak RSS {peak}. Its parts were not counted: it passed before a survey could be \
+                 made, or was in a process that is not profiled."
             ),
         })
     }
