@@ -64,7 +64,8 @@ pub(super) fn is_rest_of_heap(line: &Line, next: &Line) -> bool {
 /// Whether a mapping has no file on a disk, so that the kernel cannot drop its pages.
 fn is_shared_memory(name: &str) -> bool {
     let starts = ["/dev/zero", "/SYSV", "/memfd:", "/dev/shm/", "[anon_shmem:"];
-    starts.iter().any(|start| name.starts_with(start))
+    // `jeheap attach` loads the agent from a memfd, which is none of the program's shared memory.
+    starts.iter().any(|start| name.starts_with(start)) && !name.starts_with("/memfd:libjeheap")
 }
 
 fn areas(lines: &[Line], stack_ends: &[u64]) -> Vec<Area> {
