@@ -33,7 +33,6 @@ const AGENTS: &[Agent] = &[
             "front/guest.c",
             "front/hooks.c",
             "front/install.c",
-            "front/stack.c",
             "front/table.c",
         ],
         link_flags: &["-Wl,--version-script=front/exports.map,-u,jeheap_attach"],
@@ -45,6 +44,21 @@ const AGENTS: &[Agent] = &[
         sources: &["aside.c", "libc.c", "new.c"],
         link_flags: &["-Wl,--version-script=exports.map"],
     },
+];
+
+/// What both have of `agent/link`.
+const COMMON_SOURCES: &[&str] = &[
+    "atfork.c",
+    "entry.c",
+    "exit.c",
+    "front/stack.c",
+    "mapped/hooks.c",
+    "mapped/known.c",
+    "mapped/pace.c",
+    "mapped/tell.c",
+    "mapped/threads.c",
+    "redirect.c",
+    "sanitizer.c",
 ];
 
 /// A guest holds little, and is to take little memory and address space.
@@ -212,9 +226,7 @@ fn link(
     let mut cc = compiler()?.to_command();
     cc.current_dir(&sources);
     cc.args(["-shared", "-fexceptions", "-I../../patches/files/include"]);
-    cc.args(["atfork.c", "entry.c", "exit.c", "redirect.c", "sanitizer.c"])
-        .args(agent.sources)
-        .arg(archive);
+    cc.args(COMMON_SOURCES).args(agent.sources).arg(archive);
     cc.args(agent.link_flags).args(portable);
     cc.args([
         "-Wl,--dynamic-list=replaceable.list",

@@ -159,21 +159,33 @@ redirect(const redirect_t *redirects, size_t len) {
 typedef struct {
 	uintptr_t   address;
 	const void *found;
+	uintptr_t   start, limit;
 } search_t;
 
 static int
 find_file(file_t *file, size_t size, void *arg) {
 	(void)size;
 	search_t *search = arg;
-	if (segment_of(file, search->address) != NULL) {
+	const Elf64_Phdr *segment = segment_of(file, search->address);
+	if (segment != NULL) {
 		search->found = file->dlpi_phdr;
+		search->start = file->dlpi_addr + segment->p_vaddr;
+		search->limit = search->start + segment->p_memsz;
 	}
 	return search->found != NULL;
 }
 
 const void *
 redirect_file_of(const void *address) {
-	search_t search = {(uintptr_t)address, NULL};
+	search_t search = {.address = (uintptr_t)address};
 	dl_iterate_phdr(find_file, &search);
 	return search.found;
+}
+
+void
+redirect_code_of(const void *address, uintptr_t range[2]) {
+	search_t search = {.address = (uintptr_t)address};
+	dl_iterate_phdr(find_file, &search);
+	range[0] = search.start;
+	range[1] = search.limit;
 }

@@ -12,6 +12,7 @@
  */
 
 #include <stddef.h>
+#include <stdint.h>
 
 #pragma GCC visibility push(hidden)
 
@@ -30,6 +31,9 @@ void redirect(const redirect_t *redirects, size_t len);
 
 /* What tells the loaded file that holds an address from all others, or NULL. */
 const void *redirect_file_of(const void *address);
+
+/* Gives the start and the limit of the loaded segment that holds an address, or zeros. */
+void redirect_code_of(const void *address, uintptr_t range[2]);
 
 #pragma GCC visibility pop
 

@@ -823,6 +823,18 @@ pub mod private {
             >,
             opaque: *mut ::core::ffi::c_void,
         ) -> c_bool;
+        #[link_name = "\u{1}_rjem_je_profx_event_trace"]
+        pub fn profx_event_trace(
+            origin: *const profx_origin_t,
+            may_allocate: c_bool,
+            visit: ::core::option::Option<
+                unsafe extern "C" fn(
+                    opaque: *mut ::core::ffi::c_void,
+                    event: *const je_prof_event_t,
+                ),
+            >,
+            opaque: *mut ::core::ffi::c_void,
+        );
         #[link_name = "\u{1}_rjem_je_profx_guest_boot"]
         pub fn profx_guest_boot(
             enter: ::core::option::Option<unsafe extern "C" fn() -> *mut ::core::ffi::c_void>,

@@ -1,6 +1,6 @@
 //! What can happen in a process, in the one form that every sampler reports it in.
 
-use std::ops::AddAssign;
+use std::ops::{AddAssign, Range};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 
@@ -36,6 +36,20 @@ pub enum Event<'a> {
         /// As in `Alloc`.
         stack: &'a [u64],
     },
+    /// Anonymous memory was mapped, or a thread was started. It replaces all that was in its range.
+    Map {
+        /// Whole pages; or for a thread, the first byte of its descriptor.
+        range: Range<u64>,
+        /// The call that did it.
+        call: Call,
+    },
+    /// Memory was unmapped.
+    Unmap {
+        /// Its addresses.
+        range: Range<u64>,
+        /// What was [born](Call::born) later stays: another thread has had the addresses since.
+        until: u64,
+    },
     /// The process is about to fork. The child inherits all that is live.
     Fork {
         /// The number that the child's events will come under.
@@ -55,6 +69,32 @@ pub enum Kind {
     Heap,
     /// An interpreter's own pools, which it maps for itself.
     Pooled,
+}
+
+/// What a [`Call`] has made.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum MapKind {
+    /// A mapping that a child gets a copy of.
+    Private,
+    /// One that it shares.
+    Shared,
+    /// A thread, with a stack from glibc.
+    Thread,
+    /// A mapping for [pooled](Kind::Pooled) objects, which have samples of their own.
+    Arena,
+}
+
+/// One recorded call that maps memory.
+#[derive(Debug)]
+pub struct Call {
+    /// What it has made.
+    pub kind: MapKind,
+    /// When, in nanoseconds on the machine's monotonic clock.
+    pub born: u64,
+    /// How many such calls it stands for.
+    pub weight: f64,
+    /// As in [`Event::Alloc`].
+    pub stack: Arc<[u64]>,
 }
 
 /// One sampled object.

@@ -23,6 +23,8 @@ pub mod sums;
 
 pub mod assemble;
 pub mod process;
+
+pub mod mapped;
 pub mod survey;
 pub mod timeline;
 

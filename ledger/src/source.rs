@@ -9,8 +9,9 @@ use std::sync::Arc;
 use jemalloc_profile::Counts;
 
 use crate::assemble::{Assembler, Site};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::event::Identity;
+use crate::mapped::Mapped;
 use crate::sums::Sums;
 use crate::survey::{Effort, Survey};
 use crate::timeline::Timeline;
@@ -31,6 +32,15 @@ pub trait Source: Sync {
 
     /// Counts the resident pages, and places the live samples among them.
     fn survey(&self, effort: Effort) -> Result<Survey>;
+
+    /// Gives what is resident of the anonymous mappings and threads' stacks that the program has made.
+    fn mappings(&self, _view: Each<'_, Mapped>) -> Result<Assembler> {
+        Err(Error::Invalid(
+            "this node sees only what its jemalloc allocates, and not who maps memory; start the \
+             program with `jeheap run --serve HOST:PORT`, and ask that address for the mapped view"
+                .into(),
+        ))
+    }
 
     /// What each stack has held over time; see [`Timeline::new`].
     fn timeline(&self, most_rows: usize) -> Result<Timeline>;

@@ -55,6 +55,11 @@ pub mod symbols {
     pub use crate::symbols::search::DebugSearch;
 }
 
+/// The labels of the mapped view.
+pub mod mapped {
+    pub use crate::analyses::pools::{MAPPING, Use};
+}
+
 /// What each stack held over time.
 pub mod timeline {
     pub use crate::model::timeline::{Axis, adopt, axis};

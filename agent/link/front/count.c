@@ -17,7 +17,6 @@
 /* An allocator that does not tell its sizes gives at least this much. */
 #define SMALLEST 8
 
-__thread front_thread_t front_thread __attribute__((tls_model("initial-exec")));
 size_t (*front_usable_size)(void *);
 
 static bool is_sampling;

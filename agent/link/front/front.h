@@ -202,7 +202,8 @@ void front_sample(uintptr_t object, size_t size, size_t usable);
 void front_retire(front_entry_t *entry, uintptr_t object);
 /* Starts the guest, unless a sample has.  Returns whether it runs. */
 bool front_boot(void);
-/* The same, in a process that is running.  The guest's locks are then not for forks to take. */
+bool front_has_booted(void);
+/* As front_boot(), in a process that is running.  The guest's locks are then not for forks to take. */
 bool front_boot_late(void);
 /*
  * These enclose any other use of the guest, and keep forks waiting.  The first returns

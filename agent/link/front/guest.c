@@ -323,6 +323,11 @@ front_boot(void) {
 }
 
 bool
+front_has_booted(void) {
+	return __atomic_load_n(&state, __ATOMIC_ACQUIRE) == guest_running;
+}
+
+bool
 front_boot_late(void) {
 	is_late = true;
 	return front_boot();

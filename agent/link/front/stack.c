@@ -1,5 +1,5 @@
 /*
- * The stack that a sample is taken on.
+ * The stack that a sample is taken on.  Both libraries also record mappings on it.
  *
  * That is the thread's own, where it is known to have room.  A small one, a fiber's
  * or a signal handler's may have none, so then it is a spare.  Signals wait while a
@@ -32,6 +32,8 @@ extern void *__libc_stack_end;
 /* The linker defines these around the library. */
 extern const char __ehdr_start[] __attribute__((visibility("hidden")));
 extern const char _end[] __attribute__((visibility("hidden")));
+
+__thread front_thread_t front_thread __attribute__((tls_model("initial-exec")));
 
 /* How much of the first thread's stack is surely there.  0 if none is trusted. */
 static size_t first_stack_size;

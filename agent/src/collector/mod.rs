@@ -17,6 +17,7 @@ mod heap_text;
 mod history;
 mod image;
 mod keeper;
+mod mapped;
 mod missed;
 mod names;
 mod perf_map;

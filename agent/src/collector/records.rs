@@ -7,7 +7,7 @@ use jemalloc_prof::internal::names::{ADDRESSES, is_label};
 use jemalloc_prof::jemalloc_profile::Mapping;
 use jemalloc_prof::jemalloc_profile::internal::symbols::perf_map;
 use jemalloc_prof_ledger::assemble::Name;
-use jemalloc_prof_ledger::event::{Event, Identity, ProcessId};
+use jemalloc_prof_ledger::event::{Call, Event, Identity, ProcessId};
 use jemalloc_prof_ledger::limits::{Cap, OTHER_STACKS, UNKNOWN_LIBRARY};
 
 use super::image::{Entry, Member};
@@ -41,6 +41,10 @@ impl Tree {
             (Record::Alloc(sample), Some(_)) => _ = self.alloc(at, slot, time, sample),
             (Record::Sum(sum), Some(_)) => _ = self.sum(at, slot, time, sum),
             (Record::Free { id, bytes }, Some(_)) => self.free(at, slot, time, id, bytes as f64),
+            (Record::Map(mapping), Some(_)) => _ = self.map(at, slot, time, mapping),
+            (Record::Unmap { range, until }, Some(&mut Member { id, .. })) => {
+                self.enter(id, time, Event::Unmap { range, until });
+            }
             // The image has taken its time.
             (Record::Exit, _) => {}
             #[rustfmt::skip]
@@ -213,6 +217,19 @@ impl Tree {
         let (process, ref stack) = self.site(at, slot, stack, summed.sums.bytes.value)?;
         self.enter(process, time, Event::Summed { summed, stack });
         self.has_new_sums = true;
+        Some(())
+    }
+
+    fn map(&mut self, at: usize, slot: usize, time: u64, it: record::Mapping) -> Option<()> {
+        let (process, stack) = self.site(at, slot, it.stack, 0.0)?;
+        let call = Call {
+            kind: it.kind,
+            born: it.born,
+            weight: it.weight.max(1) as f64,
+            stack,
+        };
+        let range = it.range;
+        self.enter(process, time, Event::Map { range, call });
         Some(())
     }
 

@@ -7,6 +7,7 @@ use jemalloc_prof_ledger::Result;
 use jemalloc_prof_ledger::assemble::Assembler;
 use jemalloc_prof_ledger::book::{Unfreed, WindowId};
 use jemalloc_prof_ledger::process::Program;
+use jemalloc_prof_ledger::mapped::Mapped;
 use jemalloc_prof_ledger::source::{
     Classify, Cohort, Each, EachStack, Group, Measure, Source, Window,
 };
@@ -16,7 +17,7 @@ use jemalloc_prof_ledger::timeline::Timeline;
 use super::census::{survey, targets};
 use super::history::{History, footprint};
 use super::tree::{Tree, lock};
-use super::{missed, unseen};
+use super::{mapped, missed, unseen};
 
 #[derive(Clone, Copy)]
 pub struct TreeSource {
@@ -139,6 +140,12 @@ impl Source for TreeSource {
         (survey.accounts.attached, survey.accounts.before) = (is_attached, before);
         lives.into_iter().try_for_each(|it| survey.add_life(it))?;
         Ok(survey)
+    }
+
+    fn mappings(&self, view: Each<'_, Mapped>) -> Result<Assembler> {
+        let (spaces, mut out) = self.look(|tree| Ok(mapped::copy(tree)))?;
+        mapped::measure(&spaces)?.give_rows(&mut out, view)?;
+        Ok(out)
     }
 
     fn timeline(&self, most_rows: usize) -> Result<Timeline> {

@@ -5,7 +5,7 @@
 
 use std::ffi::{c_uint, c_void};
 use std::hint::black_box;
-use std::ptr::NonNull;
+use std::ptr::{self, NonNull};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -27,6 +27,7 @@ unsafe extern "C" {
     safe fn front_boot() -> bool;
     safe fn front_boot_late() -> bool;
     safe fn front_enter() -> *mut c_void;
+    safe fn front_has_booted() -> bool;
     safe fn front_real_malloc() -> *const c_void;
     safe fn front_recount();
     safe fn front_set_sampling(is_on: bool);
@@ -125,6 +126,9 @@ extern "C" fn jemalloc_prof_start_jemalloc() {
 
 /// Makes the program's objects reach the sampler, if they can. Only the constructor may call it.
 pub fn install(moment: Moment) -> Allocator {
+    if moment == Moment::BeforeMain {
+        front_trust_stacks();
+    }
     if GUEST {
         stand_in_front(moment)
     } else {
@@ -135,10 +139,7 @@ pub fn install(moment: Moment) -> Allocator {
 fn stand_in_front(moment: Moment) -> Allocator {
     // A child that is forked meanwhile would inherit a lock of the loader's, which nothing resets.
     let _seat = match moment {
-        Moment::BeforeMain => {
-            front_trust_stacks();
-            None
-        }
+        Moment::BeforeMain => None,
         Moment::Running => front_boot_late().then(Seat::take),
     };
     // SAFETY: this runs in the constructor, so no other thread is loading a library.
@@ -188,6 +189,25 @@ pub fn set_sampling(is_on: bool) {
 pub fn catch_up_after_fork() {
     if GUEST {
         front_tidy_up();
+    }
+}
+
+/// The program's `malloc`, if that is in a library other than glibc and ours; or null.
+pub fn foreign_malloc(found: Allocator) -> *const c_void {
+    match GUEST && found == Allocator::Library {
+        true => front_real_malloc(),
+        false => ptr::null(),
+    }
+}
+
+/// Runs `work` at once, and tells it whether our jemalloc may be called meanwhile.
+pub fn with_jemalloc(work: impl FnOnce(bool)) {
+    if GUEST {
+        let seat = front_has_booted().then(|| NonNull::new(front_enter()));
+        let seat = seat.flatten().map(Seat);
+        work(seat.is_some());
+    } else {
+        work(true);
     }
 }
 

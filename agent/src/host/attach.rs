@@ -13,7 +13,7 @@ use jemalloc_sys_fork::GUEST;
 
 use super::allocator::{self, Allocator, Cause, Seat};
 use super::sender::Sender;
-use super::{hook, introduce, launch, start_sampling, unnoticed};
+use super::{hook, introduce, launch, mappings, start_sampling, unnoticed};
 use crate::channel::lifeline::Life;
 use crate::runtimes::Moment;
 
@@ -28,7 +28,12 @@ pub fn is_being_attached() -> bool {
 
 /// The constructor's part.
 pub fn prepare() {
-    let _ = FOUND.set(allocator::install(Moment::Running));
+    let found = *FOUND.get_or_init(|| allocator::install(Moment::Running));
+    if !matches!(found, Allocator::Unseen(_)) {
+        // As in `allocator::install`, no child is to inherit a lock of the loader's.
+        let _seat = Seat::take();
+        mappings::install(found);
+    }
     allocator::set_sampling(false);
 }
 
@@ -61,6 +66,7 @@ fn attach(rate: u64) -> Result<OwnedFd, c_int> {
     introduce(sender, found, rate.bytes());
     hook::connect().map_err(|_| libc::ENOMEM)?;
     start_sampling(true, Moment::Running);
+    mappings::turn_on();
     Ok(file)
 }
 

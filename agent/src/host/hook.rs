@@ -100,13 +100,8 @@ unsafe extern "C" fn on_event(_: *mut c_void, raw: *const je_prof_event_t) {
 ///
 /// The event must be one that jemalloc is giving to the hook.
 unsafe fn send(sender: &'static Sender, raw: *const je_prof_event_t) {
-    // SAFETY: the event and its frames last for this call, and a pointer here has 64 bits.
-    let (event, frames) = unsafe {
-        (
-            &*raw,
-            slice::from_raw_parts((*raw).frames.cast(), (*raw).nframes),
-        )
-    };
+    // SAFETY: the event lasts for this call.
+    let (event, frames) = unsafe { (&*raw, frames_of(&*raw)) };
     if event.kind != sys::JE_PROF_EVENT_ALLOC as i32 {
         return sender.send_free(&event.sample);
     }
@@ -125,18 +120,38 @@ unsafe fn send(sender: &'static Sender, raw: *const je_prof_event_t) {
         // SAFETY: the object has just been allocated, and the program does not have it yet.
         allocation.proxy = unsafe { census.proxy(event.address) };
     }
-    sender.send_sample(&event.sample, allocation, frames, || {
-        let mut libraries = Libraries {
-            sender,
-            ids: [0; STACK_LIBRARIES],
-            len: 0,
-        };
-        // SAFETY: the event is jemalloc's own, and the visitor is given what it expects.
-        if !unsafe { profx_event_libraries(raw, Some(on_library), (&raw mut libraries).cast()) } {
-            libraries.push(UNKNOWN_LIBRARY);
-        }
-        libraries
-    });
+    // SAFETY: the event is jemalloc's own.
+    let libraries = || unsafe { libraries_of(sender, raw) };
+    sender.send_sample(&event.sample, allocation, frames, libraries);
+}
+
+/// # Safety
+///
+/// The event must be one that jemalloc is giving out.
+pub unsafe fn frames_of(event: &je_prof_event_t) -> &[u64] {
+    // SAFETY: its frames last as long as it does, and a pointer here has 64 bits.
+    unsafe { slice::from_raw_parts(event.frames.cast(), event.nframes) }
+}
+
+/// Sends the libraries from `dlopen` that an event's stack passes through, and returns their ids.
+///
+/// # Safety
+///
+/// As for [`frames_of`].
+pub unsafe fn libraries_of(
+    sender: &'static Sender,
+    event: *const je_prof_event_t,
+) -> impl AsRef<[u64]> {
+    let mut libraries = Libraries {
+        sender,
+        ids: [0; STACK_LIBRARIES],
+        len: 0,
+    };
+    // SAFETY: the event is jemalloc's own, and the visitor is given what it expects.
+    if !unsafe { profx_event_libraries(event, Some(on_library), (&raw mut libraries).cast()) } {
+        libraries.push(UNKNOWN_LIBRARY);
+    }
+    libraries
 }
 
 thread_local! {

@@ -6,6 +6,7 @@ mod claim;
 mod exit;
 mod hook;
 mod launch;
+mod mappings;
 mod samples;
 mod sender;
 
@@ -99,7 +100,12 @@ fn start_program(found: Allocator) {
             }
         }
     }
-    if !matches!(found, Allocator::Unseen(_)) {
+    let is_unseen = matches!(found, Allocator::Unseen(_));
+    let has_collector = HAS_JOINED.load(Ordering::Relaxed) || is_unseen && Sender::get().is_some();
+    if has_collector && mappings::install(found) {
+        mappings::turn_on();
+    }
+    if !is_unseen {
         start_sampling(HAS_JOINED.load(Ordering::Relaxed), Moment::BeforeMain);
     }
 }

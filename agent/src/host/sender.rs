@@ -271,22 +271,34 @@ impl Sender {
         let Some(slot) = self.slot_for_event() else {
             return;
         };
-        let stack = self.own.samples.introduce(sample.stack_id, |generation| {
-            let libraries = libraries();
-            let record = Record::Stack(Stack {
-                id: sample.stack_id,
-                generation,
-                libraries: libraries.as_ref().into(),
-                frames: frames.into(),
-            });
-            self.send_names(frames) && record.send(&self.ring, slot)
-        });
+        let stack = self.send_stack(sample.stack_id, frames, libraries);
         let alloc = Alloc {
             id: sample.id,
             stack,
             allocation,
         };
         (self.own.samples).alloc(&self.ring, slot, alloc, bytes_of(sample));
+    }
+
+    /// Sends a stack if it is new, and returns the id by which records are to name it.
+    pub fn send_stack<Libraries: AsRef<[u64]>>(
+        &self,
+        id: u64,
+        frames: &[u64],
+        libraries: impl FnOnce() -> Libraries,
+    ) -> u64 {
+        self.own.samples.introduce(id, |generation| {
+            self.slot().is_some_and(|slot| {
+                let libraries = libraries();
+                let record = Record::Stack(Stack {
+                    id,
+                    generation,
+                    libraries: libraries.as_ref().into(),
+                    frames: frames.into(),
+                });
+                self.send_names(frames) && record.send(&self.ring, slot)
+            })
+        })
     }
 
     /// Sends those of a stack's names that are new. Returns whether the collector has them all.

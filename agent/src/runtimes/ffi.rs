@@ -17,6 +17,12 @@ unsafe extern "C" {
     safe fn front_left() -> u64;
 }
 
+// `link/mapped/tell.c` has this. It only sends the numbers on.
+unsafe extern "C" {
+    /// Keeps a new mapping out of the mapped view, since its objects are sampled.
+    pub safe fn mapped_mark_arena(start: usize, len: usize);
+}
+
 /// Has the thread's next object, of at most `skipped` bytes, passed over, and a larger one after it sampled.
 pub fn sample_after(skipped: usize) {
     if GUEST {

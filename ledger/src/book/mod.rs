@@ -25,6 +25,7 @@ use crate::buckets::{AGE, LIFETIME, SIZE};
 use crate::error::Result;
 use crate::event::{Allocation, Event, Kind, ProcessId, Summed};
 use crate::limits::Cap;
+use crate::mapped::Space;
 use crate::memory::{Budget, Grow};
 use crate::source::Fate;
 use crate::sums::Sums;
@@ -106,6 +107,8 @@ pub struct Peak {
 /// The state of a source that knows only events.
 pub struct Book {
     processes: HashMap<ProcessId, Process>,
+    /// For each process that has mapped anything.
+    spaces: HashMap<ProcessId, Space>,
     sites: HashMap<SiteId, Site>,
     site_ids: HashMap<(ProcessId, Arc<[u64]>), SiteId>,
     /// For the stacks of new sites.
@@ -132,6 +135,7 @@ impl Book {
     pub fn for_run(other_stacks: u64) -> Self {
         Self {
             processes: HashMap::new(),
+            spaces: HashMap::new(),
             sites: HashMap::new(),
             site_ids: HashMap::new(),
             budget: Budget::default(),
@@ -175,6 +179,9 @@ impl Book {
             Event::Start(identity) => self.add_process(process, identity, None),
             Event::Fork { child, identity } => {
                 self.add_process(child, Some(identity), Some(process));
+                if let Some(space) = self.spaces.get(&process).cloned() {
+                    self.spaces.insert(child, space);
+                }
             }
             Event::Alloc {
                 id,
@@ -183,7 +190,14 @@ impl Book {
             } => self.alloc(process, time, id, allocation, stack)?,
             Event::Free { id } => self.free(process, time, id),
             Event::Summed { summed, stack } => self.add_summed(process, time, summed, stack)?,
-            Event::End => self.end(process, time),
+            Event::Map { range, call } => self.spaces.entry(process).or_default().map(range, call),
+            Event::Unmap { range, until } => {
+                (self.spaces.entry(process)).and_modify(|space| space.unmap(range, until));
+            }
+            Event::End => {
+                self.spaces.remove(&process);
+                self.end(process, time);
+            }
         }
         Ok(())
     }
@@ -333,6 +347,11 @@ impl Book {
     /// Forgets a window.
     pub fn close_window(&mut self, window: WindowId) {
         self.windows.remove(&window);
+    }
+
+    /// What a process has mapped. The copy costs nothing until one of the two changes.
+    pub fn space(&self, process: ProcessId) -> Space {
+        self.spaces.get(&process).cloned().unwrap_or_default()
     }
 
     /// Counts the allocations and frees so far.

@@ -150,8 +150,10 @@ impl Book {
         self.sites.len() as u64
     }
 
-    /// Every address of every site.
+    /// Every address of every site and mapping.
     pub fn addresses(&self) -> impl Iterator<Item = u64> {
-        (self.sites.values()).flat_map(|site| site.frames.iter().copied())
+        let of_sites = self.sites.values().map(|site| &site.frames);
+        let of_calls = self.spaces.values().flat_map(|space| space.stacks());
+        of_sites.chain(of_calls).flat_map(|it| it.iter().copied())
     }
 }

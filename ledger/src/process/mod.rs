@@ -1,6 +1,7 @@
 //! Reads what `/proc` tells of a process: this one, or any other.
 
 pub mod cgroup;
+mod descriptor;
 mod files;
 mod maps;
 mod memory;
@@ -16,6 +17,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+pub(crate) use descriptor::{Descriptor, Life};
 pub use files::{open_perf_map, path_of};
 pub(crate) use maps::Backing;
 pub use maps::Line;

@@ -6,6 +6,7 @@ pub mod churn;
 pub mod heap;
 pub mod largest;
 pub mod leaks;
+pub mod mapped;
 pub mod timeline;
 pub mod why;
 
@@ -25,6 +26,7 @@ const VIEWS: &[(View, Begin)] = &[
     (View::Leaks, leaks::begin),
     (View::Churn, churn::begin),
     (View::Fragmentation, why::begin_fragmentation),
+    (View::Mapped, mapped::begin),
 ];
 
 /// A profile that has been begun.

@@ -111,9 +111,8 @@ profx_guest_boot(void *(*enter)(void), void (*leave)(void *)) {
 	return true;
 }
 
-/* NULL for a thread that has been torn down, or if there is no memory. */
-static tsd_t *
-guest_tsd(void) {
+tsd_t *
+profx_guest_tsd(void) {
 	if (unlikely(tsd_get(false) == NULL)
 	    && (tsd_teardown_done() || !has_room())) {
 		return NULL;
@@ -123,7 +122,7 @@ guest_tsd(void) {
 
 bool
 profx_guest_before_fork(void) {
-	if (guest_tsd() == NULL) {
+	if (profx_guest_tsd() == NULL) {
 		return false;
 	}
 	jemalloc_prefork();
@@ -142,7 +141,7 @@ profx_guest_after_fork(bool is_child) {
 PROFX_HOT void *
 profx_guest_sample(
     const profx_origin_t *origin, const void *ptr, size_t size, size_t usize) {
-	tsd_t *tsd = guest_tsd();
+	tsd_t *tsd = profx_guest_tsd();
 	if (tsd == NULL || !tsd_nominal(tsd) || tsd_reentrancy_level_get(tsd) > 0) {
 		return NULL;
 	}
@@ -155,7 +154,7 @@ profx_guest_sample(
 
 PROFX_HOT bool
 profx_guest_free(void *record, const void *ptr) {
-	tsd_t *tsd = guest_tsd();
+	tsd_t *tsd = profx_guest_tsd();
 	if (tsd == NULL || prof_in_hook(tsd)) {
 		return false;
 	}

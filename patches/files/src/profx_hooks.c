@@ -2,10 +2,12 @@
 
 #include "jemalloc/internal/jemalloc_internal_inlines_a.h"
 #include "jemalloc/internal/prof_inlines.h"
+#include "jemalloc/internal/profx_backtrace.h"
 #include "jemalloc/internal/profx_hooks.h"
 #include "jemalloc/internal/profx_libraries.h"
 #include "jemalloc/internal/profx_memory.h"
 #include "jemalloc/internal/profx_snapshot.h"
+#include "jemalloc/internal/profx_unwind.h"
 
 atomic_p_t                 profx_hook_dump;
 atomic_p_t                 profx_hook_dump_due;
@@ -55,6 +57,86 @@ profx_event_modules(
     void *opaque) {
 	visitor_t visitor = {visit, opaque, 0};
 	return !profx_modules_iterate(visit_module, &visitor);
+}
+
+/* The most frames of a stack that is taken without the thread's state. */
+#define BARE_FRAMES 128
+
+/* It needs no state, and so gives native frames only. */
+static prof_bt_t
+bare_backtrace(const profx_origin_t *origin, void **vec) {
+	profx_unwind_thread_t fresh;
+	profx_unwind_end_t    end;
+	memset(&fresh, 0, sizeof(fresh));
+	fresh.origin = origin;
+	fresh.libraries = PROFX_SET_EMPTY;
+	vec[0] = NULL;
+	unsigned  len = profx_unwind(&fresh, vec, NULL, BARE_FRAMES, &end);
+	prof_bt_t bt = {vec, len, fresh.libraries};
+	return bt;
+}
+
+/*
+ * The thread's state, if it is safe to allocate with.  A guest's caller has seen to that.
+ * Otherwise a signal may have interrupted malloc(), whose frames are then further out.
+ */
+static tsd_t *
+tsd_for_trace(const profx_origin_t *origin, void **vec) {
+#ifdef PROFX_GUEST
+	(void)origin;
+	(void)vec;
+	tsd_t *tsd = profx_guest_tsd();
+#else
+	prof_bt_t bt = bare_backtrace(origin, vec);
+	bool      has_left = false;
+	for (unsigned i = 0; i < bt.len; i++) {
+		bool is_ours = (uintptr_t)vec[i] >= origin->hidden_start
+		    && (uintptr_t)vec[i] < origin->hidden_limit;
+		if (is_ours && has_left) {
+			return NULL;
+		}
+		has_left |= !is_ours;
+	}
+	tsd_t *tsd = tsd_fetch();
+#endif
+	bool is_ready = config_prof && opt_prof && tsd != NULL && tsd_nominal(tsd)
+	    && tsd_reentrancy_level_get(tsd) == 0;
+	return is_ready ? tsd : NULL;
+}
+
+void
+profx_event_trace(const profx_origin_t *origin, bool may_allocate,
+    void (*visit)(void *opaque, const je_prof_event_t *event), void *opaque) {
+	void         *vec[BARE_FRAMES];
+	tsd_t        *tsd = may_allocate ? tsd_for_trace(origin, vec) : NULL;
+	prof_tdata_t *tdata = tsd == NULL ? NULL : prof_tdata_get(tsd, true);
+	prof_bt_t     bt = {tdata == NULL ? vec : tdata->vec, 0, 0};
+	if (tdata == NULL) {
+		bt = bare_backtrace(origin, vec);
+	} else {
+		tdata->unwind.origin = origin;
+		profx_backtrace(tsd, &bt, NULL);
+		tdata->unwind.origin = NULL;
+	}
+	profx_backtrace_hide(&bt, origin);
+
+	event_t event;
+	memset(&event, 0, sizeof(event));
+	uint64_t id = event.libraries = bt.libraries;
+	for (unsigned i = 0; i < bt.len; i++) {
+		id = (id ^ id >> 29 ^ (uintptr_t)bt.vec[i]) * KQU(0x9e3779b97f4a7c15);
+	}
+	event.event.sample.stack_id = id;
+	event.event.frames = (const uintptr_t *)bt.vec;
+	event.event.nframes = bt.len;
+	/* Nothing may be sampled meanwhile, since that would overwrite the frames. */
+	if (tdata != NULL) {
+		pre_reentrancy(tsd, NULL);
+	}
+	visit(opaque, &event.event);
+	if (tdata != NULL) {
+		post_reentrancy(tsd);
+	}
 }
 
 PROFX_HOT void

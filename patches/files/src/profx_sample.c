@@ -210,20 +210,6 @@ typedef enum {
 	home_foreign
 } home_t;
 
-/* A stack that has only hidden frames keeps the first. */
-static void
-hide_frames(prof_bt_t *bt, const profx_origin_t *origin) {
-	uintptr_t size = origin->hidden_limit - origin->hidden_start;
-	unsigned  len = 0;
-	PROFX_NO_UNROLL
-	for (unsigned i = 0; i < bt->len; i++) {
-		if ((uintptr_t)bt->vec[i] - origin->hidden_start >= size) {
-			bt->vec[len++] = bt->vec[i];
-		}
-	}
-	bt->len = len == 0 ? 1 : len;
-}
-
 /* Puts a sample on record, and updates object->ptr.  Returns NULL if it cannot. */
 JEMALLOC_ALWAYS_INLINE profx_sample_t *
 record_sample(tsd_t *tsd, object_t *object, home_t home, void *caller) {
@@ -245,7 +231,7 @@ record_sample(tsd_t *tsd, object_t *object, home_t home, void *caller) {
 	prof_bt_t bt = {tdata->vec, 0, 0};
 	profx_backtrace(tsd, &bt, caller);
 	if (home == home_foreign) {
-		hide_frames(&bt, tdata->unwind.origin);
+		profx_backtrace_hide(&bt, tdata->unwind.origin);
 	}
 
 	/* Threads compete once they have had to spread over the shards. */

@@ -139,13 +139,13 @@ impl Profile {
         });
     }
 
-    pub(super) fn labels_with(&mut self, labels: u32, key: &str, value: &str) -> u32 {
+    pub(crate) fn labels_with(&mut self, labels: u32, key: &str, value: &str) -> u32 {
         let mut labels = self.labels[labels as usize].clone();
         labels.push((key.to_owned(), value.to_owned()));
         self.intern_labels(labels)
     }
 
-    fn move_samples(&mut self, mut destination: impl FnMut(&mut Self, Site) -> Site) {
+    pub(crate) fn move_samples(&mut self, mut destination: impl FnMut(&mut Self, Site) -> Site) {
         for record in std::mem::take(self.records.edit()) {
             let site = destination(self, record.site);
             *self.counts_at(site) += record.counts;

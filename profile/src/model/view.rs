@@ -20,6 +20,9 @@ pub enum View {
     /// The holes in slabs, in `inuse_space`, by the stacks whose live objects pin them.
     /// `inuse_objects` counts those objects.
     Fragmentation,
+    /// The resident bytes of anonymous mappings and threads' stacks, in `inuse_space`, by the stacks
+    /// that made them. `inuse_objects` counts the mappings, and the label `mapping` tells their kind.
+    Mapped,
 }
 
 /// A name by which a view is asked for, with the defaults that go with that name.
@@ -110,6 +113,12 @@ pub const VIEWS: &[ViewSpec] = &[
         span: Span::Instant,
         ..HEAP
     },
+    ViewSpec {
+        name: "mapped",
+        view: View::Mapped,
+        span: Span::Instant,
+        ..HEAP
+    },
     WHY,
 ];
 
@@ -135,12 +144,12 @@ impl ViewSpec {
 
     /// The stateless entries that a run's output file can hold. The others need the running process.
     pub fn of_whole_runs() -> impl Iterator<Item = &'static Self> {
-        Self::stateless().filter(|spec| !spec.explains && spec.view != View::Fragmentation)
+        Self::stateless().filter(|spec| !spec.explains && !matches!(spec.view, View::Fragmentation | View::Mapped))
     }
 }
 
 impl View {
-    /// `heap`, `peak`, `leaks`, `churn` or `fragmentation`.
+    /// `heap`, `peak`, `leaks`, `churn`, `fragmentation` or `mapped`.
     pub const fn name(self) -> &'static str {
         ViewSpec::of(self).name
     }

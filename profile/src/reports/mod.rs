@@ -4,6 +4,8 @@
 pub mod flame_graph;
 #[cfg(feature = "json")]
 pub mod json;
+#[cfg(feature = "internal")]
+pub mod pools;
 mod shorten;
 #[cfg(feature = "internal")]
 pub mod table;

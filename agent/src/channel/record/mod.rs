@@ -4,9 +4,10 @@
 mod tests;
 
 use std::borrow::Cow;
+use std::ops::Range;
 
 use jemalloc_prof::jemalloc_profile::Estimate;
-use jemalloc_prof_ledger::event::{Allocation, Kind, Summed};
+use jemalloc_prof_ledger::event::{Allocation, Kind, MapKind, Summed};
 use jemalloc_prof_ledger::sums::Sums;
 
 use super::ring::overflow;
@@ -42,6 +43,12 @@ pub enum Record<'a> {
         id: u64,
         /// What the sample stands for.
         bytes: u64,
+    },
+    Map(Mapping),
+    /// What had been mapped in this range by the time `until` has gone.
+    Unmap {
+        range: Range<u64>,
+        until: u64,
     },
     /// The writer is about to fork the process that gets this slot.
     Fork {
@@ -116,6 +123,30 @@ pub struct Sum {
     pub summed: Summed,
 }
 
+/// An anonymous mapping, or a thread. It replaces all that was in its range.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Mapping {
+    pub kind: MapKind,
+    pub range: Range<u64>,
+    /// The reader may move a record's own time, so this is kept apart.
+    pub born: u64,
+    /// How many calls it stands for.
+    pub weight: u64,
+    pub stack: u64,
+}
+
+impl Mapping {
+    /// By their numbers.
+    pub const KINDS: [MapKind; 4] = [
+        MapKind::Private,
+        MapKind::Shared,
+        MapKind::Thread,
+        MapKind::Arena,
+    ];
+}
+
+const MAP: u64 = 20;
+const UNMAP: u64 = 21;
 const ALLOC: u64 = 3;
 const SUM: u64 = 11;
 const EXIT: u64 = 12;
@@ -206,7 +237,7 @@ fn list_words(list: &[u64], most: usize) -> impl Iterator<Item = u64> + Clone {
 impl Record<'_> {
     /// Whether its loss would make the profile wrong, and not only short.
     fn is_vital(&self) -> bool {
-        !matches!(self, Self::Alloc(_) | Self::Stack(_))
+        !matches!(self, Self::Alloc(_) | Self::Stack(_) | Self::Map(_))
     }
 
     /// Writes it with the present time. It allocates nothing, and returns whether there was room.
@@ -250,6 +281,15 @@ impl Record<'_> {
             Self::Alloc(it) => push(to, &it.words(0)[1..], std::iter::empty()),
             Self::Sum(it) => push(to, &it.words(0)[1..], std::iter::empty()),
             Self::Free { id, bytes } => push(to, &[4, *id, *bytes], std::iter::empty()),
+            Self::Map(it) => {
+                let (kind, Range { start, end }) = (it.kind as u64, it.range.clone());
+                let numbers = [MAP, kind, start, end, it.born, it.weight, it.stack];
+                push(to, &numbers, std::iter::empty())
+            }
+            Self::Unmap { range, until } => {
+                let numbers = [UNMAP, range.start, range.end, *until];
+                push(to, &numbers, std::iter::empty())
+            }
             Self::Fork { slot } => push(to, &[5, *slot], std::iter::empty()),
             Self::Note { text } => push(to, &[6], text_words(text)),
             Self::PerfMap { len } => push(to, &[7, *len], std::iter::empty()),
@@ -331,6 +371,17 @@ impl Record<'static> {
                 frames: words.list()?,
             }),
             SUM => Self::Sum(Sum::from_words(all.first_chunk()?)?.1),
+            MAP => Self::Map(Mapping {
+                kind: *Mapping::KINDS.get(words.next()? as usize)?,
+                range: words.next()?..words.next()?,
+                born: words.next()?,
+                weight: words.next()?,
+                stack: words.next()?,
+            }),
+            UNMAP => Self::Unmap {
+                range: words.next()?..words.next()?,
+                until: words.next()?,
+            },
             EXIT => Self::Exit,
             _ => return None,
         };

@@ -21,6 +21,8 @@ type Object = *mut c_void;
 
 /// Python passes larger objects to `malloc` itself.
 const LARGEST: usize = 512;
+/// What Python maps in smaller pieces than this is for frames, and holds no objects.
+const SMALLEST_ARENA: usize = 256 << 10;
 /// The most that `malloc` counts for an empty object.
 const EMPTY: usize = 8;
 /// The count is drawn anew after at most this many bytes, so that it follows a new rate.
@@ -295,6 +297,10 @@ unsafe extern "C" fn map(context: usize, len: usize) -> Object {
     let start = unsafe { (ARENAS.get().unwrap_unchecked().map)(context, len) };
     if !start.is_null() {
         watched::add(start.addr()..start.addr() + len);
+        // Until an object has come by, they may never.
+        if len >= SMALLEST_ARENA && RANDOM.load(Relaxed) != 0 {
+            ffi::mapped_mark_arena(start.addr(), len);
+        }
     }
     start
 }

@@ -61,6 +61,13 @@ pub(crate) fn is_language_runtime(mapping: &Mapping) -> bool {
         || LANGUAGES.iter().any(|it| listed(it.runtimes, &stem))
 }
 
+/// Whether the file is a library that was installed, and is no part of the program or of libc.
+#[cfg(feature = "internal")]
+pub(crate) fn is_dependency(mapping: &Mapping, all: &[Mapping]) -> bool {
+    let programs = all.iter().filter(|it| !is_shared_library(it));
+    of_mapping(mapping, &programs.map(stem).collect::<Vec<_>>()) == Origin::Dependency
+}
+
 pub(super) fn is_library_namespace(root: &str) -> bool {
     listed(NAMESPACES, root)
 }
@@ -71,7 +78,7 @@ pub(super) fn is_shared_library(mapping: &Mapping) -> bool {
 }
 
 /// A file's name without `lib`, version and extension: `libstore-2.so.1` gives `store`.
-pub(super) fn stem(mapping: &Mapping) -> String {
+pub(crate) fn stem(mapping: &Mapping) -> String {
     let name = mapping.file_name().to_lowercase();
     let name = (name.strip_prefix("lib"))
         .filter(|_| is_shared_library(mapping))

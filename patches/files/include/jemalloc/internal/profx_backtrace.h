@@ -3,6 +3,8 @@
 
 #include "jemalloc/internal/jemalloc_preamble.h"
 #include "jemalloc/internal/prof.h"
+#include "jemalloc/internal/profx_hot.h"
+#include "jemalloc/internal/profx_private.h"
 #include "jemalloc/jemalloc_prof.h"
 
 /* The value of opt.prof_unwinder. */
@@ -36,6 +38,23 @@ void profx_backtrace(tsd_t *tsd, prof_bt_t *bt, void *first);
  * every frame for code.  It is valid until the thread's next backtrace.
  */
 prof_bt_t profx_backtrace_native(tsd_t *tsd, const prof_bt_t *bt);
+
+/* Takes out the origin's hidden frames.  A stack that has only those keeps the first. */
+static inline void
+profx_backtrace_hide(prof_bt_t *bt, const profx_origin_t *origin) {
+	uintptr_t size = origin->hidden_limit - origin->hidden_start;
+	unsigned  len = 0;
+	PROFX_NO_UNROLL
+	for (unsigned i = 0; i < bt->len; i++) {
+		if ((uintptr_t)bt->vec[i] - origin->hidden_start >= size) {
+			bt->vec[len++] = bt->vec[i];
+		}
+	}
+	bt->len = len == 0 ? 1 : len;
+}
+
+/* A guest's state for this thread.  NULL if that has been torn down, or there is no memory. */
+tsd_t *profx_guest_tsd(void);
 
 /* The thread's context, or NULL if it can have none. */
 je_prof_context_t *profx_context(tsd_t *tsd);

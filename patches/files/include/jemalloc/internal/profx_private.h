@@ -202,6 +202,15 @@ typedef struct {
 } profx_origin_t;
 
 /*
+ * Gives visit an event that has only the stack at origin, and an id that is a hash of
+ * that.  Nothing is kept.  With may_allocate, the stack has names and labels as a
+ * sample's does, unless the thread is inside jemalloc.  Without, jemalloc need not have
+ * started.  Both builds have this.
+ */
+void profx_event_trace(const profx_origin_t *origin, bool may_allocate,
+    void (*visit)(void *opaque, const je_prof_event_t *event), void *opaque);
+
+/*
  * Starts jemalloc, and returns whether it could.  A thread's state is freed between
  * enter() and leave(), or never if the first returns NULL.
  */

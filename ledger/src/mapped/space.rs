@@ -1,0 +1,99 @@
+//! The recorded mappings of one process.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::sync::Arc;
+
+use crate::event::Call;
+
+/// A process has at most this many pieces on record.
+const MOST_PIECES: usize = 1 << 19;
+
+/// What is left of a mapping, from some address on.
+#[derive(Clone)]
+struct Piece {
+    end: u64,
+    call: Arc<Call>,
+}
+
+/// One process's mappings. A clone shares their [`Call`]s, by which relatives' mappings are matched.
+#[derive(Clone, Default)]
+pub struct Space {
+    /// By their starts. None overlap.
+    pieces: Arc<BTreeMap<u64, Piece>>,
+    /// Whether some calls have gone unrecorded, for which others stand.
+    pub(super) is_sampled: bool,
+    /// Whether some have found no room.
+    pub(super) was_full: bool,
+}
+
+impl Space {
+    pub(crate) fn map(&mut self, range: Range<u64>, call: Call) {
+        self.unmap(range.clone(), u64::MAX);
+        self.is_sampled |= call.weight > 1.0;
+        if self.pieces.len() >= MOST_PIECES {
+            self.was_full = true;
+        } else if !range.is_empty() {
+            let (end, call) = (range.end, Arc::new(call));
+            Arc::make_mut(&mut self.pieces).insert(range.start, Piece { end, call });
+        }
+    }
+
+    /// Cuts a range out of the mappings that were born by the time `until`.
+    pub(crate) fn unmap(&mut self, range: Range<u64>, until: u64) {
+        let below = self.pieces.range(..range.end).rev();
+        let hit = below.take_while(|(_, piece)| piece.end > range.start && !range.is_empty());
+        let hit = hit.filter(|(_, piece)| piece.call.born <= until);
+        for (start, piece) in Vec::from_iter(hit.map(|(&start, piece)| (start, piece.clone()))) {
+            let pieces = Arc::make_mut(&mut self.pieces);
+            pieces.remove(&start);
+            for rest in [start..range.start, range.end..piece.end] {
+                if !rest.is_empty() {
+                    let (end, call) = (rest.end, piece.call.clone());
+                    pieces.insert(rest.start, Piece { end, call });
+                }
+            }
+        }
+    }
+
+    /// By rising address.
+    pub(super) fn pieces(&self) -> impl Iterator<Item = (Range<u64>, &Arc<Call>)> {
+        (self.pieces.iter()).map(|(&start, piece)| (start..piece.end, &piece.call))
+    }
+
+    pub(crate) fn stacks(&self) -> impl Iterator<Item = &Arc<[u64]>> {
+        self.pieces.values().map(|piece| &piece.call.stack)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::event::MapKind;
+
+    fn call(born: u64) -> Call {
+        Call {
+            kind: MapKind::Private,
+            born,
+            weight: 1.0,
+            stack: [].into(),
+        }
+    }
+
+    fn births(space: &Space) -> Vec<(Range<u64>, u64)> {
+        space.pieces().map(|it| (it.0, it.1.born)).collect()
+    }
+
+    #[test]
+    fn a_late_unmapping_spares_what_has_been_mapped_since() {
+        let mut space = Space::default();
+        space.map(0..100, call(1));
+        let child = space.clone();
+        space.map(40..50, call(3));
+        space.unmap(30..60, 2);
+        assert_eq!(births(&space), [(0..30, 1), (40..50, 3), (60..100, 1)]);
+        space.map(20..70, call(4));
+        assert_eq!(births(&space), [(0..20, 1), (20..70, 4), (70..100, 1)]);
+        assert_eq!(births(&child), [(0..100, 1)]);
+    }
+}
