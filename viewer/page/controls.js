@@ -16,6 +16,7 @@ const TABS = {
   churn: ['Churn', 'What is allocated and soon freed?'],
   allocs: ['Allocations', 'What has been allocated, freed or not?'],
   fragmentation: ['Fragmentation', 'Whose objects pin pages that are mostly free?'],
+  mapped: ['Mappings', 'Who has mapped memory, or started threads?'],
 };
 /** A filter offers this many of a label's values, the largest. */
 const MOST_VALUES = 200;

@@ -143,7 +143,7 @@ export function showOwner(report, state, owner) {
     return values.some((value) => value.key) ? breakdown(report, owner, `By ${key}`, values, describe) : [];
   });
   // Holes divided by objects are no object's size.
-  const hasSizes = viewOf(state) !== 'fragmentation' && !labelKeys(report).includes('size') && owner.samples.some((at) => samples.size[at]);
+  const hasSizes = !['fragmentation', 'mapped'].includes(viewOf(state)) && !labelKeys(report).includes('size') && owner.samples.some((at) => samples.size[at]);
   fill(
     'owner',
     ...head,

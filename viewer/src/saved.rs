@@ -97,10 +97,12 @@ impl<'a> Saved<'a> {
 
     /// The page with all that has been added.
     pub fn page(&self) -> Page {
-        let is_pair = VIEWS.iter().any(|view| self.has(&format!("{view}-diff")));
+        // Not every node has this one, so only a saved page shows it.
+        let all = || VIEWS.into_iter().chain([View::Mapped.name()]);
+        let is_pair = all().any(|view| self.has(&format!("{view}-diff")));
         let is_shown =
             |view: &&str| self.has(view) && (!is_pair || self.has(&format!("{view}-diff")));
-        let views: Vec<_> = VIEWS.into_iter().filter(is_shown).collect();
+        let views: Vec<_> = all().filter(is_shown).collect();
         let settings =
             json!({ "isLive": false, "isPair": is_pair, "views": views, "title": self.title });
         let settings = printable_json(settings.to_string());

@@ -42,6 +42,7 @@ impl Target {
     fn add_to(&self, survey: &mut Survey, samples: Samples) -> Result<u64> {
         let process = Process::of(self.pid);
         let memory = process.memory(self.memory.clone());
+        survey.memory = self.memory.clone();
         if self.root == 0 {
             return survey.add_native(&process, memory, forbidden, samples);
         }

@@ -6,8 +6,8 @@ use std::time::{Duration, SystemTime};
 use jemalloc_prof_ledger::Result;
 use jemalloc_prof_ledger::assemble::Assembler;
 use jemalloc_prof_ledger::book::{Unfreed, WindowId};
-use jemalloc_prof_ledger::process::Program;
 use jemalloc_prof_ledger::mapped::Mapped;
+use jemalloc_prof_ledger::process::Program;
 use jemalloc_prof_ledger::source::{
     Classify, Cohort, Each, EachStack, Group, Measure, Source, Window,
 };
@@ -16,6 +16,7 @@ use jemalloc_prof_ledger::timeline::Timeline;
 
 use super::census::{survey, targets};
 use super::history::{History, footprint};
+use super::summit::Summit;
 use super::tree::{Tree, lock};
 use super::{mapped, missed, unseen};
 
@@ -23,6 +24,7 @@ use super::{mapped, missed, unseen};
 pub struct TreeSource {
     pub tree: &'static Mutex<Tree>,
     pub history: &'static History,
+    pub summit: &'static Summit,
     /// Tells this collector's samples from any other's.
     pub id: u64,
     pub unfreed: Unfreed,
@@ -135,16 +137,28 @@ impl Source for TreeSource {
         let samples = tree.book.copy_samples(effort, tree.now())?;
         let (lives, targets) = (tree.book.copy_lives()?, targets(&tree));
         let (is_attached, before) = (tree.is_attached, tree.before);
+        let spaces = mapped::spaces(&tree, &targets);
         drop(tree);
         let mut survey = survey(&targets, samples, effort)?;
+        if !matches!(effort, Effort::Accounts) {
+            survey.mapped = mapped::measure(&targets, &spaces)?;
+        }
         (survey.accounts.attached, survey.accounts.before) = (is_attached, before);
         lives.into_iter().try_for_each(|it| survey.add_life(it))?;
         Ok(survey)
     }
 
     fn mappings(&self, view: Each<'_, Mapped>) -> Result<Assembler> {
-        let (spaces, mut out) = self.look(|tree| Ok(mapped::copy(tree)))?;
-        mapped::measure(&spaces)?.give_rows(&mut out, view)?;
+        let ((spaces, targets), mut out) = self.look(|tree| {
+            let targets = targets(tree);
+            Ok((mapped::spaces(tree, &targets), targets))
+        })?;
+        let measured = match self.unfreed {
+            Unfreed::Gone => mapped::measure(&targets, &spaces)?,
+            Unfreed::Live => self.summit.mapped(),
+        };
+        measured.give_rows(&mut out, view)?;
+        measured.notes.into_iter().for_each(|note| out.note(note));
         Ok(out)
     }
 

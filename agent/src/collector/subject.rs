@@ -28,7 +28,7 @@ use crate::channel::Listener;
 pub struct Collector {
     now: TreeSource,
     whole_run: TreeSource,
-    pub summit: Summit,
+    pub summit: &'static Summit,
     /// The watcher and the pusher, whose failures belong in the status.
     pub workers: OnceLock<Vec<Worker>>,
 }
@@ -40,9 +40,11 @@ impl Collector {
         let window = output.duration().map(|_| tree.book.open_window(0));
         let tree = Box::leak(Box::new(Mutex::new(tree)));
         let (history, id) = (&*Box::leak(Box::default()), RandomState::new().hash_one(0));
+        let summit = &*Box::leak(Box::default());
         let source = |unfreed, whole_run| TreeSource {
             tree,
             history,
+            summit,
             id,
             unfreed,
             whole_run,
@@ -50,7 +52,7 @@ impl Collector {
         Self {
             now: source(Unfreed::Gone, None),
             whole_run: source(Unfreed::Live, window),
-            summit: Summit::default(),
+            summit,
             workers: OnceLock::new(),
         }
     }

@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 
 use jemalloc_prof::jemalloc_profile::Profile;
 use jemalloc_prof::jemalloc_profile::internal::why::{Peak, accounts};
+use jemalloc_prof_ledger::mapped::Measured;
 use jemalloc_prof_ledger::process::Footprint;
 use jemalloc_prof_ledger::source::Source;
 use jemalloc_prof_ledger::survey::Effort;
@@ -48,6 +49,8 @@ struct Highest {
     profile: Option<Profile>,
     /// The RSS that it found.
     found: u64,
+    /// What it found in mappings.
+    mapped: Measured,
     /// RSS and the sampled heap's peak as it began, which is when it took its samples.
     surveyed: (f64, f64),
     /// How many surveys have been kept.
@@ -120,6 +123,21 @@ impl Summit {
         Some((peak, profile))
     }
 
+    /// The mappings of that survey.
+    pub fn mapped(&self) -> Measured {
+        let highest = self.highest();
+        let mut mapped = highest.mapped.clone();
+        let share = highest.found as f64 / highest.rss().max(1) as f64;
+        if share < LASTED {
+            mapped.notes.push(format!(
+                "the peak was too brief to count its pages, so these are from when RSS was \
+                 {:.0}% of it",
+                100.0 * share
+            ));
+        }
+        mapped
+    }
+
     /// Surveys the tree, and keeps that unless an earlier survey was nearer to the peak. `start` is
     /// the present RSS, and the sampled heap's peak.
     fn survey(&self, source: &TreeSource, start: (f64, f64)) -> Option<()> {
@@ -133,9 +151,11 @@ impl Summit {
         if !is_sound || rss * SMALL_RISE < self.highest().found as f64 {
             return None;
         }
+        let mapped = survey.mapped.clone();
         let profile = of_moment(source, survey).ok()?;
         let mut highest = self.highest();
         (highest.profile, highest.found, highest.surveyed) = (Some(profile), found, start);
+        highest.mapped = mapped;
         highest.surveys += 1;
         Some(())
     }

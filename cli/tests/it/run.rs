@@ -8,6 +8,7 @@ mod flood;
 mod growth;
 pub mod host;
 mod keeping;
+mod mapped;
 mod peak;
 mod sources;
 mod why;

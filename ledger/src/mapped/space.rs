@@ -16,7 +16,7 @@ struct Piece {
     call: Arc<Call>,
 }
 
-/// One process's mappings. A clone shares their [`Call`]s, by which relatives' mappings are matched.
+/// One process's mappings. A clone shares them, until either changes.
 #[derive(Clone, Default)]
 pub struct Space {
     /// By their starts. None overlap.

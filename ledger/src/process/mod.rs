@@ -1,12 +1,12 @@
 //! Reads what `/proc` tells of a process: this one, or any other.
 
 pub mod cgroup;
-mod descriptor;
 mod files;
 mod maps;
 mod memory;
 mod pages;
 mod program;
+mod stacks;
 mod tally;
 mod threads;
 
@@ -17,13 +17,13 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-pub(crate) use descriptor::{Descriptor, Life};
 pub use files::{open_perf_map, path_of};
 pub(crate) use maps::Backing;
 pub use maps::Line;
 pub use memory::{Memory, Witness};
 pub(crate) use pages::{Pages, Resident, page_size};
 pub use program::{Obstacle, Program};
+pub(crate) use stacks::{Life, Stack, Stacks};
 pub use tally::Tally;
 
 /// The kernel's flag for a thread that has begun to exit.

@@ -1,13 +1,15 @@
 //! Tells what each mapping is, from its name and its neighbours.
 
+use std::fs::File;
 use std::iter;
 use std::ops::Range;
+use std::sync::Arc;
 
 use jemalloc_profile::internal::why::Cause;
 
 use crate::error::Result;
 use crate::memory::Budget;
-use crate::process::{Backing, Line, Process};
+use crate::process::{Backing, Life, Line, Pages, Process, Stack, Stacks};
 
 /// A thread's stack lies above a guard of at most this size.
 const LARGEST_GUARD: u64 = 64 << 10;
@@ -107,11 +109,51 @@ fn areas(lines: &[Line], stack_ends: &[u64]) -> Vec<Area> {
     lines.flat_map(area).collect()
 }
 
-/// A process's areas, by address.
-pub(super) fn read(process: &Process) -> Result<Vec<Area>> {
+/// Cuts the stacks that glibc itself tells of out of an area, whose neighbours only allow a guess.
+fn with_stacks(area: Area, stacks: &[Stack]) -> Vec<Area> {
+    let Range {
+        start: mut from,
+        end,
+    } = area.range;
+    let stacks = &stacks[stacks.partition_point(|it| it.range.end <= from)..];
+    if !area.is_anonymous || stacks.first().is_none_or(|it| it.range.start >= end) {
+        return vec![area];
+    }
+    let mut pieces = Vec::new();
+    let mut cut = |to: u64, cause| {
+        let range = from..to.clamp(from, end);
+        from = range.end;
+        pieces.extend((!range.is_empty()).then(|| Area {
+            cause,
+            ..Area::anonymous(range)
+        }));
+    };
+    for stack in stacks.iter().take_while(|it| it.range.start < end) {
+        cut(stack.range.start, area.cause);
+        match stack.life {
+            Life::Unjoined => cut(stack.range.end, Cause::UnjoinedStacks),
+            Life::Running | Life::Cached => cut(stack.range.end, Cause::Stacks),
+        }
+    }
+    cut(end, area.cause);
+    pieces
+}
+
+/// A process's areas, by address. `memory` is as for [`Process::memory`].
+pub(super) fn read(
+    process: &Process,
+    memory: Option<Arc<File>>,
+    pages: &mut Pages,
+) -> Result<Vec<Area>> {
     let mut budget = Budget::default();
     let lines = process.maps(&mut budget)?;
-    Ok(areas(&lines, &process.stack_ends(&mut budget)?))
+    let ends = process.stack_ends(&mut budget)?;
+    let stacks = match Stacks::open(process, memory) {
+        Some(mut stacks) => stacks.all(&lines, &ends, pages, &mut budget)?,
+        None => Vec::new(),
+    };
+    let areas = areas(&lines, &ends).into_iter();
+    Ok(areas.flat_map(|area| with_stacks(area, &stacks)).collect())
 }
 
 #[cfg(test)]

@@ -11,6 +11,8 @@ mod residence;
 mod samples;
 mod walk;
 
+use std::fs::File;
+use std::sync::Arc;
 use std::time::Duration;
 
 use hashbrown::HashMap;
@@ -25,6 +27,7 @@ pub use samples::{Life, Sample, Samples};
 
 use crate::error::{Error, Result};
 use crate::event::Kind;
+use crate::mapped::Measured;
 use crate::memory::{Grow, preflight};
 use crate::process::cgroup::Cgroup;
 use crate::process::{Footprint, Pages, Process};
@@ -61,6 +64,10 @@ pub struct Survey {
     pub(crate) is_thinned: bool,
     /// Set if there are several processes.
     relatives: Option<Relatives>,
+    /// The memory of the process that is added next, if it has handed that over itself.
+    pub memory: Option<Arc<File>>,
+    /// Who has mapped what, if the source knows.
+    pub mapped: Measured,
 }
 
 /// One sample of a detailed profile.
@@ -90,6 +97,8 @@ impl Survey {
             effort,
             is_thinned: false,
             relatives: None,
+            memory: None,
+            mapped: Measured::default(),
         }
     }
 
@@ -202,7 +211,10 @@ impl Survey {
         let arenas = allocator.as_mut().map_or(Ok(None), |it| it.arenas())?;
         // Holes can be blamed without `/proc` too, on the assumption that they are resident.
         let (pages, areas, refusal) = match Pages::open(process) {
-            Ok(pages) => (Some(pages), areas::read(process)?, None),
+            Ok(mut pages) => {
+                let areas = areas::read(process, self.memory.take(), &mut pages)?;
+                (Some(pages), areas, None)
+            }
             Err(source) => (None, vec![Area::everything()], Some(source)),
         };
         let tables = arenas.as_ref().map_or(&[][..], |arenas| &arenas.tables);

@@ -1,7 +1,12 @@
 //! What `jeheap why` asks for: where RSS is, who pins the holes, and what has grown.
 
+use std::time::Duration;
+
+use jemalloc_profile::internal::mapped::MAPPING;
 use jemalloc_profile::internal::query::Query;
-use jemalloc_profile::internal::why::{NEEDS_JEMALLOC, accounts, holes, set_accounts};
+use jemalloc_profile::internal::why::{
+    Evidence, NEEDS_JEMALLOC, Part, Step, accounts, holes, set_accounts,
+};
 use jemalloc_profile::{Profile, View};
 
 use super::{Pending, timeline};
@@ -14,6 +19,8 @@ use crate::timeline::Timeline;
 
 /// A process near its limit gives at least so many stacks their timelines: the largest.
 const HURRIED_ROWS: usize = 1000;
+/// The notes on mappings are left out unless one part in this many of RSS could be in those.
+const NOTABLE_PART: u64 = 4;
 
 /// The detailed profile: a survey's findings, each on its stack.
 pub fn take(source: &dyn Source, effort: Effort) -> Result<Profile> {
@@ -47,7 +54,7 @@ fn assemble(
     timeline: Option<&Timeline>,
 ) -> Result<Assembler> {
     let findings = survey.findings()?;
-    source.stacks(Measure::Live, &mut |out, stack| {
+    let mut out = source.stacks(Measure::Live, &mut |out, stack| {
         let found = &findings[findings.partition_point(|it| it.stack < stack.id)..];
         let found = &found[..found.partition_point(|it| it.stack == stack.id)];
         let row = timeline.and_then(|it| it.row(stack.id));
@@ -61,7 +68,18 @@ fn assemble(
             out.add(site, None, finding.counts)?;
         }
         Ok(())
-    })
+    })?;
+    survey.mapped.give_rows(&mut out, &mut |out, site, row| {
+        let site = out.label(site, MAPPING, row.usage.name())?;
+        let age = Step::of(Duration::from_nanos(row.age));
+        let site = out.label_evidence(site, Evidence::Mapped(age))?;
+        out.sum(site, None, row.sums.inuse())
+    })?;
+    let outside = [Part::Stacks, Part::Other].map(|part| survey.accounts.part(part));
+    if NOTABLE_PART * outside.iter().sum::<u64>() > survey.accounts.total() {
+        survey.notes.append(&mut survey.mapped.notes);
+    }
+    Ok(out)
 }
 
 /// The holes in slabs, by the stacks whose live objects pin them.

@@ -94,6 +94,8 @@ pub enum Cause {
     Samples = 0x31,
     /// The threads' stacks.
     Stacks = 0x40,
+    /// Those of threads that have ended, and that nobody has joined or detached.
+    UnjoinedStacks = 0x41,
     /// Mapped files.
     Files = 0x50,
     /// Shared mappings with no file on a disk: anonymous ones, SysV's, POSIX's and memfds.

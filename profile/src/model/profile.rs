@@ -226,8 +226,10 @@ impl Profile {
     /// this one was made from. Call it before showing a column, since its zeros would be wrong.
     pub fn check_column(&self, column: Column) -> Result<()> {
         let view = self.info.view;
-        let is_live_only = matches!(view, View::Peak | View::Leaks | View::Fragmentation | View::Mapped)
-            && Column::CUMULATIVE.contains(&column)
+        let is_live_only = matches!(
+            view,
+            View::Peak | View::Leaks | View::Fragmentation | View::Mapped
+        ) && Column::CUMULATIVE.contains(&column)
             && self.records.iter().all(|it| it.counts[column].value == 0.0);
         let reason = match &self.info.unrecorded[column as usize] {
             _ if is_live_only => {

@@ -144,7 +144,7 @@ impl ViewSpec {
 
     /// The stateless entries that a run's output file can hold. The others need the running process.
     pub fn of_whole_runs() -> impl Iterator<Item = &'static Self> {
-        Self::stateless().filter(|spec| !spec.explains && !matches!(spec.view, View::Fragmentation | View::Mapped))
+        Self::stateless().filter(|spec| !spec.explains && spec.view != View::Fragmentation)
     }
 }
 

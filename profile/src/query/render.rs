@@ -6,8 +6,8 @@ use crate::analyses::why::Explanation;
 use crate::formats::buffer::FallibleVec;
 use crate::model::view::{Span, ViewSpec};
 use crate::model::{Column, Error, Profile, Result, View};
-use crate::reports::{pools, text};
 use crate::reports::why::screen::screen;
+use crate::reports::{pools, text};
 
 /// Says whether this many more bytes can be allocated.
 ///
@@ -41,11 +41,10 @@ impl Query {
         let mut at_peak = profile.at_peak.take();
         (at_peak.iter_mut()).try_for_each(|it| self.select(it, preflight))?;
         let trims = self.names.is_some() && !self.keep_allocator;
-        let has_pools = trims && profile.info.view == View::Mapped;
-        step(profile, preflight, has_pools, |profile| {
-            profile.name_pools();
-            pools::add_notes(profile);
-        })?;
+        let has_pools = trims && profile.has_private_mappings();
+        step(profile, preflight, has_pools, Profile::name_pools)?;
+        let is_mapped = profile.info.view == View::Mapped;
+        step(profile, preflight, is_mapped, pools::add_notes)?;
         step(profile, preflight, trims, Profile::trim_allocator)?;
         let filters = self.focus.is_some() || self.ignore.is_some() || !self.labels.is_empty();
         step(profile, preflight, filters, |profile| self.filter(profile))?;

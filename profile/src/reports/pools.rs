@@ -2,6 +2,7 @@
 
 use crate::analyses::pools::{self, LIBRARY, MAPPING, POOL, Use};
 use crate::analyses::top::Key;
+use crate::analyses::why::details::EVIDENCE;
 use crate::model::{Column, Profile};
 
 /// A smaller share of the mapped bytes gets no note.
@@ -47,7 +48,9 @@ impl Pool {
         }
         let advice = match known {
             Some(known) => known.advice,
-            None if self.name == pools::RUNTIME => "Use that runtime's heap tools and limits for it.",
+            None if self.name == pools::RUNTIME => {
+                "Use that runtime's heap tools and limits for it."
+            }
             None => {
                 "If it can be set or built to use malloc, `jeheap run` shows its callers. The mapped \
                  view with --keep-allocator shows who made it grow."
@@ -58,7 +61,7 @@ impl Pool {
 }
 
 /// The bytes of the mappings with one use.
-pub fn bytes_of(mapped: &Profile, usage: Use) -> u64 {
+fn bytes_of(mapped: &Profile, usage: Use) -> u64 {
     let samples = mapped.samples();
     let samples = samples.filter(|it| it.label(MAPPING) == Some(usage.name()));
     let bytes = samples.map(|it| it.counts()[Column::InuseSpace].value);
@@ -66,10 +69,15 @@ pub fn bytes_of(mapped: &Profile, usage: Use) -> u64 {
 }
 
 /// What to do about the stacks of threads that were never joined.
-pub const JOIN_THEM: &str = "Join each thread, or start it detached: until then glibc keeps its stack.";
+pub const JOIN_THEM: &str =
+    "Join each thread, or start it detached: until then glibc keeps its stack.";
 
 /// Has a mapped view say what to do about its largest pools, and about unjoined threads.
 pub fn add_notes(mapped: &mut Profile) {
+    // A run's view has the rows of a survey in it while it is being named.
+    if mapped.samples().any(|it| it.label(EVIDENCE).is_some()) {
+        return;
+    }
     let least = (NOTABLE * mapped.total()[Column::InuseSpace].value).max(NOTABLE_BYTES) as u64;
     let pools = Pool::all(mapped).into_iter().filter(|it| it.bytes >= least);
     let mut notes: Vec<_> = pools

@@ -151,6 +151,10 @@ impl Recording {
             None if info.view == View::Peak => (", at its largest", flags.table(profile)?),
             None => ("", flags.table(profile)?),
         };
+        let heap = match profile.info().view {
+            View::Mapped => "Mappings and threads' stacks, at the peak",
+            _ => heap,
+        };
         Ok(ending(
             why,
             &format!("{heap}{when}"),

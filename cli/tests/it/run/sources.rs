@@ -218,7 +218,9 @@ fn views_of_one_moment_agree_to_the_byte() {
     let answers = both("1", &[], "", |served, _| {
         step(served, "fill");
         let exact = VIEWS.iter().filter(|spec| {
-            !matches!(spec.span, Span::Window(_)) && spec.view != View::Fragmentation
+            // Only the agent has mappings.
+            !matches!(spec.span, Span::Window(_))
+                && !matches!(spec.view, View::Fragmentation | View::Mapped)
         });
         let views = exact.map(|spec| {
             let profile = served.profile(spec.name);

@@ -8,7 +8,8 @@ mod table;
 use hashbrown::HashMap;
 
 use super::owner::origin::{is_dependency, is_language_runtime, stem};
-use crate::model::{Frame, Mapping, Profile, Site};
+use super::why::details::{EVIDENCE, Evidence};
+use crate::model::{Frame, Mapping, Profile, Site, View};
 use table::KNOWN;
 pub use table::Known;
 
@@ -24,6 +25,8 @@ pub const ALLOCATOR: &str = "an allocator";
 pub const RUNTIME: &str = "a language's heap";
 /// And of whatever else an installed library has mapped.
 pub const LIBRARYS_OWN: &str = "a library's own memory";
+/// What is left of Python's pools beside their objects, which have owners of their own.
+pub const ARENAS: &str = "the free space of Python's arenas";
 
 /// How the functions of allocators that get built into programs begin, without `_`.
 #[rustfmt::skip]
@@ -83,7 +86,8 @@ fn is_allocators(frame: &Frame<'_>) -> bool {
 /// The words of `MemoryPool::grow_by`.
 fn words(name: &str) -> impl Iterator<Item = &str> {
     let chunks = name.as_bytes().chunk_by(|a, b| {
-        a.is_ascii_alphabetic() && (b.is_ascii_lowercase() || a.is_ascii_uppercase() && b.is_ascii_uppercase())
+        a.is_ascii_alphabetic()
+            && (b.is_ascii_lowercase() || a.is_ascii_uppercase() && b.is_ascii_uppercase())
     });
     chunks.filter_map(|word| str::from_utf8(word).ok())
 }
@@ -108,7 +112,11 @@ impl Profile {
             it.files.iter().any(is_file) || it.function.is_some() && it.function == leaf.function
         };
         let in_file = |frame: &Frame<'_>| frame.mapping.is_some_and(|it| it.path == file.path);
-        let mut near = [leaf].into_iter().chain(frames).take(NEAR_LEAF).take_while(in_file);
+        let mut near = [leaf]
+            .into_iter()
+            .chain(frames)
+            .take(NEAR_LEAF)
+            .take_while(in_file);
         let name = match KNOWN.iter().find(is_it) {
             Some(known) => known.name,
             None if is_language_runtime(file) => RUNTIME,
@@ -119,13 +127,25 @@ impl Profile {
         Some((name, file))
     }
 
+    /// Whether samples with these labels are of private mappings. A program may use our key too.
+    fn is_private_mapping(&self, labels: &[(String, String)]) -> bool {
+        let is_detail = matches!(Evidence::among(labels), Some(Evidence::Mapped(_)));
+        (is_detail || self.info.view == View::Mapped)
+            && (labels.iter()).any(|it| it.0 == MAPPING && it.1 == Use::Private.name())
+    }
+
+    /// Whether any sample could be a pool's.
+    pub(crate) fn has_private_mappings(&self) -> bool {
+        self.labels.iter().any(|it| self.is_private_mapping(it))
+    }
+
     /// Gives each private mapping that is a pool one frame, which names it, and the labels [`POOL`]
     /// and [`LIBRARY`]. The program's own labels go, as they too are only the first caller's.
     pub(crate) fn name_pools(&mut self) {
         let mut pools = HashMap::new();
         self.move_samples(|profile, site| {
             let mut labels = profile.labels[site.labels as usize].clone();
-            if !(labels.iter()).any(|it| it.0 == MAPPING && it.1 == Use::Private.name()) {
+            if !profile.is_private_mapping(&labels) {
                 return site;
             }
             let pool = pools.entry(site.stack).or_insert_with(|| {
@@ -137,8 +157,11 @@ impl Profile {
             let Some((name, file, stack)) = pool else {
                 return site;
             };
-            labels.retain(|it| ["node", "pid", "process", MAPPING].contains(&&*it.0));
-            labels.extend([(POOL.into(), (*name).into()), (LIBRARY.into(), file.clone())]);
+            labels.retain(|it| ["node", "pid", "process", MAPPING, EVIDENCE].contains(&&*it.0));
+            labels.extend([
+                (POOL.into(), (*name).into()),
+                (LIBRARY.into(), file.clone()),
+            ]);
             Site {
                 stack: *stack,
                 labels: profile.intern_labels(labels),

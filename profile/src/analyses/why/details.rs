@@ -53,12 +53,15 @@ pub enum Evidence {
     Untouched,
     /// Some of the longest lives of the stack's freed samples, counted in `alloc_objects`.
     Freed(Step),
+    /// What is resident of mappings of this age, in `inuse_space`. A label tells their use.
+    Mapped(Step),
 }
 
 impl fmt::Display for Evidence {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Age(step) => write!(f, "age:{}", step.0),
+            Self::Mapped(step) => write!(f, "mapped:{}", step.0),
             Self::Holes => f.write_str("holes"),
             Self::Untouched => f.write_str("untouched"),
             Self::Freed(step) => write!(f, "freed:{}", step.0),
@@ -73,6 +76,7 @@ impl Evidence {
         let step = |text: &str| text.parse().ok().filter(|&at| at < 720).map(Step);
         match text.split_once(':') {
             Some(("age", at)) => step(at).map(Self::Age),
+            Some(("mapped", at)) => step(at).map(Self::Mapped),
             Some(("freed", at)) => step(at).map(Self::Freed),
             _ if text == "untouched" => Some(Self::Untouched),
             _ => (text == "holes").then_some(Self::Holes),

@@ -5,6 +5,7 @@ pub mod attached;
 mod detailed;
 pub mod details;
 pub mod growing;
+pub mod mapped;
 pub mod outside;
 pub mod peak;
 #[cfg(test)]
@@ -15,6 +16,7 @@ pub mod trend;
 use self::attached::Course;
 use self::details::{Evidence, holes, resident};
 use self::growing::{Growing, Growth};
+use self::mapped::Mappers;
 use self::outside::Outside;
 use super::top::{Key, Row};
 use crate::model::accounts::{Accounts, Cause, Part};
@@ -32,6 +34,8 @@ pub struct Explanation {
     pub resident: Option<Profile>,
     /// The holes that live objects pin, if they were looked for.
     pub holes: Option<Profile>,
+    /// The owners of the parts that are mostly in mappings which the agent has recorded.
+    pub mappers: Vec<Mappers>,
     /// What grows, if the profile has a timeline or ages.
     pub growth: Option<Growth>,
     /// For a process that was attached to, what its own size says of that.
@@ -64,6 +68,7 @@ impl Explanation {
         let mut this = Self::counted(node, profile, accounts);
         let is_sampled = this.accounts.unsampled_pid().is_none();
         this.growth = growing::find(profile).filter(|_| is_sampled);
+        this.name_mapped_growth(profile);
         if this.accounts.attached {
             this.course = attached::check(&this.accounts, &this.live, &mut this.growth);
         }
@@ -78,6 +83,7 @@ impl Explanation {
             live,
             resident: None,
             holes: None,
+            mappers: Vec::new(),
             growth: None,
             course: None,
             notes,
@@ -93,8 +99,16 @@ impl Explanation {
         let live = detailed.with_evidence(|evidence| matches!(evidence, Some(Evidence::Age(_))));
         Self {
             resident: resident(detailed, &live),
+            mappers: mapped::find(detailed, &accounts),
             holes: has_owners.then(|| holes(detailed)),
             ..Self::plain(node, live, accounts, detailed.info.notes.clone())
+        }
+    }
+
+    /// `detailed` must be from the end of the timeline.
+    fn name_mapped_growth(&mut self, detailed: &Profile) {
+        if let Some(outside) = self.growth.as_mut().and_then(|it| it.outside.as_mut()) {
+            mapped::name_growth(outside, detailed, &self.accounts);
         }
     }
 
@@ -127,7 +141,7 @@ impl Explanation {
                 self.resident.as_ref().or(Some(&self.live))
             }
             Part::Fragmentation => self.holes.as_ref(),
-            _ => None,
+            _ => (self.mappers.iter().find(|it| it.part == part)).map(|it| &it.profile),
         }
     }
 

@@ -20,6 +20,8 @@ pub struct Outside {
     pub parts: Vec<Part>,
     /// Whether the sampled heap grows as much, with no one owner to name.
     pub is_in_heap: bool,
+    /// Who has mapped most of it, if that is certain. It is then in one part.
+    pub mapper: Option<String>,
     /// The rate, less what the owners explain.
     pub bytes_per_second: Estimate,
     /// How long it has gone on.
@@ -63,6 +65,7 @@ fn outside(series: &Series, rise: Rise, rate: f64, parts: Vec<Part>) -> Outside 
     Outside {
         parts,
         is_in_heap: false,
+        mapper: None,
         bytes_per_second: Estimate::new(rate, rise.bytes_per_second.variance),
         seconds: series.now() - rise.start,
         curve: (1..=POINTS).map(at).collect(),

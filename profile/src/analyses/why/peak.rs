@@ -75,6 +75,10 @@ impl Explanation {
         this.growth = (!run.timeline.is_empty())
             .then(|| growing::find(run))
             .flatten();
+        // What still grew at the end was at its peak then.
+        if this.nearness() >= Some(AT_THE_PEAK) {
+            this.name_mapped_growth(survey);
+        }
         for profile in [&mut this.live].into_iter().chain(&mut this.resident) {
             profile.timeline = Timeline::default();
             adopt(profile, run);

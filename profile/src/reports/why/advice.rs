@@ -1,6 +1,6 @@
 //! The verdict and the next step, in sentences.
 
-use super::native;
+use super::{mapped, native};
 use crate::analyses::owner::origin::is_language_runtime;
 use crate::analyses::why::Explanation;
 use crate::analyses::why::attached::Course;
@@ -58,6 +58,9 @@ impl Explanation {
             None => format!("{} of what is known", percent(bytes as f64, total)),
         };
         let (amount, share) = (size(bytes), share_of(bytes));
+        if let Some((text, is_named)) = self.mapped_clause(part, &format!("{amount}, {share}")) {
+            return Clause { text, is_named };
+        }
         let of = |cause| {
             format!(
                 "{}, {}",
@@ -127,7 +130,8 @@ impl Explanation {
     /// What to do about a part.
     pub(super) fn step_for(&self, part: Part) -> String {
         let accounts = &self.accounts;
-        if let Some(step) = native::next_step(accounts, part) {
+        let mapped = self.mapped_step(part, None);
+        if let Some(step) = mapped.or_else(|| native::next_step(accounts, part)) {
             return step;
         }
         let largest = |causes: &[Cause]| {
@@ -236,6 +240,10 @@ impl Explanation {
                 "of `live` is pages that were copied after a fork",
             ),
             (
+                accounts.of(Cause::UnjoinedStacks),
+                "of `stacks` is of threads that ended and were never joined",
+            ),
+            (
                 accounts.of(Cause::SharedMemory),
                 "of `files` is shared memory",
             ),
@@ -329,6 +337,8 @@ impl Explanation {
         let mut mappings = self.live.mappings.iter();
         if self.is_unsorted() {
             "The note below says why.".into()
+        } else if accounts.collector > 0 {
+            mapped::UNRECORDED.into()
         } else if accounts.of(Cause::OtherMalloc) > accounts.of(Cause::Anonymous) {
             "The C library's malloc is at work beside jemalloc. To see its callers, build with the \
              feature `override_malloc`, or start the program under `jeheap run`."
@@ -341,8 +351,7 @@ impl Explanation {
             )
         } else {
             "The program maps it itself, or through another allocator. If that is the C library's, \
-             the feature `override_malloc` or `jeheap run` shows its callers. If not, `perf trace \
-             -e mmap --call-graph dwarf` does."
+             the feature `override_malloc` shows its callers. `jeheap run` does in either case."
                 .into()
         }
     }

@@ -1,6 +1,7 @@
 //! What grows, in sentences.
 
 use super::advice::ABOUT_COPIES;
+use super::mapped::in_words;
 use crate::analyses::why::Explanation;
 use crate::analyses::why::growing::{Blind, Growth, Undecided};
 use crate::analyses::why::outside::Outside;
@@ -24,6 +25,14 @@ impl Outside {
     /// Where it is, to follow "RSS grows".
     pub(super) fn place(&self) -> String {
         let names: Vec<_> = self.parts.iter().map(|part| format!("`{part}`")).collect();
+        match (&self.mapper, &self.parts[..]) {
+            (Some(owner), [Part::Stacks]) => {
+                return format!("in the stacks of threads that {owner} starts");
+            }
+            (Some(owner), _) if owner.starts_with('[') => return format!("in {}", in_words(owner)),
+            (Some(owner), _) => return format!("in what {owner} maps"),
+            (None, _) => {}
+        }
         match self.parts[..] {
             _ if self.is_in_heap => "in the heap, with no one owner to name".to_owned(),
             [] => "outside the sampled heap".to_owned(),
@@ -132,6 +141,16 @@ impl Explanation {
             Some(Part::Live) => "It ends when those objects are full. Look for owners that have \
                 asked for more than is resident."
                 .into(),
+            Some(&part) if outside.mapper.is_some() => {
+                let step = self.mapped_step(part, outside.mapper.as_deref());
+                step.unwrap_or_else(|| self.step_for(part))
+            }
+            // Its largest owner need not be the one that grows.
+            Some(&Part::Other) if self.blame(Part::Other).is_some() => {
+                "No one mapper stands out. `jeheap diff` of two mapped views shows what each has \
+                 gained."
+                    .into()
+            }
             Some(&part) => self.step_for(part),
         }
     }

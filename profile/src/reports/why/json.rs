@@ -51,6 +51,7 @@ pub fn to_json(node: &Explanation) -> Value {
         json!({
             "parts": it.parts.iter().map(|part| part.name()).collect::<Value>(),
             "where": it.place(),
+            "owner": it.mapper,
             "bytes_per_second": it.bytes_per_second.value,
             "seconds": it.seconds,
             "curve": curve(&it.curve),

@@ -4,6 +4,7 @@ pub mod advice;
 mod growth;
 #[cfg(feature = "json")]
 pub mod json;
+mod mapped;
 mod native;
 mod peak;
 pub mod screen;

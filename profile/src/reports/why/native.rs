@@ -1,5 +1,6 @@
 //! Advice for processes that run on their own allocator, and not on our jemalloc.
 
+use super::mapped::UNRECORDED;
 use crate::model::accounts::{Accounts, Cause, Glibc, Native, Part};
 use crate::reports::units::size;
 
@@ -134,6 +135,9 @@ fn about_cached(accounts: &Accounts, glibc: &Glibc) -> String {
 pub(super) fn whose_other(accounts: &Accounts) -> String {
     let native = accounts.native.clone().unwrap_or_default();
     let heaps = [native.allocator.as_str(), &native.runtime];
+    // The agent samples Python's objects, which are then under `live`.
+    let is_sampled = accounts.collector > 0 && !accounts.attached;
+    let heaps = heaps.map(|it| if it == "Python" && is_sampled { "" } else { it });
     let heaps: Vec<_> = heaps.into_iter().filter(|it| !it.is_empty()).collect();
     let place = match accounts.glibc() {
         Some(_) => "is outside glibc's heap",
@@ -156,6 +160,9 @@ fn about_other(accounts: &Accounts, native: &Native) -> String {
             owners `jeheap run` shows. If that finds little, it is from mmap or a library's own \
             allocator, or is arenas that a few objects pin."
             .into(),
+        None if runtime == "Python" && accounts.collector > 0 && !accounts.attached => {
+            UNRECORDED.into()
+        }
         None if runtime == "Python" => "Python's small objects are under `live`, if they were \
             sampled. This is from mmap or a library's own allocator, or is arenas of Python's that \
             a few objects pin."
@@ -170,8 +177,9 @@ fn about_other(accounts: &Accounts, native: &Native) -> String {
         _ if !allocator.is_empty() => {
             format!("Only the statistics of {allocator}, if it has any, can tell how much is free.")
         }
-        _ => "The program maps it itself, or through an allocator that is linked into it. `perf \
-              trace -e mmap --call-graph dwarf` shows the callers."
+        _ if accounts.collector > 0 => UNRECORDED.into(),
+        _ => "The program maps it itself, or through an allocator that is linked into it. `jeheap \
+              run` shows the callers."
             .into(),
     }
 }

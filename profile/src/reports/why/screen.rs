@@ -174,10 +174,11 @@ impl Screen {
                 self.line("Owners of the heap when it was largest");
             }
         } else if node.blame(part).is_some() {
-            let what = if part == Part::Live {
-                "live memory"
-            } else {
-                "holes"
+            let what = match part {
+                Part::Live => "live memory",
+                Part::Fragmentation => "holes",
+                Part::Stacks => "stacks, by who started their threads",
+                _ => "mappings",
             };
             self.line(&format!("Owners of the {what}"));
         }

@@ -1,0 +1,142 @@
+//! Who has mapped the parts of RSS that no `malloc` has.
+
+use super::details::Evidence;
+use super::outside::Outside;
+use crate::analyses::pools::{ARENAS, MAPPING, Use};
+use crate::analyses::top::Key;
+use crate::model::accounts::{Accounts, Cause, Part};
+use crate::model::{Column, Counts, Estimate, Profile, Site, View};
+
+/// Mappings are blamed for a part only if they have this share of it.
+const MOST: f64 = 0.5;
+/// Each half of a time of growth has made at least this share of that, for an owner to be named by it.
+const EACH_HALF: f64 = 0.2;
+
+/// The owners of one part.
+pub struct Mappers {
+    /// The part.
+    pub part: Part,
+    /// A mapped view of its mappings.
+    pub profile: Profile,
+}
+
+fn uses(part: Part) -> &'static [Use] {
+    match part {
+        Part::Stacks => &[Use::Stack, Use::UnjoinedStack, Use::CachedStack],
+        Part::Files => &[Use::Shared],
+        Part::Other => &[Use::Private],
+        _ => &[],
+    }
+}
+
+/// The mappings of a detailed profile that have one of these uses, and whose age in seconds passes.
+fn select(detailed: &Profile, uses: &[Use], passes: impl Fn(f64) -> bool) -> Profile {
+    let mut found = detailed.with_evidence(
+        |evidence| matches!(evidence, Some(Evidence::Mapped(age)) if passes(age.range().start)),
+    );
+    found.retain(|it| {
+        uses.iter()
+            .any(|usage| it.label(MAPPING) == Some(usage.name()))
+    });
+    found.info.view = View::Mapped;
+    found.info.notes.clear();
+    found
+}
+
+fn bytes(profile: &Profile) -> f64 {
+    profile.total()[Column::InuseSpace].value
+}
+
+fn has_any(detailed: &Profile) -> bool {
+    let mut evidence = detailed.labels.iter().map(|it| Evidence::among(it));
+    evidence.any(|it| matches!(it, Some(Evidence::Mapped(_))))
+}
+
+/// The objects in arenas are under `live`. What is left of the arenas is under `other`.
+fn add_arenas(other: &mut Profile, detailed: &Profile, accounts: &Accounts) {
+    let arenas = bytes(&select(detailed, &[Use::Arena], |_| true));
+    let objects = accounts.of(Cause::PooledObjects) as f64;
+    let rate = detailed.info.sample_rate as f64;
+    let free = arenas - objects - accounts.of(Cause::Copied) as f64;
+    let free = Estimate::new(free, (objects + rate) * rate);
+    if free.value > 3.0 * free.standard_error() {
+        let frame = other.placeholder(&format!("[{ARENAS}]"));
+        let site = Site {
+            stack: other.stacks.intern(&[frame]),
+            labels: other.intern_labels(Vec::new()),
+            thread: None,
+        };
+        *other.counts_at(site) += Counts::inuse(Estimate::default(), free, 0);
+    }
+}
+
+/// Those of each part that is mostly in recorded mappings.
+pub(super) fn find(detailed: &Profile, accounts: &Accounts) -> Vec<Mappers> {
+    let of_part = |part: Part| {
+        let mut profile = select(detailed, uses(part), |_| true);
+        if part == Part::Other {
+            add_arenas(&mut profile, detailed, accounts);
+        }
+        let is_most = bytes(&profile) > MOST * accounts.part(part) as f64;
+        is_most.then_some(Mappers { part, profile })
+    };
+    let parts = [Part::Stacks, Part::Files, Part::Other].into_iter();
+    parts
+        .filter(|_| has_any(detailed))
+        .filter_map(of_part)
+        .collect()
+}
+
+fn by_owner(profile: &Profile) -> Vec<(String, f64)> {
+    let rows = profile.top(Column::InuseSpace, &[Key::Owner]).into_iter();
+    let owner = |keys: Vec<Option<String>>| keys.into_iter().next().flatten();
+    rows.filter_map(|row| Some((owner(row.keys)?, row.counts[Column::InuseSpace].value)))
+        .collect()
+}
+
+/// Names the owner of most of a growth of RSS, if the mappings leave no doubt.
+///
+/// Pages have no past, but mappings have ages. An owner has grown if it still holds much of what it
+/// mapped in both halves of that time: one large mapping is in one half, and those that turn over are
+/// all in the later. A pool fills a region that it has mapped long ago, so it is named only where all
+/// else is too small to have grown so much.
+pub(super) fn name_growth(outside: &mut Outside, detailed: &Profile, accounts: &Accounts) {
+    if outside.is_in_heap || !has_any(detailed) {
+        return;
+    }
+    let (grown, seconds) = (outside.grown(), outside.seconds);
+    // A run's timeline does not tell the parts, so it may be any.
+    let parts = match &outside.parts[..] {
+        [] => &Part::ALL[1..],
+        parts => parts,
+    };
+    let parts = parts
+        .iter()
+        .filter(|&&it| it != Part::Files || outside.parts == [it]);
+    let all: u64 = parts.clone().map(|&part| accounts.part(part)).sum();
+    let found = parts
+        .filter(|&&part| !uses(part).is_empty())
+        .find_map(|&part| {
+            let aged = |from: f64, to: f64| {
+                by_owner(&select(detailed, uses(part), |age| {
+                    (from..to).contains(&age)
+                }))
+            };
+            let (later, earlier) = (aged(0.0, seconds / 2.0), aged(seconds / 2.0, seconds));
+            let steady = later.into_iter().find(|(owner, later)| {
+                let earlier = earlier
+                    .iter()
+                    .find(|it| it.0 == *owner)
+                    .map_or(0.0, |it| it.1);
+                earlier.min(*later) >= EACH_HALF * grown && earlier + later >= MOST * grown
+            });
+            let only = || {
+                let largest = aged(0.0, f64::MAX).into_iter().next();
+                largest.filter(|it| it.1 >= MOST * grown && all as f64 - it.1 < MOST * grown)
+            };
+            Some((part, steady.or_else(only)?.0))
+        });
+    if let Some((part, owner)) = found {
+        (outside.parts, outside.mapper) = (vec![part], Some(owner));
+    }
+}
