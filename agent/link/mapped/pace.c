@@ -13,11 +13,11 @@
 
 #include "mapped.h"
 
-/* Recording takes one part in this many of the time. */
-#define SHARE 64
+/* Recording takes one part in this many of the time.  A program may get only a part of a core. */
+#define SHARE 256
 /* A quiet class saves up this much time, for a burst. */
-#define CREDIT_NS 500000000
-#define STEP_NS 24000000
+#define CREDIT_NS 2000000000
+#define STEP_NS 64000000
 #define MOST_HALVINGS 20
 /* A record that has taken longer was preempted. */
 #define LONGEST_NS 200000
@@ -66,7 +66,7 @@ pace_charge(unsigned class, uint64_t since) {
 	/* The classes that are in use divide the share among them. */
 	int64_t busy = 1;
 	for (unsigned i = 0; i < NCLASSES; i++) {
-		busy += i != class && LOAD(classes[i].due) > now - CREDIT_NS / 2;
+		busy += i != class && LOAD(classes[i].due) > now - CREDIT_NS;
 	}
 	int64_t due = LOAD(classes[class].due);
 	due = due > now - CREDIT_NS ? due : now - CREDIT_NS;

@@ -24,5 +24,5 @@ pub fn measure(targets: &[(Target, Lineage)], spaces: &[Space]) -> Result<Measur
         family: lineage.family(),
         space,
     });
-    Measured::take(subjects, now())
+    Measured::take(&subjects.collect::<Vec<_>>(), now())
 }

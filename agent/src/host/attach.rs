@@ -29,7 +29,7 @@ pub fn is_being_attached() -> bool {
 /// The constructor's part.
 pub fn prepare() {
     let found = *FOUND.get_or_init(|| allocator::install(Moment::Running));
-    if !matches!(found, Allocator::Unseen(_)) {
+    if GUEST && !matches!(found, Allocator::Unseen(_)) {
         // As in `allocator::install`, no child is to inherit a lock of the loader's.
         let _seat = Seat::take();
         mappings::install(found);

@@ -78,11 +78,7 @@ impl Counter<'_> {
     /// See [`Resident::real`]. It takes a look at all of the process's data.
     fn real(&mut self, process: &Process) -> io::Result<f64> {
         let mut all = Resident::default();
-        for line in self
-            .lines
-            .iter()
-            .filter(|it| it.is_private_data || it.could_be_heap())
-        {
+        for line in self.lines.iter().filter(|it| it.is_accessible) {
             let found = self
                 .pages
                 .resident(line.range.clone(), line.backing, None)?;
@@ -99,26 +95,33 @@ impl Counter<'_> {
 impl Measured {
     /// Counts the processes' pages. What relatives share counts for the first of them. `now` is on
     /// the clock of [`Call::born`].
-    pub fn take<'a>(subjects: impl Iterator<Item = Subject<'a>>, now: u64) -> Result<Self> {
+    pub fn take(subjects: &[Subject<'_>], now: u64) -> Result<Self> {
         let (mut this, mut tally) = (Self::default(), Tally::default());
         for it in subjects {
             if it.space.is_sampled {
                 let rest = "has at times mapped memory or started threads too fast to record each \
                             call, so those are estimated, and a rare one among them may be missing";
-                this.note(&it, rest);
+                this.note(it, rest);
             }
             if it.space.was_full {
-                this.note(&it, "has too many mappings, and the latest are left out");
+                this.note(it, "has too many mappings, and the latest are left out");
             }
             tally.begin(it.family);
-            let found = this.measure(&it, &mut tally).unwrap_or_else(|error| {
-                if it.process.is_alive() {
-                    let rest =
-                        format!("has its mappings left out: /proc hides its pages ({error})");
-                    this.note(&it, &rest);
-                }
-                Vec::new()
-            });
+            let has_kin = subjects
+                .iter()
+                .filter(|other| other.family == it.family)
+                .count()
+                > 1;
+            let found = this
+                .measure(it, has_kin, &mut tally)
+                .unwrap_or_else(|error| {
+                    if it.process.is_alive() {
+                        let rest =
+                            format!("has its mappings left out: /proc hides its pages ({error})");
+                        this.note(it, &rest);
+                    }
+                    Vec::new()
+                });
             for (call, usage, bytes) in found.into_iter().filter(|it| it.2 > 0) {
                 let row = Mapped {
                     usage,
@@ -144,6 +147,7 @@ impl Measured {
     fn measure<'a>(
         &mut self,
         subject: &Subject<'a>,
+        has_kin: bool,
         tally: &mut Tally,
     ) -> io::Result<Vec<(&'a Call, Use, u64)>> {
         let (process, mut pieces) = (&subject.process, subject.space.pieces().peekable());
@@ -184,7 +188,8 @@ impl Measured {
             let entry = calls.entry(Arc::as_ptr(call));
             entry.or_insert((&**call, usage, Resident::default())).2 += found;
         }
-        let real = match calls.values().any(|it| it.2.shared > 0.0) {
+        // With no relative to share it, a page that is mapped twice is the page of zeros.
+        let real = match has_kin && calls.values().any(|it| it.2.shared > 0.0) {
             true => counter.real(process)?,
             false => 0.0,
         };

@@ -99,7 +99,7 @@ impl Info {
         if let Some(seconds) = before(self.peak_time) {
             lines.push(format!("the peak was {seconds:.1} s before this profile"));
         }
-        if self.sample_rate > 0 {
+        if self.sample_rate > 0 && self.view != View::Mapped {
             let since =
                 before(self.sampling_since).map(|seconds| format!(", for the last {seconds:.1} s"));
             lines.push(format!(

@@ -62,6 +62,8 @@ impl<'a> Table<'a> {
         };
         groups.truncate(groups.len() - omitted);
         let timeline = Some(&profile.timeline).filter(|it| it.axis.times.len() >= FEWEST_POINTS);
+        // The rows of a timeline are the heap's.
+        let timeline = timeline.filter(|_| profile.info.view != crate::model::View::Mapped);
         let curve = |(_, members): &(Row, Members)| {
             timeline.map(|it| (it.axis).curve(&it.sum(members.rows.iter().copied()), SPARKLINE))
         };

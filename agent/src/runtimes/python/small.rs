@@ -297,8 +297,9 @@ unsafe extern "C" fn map(context: usize, len: usize) -> Object {
     let start = unsafe { (ARENAS.get().unwrap_unchecked().map)(context, len) };
     if !start.is_null() {
         watched::add(start.addr()..start.addr() + len);
-        // Until an object has come by, they may never.
-        if len >= SMALLEST_ARENA && RANDOM.load(Relaxed) != 0 {
+        // The first object to come by has only ended a count so far. Without one, none may ever.
+        let is_sampled = RANDOM.load(Relaxed) != 0 || Count::of_thread().left.load(Relaxed) < 0;
+        if len >= SMALLEST_ARENA && is_sampled {
             ffi::mapped_mark_arena(start.addr(), len);
         }
     }

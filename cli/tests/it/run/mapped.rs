@@ -75,12 +75,16 @@ fn mappings_keep_their_owners_through_every_call() {
 
 #[test]
 fn what_a_fork_shares_counts_once() {
-    under_both("load_table touch_little share fork_worker", 2, |_, served| {
-        let profile = served.profile("mapped");
-        // Pages of zeros are told from shared ones only by the kernel's sum, so only the sum is exact.
-        assert!((total(&profile) - 92.0).abs() < 2.0, "{}", total(&profile));
-        assert_eq!(mib(&profile, "share"), 12.0);
-    });
+    under_both(
+        "load_table touch_little share fork_worker",
+        2,
+        |_, served| {
+            let profile = served.profile("mapped");
+            // Pages of zeros are told from shared ones only by the kernel's sum, so only the sum is exact.
+            assert!((total(&profile) - 92.0).abs() < 2.0, "{}", total(&profile));
+            assert_eq!(mib(&profile, "share"), 12.0);
+        },
+    );
     under_both("load_table fork_worker", 2, |_, served| {
         let table = mib(&served.profile("mapped"), "load_table");
         assert!((table - 72.0).abs() < 0.5, "{table}");
@@ -107,9 +111,16 @@ fn threads_that_were_never_joined_are_called_that_with_or_without_guards() {
         under_both(steps, 1, |desk, served| {
             let node = why(desk, &served.address);
             let answer = text(&node, "answer");
-            assert!(answer.contains("never joined; forget_threads started"), "{node:#}");
+            assert!(
+                answer.contains("never joined; forget_threads started"),
+                "{node:#}"
+            );
             let stacks = node["parts"]["stacks"].as_f64().unwrap();
-            let found = bytes(&served.profile("mapped"), "forget_threads", "unjoined stack");
+            let found = bytes(
+                &served.profile("mapped"),
+                "forget_threads",
+                "unjoined stack",
+            );
             assert!(stacks > 3000.0 * 12000.0, "{node:#}");
             assert!((found.value - stacks).abs() < MIB + 6.0 * found.standard_error());
         });
@@ -121,9 +132,21 @@ fn a_flood_is_estimated_and_costs_other_sizes_nothing() {
     under_both("flood load_table", 1, |_, served| {
         let profile = served.profile("mapped");
         let (found, truth) = (bytes(&profile, "flood", ""), 20000.0 * 16384.0);
-        assert!((found.value - truth).abs() < 8.0 * found.standard_error(), "{found:?}");
-        assert!(profile.info().notes.iter().any(|it| it.contains("estimated")));
-        assert_eq!(bytes(&profile, "load_table", ""), Estimate::exact(64.0 * MIB));
+        assert!(
+            (found.value - truth).abs() < 8.0 * found.standard_error(),
+            "{found:?}"
+        );
+        assert!(
+            profile
+                .info()
+                .notes
+                .iter()
+                .any(|it| it.contains("estimated"))
+        );
+        assert_eq!(
+            bytes(&profile, "load_table", ""),
+            Estimate::exact(64.0 * MIB)
+        );
     });
 }
 
@@ -143,7 +166,10 @@ fn a_pool_has_its_name_and_not_its_first_callers() {
         let whole = served.profile("mapped?keep_allocator=1");
         assert_eq!(mib(&whole, "slab_refill"), 48.0);
         let answer = desk.run(&format!("why {}", served.address)).ok().out;
-        assert!(answer.starts_with("48 MiB is in an allocator, in host"), "{answer}");
+        assert!(
+            answer.starts_with("48 MiB is in an allocator, in host"),
+            "{answer}"
+        );
         assert!(!answer.contains("first_customer"), "{answer}");
     });
 }
@@ -153,7 +179,11 @@ fn growth_is_put_down_to_who_maps_it_and_not_to_the_largest() {
     let desk = with_mappings();
     let command = preloaded(&desk, &[("SERVE", "127.0.0.1:0")], "load_table leak");
     let served = Served::start(command, 1);
-    let owner = || why(&desk, &served.address)["growing_outside"]["owner"].as_str().map(String::from);
+    let owner = || {
+        why(&desk, &served.address)["growing_outside"]["owner"]
+            .as_str()
+            .map(String::from)
+    };
     assert_eq!(eventually(owner), "leak_frames");
     served.finish();
 }
@@ -164,37 +194,63 @@ fn a_run_ends_on_the_mappings_of_its_peak() {
     let said = desk.run("run -o out ./host load_table linger").ok().err;
     assert!(said.contains("load_table has mapped 64 MiB"), "{said}");
     assert_eq!(why(&desk, "out")["owners"][0]["owner"], "load_table");
-    desk.run("run -o out --view mapped ./host load_table linger").ok();
+    desk.run("run -o out --view mapped ./host load_table linger")
+        .ok();
     assert_eq!(mib(&saved(&desk, "out"), "load_table"), 64.0);
 }
 
 /// Lets a program with no agent go on to its next pause.
 fn resume(program: &mut Child, line: &[u8]) {
     program.stdin.as_mut().unwrap().write_all(line).unwrap();
-    program.stdout.as_mut().unwrap().read_exact(&mut [0; 6]).unwrap();
+    program
+        .stdout
+        .as_mut()
+        .unwrap()
+        .read_exact(&mut [0; 6])
+        .unwrap();
 }
 
 #[test]
 fn after_attaching_new_mappings_have_owners() {
     let desk = with_mappings();
     let mut program = Command::new(desk.path().join("host"));
-    program.args(["forget_threads", "touch_little", "pause_here", "load_table", "start_workers"]);
+    program.args([
+        "forget_threads",
+        "touch_little",
+        "pause_here",
+        "load_table",
+        "start_workers",
+    ]);
     let mut program = (program.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()).unwrap();
     resume(&mut program, b"");
     let pid = format!("pid:{}", program.id());
     assert!(text(&why(&desk, &pid), "answer").contains("never joined"));
 
     let mut attach = desk.jeheap(&format!("attach {pid} --serve 127.0.0.1:0"));
-    let mut attach = attach.stdout(Stdio::null()).stderr(Stdio::piped()).spawn().unwrap();
+    let mut attach = attach
+        .stdout(Stdio::null())
+        .stderr(Stdio::piped())
+        .spawn()
+        .unwrap();
     let (mut errors, mut said) = (BufReader::new(attach.stderr.take().unwrap()), String::new());
     while !(said.contains("attached to") && said.contains("http://")) {
         assert!(errors.read_line(&mut said).unwrap() > 0, "{said}");
     }
     resume(&mut program, b"\n");
-    let address = said.split_once("http://").unwrap().1.split('/').next().unwrap();
-    desk.run(&format!("collect --view mapped {address} -o out")).ok();
+    let address = said
+        .split_once("http://")
+        .unwrap()
+        .1
+        .split('/')
+        .next()
+        .unwrap();
+    desk.run(&format!("collect --view mapped {address} -o out"))
+        .ok();
     let profile = saved(&desk, "out");
-    assert_eq!(["load_table", "touch_little"].map(|it| mib(&profile, it)), [64.0, 0.0]);
+    assert_eq!(
+        ["load_table", "touch_little"].map(|it| mib(&profile, it)),
+        [64.0, 0.0]
+    );
     assert!(mib(&profile, "start_workers") >= 8.0);
     drop(program.stdin.take());
     assert!(program.wait().unwrap().success() && attach.wait().unwrap().success());

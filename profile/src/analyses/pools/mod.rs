@@ -100,7 +100,7 @@ impl Profile {
         let leaf = frames.next()?;
         let file = leaf.mapping.filter(|it| !it.holds_named_frames())?;
         let stem = stem(file);
-        if GO_BETWEENS.contains(&&*stem) {
+        if GO_BETWEENS.contains(&&*stem) && !is_allocators(&leaf) {
             return None;
         }
         // A program is not taken for a library whose name its own only begins with.

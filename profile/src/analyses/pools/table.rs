@@ -48,7 +48,7 @@ pub(super) const KNOWN: &[Known] = &[
         ..NONE
     },
     Known {
-        name: "the JVM's heap and code",
+        name: "the JVM's own memory",
         files: &["jvm"],
         advice: "`jcmd PID GC.class_histogram` lists the heap's objects, and -Xmx bounds it.",
         ..NONE

@@ -189,7 +189,10 @@ impl Screen {
             }
             self.text += &table.indented(self.width);
         }
-        for (name, bytes) in node.accounts.mappings(part).into_iter().take(ROWS) {
+        // Beside the owners of mappings, those with names are too little to matter.
+        let is_owned = part == Part::Other && node.blame(part).is_some();
+        let named = node.accounts.mappings(part).into_iter();
+        for (name, bytes) in named.take(if is_owned { 0 } else { ROWS }) {
             let start = format!("  {:>8}  ", size(bytes));
             self.line(&fitted(&start, "", &printable(name), self.width));
         }
