@@ -77,7 +77,8 @@ pub(super) fn find(detailed: &Profile, accounts: &Accounts) -> Vec<Mappers> {
         if part == Part::Other {
             add_arenas(&mut profile, detailed, accounts);
         }
-        let is_most = bytes(&profile) > MOST * accounts.part(part) as f64;
+        let sum = profile.total()[Column::InuseSpace];
+        let is_most = sum.value + 3.0 * sum.standard_error() > MOST * accounts.part(part) as f64;
         is_most.then_some(Mappers { part, profile })
     };
     let parts = [Part::Stacks, Part::Files, Part::Other].into_iter();
