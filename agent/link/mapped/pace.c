@@ -18,6 +18,12 @@
 /* A quiet class saves up this much time, for a burst. */
 #define CREDIT_NS 2000000000
 #define STEP_NS 64000000
+/*
+ * Beyond this debt the calls are a flood, which gets a smaller share still: on busy cores
+ * the clock runs many times as fast as the program does.  Its steps are longer to match.
+ */
+#define FLOOD_NS (3 * STEP_NS)
+#define FLOOD_FACTOR 6
 #define MOST_HALVINGS 20
 /* A record that has taken longer was preempted. */
 #define LONGEST_NS 200000
@@ -49,6 +55,7 @@ pace_pick(unsigned class) {
 	if (debt <= 0) {
 		return 1;
 	}
+	debt = debt < FLOOD_NS ? debt : FLOOD_NS + (debt - FLOOD_NS) / FLOOD_FACTOR;
 	int64_t  halvings = 1 + debt / STEP_NS;
 	uint64_t weight = (uint64_t)1 << (halvings < MOST_HALVINGS ? halvings : MOST_HALVINGS);
 	/* SplitMix64.  The clock keeps forked workers from all drawing the same numbers. */
@@ -70,5 +77,6 @@ pace_charge(unsigned class, uint64_t since) {
 	}
 	int64_t due = LOAD(classes[class].due);
 	due = due > now - CREDIT_NS ? due : now - CREDIT_NS;
-	STORE(classes[class].due, due + (cost < LONGEST_NS ? cost : LONGEST_NS) * SHARE * busy);
+	int64_t share = SHARE * busy * (due - now < FLOOD_NS ? 1 : FLOOD_FACTOR);
+	STORE(classes[class].due, due + (cost < LONGEST_NS ? cost : LONGEST_NS) * share);
 }

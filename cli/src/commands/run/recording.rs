@@ -216,7 +216,7 @@ impl Recording {
 
 pub fn warn_of_few_samples(profile: &Profile, why: &Explanation) {
     // No rate would show that.
-    if why.is_mostly_outside() {
+    if why.is_mostly_outside() || profile.info().view == View::Mapped {
         return;
     }
     let info = profile.info();

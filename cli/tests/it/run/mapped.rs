@@ -110,11 +110,9 @@ fn threads_that_were_never_joined_are_called_that_with_or_without_guards() {
     for steps in ["forget_threads", "drop_guards forget_threads"] {
         under_both(steps, 1, |desk, served| {
             let node = why(desk, &served.address);
-            let answer = text(&node, "answer");
-            assert!(
-                answer.contains("never joined; forget_threads started"),
-                "{node:#}"
-            );
+            let (notes, step) = (node["notes"].to_string(), text(&node, "next_step"));
+            assert!(notes.contains("ended and were never joined"), "{node:#}");
+            assert!(step.starts_with("Open forget_threads. Join"), "{node:#}");
             let stacks = node["parts"]["stacks"].as_f64().unwrap();
             let found = bytes(
                 &served.profile("mapped"),
