@@ -34,7 +34,11 @@ pages_of(const void *start, size_t len) {
 
 /* A record replaces all that was in its range. */
 static void
-note_map(mapped_kind_t kind, range_t range) {
+note_map(mapped_kind_t kind, range_t range, bool is_free) {
+	if (is_free) {
+		mapped_tell_map(kind, range, 1, mapped_tell_stack());
+		return;
+	}
 	unsigned class = pace_class_of(range.end - range.start);
 	uint64_t weight = pace_pick(class);
 	if (weight == 0) {
@@ -73,11 +77,13 @@ hook_mmap(void *place, size_t len, int access, int flags, int file, off_t offset
 	if (start == MAP_FAILED || !IS_WATCHED()) {
 		return start;
 	}
+	range_t range = pages_of(start, len);
+	bool    is_free = (flags & MAP_FIXED) == 0 && pace_rise(range.end - range.start);
 	/* RSS leaves out the pages of hugetlbfs. */
 	if ((flags & (MAP_ANONYMOUS | MAP_HUGETLB)) == MAP_ANONYMOUS) {
-		note_map((flags & MAP_SHARED) != 0 ? mapped_shared : mapped_private, pages_of(start, len));
+		note_map((flags & MAP_SHARED) != 0 ? mapped_shared : mapped_private, range, is_free);
 	} else {
-		mapped_displace(pages_of(start, len));
+		mapped_displace(range);
 	}
 	return start;
 }
@@ -85,8 +91,12 @@ hook_mmap(void *place, size_t len, int access, int flags, int file, off_t offset
 static int
 hook_munmap(void *start, size_t len) {
 	range_t  range = pages_of(start, len);
-	uint64_t time = IS_WATCHED() ? begin_unmap(range) : 0;
+	bool     is_watched = IS_WATCHED();
+	uint64_t time = is_watched ? begin_unmap(range) : 0;
 	int      result = real_munmap(start, len);
+	if (is_watched && result == 0) {
+		pace_fall(range.end - range.start);
+	}
 	end_unmap(range, time, result == 0);
 	return result;
 }
@@ -110,7 +120,7 @@ hook_mremap(void *old, size_t old_len, size_t len, int flags, void *place) {
 	void    *start = real_mremap(old, old_len, len, flags, place);
 	end_unmap(left, time, start != MAP_FAILED);
 	if (start != MAP_FAILED && !shrinks) {
-		note_map(mapped_private, pages_of(start, len));
+		note_map(mapped_private, pages_of(start, len), false);
 	}
 	return start;
 }

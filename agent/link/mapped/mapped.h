@@ -51,6 +51,12 @@ void mapped_find_thread_hooks(redirect_t *redirects);
 unsigned pace_class_of(size_t len);
 /* How many calls this one is to stand for, or 0 if it is not to be recorded. */
 uint64_t pace_pick(unsigned class);
+/*
+ * Follows how many bytes the program has mapped.  The first returns whether this mapping
+ * is to be recorded whatever the pace, and free of charge.
+ */
+bool pace_rise(size_t len);
+void pace_fall(size_t len);
 /* Accounts for the time that recording has taken, since a reading of mapped_now(). */
 void pace_charge(unsigned class, uint64_t since);
 

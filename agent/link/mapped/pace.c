@@ -28,6 +28,10 @@
 /* A record that has taken longer was preempted. */
 #define LONGEST_NS 200000
 
+/* So many large mappings that take the program to a new high are recorded at any pace. */
+#define FREE_RISES 8192
+#define LARGE ((size_t)128 << 10)
+
 #define NCLASSES 14
 
 static struct {
@@ -38,6 +42,28 @@ static struct {
 
 #define LOAD(word) __atomic_load_n(&(word), __ATOMIC_RELAXED)
 #define STORE(word, value) __atomic_store_n(&(word), value, __ATOMIC_RELAXED)
+
+/* The bytes that have been mapped since the start, less those that have been unmapped. */
+static int64_t  level, highest;
+static unsigned nrises;
+
+/* A heap that grows maps in a burst, and what it keeps is what matters most. */
+bool
+pace_rise(size_t len) {
+	int64_t now = LOAD(level) + (int64_t)len;
+	STORE(level, now);
+	if (now <= LOAD(highest) || len < LARGE || LOAD(nrises) >= FREE_RISES) {
+		return false;
+	}
+	STORE(highest, now);
+	STORE(nrises, LOAD(nrises) + 1);
+	return true;
+}
+
+void
+pace_fall(size_t len) {
+	STORE(level, LOAD(level) - (int64_t)len);
+}
 
 /* Lengths within a factor of four share a class, from 4 KiB on. */
 unsigned

@@ -75,10 +75,16 @@ fn growth_outside_the_heap_gets_its_part() {
     let served = serve(&desk, "", "m");
     let node = answer(&desk, &served, |node| {
         node["growing_outside"]["parts"] == json!(["other"])
+            && node["growing_outside"]["owner"] == "map_region"
             && is_near(&node["growing_outside"], 8e6)
     });
     served.finish();
-    assert!(node["next_step"].as_str().unwrap().contains("maps it"));
+    assert!(
+        node["next_step"]
+            .as_str()
+            .unwrap()
+            .starts_with("Open map_region")
+    );
     let first = node["answer"].as_str().unwrap();
     assert!(
         first.starts_with("RSS has grown by") && owners(&node).is_empty(),

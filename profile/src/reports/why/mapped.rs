@@ -30,7 +30,8 @@ impl Explanation {
     fn first_mapper(&self, part: Part) -> Option<(String, u64)> {
         let is_mapped = self.mappers.iter().any(|it| it.part == part);
         let row = self.owners(part).into_iter().next().filter(|_| is_mapped)?;
-        let bytes = row.counts[Column::InuseSpace].value as u64;
+        // An estimate may be above the part, which was counted.
+        let bytes = (row.counts[Column::InuseSpace].value as u64).min(self.accounts.part(part));
         Some((row.keys.into_iter().next()??, bytes))
     }
 
