@@ -5,7 +5,7 @@ use std::io;
 use std::ops::Range;
 use std::sync::Arc;
 
-use hashbrown::HashMap;
+use hashbrown::{HashMap, HashSet};
 use jemalloc_profile::internal::mapped::Use;
 
 use super::Space;
@@ -98,7 +98,7 @@ impl Measured {
     pub fn take(subjects: &[Subject<'_>], now: u64) -> Result<Self> {
         let (mut this, mut tally) = (Self::default(), Tally::default());
         for it in subjects {
-            if it.space.is_sampled {
+            if !it.space.sampled.is_empty() {
                 let rest = "has at times mapped memory or started threads too fast to record each \
                             call, so those are estimated, and a rare one among them may be missing";
                 this.note(it, rest);
@@ -122,11 +122,21 @@ impl Measured {
                     }
                     Vec::new()
                 });
+            let mut widened = HashSet::new();
             for (call, usage, bytes) in found.into_iter().filter(|it| it.2 > 0) {
+                let mut sums = Sums::one(bytes, call.weight);
+                // Where few of a flood's mappings stay, all of those may have been passed over. So a
+                // stack's error allows for one sample more, of the heaviest kind.
+                let thinnest = it.space.sampled.get(&call.stack);
+                if let Some(thin) = thinnest.filter(|_| widened.insert(&call.stack)) {
+                    let unseen = Sums::one(bytes.min(thin.len), thin.weight);
+                    sums.objects.variance += unseen.objects.variance;
+                    sums.bytes.variance += unseen.bytes.variance;
+                }
                 let row = Mapped {
                     usage,
                     age: now.saturating_sub(call.born),
-                    sums: Sums::one(bytes, call.weight),
+                    sums,
                 };
                 (this.rows.with_room()?).push((it.identity.clone(), call.stack.clone(), row));
             }

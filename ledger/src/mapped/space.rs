@@ -4,10 +4,21 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
-use crate::event::Call;
+use crate::event::{Call, MapKind};
 
 /// A process has at most this many pieces on record.
 const MOST_PIECES: usize = 1 << 19;
+
+/// And this many stacks whose calls were sampled.
+const MOST_SAMPLED: usize = 1 << 12;
+
+/// The most thinly sampled call of a stack, whether or not its mapping is still there.
+#[derive(Clone, Copy)]
+pub(super) struct Thinnest {
+    pub weight: f64,
+    /// The most that it can have had resident.
+    pub len: u64,
+}
 
 /// What is left of a mapping, from some address on.
 #[derive(Clone)]
@@ -21,8 +32,8 @@ struct Piece {
 pub struct Space {
     /// By their starts. None overlap.
     pieces: Arc<BTreeMap<u64, Piece>>,
-    /// Whether some calls have gone unrecorded, for which others stand.
-    pub(super) is_sampled: bool,
+    /// For each stack of which some calls have gone unrecorded.
+    pub(super) sampled: Arc<BTreeMap<Arc<[u64]>, Thinnest>>,
     /// Whether some have found no room.
     pub(super) was_full: bool,
 }
@@ -30,7 +41,16 @@ pub struct Space {
 impl Space {
     pub(crate) fn map(&mut self, range: Range<u64>, call: Call) {
         self.unmap(range.clone(), u64::MAX);
-        self.is_sampled |= call.weight > 1.0;
+        let known = self.sampled.get(&call.stack).map(|it| it.weight);
+        let has_room = known.is_some() || self.sampled.len() < MOST_SAMPLED;
+        if call.weight > known.unwrap_or(1.0) && has_room {
+            let len = match call.kind {
+                MapKind::Thread => u64::MAX,
+                _ => range.end.saturating_sub(range.start),
+            };
+            let (stack, weight) = (call.stack.clone(), call.weight);
+            Arc::make_mut(&mut self.sampled).insert(stack, Thinnest { weight, len });
+        }
         if self.pieces.len() >= MOST_PIECES {
             self.was_full = true;
         } else if !range.is_empty() {
