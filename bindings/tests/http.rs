@@ -173,7 +173,12 @@ fn figures_and_the_viewer() {
     let (_, routes) = refusal.split_once("under it are ").unwrap();
     for route in routes.trim().replace(" and", ",").split(", ") {
         let window = if route == "churn" { "?seconds=1" } else { "" };
-        get(node, &format!("{route}{window}")).is(200, "");
+        let answer = get(node, &format!("{route}{window}"));
+        match route {
+            // Only the agent sees mappings.
+            "mapped" => answer.is(400, "start the program with `jeheap run --serve"),
+            _ => answer.is(200, ""),
+        };
     }
     for (path, target) in [("/", "debug/pprof/"), ("/debug/pprof", "pprof/")] {
         let answer = ask(node, &format!("GET {path}"), "", "").is(302, "");

@@ -19,8 +19,15 @@ unsafe extern "C" {
 
 // `link/mapped/tell.c` has this. It only sends the numbers on.
 unsafe extern "C" {
-    /// Keeps a new mapping out of the mapped view, since its objects are sampled.
-    pub safe fn mapped_mark_arena(start: usize, len: usize);
+    safe fn mapped_mark_arena(start: usize, len: usize);
+}
+
+/// Keeps a new mapping out of the mapped view, since its objects are sampled.
+pub fn mark_arena(start: usize, len: usize) {
+    // Only the two libraries are linked with the C code.
+    if cfg!(feature = "preload") {
+        mapped_mark_arena(start, len);
+    }
 }
 
 /// Has the thread's next object, of at most `skipped` bytes, passed over, and a larger one after it sampled.

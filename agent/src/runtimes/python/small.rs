@@ -300,7 +300,7 @@ unsafe extern "C" fn map(context: usize, len: usize) -> Object {
         // The first object to come by has only ended a count so far. Without one, none may ever.
         let is_sampled = RANDOM.load(Relaxed) != 0 || Count::of_thread().left.load(Relaxed) < 0;
         if len >= SMALLEST_ARENA && is_sampled {
-            ffi::mapped_mark_arena(start.addr(), len);
+            ffi::mark_arena(start.addr(), len);
         }
     }
     start
