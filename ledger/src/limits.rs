@@ -7,6 +7,7 @@ use std::fmt;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use jemalloc_profile::internal::report::printable;
+use jemalloc_profile::{Gap, GapKind, Info};
 
 /// The placeholder for a label's value.
 pub const TOO_MANY_VALUES: &str = "[too many distinct values]";
@@ -135,6 +136,20 @@ impl Cap {
     pub fn times(self, count: u64) -> Option<Limit> {
         let row = TABLE.iter().find(|row| row.sign == Sign::Count(self))?;
         (count > 0).then(|| limit(row.name, "", count))
+    }
+
+    /// Says in a profile that the cap was reached `count` times, unless that is 0. One that loses
+    /// memory, and not only its names or its frees, is a gap.
+    pub fn tell(self, count: u64, info: &mut Info) {
+        let Some(note) = self.times(count).map(|limit| limit.to_string()) else {
+            return;
+        };
+        match self {
+            Self::Events | Self::AgentEvents | Self::AgentFrees | Self::AgentGenerations => {
+                info.add_gap(Gap::new(GapKind::Lost, note));
+            }
+            _ => info.notes.push(note),
+        }
     }
 
     /// The cap with its count in this process, if it has been reached.

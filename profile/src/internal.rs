@@ -31,7 +31,7 @@ pub mod report {
 /// JSON for programs.
 #[cfg(feature = "json")]
 pub mod json {
-    pub use crate::reports::json::{estimate, frame, header, samples};
+    pub use crate::reports::json::{estimate, frame, gaps, header, samples};
 }
 
 /// The pieces of jemalloc's `heap_v2` text.
@@ -62,7 +62,7 @@ pub mod mapped {
 
 /// What each stack held over time.
 pub mod timeline {
-    pub use crate::model::timeline::{Axis, adopt, axis};
+    pub use crate::model::timeline::{Axis, adopt, axis, run_axis};
 }
 
 /// What makes the change between two profiles of one process exact.

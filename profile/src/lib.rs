@@ -43,8 +43,8 @@ pub use analyses::top::{Key, Row};
 pub use formats::input::MAX_INPUT_BYTES;
 pub use formats::jeprof::jeprof_name;
 pub use model::{
-    Builder, Column, Counts, Error, Estimate, Frame, Info, LabelsId, Mapping, NAMED_FRAMES,
-    Position, Profile, Result, Sample, StackId, Thread, ThreadId, View,
+    Builder, Column, Counts, Error, Estimate, Frame, Gap, GapKind, Info, LabelsId, Mapping,
+    NAMED_FRAMES, Position, Profile, Result, Sample, StackId, Thread, ThreadId, View,
 };
 pub use symbols::look_up::Names;
 pub use symbols::symbolize::{build_id, function_names};

@@ -122,10 +122,11 @@ function fleet(nodes, shown, isChosen) {
 export function showAnswer(report, state) {
   const chosen = report.nodes.find((node) => node.node === filtersOf(state).get('node'));
   const node = chosen ?? report.nodes[0];
-  const notes = report.notes.map((note) => html('p', { class: 'notice' }, ...withCode(note.charAt(0).toUpperCase() + note.slice(1))));
+  const notice = (/** @type {string} */ note) => html('p', { class: 'notice' }, ...withCode(note.charAt(0).toUpperCase() + note.slice(1)));
+  const [caveats, notes] = [report.caveats.map(notice), report.notes.map(notice)];
   if (!node) {
     const news = growthsOf(report, state).slice(0, 1).flatMap((growth) => growthNews(report, growth, ''));
-    return fill('answer', html('h2', {}, report.headline), ...news, ...notes);
+    return fill('answer', ...caveats, html('h2', {}, report.headline), ...news, ...notes);
   }
 
   const [total, isFleet] = [totalOf(node), report.nodes.length > 1];
@@ -134,9 +135,10 @@ export function showAnswer(report, state) {
       ? html('span', { title }, swatch(part), `${part} unknown`)
       : html('span', { title }, swatch(part), `${part} `, html('b', {}, size(bytesOf(node, part))), ` ${percent(bytesOf(node, part), total)}`);
   const limit = node.limit ? `, of the cgroup's ${size(node.limit)}` : '';
-  const remarks = node.notes.filter((note) => !report.notes.some((said) => said.endsWith(note)));
+  const remarks = node.notes.filter((note) => ![...report.caveats, ...report.notes].some((said) => said.endsWith(note)));
   fill(
     'answer',
+    ...caveats,
     html('h2', {}, isFleet && html('span', { class: 'quiet' }, `${node.node}: `), ...withCode(node.answer)),
     (node.verdict !== 'live' || !node.growing || report.samples.value.length > 0) && html('p', {}, ...nextStep(node)),
     ...growthNews(report, node, node.answer),

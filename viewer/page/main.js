@@ -41,8 +41,10 @@ function explainEmptiness(report, state) {
     return ['No sample has these labels. ', button('clear', 'Clear the filters', clear)];
   }
   if (report.isDiff) return [settings.isLive ? 'Nothing has changed since the mark. Let the program work, and refresh.' : 'The two files have the same samples.'];
-  if (report.notes.some((note) => note.includes('paused'))) return ['There are no samples here. Resume sampling, let the program work, and refresh.'];
-  if (report.notes.some((note) => /was only read|only jemalloc's holes/.test(note))) return ['There are no samples here. The note above says why.'];
+  if (report.gaps.some(({ kind }) => kind === 'paused')) return ['There are no samples here. Resume sampling, let the program work, and refresh.'];
+  // No rate would show what a gap leaves out.
+  const hides = report.gaps.some(({ kind, bytes, matters }) => (matters || bytes === null) && kind !== 'cut_short');
+  if (hides) return [report.caveats.length + report.notes.length > 0 ? 'There are no samples here. The note above says why.' : 'There are no samples here.'];
   const longer = { leaks: 'Choose a shorter age, or sample', churn: 'Watch for longer while the program works, or sample' }[viewOf(state)];
   return withCode(`There are no samples here. ${longer ?? 'Let the program allocate more, or sample'} more often, as with \`jeheap run --rate 4KiB\`.`);
 }

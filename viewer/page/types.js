@@ -5,7 +5,9 @@
  * @typedef {object} Report
  * @property {string} program The executable's name, or empty.
  * @property {string} headline The answer, for a profile with no `nodes`.
- * @property {string[]} notes What limits the answer.
+ * @property {string[]} caveats What the profile lacks, where that may change the answer.
+ * @property {{kind: string, note: string, bytes: number | null, matters: boolean}[]} gaps All that it lacks.
+ * @property {string[]} notes What else limits the answer.
  * @property {string[]} facts
  * @property {boolean} isDiff
  * @property {number} noise A change within this many standard errors is noise.

@@ -107,19 +107,31 @@ impl Ticket {
         Ok(SocketAddrUnix::new_abstract_name(name.as_bytes())?)
     }
 
-    /// Hands a ring to the collector, which takes it even if this process has ended by then.
-    ///
-    /// A collector of the same user also gets this process's memory to read, for `why`. Yama lets
-    /// only an ancestor open that itself.
-    pub fn send(&self, ring: BorrowedFd<'_>) -> io::Result<()> {
+    /// A connection to a process of the collector's user, and its pid.
+    fn connect(&self) -> io::Result<(OwnedFd, u32)> {
         let socket = socket()?;
         net::connect(&socket, &self.address()?)?;
         let peer = peer_of(socket.as_fd())?;
         if peer.uid != self.user {
             return Err(io::ErrorKind::PermissionDenied.into());
         }
-        let is_trusted =
-            peer.pid as u32 == self.collector && rustix::process::geteuid().as_raw() == self.user;
+        Ok((socket, peer.pid as u32))
+    }
+
+    /// Tells the collector why this process has no ring to hand it.
+    pub fn excuse(&self, note: &str) -> io::Result<()> {
+        let message = [&self.secret.to_ne_bytes(), note.as_bytes()].concat();
+        net::send(self.connect()?.0, &message, SendFlags::NOSIGNAL)?;
+        Ok(())
+    }
+
+    /// Hands a ring to the collector, which takes it even if this process has ended by then.
+    ///
+    /// A collector of the same user also gets this process's memory to read, for `why`. Yama lets
+    /// only an ancestor open that itself.
+    pub fn send(&self, ring: BorrowedFd<'_>) -> io::Result<()> {
+        let (socket, peer) = self.connect()?;
+        let is_trusted = peer == self.collector && rustix::process::geteuid().as_raw() == self.user;
         let memory = is_trusted.then(|| File::open("/proc/self/mem").ok());
         let memory = memory.iter().flatten().map(File::as_fd);
         let files: Vec<_> = [ring].into_iter().chain(memory).collect();
@@ -142,7 +154,8 @@ const WAITING: usize = 128;
 
 /// What a program has sent as it joined.
 pub struct Arrival {
-    pub ring: OwnedFd,
+    /// Or its [excuse](Ticket::excuse).
+    pub ring: Result<OwnedFd, String>,
     pub memory: Option<File>,
     /// As the collector sees it.
     pub pid: u32,
@@ -202,21 +215,27 @@ impl Listener {
 }
 
 fn read_ring(peer: BorrowedFd<'_>, secret: u128) -> io::Result<Option<Arrival>> {
-    let mut offered = [0; 16];
+    let (mut offered, mut excuse) = ([0; 16], [0; 512]);
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(2))];
     let mut control = RecvAncillaryBuffer::new(&mut space);
-    let mut data = [IoSliceMut::new(&mut offered)];
-    net::recvmsg(peer, &mut data, &mut control, RecvFlags::CMSG_CLOEXEC)?;
+    let mut data = [IoSliceMut::new(&mut offered), IoSliceMut::new(&mut excuse)];
+    let received = net::recvmsg(peer, &mut data, &mut control, RecvFlags::CMSG_CLOEXEC)?;
     let files = control.drain().find_map(|message| match message {
         RecvAncillaryMessage::ScmRights(mut files) => Some((files.next()?, files.next())),
         _ => None,
     });
     let pid = peer_of(peer)?.pid as u32;
     let is_member = u128::from_ne_bytes(offered) == secret;
-    Ok(files.filter(|_| is_member).map(|(ring, memory)| {
-        let memory = memory.map(File::from);
-        Arrival { ring, memory, pid }
-    }))
+    let excuse = &excuse[..received
+        .bytes
+        .saturating_sub(offered.len())
+        .min(excuse.len())];
+    let (ring, memory) = match files {
+        Some((ring, memory)) => (Ok(ring), memory.map(File::from)),
+        None if excuse.is_empty() => return Ok(None),
+        None => (Err(String::from_utf8_lossy(excuse).into_owned()), None),
+    };
+    Ok(is_member.then_some(Arrival { ring, memory, pid }))
 }
 
 #[cfg(test)]

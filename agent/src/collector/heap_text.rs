@@ -85,6 +85,9 @@ fn write_all(out: &mut String, profile: &Profile, stacks: &str, names: &str) -> 
     for (name, bytes) in &info.totals {
         writeln!(out, "{DESCRIPTION}total {name} {bytes}")?;
     }
+    for gap in &info.gaps {
+        writeln!(out, "{DESCRIPTION}gap {}", word(gap.to_line().as_bytes()))?;
+    }
     for (kind, since) in [
         ("time", Some(SystemTime::UNIX_EPOCH)),
         ("sampled-for", info.sampling_since),

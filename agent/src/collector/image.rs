@@ -45,6 +45,8 @@ pub struct Member {
     pub perf_map: PerfMap,
     /// Whether it has freed a sample by a way that has no hook.
     pub misses_frees: bool,
+    /// Whether it has said that its allocations do not reach the sampler.
+    pub is_unsampled: bool,
     pub last_fork: Option<Instant>,
 }
 
@@ -61,6 +63,7 @@ impl Member {
             held: 0.0,
             perf_map: PerfMap::default(),
             misses_frees: false,
+            is_unsampled: false,
             last_fork: None,
         }
     }
@@ -187,6 +190,12 @@ impl Image {
         } else {
             self.ring.pid(slot)
         }
+    }
+
+    /// A process's pid, if it has run and the image is in the collector's namespace. It may be gone.
+    pub fn last_pid(&self, slot: usize) -> Option<u32> {
+        let is_ours = slot == 0 || self.ring.pid(0) == self.first_pid;
+        Some(self.pid(slot)).filter(|&pid| is_ours && pid != 0)
     }
 
     /// A process's pid, if the process exists and that is its pid in the collector's namespace.

@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
 use jemalloc_prof::internal::names::{ADDRESSES, is_label};
-use jemalloc_prof::jemalloc_profile::Mapping;
 use jemalloc_prof::jemalloc_profile::internal::symbols::perf_map;
+use jemalloc_prof::jemalloc_profile::{Gap, GapKind, Mapping};
 use jemalloc_prof_ledger::assemble::Name;
 use jemalloc_prof_ledger::event::{Call, Event, Identity, ProcessId};
 use jemalloc_prof_ledger::limits::{Cap, OTHER_STACKS, UNKNOWN_LIBRARY};
@@ -58,9 +58,13 @@ impl Tree {
                 let known = self.names.intern_beside(name, member.names.len());
                 member.names.insert(address, known);
             }
-            (Record::Note { text: rest }, Some(member)) => {
+            (Record::Note { gap, text: rest }, Some(member)) => {
                 let note = format!("{} {}", member.identity.name, text(&rest));
-                self.note(note);
+                member.is_unsampled |= gap == Some(GapKind::Unsampled);
+                match gap {
+                    Some(kind) => self.gaps.add(Gap::new(kind, note)),
+                    None => self.note(note),
+                }
             }
             (Record::MissedFree, Some(&mut Member { id, .. })) => self.misses_frees(id),
             (Record::PerfMap { len }, Some(_)) => self.read_perf_map(at, slot, len),

@@ -3,6 +3,7 @@
 use std::sync::{Mutex, MutexGuard};
 use std::time::{Duration, SystemTime};
 
+use jemalloc_prof::jemalloc_profile::{Gap, GapKind};
 use jemalloc_prof_ledger::Result;
 use jemalloc_prof_ledger::assemble::Assembler;
 use jemalloc_prof_ledger::book::{Unfreed, WindowId};
@@ -55,7 +56,8 @@ impl TreeSource {
                 .as_ref()
                 .and_then(unseen::missed_in)
             {
-                self.tree().note(format!("{name} {rest}"));
+                let gap = Gap::new(GapKind::Unsampled, format!("{name} {rest}"));
+                self.tree().gaps.add(gap);
             }
         }
     }
@@ -75,7 +77,7 @@ impl TreeSource {
         let (now, wall) = (tree.now(), SystemTime::now());
         let copied = copy(&mut tree)?;
         let (legend, mappings) = (tree.names.legend(), tree.symbols.mappings());
-        let (notes, rate) = (tree.notes(), tree.rate);
+        let (remarks, rate) = (tree.remarks(), tree.rate);
         drop(tree);
 
         let mut out = Assembler::new(legend)?;
@@ -85,7 +87,8 @@ impl TreeSource {
         info.totals.extend(rss.map(|bytes| ("rss".into(), bytes)));
         (info.time, info.sample_rate) = (Some(wall), rate);
         info.sampling_since = wall.checked_sub(Duration::from_nanos(now));
-        info.notes.splice(..0, notes);
+        info.notes.splice(..0, remarks.notes);
+        info.gaps = remarks.gaps;
         Ok((copied, out))
     }
 }
@@ -101,7 +104,7 @@ impl Source for TreeSource {
             Ok((
                 stacks,
                 Duration::from_nanos(tree.book.peak().time),
-                tree.peak_notes(),
+                tree.peak_gaps(),
             ))
         })?;
         let started = out.info.sampling_since.filter(|_| measure == Measure::Peak);
@@ -109,7 +112,7 @@ impl Source for TreeSource {
         if measure == Measure::Peak {
             // The totals are of the present.
             out.info.totals.clear();
-            doubts.into_iter().for_each(|it| out.note(it.to_owned()));
+            doubts.into_iter().for_each(|it| out.info.add_gap(it));
         }
         stacks.give_stacks(&mut out, view)?;
         Ok(out)

@@ -7,12 +7,16 @@ use crate::channel::TICKET_VARIABLE;
 /// The names of both libraries begin so, also where `jeheap` has unpacked them.
 const AGENTS: [&str; 2] = ["libjeheap", "libjemalloc_prof"];
 
+/// Whether a process certainly has no agent loaded.
+pub fn lacks_agent(process: &Process) -> bool {
+    (AGENTS.iter()).all(|agent| process.has_mapping(agent) == Some(false))
+}
+
 /// A note for a process that has not joined, if the cause is plain to see from outside.
 pub fn certain_cause(pid: u32) -> Option<String> {
     let process = Process::of(pid);
     let name = process.short_name()?;
-    let has_agent = |agent: &&str| process.has_mapping(agent) != Some(false);
-    if AGENTS.iter().any(has_agent) {
+    if !lacks_agent(&process) {
         return None;
     }
     let (obstacle, environment) = (process.program()?.obstacle(), process.environment()?);
@@ -48,7 +52,15 @@ pub fn likely_causes(parent: &str) -> String {
     )
 }
 
-/// The same in a tree that began with `jeheap attach`.
+/// For a process that is gone without a word, and that was never found running another program.
+pub fn vanished(name: &str) -> String {
+    format!(
+        "a process of {name} left with no word: it was killed, exited by a raw system call, or ran \
+         a short program that did not join"
+    )
+}
+
+/// For any other program, in a tree that began with `jeheap attach`.
 pub fn not_attached(parent: &str) -> String {
     format!("a program that {parent} ran is not seen: only its forks are; attach to that one too")
 }

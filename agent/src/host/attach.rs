@@ -9,6 +9,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use jemalloc_prof::SampleRate;
 use jemalloc_prof::internal::jemalloc::Unsampled;
+use jemalloc_prof::jemalloc_profile::GapKind;
 use jemalloc_sys_fork::GUEST;
 
 use super::allocator::{self, Allocator, Cause, Seat};
@@ -52,9 +53,10 @@ fn attach(rate: u64) -> Result<OwnedFd, c_int> {
     if let Some(last) = Sender::get() {
         match last.ring.reader().life() {
             Life::Alive => return Err(libc::EBUSY),
-            Life::Unborn => {
-                last.note("was not sampled, as another jeheap attached to it meanwhile")
-            }
+            Life::Unborn => last.note(
+                GapKind::Unsampled,
+                "was not sampled, as another jeheap attached to it meanwhile",
+            ),
             Life::Ended => {}
         }
     }

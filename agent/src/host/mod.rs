@@ -22,8 +22,8 @@ use std::{env, panic, process};
 use jemalloc_prof::SampleRate;
 use jemalloc_prof::internal::jemalloc::{Census, Unsampled, Visitor, flag, ready, visit};
 use jemalloc_prof::internal::report::Settings;
-use jemalloc_prof::jemalloc_profile::Mapping;
 use jemalloc_prof::jemalloc_profile::internal::report::printable;
+use jemalloc_prof::jemalloc_profile::{GapKind, Mapping};
 use jemalloc_sys_fork::{je_prof_sample_t, je_prof_stack_t};
 
 use crate::channel::record::{Record, Start};
@@ -179,9 +179,19 @@ fn introduce(sender: &'static Sender, found: Allocator, rate: u64) {
     }));
     sender.send_modules();
     if let Some(doubt) = allocator::doubt(found) {
-        sender.note(&doubt);
+        sender.note(GapKind::Unsampled, &doubt);
     }
     hook::follow_forks();
+}
+
+/// Tells the collector that this process has no ring, and so stays out.
+fn excuse(ticket: &Ticket, error: &io::Error) {
+    let line = command_line();
+    let name = String::from_utf8_lossy(jemalloc_prof_ledger::process::program_name(&line));
+    let _ = ticket.excuse(&format!(
+        "{name} is not seen: it could not make the memory that it shares with the collector \
+         ({error}); raise its hard limits on file size, open files and address space"
+    ));
 }
 
 fn join(ticket: &Ticket, found: Allocator) -> Result<(), Box<dyn std::error::Error>> {
@@ -197,19 +207,19 @@ fn join(ticket: &Ticket, found: Allocator) -> Result<(), Box<dyn std::error::Err
     } else {
         ticket.rate
     };
-    let (sender, file) = Sender::for_start()?;
+    let (sender, file) = Sender::for_start().inspect_err(|error| excuse(ticket, error))?;
     introduce(sender, found, rate);
     ticket.send(file.as_fd())?;
     drop(file);
     WAITS_AT_EXIT.store(ticket.waiter == process::id(), Ordering::Relaxed);
     if let Allocator::Unseen(cause) = found {
-        sender.note(cause.text());
+        sender.note(GapKind::Unsampled, cause.text());
         return Ok(());
     }
     hook::connect()?;
     exit::follow_exits();
     if let Some(option) = paused_by() {
-        sender.note(&format!(
+        sender.note(GapKind::Paused, &format!(
             "started with {option} in jemalloc's options, so its memory is seen only once it turns \
              sampling on; take that out of MALLOC_CONF"
         ));

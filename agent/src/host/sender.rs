@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicPtr, AtomicU64, AtomicUsize};
 use std::{io, ptr, slice};
 
 use jemalloc_prof::internal::names;
+use jemalloc_prof::jemalloc_profile::GapKind;
 use jemalloc_prof_ledger::event::Allocation;
 use jemalloc_sys_fork::private::profx_event_modules;
 use jemalloc_sys_fork::{self as sys, je_prof_mapping_t, je_prof_sample_t};
@@ -162,7 +163,10 @@ impl Sender {
                     .deadline
                     .compare_exchange(deadline, OVERDUE, Release, Acquire))
                 .ok()?;
-                sender.note("was not sampled to the end, as the collector came too late");
+                sender.note(
+                    GapKind::CutShort,
+                    "was not sampled to the end, as the collector came too late",
+                );
             }
             _ => {}
         }
@@ -217,9 +221,12 @@ impl Sender {
     }
 
     /// Says in the profile what is missing. The process's name is put before the text.
-    pub fn note(&self, text: &str) {
+    pub fn note(&self, gap: GapKind, text: &str) {
         let text = text.as_bytes().into();
-        self.send(&Record::Note { text });
+        self.send(&Record::Note {
+            gap: Some(gap),
+            text,
+        });
     }
 
     /// The process's slot. Without one, the event at hand is counted as lost.

@@ -89,7 +89,7 @@ fn send(record: &Record<'_>) -> bool {
 /// Says in the profile and the status what is missing. The process's name is put before the text.
 fn note(text: &str) {
     let text = text.as_bytes().into();
-    send(&Record::Note { text });
+    send(&Record::Note { gap: None, text });
 }
 
 /// A [`note`] from inside the allocator, which is sent once.

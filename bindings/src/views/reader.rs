@@ -11,7 +11,7 @@ use jemalloc_prof_ledger::source::{
     Classify, Each, EachStack, Group, Measure, Object, Stack, ThreadSums,
 };
 use jemalloc_prof_ledger::sums::Sums;
-use jemalloc_profile::{Column, Counts, Estimate, Mapping};
+use jemalloc_profile::{Column, Counts, Estimate, Gap, GapKind, Mapping};
 use jemalloc_sys_fork::{je_prof_counts_t, je_prof_sample_t, je_prof_stack_t, je_prof_status_t};
 
 use super::status::{Problem, is_global_allocator};
@@ -131,7 +131,8 @@ impl<'a, const STACKS: bool, const PEAK: bool, const SAMPLES: bool>
             reader.total(name, bytes)?;
         }
         if (stats.is_some() || records.is_some()) && !is_global_allocator() {
-            reader.out.note(Problem::NotGlobalAllocator.to_string());
+            let note = Problem::NotGlobalAllocator.to_string();
+            (reader.out.info).add_gap(Gap::new(GapKind::Unsampled, note));
         }
         match records {
             Some(records) => records.visit(&mut reader)?,
@@ -191,9 +192,9 @@ impl<'a, const STACKS: bool, const PEAK: bool, const SAMPLES: bool>
             info.mark_unrecorded(&[Column::AllocObjects, Column::AllocSpace], reason);
         }
         if !ctl::flag(c"prof.active") {
-            info.notes.push(Problem::Paused.to_string());
+            info.add_gap(Gap::new(GapKind::Paused, Problem::Paused.to_string()));
         } else if status.interrupted != 0 {
-            info.notes.push(Problem::WasPaused.to_string());
+            info.add_gap(Gap::new(GapKind::Paused, Problem::WasPaused.to_string()));
         }
     }
 }

@@ -100,14 +100,14 @@ impl Window for Follower {
         self.update()?;
         let rows = self.book.copy_window(self.window)?;
         let reached = [
-            Cap::Events.times(self.events.dropped()),
-            Cap::ChurnSamples.times(self.book.unfollowed()),
+            (Cap::Events, self.events.dropped()),
+            (Cap::ChurnSamples, self.book.unfollowed()),
         ];
         let thinned_by = self.events.thinned_by();
         drop(self);
         let mut out = reader::assembler()?;
         out.info.duration = Some(duration);
-        (reached.iter().flatten()).for_each(|limit| out.note(limit.to_string()));
+        (reached.into_iter()).for_each(|(cap, count)| cap.tell(count, &mut out.info));
         if thinned_by > 1 {
             out.note(format!(
                 "the window was read too seldom, so as few as 1 sample in {thinned_by} was kept, and \

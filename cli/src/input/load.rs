@@ -42,7 +42,9 @@ impl Sum {
                 inner.node.clone_from(name);
                 inner.profile.set_label(NODE, name);
             }
-            for note in &mut profile.info_mut().notes {
+            let info = profile.info_mut();
+            let of_gaps = info.gaps.iter_mut().map(|gap| &mut gap.note);
+            for note in info.notes.iter_mut().chain(of_gaps) {
                 *note = format!("{name}: {note}");
             }
         }

@@ -19,7 +19,7 @@ use jemalloc_profile::internal::owners::add_program_lines;
 use jemalloc_profile::internal::query::Query;
 use jemalloc_profile::internal::report::NODE;
 use jemalloc_profile::internal::why::details;
-use jemalloc_profile::{Names, Profile};
+use jemalloc_profile::{Gap, GapKind, Names, Profile};
 
 use self::config::ConfigFile;
 use self::fetch::{Fetcher, Network};
@@ -114,7 +114,7 @@ impl Input {
         let mut profile = load(&mut loader, &sources)?;
         if !loader.failed.is_empty() {
             let note = format!("left out, having failed: {}", loader.failed.names());
-            profile.info_mut().notes.push(note);
+            profile.info_mut().add_gap(Gap::new(GapKind::Unseen, note));
         }
         let name = |profile: &mut Profile| self.name(profile, &namer, query, &sources);
         name(&mut profile)?.into_iter().for_each(warn_once);

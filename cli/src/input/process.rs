@@ -9,7 +9,7 @@ use jemalloc_prof_ledger::survey::{Effort, Samples, Survey};
 use jemalloc_profile::internal::query::Query;
 use jemalloc_profile::internal::views::WHY;
 use jemalloc_profile::internal::why::{Native, set_accounts};
-use jemalloc_profile::{Builder, Info};
+use jemalloc_profile::{Builder, Gap, GapKind, Info};
 
 use super::fetch::Fetched;
 use super::flags::no_preflight;
@@ -40,7 +40,9 @@ pub fn read(pid: u32) -> Fetched {
     let mut info = Info::default();
     (info.time, info.notes) = (Some(SystemTime::now()), survey.notes);
     (info.totals).extend(survey.accounts.rss.map(|rss| ("rss".to_owned(), rss)));
-    (info.notes).push("the process was only read, so owners and growth are unknown".into());
+    let note = "the process was only read, so owners and growth are unknown";
+    // The parts of RSS, which are all that is asked of it, are whole.
+    info.add_gap(Gap::new(GapKind::Unsampled, note).slight());
     let mut profile = Builder::new(info).finish();
     set_accounts(&mut profile, survey.accounts);
     let rendered = Query::new(&WHY).render(profile, no_preflight);

@@ -1,7 +1,7 @@
 //! The `--json` forms.
 
 pub use jemalloc_profile::internal::json::estimate;
-use jemalloc_profile::internal::json::{frame, header};
+use jemalloc_profile::internal::json::{frame, gaps, header};
 use jemalloc_profile::internal::report::{Path, Table, escaped_json};
 use jemalloc_profile::internal::why::{Explanation, to_json};
 use jemalloc_profile::{Column, Counts, Key, Profile, Row};
@@ -113,5 +113,6 @@ pub fn tree(profile: &Profile, column: Column) -> String {
         }
         open.iter_mut().for_each(|node| node.1 += u128::from(value));
     }
-    text + &format!("],\"value\":{}}}\n", open[0].1)
+    let gaps = escaped_json(gaps(profile).to_string());
+    text + &format!("],\"value\":{},\"gaps\":{gaps}}}\n", open[0].1)
 }

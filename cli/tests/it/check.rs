@@ -1,5 +1,7 @@
 //! `jeheap check`, on files whose truth is known.
 
+use jemalloc_profile::{Gap, GapKind, Info, View};
+
 use crate::support::{Desk, Site, node, ok, profile, response};
 
 const ACME: &[(&str, &str)] = &[("tenant", "acme")];
@@ -76,7 +78,7 @@ fn an_owner_or_a_label_has_a_budget_of_its_own() {
         let out = check(flags).exits(4, "").out;
         assert!(out.contains(subject) && !out.contains("catalog"), "{out}");
     }
-    check("--owner cart").exits(0, "no sample has the owner \"cart\"");
+    check("--owner cart").exits(3, "no sample has the owner \"cart\"");
     let rows = &check("--by tenant --json").exits(4, "").json()["rows"];
     assert_eq!(
         [&rows[0]["verdict"], &rows[1]["verdict"]],
@@ -138,6 +140,127 @@ fn a_node_that_fails_does_not_pass() {
     let check = |max| Desk::new().run(&format!("check {up} {down} --max {max}"));
     check("1GiB").exits(3, &down);
     check("1MiB").exits(4, "over budget");
+}
+
+#[test]
+fn a_name_that_is_in_neither_profile_cannot_be_judged() {
+    let desk = grown();
+    desk.write("none", profile(&[("load", &[], 100.0)]).to_pprof());
+    for (flags, reason) in [
+        ("--label tenant=acne", "label tenant=acne"),
+        (
+            "--label tenant=acme --label tenant=acne",
+            "label tenant=acne",
+        ),
+        ("--by tenent", "label \"tenent\""),
+        ("--focus katalog", "--focus"),
+        ("--owner catalog --owner cart", "owner \"cart\""),
+    ] {
+        let run = desk.run(&format!("check new --baseline old --max 9GiB {flags}"));
+        assert!(run.exits(3, reason).out.starts_with("Cannot judge"));
+    }
+    // What only the baseline has is gone, which is within any budget.
+    for flags in ["--label tenant=acme", "--owner carts"] {
+        (desk.run(&format!("check none --baseline old --max 1GiB {flags}"))).ok();
+    }
+}
+
+/// A desk whose file `new` has 100 MiB.
+fn edited(edit: impl FnOnce(&mut Info)) -> Desk {
+    let (desk, mut new) = (Desk::new(), profile(&[("load", &[], 100.0)]));
+    edit(new.info_mut());
+    desk.write("new", new.to_pprof());
+    desk
+}
+
+#[test]
+fn a_gap_passes_no_budget_and_mends_none() {
+    use GapKind::*;
+    for (kind, rss_code) in [
+        (Unseen, 3),
+        (CutShort, 3),
+        (Unsampled, 0),
+        (Lost, 0),
+        (Paused, 0),
+    ] {
+        let desk = edited(|info| {
+            info.add_gap(Gap::new(kind, "something is amiss"));
+            info.totals.push(("rss".into(), 150 << 20));
+        });
+        desk.run("convert new -o new.heap").ok();
+        for file in ["new", "new.heap"] {
+            let run = desk.run(&format!("check {file} --max 1GiB --json"));
+            let answer = run.exits(3, "something is amiss").json();
+            assert_eq!(answer["rows"][0]["verdict"], "unsupported");
+            assert_eq!(answer["gaps"][0]["kind"], kind.name());
+            assert_eq!(answer["whole"], false);
+        }
+        desk.run("check new --max 10MiB").exits(4, "over budget");
+        desk.run("check new --max-rss 1GiB").exits(rss_code, "");
+        let folded = desk.run("convert new -o new.folded").ok();
+        let text = String::from_utf8(desk.read("new.folded")).unwrap();
+        assert!(
+            text.contains(&format!("[{}] 0", kind.name())),
+            "{text}{}",
+            folded.err
+        );
+        desk.write("whole", profile(&[("load", &[], 50.0)]).to_pprof());
+        for command in [
+            "top new",
+            "tree new",
+            "top whole new",
+            "diff whole new",
+            "diff new whole",
+        ] {
+            let out = desk.run(command).ok().out;
+            assert!(
+                out.lines().next().unwrap().ends_with("amiss"),
+                "{command}: {out}"
+            );
+        }
+    }
+}
+
+#[test]
+fn a_slight_gap_only_needs_room_in_the_budget() {
+    let desk = edited(|info| {
+        info.add_gap(Gap::new(GapKind::Unseen, "a helper").measured(4 << 20, 100 << 20));
+        info.totals.push(("peak_rss".into(), 150 << 20));
+    });
+    desk.run("check new --max 200MiB --max-rss 160MiB").ok();
+    desk.run("check new --max 102MiB").exits(3, "a helper");
+    desk.run("check new --max-rss 152MiB").exits(3, "a helper");
+    assert!(desk.run("top new").out.starts_with("# inuse_space"));
+}
+
+#[test]
+fn rss_is_judged_where_the_profile_has_it() {
+    let with = |view, totals: &[(&str, u64)]| {
+        edited(|info| {
+            info.view = view;
+            info.totals = totals.iter().map(|it| (it.0.into(), it.1 << 20)).collect();
+        })
+    };
+    let run = with(View::Peak, &[("rss", 10), ("peak_rss", 300)]);
+    let out = run
+        .run("check new --max-rss 200MiB --max 1GiB")
+        .exits(4, "")
+        .out;
+    assert!(
+        out.starts_with("Over budget: the peak RSS is 300 MiB"),
+        "{out}"
+    );
+    run.run("check new --max-rss 400MiB").ok();
+    run.run("check new --max-rss 400MiB --owner load")
+        .exits(2, "--max");
+    let node = with(View::Heap, &[("rss", 300)]);
+    node.run("check new --max-rss 400MiB").ok();
+    node.run("check new --max-rss 200MiB").exits(4, "");
+    node.write("none", profile(&[]).to_pprof());
+    for files in ["none", "new none"] {
+        (node.run(&format!("check {files} --max-rss 400MiB"))).exits(3, "no RSS");
+    }
+    (with(View::Peak, &[("rss", 10)]).run("check new --max-rss 400MiB")).exits(3, "not the peak's");
 }
 
 #[test]

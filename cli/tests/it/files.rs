@@ -115,7 +115,7 @@ fn flame_graphs_have_labels_at_the_root() {
     let tree = desk.run("flamegraph in --json --by function").ok().json();
     assert_eq!(
         tree,
-        json!({ "name": "all", "value": 52 << 20, "children": [serve] })
+        json!({ "name": "all", "value": 52 << 20, "children": [serve], "gaps": [] })
     );
     desk.run("flamegraph in --focus nothing")
         .exits(1, "no stack has a positive value");

@@ -5,6 +5,7 @@ mod as_it_is;
 mod beside;
 mod ends;
 mod flood;
+mod gaps;
 mod growth;
 pub mod host;
 mod keeping;

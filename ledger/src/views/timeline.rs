@@ -2,7 +2,7 @@
 
 use jemalloc_profile::internal::report::size;
 use jemalloc_profile::internal::timeline::{adopt, axis};
-use jemalloc_profile::{Profile, View};
+use jemalloc_profile::{Gap, Profile, View};
 
 use crate::assemble::Assembler;
 use crate::error::Result;
@@ -38,6 +38,9 @@ pub fn add(profile: &mut Profile, source: &dyn Source) -> Result<()> {
     preflight(profile.working_memory() + rows.working_memory())?;
     adopt(profile, &rows);
     axis(profile).limit = (Cgroup::find(None).usage().ok().flatten()).map(|it| it.limit);
+    let is_noted = |gap: &&Gap| rows.info().notes.contains(&gap.note);
+    (rows.info().gaps.iter().filter(is_noted))
+        .for_each(|it| profile.info_mut().add_gap(it.clone()));
     let notes = &mut profile.info_mut().notes;
     let new: Vec<_> = (rows.info().notes.iter().filter(|it| !notes.contains(it))).collect();
     notes.extend(new.into_iter().cloned());

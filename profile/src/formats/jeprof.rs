@@ -89,6 +89,9 @@ impl Profile {
         if self.info.is_unfinished {
             writeln!(out, "%warn {UNFINISHED}")?;
         }
+        for gap in self.gaps().iter().filter(|gap| gap.note != UNFINISHED) {
+            writeln!(out, "%warn {}", printable(&gap.to_line()))?;
+        }
         let (view, column) = (self.info.view, self.info.default_column);
         if (view, column) != (View::Heap, Column::default()) {
             writeln!(out, "%warn {VIEW}{view}, column {}", column.name())?;

@@ -4,6 +4,7 @@ use hashbrown::HashMap;
 
 use super::counts::{Column, Counts, Estimate};
 use super::error::{Error, Result};
+use super::gaps::Gap;
 use super::info::Info;
 use super::profile::{Line, Location, Mapping, Profile, Site};
 use super::storage::id;
@@ -21,7 +22,9 @@ impl Profile {
             self.info = other.info.clone();
         } else {
             self.check_view(other)?;
+            self.keep_gaps();
             self.info.merge(&other.info);
+            self.info.sum_gaps(other.gaps());
         }
         self.import(other, |sum, counts| *sum += counts);
         self.timeline = Timeline::default();
@@ -108,7 +111,9 @@ impl Profile {
             info: self.info.clone(),
             ..Self::default()
         };
-        result.info.inherit_gaps(&base.info);
+        result.info.gaps = self.gaps();
+        result.info.inherit_marks(&base.info);
+        result.info.add_gaps_of_base(base.gaps());
         result.info.origin = None;
         let now = result.import(self, |sum, counts| *sum += counts);
         let then = result.import(base, subtract);
@@ -273,6 +278,33 @@ impl<'a> Importer<'a> {
 }
 
 impl Info {
+    fn sum_gaps(&mut self, others: Vec<Gap>) {
+        let notes = self.gaps.iter().map(|gap| gap.note.clone());
+        let places: HashMap<_, _> = notes.zip(0..).collect();
+        for theirs in others {
+            let Some(&at) = places.get(&theirs.note) else {
+                self.gaps.push(theirs);
+                continue;
+            };
+            let ours: &mut Gap = &mut self.gaps[at];
+            ours.bytes = (ours.bytes.zip(theirs.bytes)).map(|(a, b)| a.saturating_add(b));
+            ours.matters |= theirs.matters;
+        }
+    }
+
+    /// What only the base of a difference lacks would look like growth.
+    fn add_gaps_of_base(&mut self, mut gaps: Vec<Gap>) {
+        let told = self.gaps.iter().map(|gap| (gap.kind, gap.matters));
+        let told: hashbrown::HashSet<_> = told.collect();
+        gaps.retain(|gap| {
+            !told.contains(&(gap.kind, true)) && !told.contains(&(gap.kind, gap.matters))
+        });
+        for gap in &mut gaps {
+            gap.note.insert_str(0, "the earlier profile: ");
+        }
+        self.gaps.extend(gaps);
+    }
+
     fn merge(&mut self, other: &Self) {
         self.time = self.time.max(other.time);
         self.duration = self.duration.max(other.duration);
@@ -281,13 +313,17 @@ impl Info {
         self.sample_rate = self.sample_rate.max(other.sample_rate);
         self.is_diff |= other.is_diff;
         (self.accounts, self.origin) = (None, None);
-        self.inherit_gaps(other);
+        self.inherit_marks(other);
+        // Budgets are judged by these, so a sum that lacks a term must not pass for the whole.
+        let mut partial = vec!["rss", "peak_rss", "peak_anonymous"];
+        partial.retain(|name| self.total(name).is_none() || other.total(name).is_none());
         for (name, bytes) in &other.totals {
             match self.totals.iter_mut().find(|total| total.0 == *name) {
                 Some(total) => total.1 = total.1.saturating_add(*bytes),
                 None => self.totals.push((name.clone(), *bytes)),
             }
         }
+        self.totals.retain(|total| !partial.contains(&&*total.0));
         let mut known: hashbrown::HashSet<_> = self.notes.iter().cloned().collect();
         let is_new = |note: &&String| known.insert((*note).clone());
         (self.notes).extend(other.notes.iter().filter(is_new).cloned());

@@ -5,6 +5,7 @@ use std::time::{Duration, SystemTime};
 use super::accounts::Accounts;
 use super::change::Origin;
 use super::counts::Column;
+use super::gaps::{self, Gap, GapKind};
 use super::view::View;
 
 /// The note of a profile that [is unfinished](Info::is_unfinished).
@@ -36,6 +37,8 @@ pub struct Info {
     pub totals: Vec<(String, u64)>,
     /// Remarks for the reader, such as `12 events dropped`.
     pub notes: Vec<String>,
+    /// What keeps it from being whole. They pass to any sum or difference with this profile.
+    pub gaps: Vec<Gap>,
     pub(crate) is_unfinished: bool,
     /// For each column that was never recorded, the reason.
     pub(crate) unrecorded: [Option<String>; 4],
@@ -74,10 +77,42 @@ impl Info {
         if !self.notes.iter().any(|note| note == UNFINISHED) {
             self.notes.insert(0, UNFINISHED.to_owned());
         }
+        if !self.gaps.iter().any(|gap| gap.note == UNFINISHED) {
+            self.gaps.insert(0, Gap::new(GapKind::CutShort, UNFINISHED));
+        }
     }
 
-    /// A sum or difference lacks whatever one of its terms does.
-    pub(crate) fn inherit_gaps(&mut self, other: &Self) {
+    /// Records a gap, unless it has that one. Its sentence also becomes a note, which is all that
+    /// older readers know.
+    pub fn add_gap(&mut self, gap: Gap) {
+        if !self.notes.contains(&gap.note) {
+            self.notes.push(gap.note.clone());
+        }
+        if !self.gaps.iter().any(|known| known.note == gap.note) {
+            self.gaps.push(gap);
+        }
+    }
+
+    /// Like [`add_gap`](Self::add_gap), without its search, since a file may have any number.
+    pub(crate) fn read_gap(&mut self, gap: Gap) {
+        self.notes.push(gap.note.clone());
+        self.gaps.push(gap);
+    }
+
+    /// The sentences that a report is to lead with: those of the gaps that matter.
+    pub fn caveats(&self) -> Vec<String> {
+        gaps::leading(&self.gaps)
+    }
+
+    /// The notes and the gaps' sentences, each once, but for those that have been `said`.
+    pub fn remarks(&self, said: &[String]) -> Vec<String> {
+        let mut known: hashbrown::HashSet<_> = said.iter().collect();
+        let all = (self.notes.iter()).chain(self.gaps.iter().map(|gap| &gap.note));
+        all.filter(|&note| known.insert(note)).cloned().collect()
+    }
+
+    /// A sum or difference is unfinished, or lacks a column, if one of its terms is or does.
+    pub(crate) fn inherit_marks(&mut self, other: &Self) {
         if other.is_unfinished {
             self.mark_unfinished();
         }
@@ -89,7 +124,15 @@ impl Info {
     }
 
     /// The facts that pprof has no field for, one line each, as `go tool pprof -comments` shows them.
+    /// The [caveats](Self::caveats) come first.
     pub fn describe(&self) -> Vec<String> {
+        let caveats = self.caveats();
+        let remarks = self.remarks(&caveats);
+        [caveats, self.facts(), remarks].concat()
+    }
+
+    /// The view, the rate and the totals.
+    pub(crate) fn facts(&self) -> Vec<String> {
         let before =
             |event: Option<SystemTime>| Some(self.time?.duration_since(event?).ok()?.as_secs_f64());
         let mut lines = Vec::new();
@@ -114,7 +157,6 @@ impl Info {
             };
             lines.push(self.totals.iter().map(mib).collect::<Vec<_>>().join(", "));
         }
-        lines.extend(self.notes.iter().cloned());
         lines
     }
 }

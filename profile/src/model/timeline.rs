@@ -103,6 +103,14 @@ pub fn axis(profile: &mut Profile) -> &mut Axis {
     &mut profile.timeline.axis
 }
 
+/// The same to read. A profile that was saved with one node's details has its timeline in those.
+pub fn run_axis(profile: &Profile) -> &Axis {
+    match &profile.details[..] {
+        [only] if profile.timeline.is_empty() => &only.profile.timeline.axis,
+        _ => &profile.timeline.axis,
+    }
+}
+
 /// Gives `profile` the timeline of `other`, which is of the same process.
 pub fn adopt(profile: &mut Profile, other: &Profile) {
     let sites = profile.import_sites(other, other.timeline.sites.iter().copied());

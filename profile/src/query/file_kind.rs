@@ -5,6 +5,7 @@ use std::path::Path;
 use super::render::Preflight;
 use super::{Format, Query};
 use crate::model::{Error, Profile, Result};
+use crate::reports::marks::marks;
 
 /// A form that a profile can be saved in.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -65,11 +66,8 @@ impl Query {
         preflight: Preflight,
     ) -> Result<Vec<u8>> {
         let format = kind.format().unwrap_or(self.format);
-        let mark = if profile.info().is_unfinished() {
-            " (unfinished)"
-        } else {
-            ""
-        };
+        let marks = marks(&profile).into_iter();
+        let mark: String = marks.map(|it| format!(" ({it})")).collect();
         match (Self { format, ..self.clone() }).render(profile, preflight) {
             Err(Error::NothingToDraw) => Ok(format!(
                 r#"<svg xmlns="http://www.w3.org/2000/svg"><text y="20">No samples{mark}</text></svg>"#

@@ -6,6 +6,7 @@ use crate::analyses::why::Explanation;
 use crate::formats::buffer::FallibleVec;
 use crate::model::view::{Span, ViewSpec};
 use crate::model::{Column, Error, Profile, Result, View};
+use crate::reports::marks::marks;
 use crate::reports::why::screen::screen;
 use crate::reports::{pools, text};
 
@@ -127,8 +128,8 @@ impl Query {
             Format::Text => text::summary(&profile, column).into(),
             Format::Folded => {
                 // The format has no comments, but a stack of no bytes is not drawn.
-                let mark = profile.info.is_unfinished.then_some("[unfinished] 0\n");
-                (profile.to_folded(column) + mark.unwrap_or_default()).into()
+                let marks = marks(&profile).into_iter().map(|it| format!("[{it}] 0\n"));
+                (profile.to_folded(column) + &marks.collect::<String>()).into()
             }
             Format::Jeprof => profile.to_jeprof().into(),
             #[cfg(feature = "json")]

@@ -45,8 +45,9 @@ impl Profile {
         if self.info.is_diff {
             subtitle += " in stacks that grew";
         }
-        if self.info.is_unfinished {
-            subtitle += "; unfinished: the program still ran";
+        if !self.is_whole() {
+            let marks = super::marks::marks(self).join(", ").replace('_', " ");
+            subtitle = format!("NOT WHOLE ({marks}); {subtitle}");
         }
         if is_cut {
             subtitle += "; the narrowest frames are left out";

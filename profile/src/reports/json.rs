@@ -5,7 +5,7 @@ use std::time::SystemTime;
 use serde_json::{Map, Value, json};
 
 use crate::formats::printable::escaped_json;
-use crate::model::{Column, Estimate, Frame, Profile, Sample};
+use crate::model::{Column, Estimate, Frame, Gap, Profile, Sample};
 
 /// A value and its standard error.
 pub fn estimate(estimate: Estimate) -> Value {
@@ -22,6 +22,12 @@ fn seconds(time: Option<SystemTime>) -> Option<f64> {
     Some(since_epoch.as_secs_f64())
 }
 
+/// What a profile lacks.
+pub fn gaps(profile: &Profile) -> Value {
+    let gap = |it: Gap| json!({ "kind": it.kind.name(), "note": it.note, "bytes": it.bytes, "matters": it.matters });
+    profile.gaps().into_iter().map(gap).collect()
+}
+
 /// The facts of a profile. `failed` lists the sources that it leaves out.
 pub fn header(profile: &Profile, failed: Vec<Value>) -> Value {
     let info = profile.info();
@@ -29,6 +35,8 @@ pub fn header(profile: &Profile, failed: Vec<Value>) -> Value {
         "view": info.view.name(),
         "diff": info.is_diff,
         "unfinished": info.is_unfinished,
+        "whole": profile.is_whole(),
+        "gaps": gaps(profile),
         "time": seconds(info.time),
         "peak_time": seconds(info.peak_time),
         "sampling_since": seconds(info.sampling_since),

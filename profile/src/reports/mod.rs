@@ -4,6 +4,7 @@
 pub mod flame_graph;
 #[cfg(feature = "json")]
 pub mod json;
+pub mod marks;
 #[cfg(feature = "internal")]
 pub mod pools;
 mod shorten;

@@ -279,7 +279,7 @@ pub fn fitted(start: &str, name: &str, place: &str, width: Option<usize>) -> Str
     format!("{start}{name}{gap}{place}").trim_end().to_owned()
 }
 
-/// The comment lines above a report: the total, and the profile's facts.
+/// The comment lines above a report: what it lacks if that matters, the total, and the profile's facts.
 pub fn heading(profile: &Profile, column: Column, width: Option<usize>) -> String {
     let info = profile.info();
     let mut total = profile.total()[column];
@@ -295,7 +295,11 @@ pub fn heading(profile: &Profile, column: Column, width: Option<usize>) -> Strin
     if info.is_diff && total.is_noise() {
         first += " (noise)";
     }
-    let facts = [first].into_iter().chain(info.describe());
+    let caveats = profile.caveats();
+    let remarks = info.remarks(&caveats);
+    let facts = [caveats, vec![first], info.facts(), remarks]
+        .into_iter()
+        .flatten();
     facts.map(|fact| wrapped("# ", &fact, width)).collect()
 }
 

@@ -25,7 +25,9 @@ fn ranked<K: Ord, V>(entries: HashMap<K, V>, size: impl Fn(&V) -> f64) -> Vec<(K
 
 /// A profile's facts, its largest owners with their labels, and its largest stacks.
 pub(crate) fn summary(profile: &Profile, column: Column) -> String {
-    let facts = profile.info().describe().into_iter();
+    let (info, caveats) = (profile.info(), profile.caveats());
+    let remarks = info.remarks(&caveats);
+    let facts = [caveats, info.facts(), remarks].into_iter().flatten();
     let mut text: String = facts.map(|fact| printable(&fact) + "\n").collect();
     let _ = writeln!(text, "\n{column:>15} {:>12}  owner", "± error");
     // Each row has only its own labels. A column for every key would be quadratic.

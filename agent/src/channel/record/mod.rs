@@ -7,6 +7,7 @@ use std::borrow::Cow;
 use std::ops::Range;
 
 use jemalloc_prof::jemalloc_profile::Estimate;
+use jemalloc_prof::jemalloc_profile::GapKind;
 use jemalloc_prof_ledger::event::{Allocation, Kind, MapKind, Summed};
 use jemalloc_prof_ledger::sums::Sums;
 
@@ -56,6 +57,8 @@ pub enum Record<'a> {
     },
     /// What is missing from the process's profile, as a sentence that follows its name.
     Note {
+        /// The kind of gap that it tells of, unless only names are missing.
+        gap: Option<GapKind>,
         text: Cow<'a, [u8]>,
     },
     /// The process's perf map has this many bytes now, and 0 if there is none.
@@ -291,7 +294,9 @@ impl Record<'_> {
                 push(to, &numbers, std::iter::empty())
             }
             Self::Fork { slot } => push(to, &[5, *slot], std::iter::empty()),
-            Self::Note { text } => push(to, &[6], text_words(text)),
+            Self::Note { gap, text } => {
+                push(to, &[6, gap.map_or(0, |it| it as u64)], text_words(text))
+            }
             Self::PerfMap { len } => push(to, &[7, *len], std::iter::empty()),
             Self::OwnPerfMap => push(to, &[8], std::iter::empty()),
             Self::MissedFree => push(to, &[9], std::iter::empty()),
@@ -359,6 +364,7 @@ impl Record<'static> {
                 slot: words.next()?,
             },
             6 => Self::Note {
+                gap: GapKind::from_number(words.next()?),
                 text: words.text()?,
             },
             7 => Self::PerfMap { len: words.next()? },

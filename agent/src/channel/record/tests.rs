@@ -48,7 +48,10 @@ fn records_come_back_as_they_were_and_cut_ones_are_refused() {
             }),
             4 => Record::Free { id: b, bytes: c },
             5 => Record::Fork { slot: b },
-            6 => Record::Note { text },
+            6 => Record::Note {
+                gap: GapKind::from_number(b % 8),
+                text,
+            },
             7 => Record::PerfMap { len: b },
             8 => Record::OwnPerfMap,
             9 => Record::MissedFree,

@@ -1,38 +1,43 @@
 //! Follows the processes of a tree, and reads their rings into the book.
 
+mod departed;
 mod doubt;
+mod gaps;
 
 use std::any::Any;
-use std::collections::{HashMap, VecDeque};
+use std::collections::VecDeque;
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use jemalloc_prof::jemalloc_profile::internal::why::Size;
+use jemalloc_prof::jemalloc_profile::{Gap, GapKind, Info};
 use jemalloc_prof_ledger::book::Book;
 use jemalloc_prof_ledger::event::{Event, Identity, ProcessId};
 use jemalloc_prof_ledger::limits::{Cap, OTHER_STACKS};
 use jemalloc_prof_ledger::process::Process;
 
 use super::census::Target;
-use super::image::{Image, Member, is_older_than_the_collector};
+use super::image::{Image, Member};
 use super::missed::Suspect;
 use super::names::{Names, frame};
 use super::perf_map::Scratch;
 use super::symbols::Symbols;
-use super::unseen;
 use crate::channel::Listener;
 use crate::channel::record::now;
 use crate::channel::ring::Ring;
+use departed::{Departed, children};
 use doubt::{Doubt, Lingering};
+use gaps::Gaps;
 
-/// A process that has run another program is expected to have joined again after this long.
-const EXEC_WAIT: Duration = Duration::from_secs(1);
-/// Such a process is looked at for a cause after this long, when its `exec` is over.
-const LOAD_WAIT: Duration = Duration::from_millis(100);
 /// How many processes are asked for their children.
 const SCANNED: usize = 256;
+/// They are asked at each poll, unless that would take over this part of the time.
+const SCAN_SHARE: u32 = 200;
+const SCAN_PERIODS: [Duration; 2] = [Duration::from_millis(20), Duration::from_secs(1)];
+/// The disk space of perf maps is given back this often.
+const RELEASE_PERIOD: Duration = Duration::from_secs(1);
 /// How many distinct notes are kept: the latest.
 const NOTES: usize = 20;
 /// The memory of so many programs is kept open. That of any more is opened when it is needed.
@@ -48,8 +53,7 @@ const CAPS: [Cap; 4] = [
 pub struct Tree {
     listener: Listener,
     pub(super) images: Vec<Image>,
-    /// By pid.
-    departed: HashMap<u32, Departed>,
+    departed: Departed,
     /// The files of programs that have ended.
     leftovers: Vec<Scratch>,
     pub book: Book,
@@ -62,8 +66,11 @@ pub struct Tree {
     /// These two are those of the first program.
     pub command_line: Option<Vec<u8>>,
     pub rate: u64,
-    /// When the processes' children were last looked at.
-    scanned: Instant,
+    /// When the processes' children are next looked at.
+    next_scan: Instant,
+    /// When the space of perf maps was last given back.
+    released: Instant,
+    pub(super) gaps: Gaps,
     notes: VecDeque<String>,
     /// The note on the first panic.
     fault: Option<String>,
@@ -88,29 +95,6 @@ pub fn lock(tree: &Mutex<Tree>) -> MutexGuard<'_, Tree> {
     tree.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// A process that has no slot, and may be running a program without the agent.
-struct Departed {
-    since: Instant,
-    /// The last program of the tree's that it ran, or was started by.
-    name: String,
-    /// Whether it has been looked at for a cause.
-    is_examined: bool,
-    /// Whether the notes tell of it.
-    is_noted: bool,
-}
-
-impl Departed {
-    fn from(name: &str) -> Self {
-        let (since, name) = (Instant::now(), name.to_owned());
-        Self {
-            since,
-            name,
-            is_examined: false,
-            is_noted: false,
-        }
-    }
-}
-
 /// Counts of a tree's processes.
 pub struct Running {
     /// Those that still run, seen or not.
@@ -125,24 +109,12 @@ impl Running {
     }
 }
 
-/// The children of a process's first thread, other than the collector and the one that started it.
-fn children(pid: u32) -> impl Iterator<Item = u32> {
-    let ours = [std::process::id(), std::os::unix::process::parent_id()];
-    let all = Process::of(pid).thread(pid.into()).children();
-    // An attached process may have children from before, which `jeheap attach` tells of.
-    let is_new = |&child: &u32| {
-        (Process::of(child).stat()).is_some_and(|it| !is_older_than_the_collector(&it))
-    };
-    all.into_iter()
-        .filter(move |child| !ours.contains(child))
-        .filter(is_new)
-}
-
 impl Tree {
     /// `root` is the process that started the collector, and has yet to join.
     pub fn new(listener: Listener, root: Option<u32>) -> Self {
         let mut names = Names::default();
-        let awaited = |pid| (pid, Departed::from("the program"));
+        let mut departed = Departed::default();
+        root.inspect(|&pid| departed.expect(pid, "the program"));
         Self {
             book: Book::for_run(names.intern(frame(OTHER_STACKS))),
             last_id: 0,
@@ -150,12 +122,14 @@ impl Tree {
             listener,
             images: Vec::new(),
             leftovers: Vec::new(),
-            departed: root.map(awaited).into_iter().collect(),
+            departed,
             symbols: Symbols::default(),
             names,
             started: now(),
             command_line: None,
-            scanned: Instant::now(),
+            next_scan: Instant::now(),
+            released: Instant::now(),
+            gaps: Gaps::default(),
             notes: VecDeque::new(),
             fault: None,
             unread_programs: Vec::new(),
@@ -203,17 +177,28 @@ impl Tree {
     }
 
     fn take_in(&mut self) -> usize {
-        let cutoff = now();
+        let (polled, cutoff) = (Instant::now(), now());
+        let mut excuses = Vec::new();
         for arrival in self.listener.receive() {
             let memory = arrival.memory.filter(|_| self.images.len() < OPEN_MEMORIES);
-            match Ring::map(&arrival.ring) {
+            let ring = match arrival.ring {
+                Ok(ring) => ring,
+                Err(note) => {
+                    excuses.push((arrival.pid, note));
+                    continue;
+                }
+            };
+            match Ring::map(&ring) {
                 Ok(ring) => {
                     // gVisor gives a socket's own pid as its peer's.
                     let pid = Some(arrival.pid).filter(|&pid| pid != std::process::id());
                     let pid = pid.unwrap_or_else(|| ring.pid(0));
                     self.images.push(Image::new(ring, pid, memory));
                 }
-                Err(error) => self.note(format!("a process could not join: {error}")),
+                Err(error) => {
+                    let note = format!("a process could not join: {error}");
+                    self.gaps.add(Gap::new(GapKind::Unseen, note));
+                }
             }
         }
         let mut entries = Vec::new();
@@ -239,7 +224,10 @@ impl Tree {
         self.doubt.pass(cutoff);
         self.images
             .retain(|image| image.name.is_some() || !image.members.is_empty());
-        self.follow_pids();
+        for (pid, note) in excuses {
+            self.departed.excuse(pid, note, &mut self.gaps);
+        }
+        self.follow_pids(polled);
         self.leftovers.retain(|leftover| !leftover.remove());
         if self.names.wants_sweep() {
             let members = self.images.iter().flat_map(|image| image.members.values());
@@ -279,8 +267,8 @@ impl Tree {
         self.ended_allocated = (0.0, 0.0);
     }
 
-    /// Why the true peak may be higher than the book's, as notes for a profile of it.
-    pub fn peak_notes(&self) -> Vec<&'static str> {
+    /// Why the true peak may be higher than the book's.
+    pub fn peak_gaps(&self) -> Vec<Gap> {
         let summed = self.is_peak_summed.then_some(
             "several processes allocated faster than each object could be told of, so the peak \
              of their sum is a lower bound; it may lack objects that lived for a moment",
@@ -290,7 +278,8 @@ impl Tree {
             "a process was killed or ran another program at about the time that others allocated, \
              so the peak of their sum is a lower bound; it may lack what that process still held",
         );
-        summed.into_iter().chain(ended).collect()
+        let notes = summed.into_iter().chain(ended);
+        notes.map(|note| Gap::new(GapKind::Lost, note)).collect()
     }
 
     pub(super) fn note(&mut self, note: String) {
@@ -301,41 +290,33 @@ impl Tree {
     }
 
     /// Keeps `departed` to the processes of the tree that run, and are not seen.
-    fn follow_pids(&mut self) {
-        if self.scanned.elapsed() > EXEC_WAIT {
+    fn follow_pids(&mut self, polled: Instant) {
+        let started = Instant::now();
+        let scans = started >= self.next_scan;
+        if scans {
             // No fork handler runs for a child of `vfork` or `posix_spawn`.
             let members = self.members().take(SCANNED);
             let found = members.flat_map(|(parent, pid)| {
                 let found = pid.into_iter().flat_map(children);
-                found.map(|child| (child, Departed::from(&parent.name)))
+                found.map(|child| (child, parent.name.clone()))
             });
-            for (child, departed) in found.collect::<Vec<_>>() {
-                self.departed.entry(child).or_insert(departed);
+            for (child, parent) in found.collect::<Vec<_>>() {
+                self.departed.expect(child, &parent);
             }
-            let members = self.images.iter().flat_map(|image| image.members.values());
-            members.for_each(|member| member.perf_map.release_space());
-            self.scanned = Instant::now();
         }
         for image in &self.images {
-            for &slot in image.members.keys() {
-                self.departed.remove(&image.pid(slot));
-            }
+            (image.slots()).for_each(|slot| self.departed.forget(image.pid(slot)));
         }
-        self.departed.retain(|&pid, _| Process::of(pid).is_alive());
-        let mut notes = Vec::new();
-        for (&pid, it) in self.departed.iter_mut().filter(|it| !it.1.is_noted) {
-            let waited = it.since.elapsed();
-            let is_due = waited > EXEC_WAIT || waited > LOAD_WAIT && !it.is_examined;
-            it.is_examined |= is_due;
-            let note = match self.is_attached {
-                true => (waited > LOAD_WAIT).then(|| unseen::not_attached(&it.name)),
-                false => (is_due.then(|| unseen::certain_cause(pid)).flatten())
-                    .or_else(|| (waited > EXEC_WAIT).then(|| unseen::likely_causes(&it.name))),
-            };
-            it.is_noted = note.is_some();
-            notes.extend(note);
+        (self.departed).follow(polled, scans, self.is_attached, &mut self.gaps);
+        if scans {
+            let [least, most] = SCAN_PERIODS;
+            self.next_scan = started + (SCAN_SHARE * started.elapsed()).clamp(least, most);
         }
-        notes.into_iter().for_each(|note| self.note(note));
+        if self.released.elapsed() > RELEASE_PERIOD {
+            let members = self.images.iter().flat_map(|image| image.members.values());
+            members.for_each(|member| member.perf_map.release_space());
+            self.released = Instant::now();
+        }
     }
 
     /// Puts an event in the book. `time` is by the machine's clock.
@@ -362,7 +343,8 @@ impl Tree {
     /// Ends a process, at the latest time at which it is known to have been alive.
     pub(super) fn end(&mut self, at: usize, slot: usize) {
         let image = &mut self.images[at];
-        let (pid, own_pid) = (image.local_pid(slot), image.ring.pid(slot));
+        let (pid, own_pid) = (image.last_pid(slot), image.ring.pid(slot));
+        let is_there = image.local_pid(slot).is_some();
         if let Some((member, lifespan)) = image.remove(slot) {
             let (all, most) = self.ended_allocated;
             self.ended_allocated = (all + member.allocated, most.max(member.allocated));
@@ -379,8 +361,13 @@ impl Tree {
                 // All that it held lives on, as when a daemon has forked its successor.
                 heir.held += member.held;
             }
-            let departed = |pid| (pid, Departed::from(&member.identity.name));
-            self.departed.extend(pid.map(departed));
+            if let Some(pid) = pid {
+                // One that is attached to, or not sampled, has no handler for its exit.
+                let is_silent = lifespan.may_last_until().is_some()
+                    && !self.is_attached
+                    && !member.is_unsampled;
+                (self.departed).add(pid, &member.identity.name, is_silent, is_there);
+            }
         }
     }
 
@@ -453,26 +440,41 @@ impl Tree {
         let pids = (self.images.iter()).flat_map(|image| image.slots().map(|slot| image.pid(slot)));
         let (unborn, born): (Vec<_>, Vec<_>) = pids.partition(|&pid| pid == 0);
         Running {
-            running: born.len() + self.departed.len(),
+            running: born.len() + self.departed.running(),
             unborn: unborn.len(),
         }
     }
 
-    /// Whatever keeps the profile from being whole, other than caps.
-    pub fn troubles(&self) -> impl Iterator<Item = String> {
-        let stuck = self.images.iter().any(Image::is_stuck).then(|| {
+    /// The gaps and notes, other than those of caps.
+    fn own_remarks(&self) -> Info {
+        let stuck = self.images.iter().any(Image::is_stuck).then_some(
             "a process was stopped in the middle of a sample, and its relatives have filled the ring \
-             since, so each figure is a lower bound; let it run on"
-                .to_owned()
-        });
-        (self.fault.iter().chain(&self.notes).cloned().chain(stuck))
-            .chain(self.output_error.clone())
+             since, so each figure is a lower bound; let it run on",
+        );
+        let (mut info, heap) = (Info::default(), self.book.peak().bytes as u64);
+        for note in self.fault.as_deref().into_iter().chain(stuck) {
+            info.add_gap(Gap::new(GapKind::Lost, note));
+        }
+        self.gaps.tell(heap, &mut info);
+        if self.is_attached {
+            info.gaps.push(gaps::before_attach(self.before, heap));
+        }
+        (info.notes).extend(self.notes.iter().cloned().chain(self.output_error.clone()));
+        info
     }
 
-    /// What every profile is to say.
-    pub fn notes(&self) -> Vec<String> {
-        let reached = CAPS.into_iter().filter_map(Cap::reached);
-        (self.troubles().chain(reached.map(|it| it.to_string()))).collect()
+    /// The same as sentences, for the status.
+    pub fn troubles(&self) -> Vec<String> {
+        self.own_remarks().notes
+    }
+
+    /// The gaps and notes that every profile is to have.
+    pub fn remarks(&self) -> Info {
+        let mut info = self.own_remarks();
+        for cap in CAPS {
+            cap.tell(cap.reached().map_or(0, |it| it.count), &mut info);
+        }
+        info
     }
 
     /// Whether an exiting process waits for the output file.
@@ -500,6 +502,6 @@ mod tests {
         tree.attach(Ring::map(&file).unwrap(), std::process::id());
         assert!(Record::OwnPerfMap.send(&ring, 0));
         assert_eq!(tree.poll(), 1);
-        assert!(tree.notes()[0].contains("a bug of its own (no site "));
+        assert!(tree.remarks().caveats()[0].contains("a bug of its own (no site "));
     }
 }

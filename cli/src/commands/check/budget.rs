@@ -56,6 +56,8 @@ pub fn size(text: &str) -> Result<Amount, String> {
 pub enum Budget {
     Max(Amount),
     Growth(Amount),
+    /// Of all resident memory, and not of the samples.
+    Rss(Amount),
 }
 
 impl Budget {
@@ -64,12 +66,12 @@ impl Budget {
         match self {
             Self::Growth(Amount::Percent(percent)) => 1.0 + percent / 100.0,
             Self::Growth(_) => 1.0,
-            Self::Max(_) => 0.0,
+            Self::Max(_) | Self::Rss(_) => 0.0,
         }
     }
 
     pub fn allowed(self, baseline: f64) -> f64 {
-        let (Self::Growth(amount) | Self::Max(amount)) = self;
+        let (Self::Growth(amount) | Self::Max(amount) | Self::Rss(amount)) = self;
         match amount {
             Amount::Plain(size) | Amount::Bytes(size) => self.factor() * baseline + size,
             Amount::Percent(_) => self.factor() * baseline,
@@ -84,6 +86,8 @@ pub enum Verdict {
     Undecided(Option<u64>),
     /// The profile ends before its run did, so the budget may have been broken later.
     Unfinished,
+    /// The profile lacks what it would take to say that the budget holds.
+    Unsupported,
     Within,
 }
 
@@ -131,7 +135,7 @@ impl Sampling {
             return Verdict::Within;
         }
         let slack = match budget {
-            Budget::Max(_) => room.abs(),
+            Budget::Max(_) | Budget::Rss(_) => room.abs(),
             Budget::Growth(_) => allowed - baseline.value,
         };
         let slack = slack.max(FINEST * allowed.max(now.value));

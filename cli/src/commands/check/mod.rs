@@ -3,17 +3,19 @@
 mod budget;
 mod owners;
 mod report;
+mod support;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use clap::{ArgGroup, Args};
 use jemalloc_profile::internal::query::Query;
-use jemalloc_profile::{Column, Error, Key, Profile, View};
+use jemalloc_profile::{Column, Error, Estimate, Key, Profile, View};
 
 use self::budget::{Amount, Budget, Sampling, Verdict};
 use self::owners::{Owner, Subject};
 use self::report::{Finding, Report};
+use self::support::{Support, is_beside_the_heap};
 use crate::failure::{Failed, Failure, Result, about, usage};
 use crate::input::Input;
 use crate::input::source::Source;
@@ -31,6 +33,9 @@ pub struct Check {
     /// The most that there may be, such as 200MiB
     #[arg(long, value_name = "SIZE", group = "budget", value_parser = budget::size)]
     max: Option<Amount>,
+    /// The most resident memory that there may be: a run's peak RSS, or a node's RSS now
+    #[arg(long, value_name = "SIZE", group = "budget", value_parser = budget::size)]
+    max_rss: Option<Amount>,
     /// The most that it may grow from the baseline, such as 10% or 20MiB
     #[arg(long, value_name = "PERCENT-OR-SIZE", group = "budget", requires = "baseline", value_parser = budget::growth)]
     max_growth: Option<Amount>,
@@ -53,17 +58,48 @@ pub struct Check {
     input: Input,
 }
 
-fn load(input: &Input, query: &Query) -> Result<(Profile, Failed)> {
-    let (mut profile, failed) = input.merged(query)?;
+/// What the filters have found nothing for, in any profile so far. Each may be misspelt.
+struct Unmatched {
+    labels: Vec<(String, String)>,
+    is_focus: bool,
+}
+
+impl Unmatched {
+    fn reason(&self) -> Option<String> {
+        let label = |(key, value): &(String, String)| {
+            format!(
+                "no sample has the label {key}={value}; `jeheap top --by {key}` lists its values"
+            )
+        };
+        let focus = "no sample passes --focus; `jeheap top --by function` lists the functions";
+        (self.labels.first().map(label)).or(self.is_focus.then(|| focus.to_owned()))
+    }
+}
+
+fn load(input: &Input, query: &Query, unmatched: &mut Unmatched) -> Result<(Profile, Failed)> {
+    let (mut profile, failed) = input.prepare(query, |loader, sources| {
+        let all = loader.merged(sources)?;
+        unmatched.labels.retain(|(key, value)| {
+            !(all.samples()).any(|sample| sample.label(key).unwrap_or_default() == value)
+        });
+        Ok(all)
+    })?;
+    unmatched.is_focus &= profile.samples().len() == 0;
     input.shape(&mut profile, query)?;
     profile.check_column(profile.info().default_column)?;
     room::check_text(&profile, 1)?;
     Ok((profile, failed))
 }
 
-fn load_baseline(path: &Path, input: &mut Input, query: &Query, now: &Profile) -> Result<Profile> {
+fn load_baseline(
+    path: &Path,
+    input: &mut Input,
+    query: &Query,
+    now: &Profile,
+    unmatched: &mut Unmatched,
+) -> Result<Profile> {
     input.resolved = Some(vec![Source::File(path.to_owned())]);
-    let (baseline, _) = load(input, query)?;
+    let (baseline, _) = load(input, query, unmatched)?;
     let (ours, theirs) = (now.info(), baseline.info());
     if ours.view != theirs.view {
         return Err(about(path)(Error::DifferentViews(ours.view, theirs.view)));
@@ -125,18 +161,28 @@ impl Check {
         let input = &mut self.input;
         input.for_owners = true;
         let query = input.query(false, &[])?;
-        let (mut now, failed) = load(input, &query)?;
-        let baseline =
-            (self.baseline.as_deref()).map(|path| load_baseline(path, input, &query, &now));
+        let is_narrowed =
+            !(self.owner.is_empty() && query.labels.is_empty() && query.focus.is_none());
+        let is_of_part = is_narrowed || !self.by.is_empty() || query.ignore.is_some();
+        if is_of_part && self.max.or(self.max_growth).is_none() {
+            return usage(
+                "--max-rss is for all the memory of all sources; give a part's budget with --max",
+            );
+        }
+        let mut unmatched = Unmatched {
+            labels: query.labels.clone(),
+            is_focus: query.focus.is_some(),
+        };
+        let (mut now, failed) = load(input, &query, &mut unmatched)?;
+        let baseline = (self.baseline.as_deref())
+            .map(|path| load_baseline(path, input, &query, &now, &mut unmatched));
         let baseline = baseline.transpose()?;
         let budgets = self.budgets(now.info().default_column)?;
         let subjects = self.subjects(&now, baseline.as_ref())?;
 
-        for subject in subjects.iter().filter(|it| it.owners.is_empty()) {
-            let note = match &subject.owner {
-                Some(name) => format!("no sample has the owner {name:?}; `jeheap top` lists them"),
-                None => "there are no samples to judge".to_owned(),
-            };
+        let is_empty = |it: &Subject| it.owner.is_none() && it.owners.is_empty();
+        if !budgets.is_empty() && subjects.iter().any(is_empty) {
+            let note = "there are no samples to judge".to_owned();
             warn(&note);
             now.info_mut().notes.push(note);
         }
@@ -145,22 +191,32 @@ impl Check {
         now.info_mut().notes.extend(note);
 
         let sampling = sampling(&now, baseline.as_ref(), subjects.len() * budgets.len());
+        let support = Support::new(&now, baseline.as_ref(), is_narrowed);
         let mut findings = Vec::new();
-        for (subject, &budget) in subjects
-            .iter()
-            .flat_map(|it| budgets.iter().map(move |budget| (it, budget)))
-        {
-            let verdict =
-                match sampling.judge(budget, subject.amounts.now, subject.amounts.baseline) {
-                    Verdict::Within | Verdict::Undecided(_) if now.info().is_unfinished() => {
-                        Verdict::Unfinished
-                    }
-                    verdict => verdict,
-                };
+        for subject in &subjects {
+            let unknown = (unmatched.reason())
+                .or_else(|| Self::unknown_name(subject, &now, baseline.as_ref()));
+            let amounts = [subject.amounts.now, subject.amounts.baseline];
+            for &budget in &budgets {
+                let verdict = sampling.judge(budget, amounts[0], amounts[1]);
+                let (verdict, reason) = support.heap(budget, amounts, verdict, unknown.clone());
+                findings.push(Finding {
+                    subject,
+                    budget,
+                    verdict,
+                    reason,
+                });
+            }
+        }
+        let mut resident = Subject::default();
+        resident.amounts.now = Estimate::exact(support.rss_bytes().unwrap_or(0) as f64);
+        if let Some(budget) = self.max_rss.map(Budget::Rss) {
+            let (subject, (verdict, reason)) = (&resident, support.rss(budget.allowed(0.0)));
             findings.push(Finding {
                 subject,
                 budget,
                 verdict,
+                reason,
             });
         }
         let report = Report::new(&now, baseline.as_ref(), findings);
@@ -173,8 +229,18 @@ impl Check {
         match report.verdict() {
             Verdict::Broken => return Err(Failure::WithCode("over budget".to_owned(), 4)),
             Verdict::Undecided(rate) => warn(report::advice(rate, baseline.is_some())),
-            Verdict::Unfinished => return Err(Failure::WithCode(report::UNFINISHED.to_owned(), 3)),
+            Verdict::Unfinished | Verdict::Unsupported => {
+                let reason = report.reason().unwrap_or_default();
+                return Err(Failure::WithCode(format!("cannot judge: {reason}"), 3));
+            }
             Verdict::Within => {}
+        }
+        if is_narrowed {
+            let beside = support
+                .gaps
+                .iter()
+                .filter(|it| it.matters && is_beside_the_heap(it));
+            beside.for_each(|it| warn(format_args!("only samples were judged, and {}", it.note)));
         }
         Ok(failed)
     }
@@ -191,6 +257,26 @@ impl Check {
             self.max_growth.map(Budget::Growth),
         ];
         Ok(budgets.into_iter().flatten().collect())
+    }
+
+    /// Why a subject may have no memory only because a name is misspelt.
+    fn unknown_name(
+        subject: &Subject,
+        now: &Profile,
+        baseline: Option<&Profile>,
+    ) -> Option<String> {
+        if let Some(name) = subject.owner.as_ref().filter(|_| subject.owners.is_empty()) {
+            return Some(format!(
+                "no sample has the owner {name:?}; `jeheap top` lists them"
+            ));
+        }
+        let has = |it: &Profile, key: &String| it.label_keys().contains(key);
+        let mut absent = subject.labels.iter().filter(|(_, value)| value.is_none());
+        let (key, _) =
+            absent.find(|(key, _)| !has(now, key) && !baseline.is_some_and(|it| has(it, key)))?;
+        Some(format!(
+            "no sample has the label {key:?}; `jeheap top` shows the labels"
+        ))
     }
 
     /// There is at least one.

@@ -1,6 +1,6 @@
 //! The verdicts as text, Markdown and JSON.
 
-use jemalloc_profile::internal::report::{amount, fitted, heading, place, printable};
+use jemalloc_profile::internal::report::{amount, fitted, heading, place, printable, size};
 use jemalloc_profile::{Estimate, Profile};
 use serde_json::{Map, Value, json};
 
@@ -12,9 +12,6 @@ use crate::output::json;
 /// How many findings are told, and how many owners for each.
 const FINDINGS: usize = 10;
 const OWNERS: usize = 5;
-
-pub(super) const UNFINISHED: &str = "the profile is unfinished, so the budget may have been broken later; \
-     check it when the program has ended, or run that again";
 
 pub(super) fn advice(rate: Option<u64>, has_baseline: bool) -> String {
     let Some(rate) = rate else {
@@ -51,6 +48,8 @@ pub struct Finding<'a> {
     pub subject: &'a Subject,
     pub budget: Budget,
     pub verdict: Verdict,
+    /// Why it cannot be judged.
+    pub reason: Option<String>,
 }
 
 /// An owner to blame.
@@ -81,8 +80,10 @@ impl<'a> Report<'a> {
                     0,
                     finding.budget.allowed(amounts.baseline.value) - amounts.now.value,
                 ),
-                Verdict::Undecided(_) | Verdict::Unfinished => (1, -amounts.now.value),
-                Verdict::Within => (2, -amounts.now.value),
+                Verdict::Unfinished => (1, -amounts.now.value),
+                Verdict::Unsupported => (2, -amounts.now.value),
+                Verdict::Undecided(_) => (3, -amounts.now.value),
+                Verdict::Within => (4, -amounts.now.value),
             }
         };
         findings.sort_by(|a, b| {
@@ -100,6 +101,11 @@ impl<'a> Report<'a> {
         self.findings
             .first()
             .map_or(Verdict::Within, |it| it.verdict)
+    }
+
+    /// Why the worst finding has no verdict, if it has none.
+    pub fn reason(&self) -> Option<&str> {
+        self.findings.first()?.reason.as_deref()
     }
 
     /// The findings with the worst verdict, and what to say of the rest.
@@ -203,6 +209,7 @@ impl<'a> Report<'a> {
         let exact = |value| self.amount(Estimate::exact(value)).0;
         let (now, then) = (self.size(amounts.now), self.size(amounts.baseline));
         let facts = match finding.budget {
+            Budget::Rss(_) => return self.rss_sentence(finding),
             Budget::Max(_) => format!(
                 "is {now}, and may be {}",
                 exact(finding.budget.allowed(0.0))
@@ -236,6 +243,30 @@ impl<'a> Report<'a> {
         format!("{}{subject} {facts}.", culprit.unwrap_or_default())
     }
 
+    fn rss_sentence(&self, finding: &Finding<'a>) -> String {
+        let [rss, allowed] = [
+            finding.subject.amounts.now.value,
+            finding.budget.allowed(0.0),
+        ];
+        let (rss, allowed) = (size(rss as u64), size(allowed as u64));
+        match ["peak_rss", "rss"].map(|name| self.now.info().total(name).is_some()) {
+            [true, _] => format!("the peak RSS is {rss}, and may be {allowed}."),
+            [_, true] => format!("RSS is {rss}, and may be {allowed}."),
+            _ => format!("RSS is not known, and may be {allowed}."),
+        }
+    }
+
+    /// Why the findings that are told have no verdict, each reason once.
+    fn reasons(&self) -> Vec<&str> {
+        let mut reasons = Vec::new();
+        for reason in self.told().0.iter().filter_map(|it| it.reason.as_deref()) {
+            if !reasons.contains(&reason) {
+                reasons.push(reason);
+            }
+        }
+        reasons
+    }
+
     fn advice(&self) -> Option<String> {
         let Verdict::Undecided(rate) = self.verdict() else {
             return None;
@@ -244,7 +275,10 @@ impl<'a> Report<'a> {
     }
 
     fn baseline_notes(&self) -> impl Iterator<Item = String> {
-        let notes = self.baseline.into_iter().flat_map(|it| &it.info().notes);
+        let notes = self
+            .baseline
+            .into_iter()
+            .flat_map(|it| it.info().remarks(&[]));
         notes.map(|note| format!("the baseline: {note}"))
     }
 
@@ -270,6 +304,11 @@ impl<'a> Report<'a> {
                 ));
             }
         }
+        lines.extend(
+            self.reasons()
+                .iter()
+                .map(|it| format!("Why: {}", printable(it))),
+        );
         lines.extend(self.advice());
         let notes = rest.into_iter().chain(self.baseline_notes());
         lines.extend(notes.map(|note| format!("# {}", printable(&note))));
@@ -311,12 +350,18 @@ impl<'a> Report<'a> {
                     format!("| Owner | {amount} | Via | Line |\n|---|--:|---|---|{rows}")
                 }));
         }
+        parts.extend(self.reasons().iter().map(|it| format!("Why: {}", code(it))));
         parts.extend(self.advice());
         let facts = format!(
             "{} view, {}; ± is one standard error",
             info.view, info.default_column
         );
-        let notes = info.notes.iter().cloned().chain(self.baseline_notes());
+        let caveats = self.now.caveats();
+        let remarks = info.remarks(&caveats);
+        let notes = caveats
+            .into_iter()
+            .chain(remarks)
+            .chain(self.baseline_notes());
         let items = [facts]
             .into_iter()
             .chain(rest)
@@ -343,12 +388,19 @@ impl<'a> Report<'a> {
                 .collect::<Map<_, _>>()
                 .into();
             row["owner"] = json!(finding.subject.owner);
-            row["baseline"] = json!(self.baseline.map(|_| json::estimate(amounts.baseline)));
+            let (budget, baseline) = match finding.budget {
+                Budget::Max(_) => ("max", self.baseline),
+                Budget::Growth(_) => ("max_growth", self.baseline),
+                Budget::Rss(_) => ("max_rss", None),
+            };
+            (row["budget"], row["reason"]) = (json!(budget), json!(finding.reason));
+            row["baseline"] = json!(baseline.map(|_| json::estimate(amounts.baseline)));
             row["allowed"] = json!(finding.budget.allowed(amounts.baseline.value).round() as i64);
             (row["verdict"], row["rate"]) = match finding.verdict {
                 Verdict::Broken => (json!("broken"), Value::Null),
                 Verdict::Undecided(rate) => (json!("undecided"), json!(rate)),
                 Verdict::Unfinished => (json!("unfinished"), Value::Null),
+                Verdict::Unsupported => (json!("unsupported"), Value::Null),
                 Verdict::Within => (json!("within"), Value::Null),
             };
             row["owners"] = self.blamed(finding).iter().map(owner).collect();
@@ -363,6 +415,7 @@ fn title(verdict: Verdict) -> &'static str {
         Verdict::Broken => "Over budget",
         Verdict::Undecided(_) => "Too close to call",
         Verdict::Unfinished => "Cannot judge an unfinished run",
+        Verdict::Unsupported => "Cannot judge",
         Verdict::Within => "Within budget",
     }
 }

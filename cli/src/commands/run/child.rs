@@ -9,6 +9,7 @@ use std::process::Command;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::{env, io, ptr};
 
+use super::ending::Ending;
 use super::inheritance::{Invocation, let_go};
 use super::witness::{ARGUMENTS, Witness};
 use crate::failure::{Failure, Result};
@@ -123,8 +124,7 @@ pub fn become_it(program: &Path, arguments: &[OsString], signals: Signals) -> Fa
     )
 }
 
-/// Returns the command's exit code, or 128 and the signal that ended it. With that comes the peak RSS
-/// of the largest process among it and those that it has waited for.
+/// Returns when the command has ended.
 pub fn run(
     program: &Path,
     arguments: &[OsString],
@@ -132,7 +132,7 @@ pub fn run(
     ticket: &str,
     signals: Signals,
     mut witness: Witness,
-) -> Result<(u8, u64)> {
+) -> Result<Ending> {
     let mut preload = library.as_os_str().to_owned();
     if let Some(others) = env::var_os("LD_PRELOAD").filter(|others| !others.is_empty()) {
         preload.extend([":".as_ref(), &*others]);
@@ -169,17 +169,17 @@ pub fn run(
         .spawn()
         .map_err(|error| cannot_run(program, error))?;
     let_go();
-    let end = wait(child.id() as libc::pid_t, &signals, witness);
+    let ending = wait(child.id() as libc::pid_t, &signals, witness);
     signals.restore();
-    Ok(end)
+    Ok(ending)
 }
 
 /// Passes signals on until the command ends. As PID 1, it also reaps the orphans.
-fn wait(child: libc::pid_t, signals: &Signals, mut witness: Witness) -> (u8, u64) {
+fn wait(child: libc::pid_t, signals: &Signals, mut witness: Witness) -> Ending {
     loop {
         let (mut facts, mut status) = (MaybeUninit::<libc::siginfo_t>::zeroed(), 0);
-        // SAFETY: the calls fill what they are given, and signal only our own child, which has not
-        // been reaped.
+        // SAFETY: the calls fill what they are given, for which zeros are valid, and signal only our
+        // own child, which has not been reaped.
         unsafe {
             let signal = libc::sigwaitinfo(&signals.blocked, facts.as_mut_ptr());
             let is_for_child = signal > 0 && signal != libc::SIGCHLD;
@@ -188,15 +188,10 @@ fn wait(child: libc::pid_t, signals: &Signals, mut witness: Witness) -> (u8, u64
             if is_for_child && !has_it && facts.assume_init().si_pid() != child {
                 libc::kill(child, signal);
             }
-            let mut usage: libc::rusage = std::mem::zeroed();
+            let mut usage = std::mem::zeroed();
             while let ended @ 1.. = libc::wait4(-1, &mut status, libc::WNOHANG, &mut usage) {
-                let peak = usage.ru_maxrss as u64 * 1024;
-                match ended == child {
-                    true if libc::WIFSIGNALED(status) => {
-                        return (128 + libc::WTERMSIG(status) as u8, peak);
-                    }
-                    true => return (libc::WEXITSTATUS(status) as u8, peak),
-                    false => {}
+                if ended == child {
+                    return Ending::new(status, &usage);
                 }
             }
         }

@@ -2,6 +2,7 @@
 
 mod child;
 pub mod collector;
+mod ending;
 mod inheritance;
 pub mod library;
 pub mod preflight;
@@ -54,7 +55,7 @@ impl Run {
             }
         };
         let witness = witness::Witness::start().map_err(about("cannot fork".as_ref()))?;
-        let (code, peak) = child::run(
+        let ending = child::run(
             &program.path,
             &self.command,
             preload,
@@ -64,7 +65,10 @@ impl Run {
         )?;
         // The command's own code matters more than a failure to report on it. But a script that
         // has asked for a file must not go on without it.
-        let outcome = report(collector, &recording, peak).map_err(warn);
+        let (code, outcome) = (
+            ending.code,
+            report(collector, &recording, ending).map_err(warn),
+        );
         Ok(if outcome.is_err() && code == 0 && recording.saves() {
             1
         } else {
@@ -73,10 +77,12 @@ impl Run {
     }
 }
 
-/// `peak` is the kernel's figure for the RSS of the command's largest process.
-fn report(collector: Collector, recording: &Recording, peak: u64) -> Result<()> {
-    let report = collector.report(recording.wants_lines(), peak)?;
-    let (whole, running) = (recording.profile(&report)?, report.running);
+fn report(collector: Collector, recording: &Recording, ending: ending::Ending) -> Result<()> {
+    let report = collector
+        .report(recording.wants_lines(), ending.largest)
+        .inspect_err(|_| ending.warn_of_signal())?;
+    let (mut whole, running) = (recording.profile(&report)?, report.running);
+    ending.tell(&mut whole);
     let saved =
         (running == 0).then(|| recording.save(&whole, &report, &SourceFiles::of_own_command()));
     let profile = recording.for_table(whole)?;

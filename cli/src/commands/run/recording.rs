@@ -7,7 +7,7 @@ use clap::Args;
 use jemalloc_prof_files::RunFile;
 use jemalloc_profile::internal::query::{FileKind, Query};
 use jemalloc_profile::internal::why::{Explanation, Part, ending};
-use jemalloc_profile::{Column, Names, Profile, View};
+use jemalloc_profile::{Column, Gap, GapKind, Names, Profile, View};
 
 use super::collector::{Report, Setting};
 use crate::failure::{Failed, Result, about, usage};
@@ -214,14 +214,16 @@ impl Recording {
     }
 }
 
+/// Advises a higher rate, unless the samples are few for a reason that no rate would mend.
 pub fn warn_of_few_samples(profile: &Profile, why: &Explanation) {
-    // No rate would show that.
     if why.is_mostly_outside() || profile.info().view == View::Mapped {
         return;
     }
     let info = profile.info();
     let total = profile.total()[info.default_column];
-    if 10.0 * total.standard_error() >= total.value && info.sample_rate > 4096 {
+    let hides = |gap: &Gap| (gap.matters || gap.bytes.is_none()) && gap.kind != GapKind::CutShort;
+    let is_rough = 10.0 * total.standard_error() >= total.value && info.sample_rate > 4096;
+    if is_rough && !profile.gaps().iter().any(hides) {
         warn("there are few samples; --rate 4KiB shows more");
     }
 }

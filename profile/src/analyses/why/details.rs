@@ -151,7 +151,7 @@ pub fn holes(detailed: &Profile) -> Profile {
     holes.info.view = View::Fragmentation;
     if (detailed.info.accounts.as_ref()).is_some_and(|accounts| accounts.native.is_some()) {
         let note = format!("processes on their own allocator are left out: {NEEDS_JEMALLOC}");
-        holes.info.notes.push(note);
+        (holes.info).add_gap(crate::Gap::new(crate::GapKind::Unsampled, note));
     }
     holes
 }

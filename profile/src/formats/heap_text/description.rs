@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 use hashbrown::HashMap;
 
 use super::lines::Cursor;
-use crate::model::{Builder, Info, LabelsId, Mapping, NAMED_FRAMES};
+use crate::model::{Builder, Gap, GapKind, Info, LabelsId, Mapping, NAMED_FRAMES};
 
 /// Other readers take such a line for an empty mapping.
 pub const PREFIX: &str = "0-0 ---p 0 00:00 0 jemalloc:";
@@ -127,10 +127,12 @@ impl Description {
                 let length = Duration::from_nanos(line.decimal()?);
                 info.sampling_since = info.time.and_then(|time| time.checked_sub(length));
             }
-            b"paused" => info.notes.push("sampling was paused at the time".into()),
-            b"was-paused" => info.notes.push(
-                "sampling was paused for a while, and what was allocated then is missing".into(),
-            ),
+            b"paused" => info.add_gap(Gap::new(GapKind::Paused, "sampling was paused at the time")),
+            b"was-paused" => info.add_gap(Gap::new(
+                GapKind::Paused,
+                "sampling was paused for a while, and what was allocated then is missing",
+            )),
+            b"gap" => info.read_gap(Gap::from_line(&text(line)?)?),
             // A later version may add kinds of line, and words at the end of one.
             _ => {}
         }

@@ -11,7 +11,8 @@ use super::assumed_rate;
 use super::symbol_section::SymbolSection;
 use crate::model::view::ViewSpec;
 use crate::model::{
-    Amount, Amounts, Builder, Column, Counts, Info, LabelsId, Profile, Result, StackId, ThreadId,
+    Amount, Amounts, Builder, Column, Counts, Gap, Info, LabelsId, Profile, Result, StackId,
+    ThreadId,
 };
 
 const MAPS_HEADINGS: [&str; 2] = ["MAPPED_LIBRARIES:", "--- Memory map: ---"];
@@ -126,7 +127,13 @@ pub(crate) fn parse(text: &[u8]) -> Result<Profile> {
             symbols = Some(symbol_section(&mut lines)?);
         } else if cursor.literal(b"%warn").is_some() {
             let note = String::from_utf8_lossy(cursor.0.trim_ascii());
-            info.is_unfinished |= note == crate::model::UNFINISHED;
+            if note == crate::model::UNFINISHED {
+                info.mark_unfinished();
+                continue;
+            } else if let Some(gap) = Gap::from_line(&note) {
+                info.read_gap(gap);
+                continue;
+            }
             let named = note
                 .strip_prefix(super::jeprof::VIEW)
                 .and_then(|it| it.split_once(", column "));

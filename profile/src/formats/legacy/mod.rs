@@ -14,7 +14,8 @@ use self::names::NameTable;
 use self::words::{JAVA, amount, amounts, contains, hex, lines, split_once, words};
 use super::assumed_rate;
 use crate::model::{
-    Amount, Amounts, Builder, Column, Counts, Error, Info, LabelsId, Position, Profile, Result,
+    Amount, Amounts, Builder, Column, Counts, Error, Gap, GapKind, Info, LabelsId, Position,
+    Profile, Result,
 };
 
 /// Whether a line can come before the header: a warning, or part of jeprof's symbol table.
@@ -95,9 +96,10 @@ pub(super) fn parse(text: &[u8]) -> Result<Profile> {
         ));
     }
     if let Some(stated) = header.live_bytes.filter(|&stated| stated > live_bytes) {
-        notes.push(format!(
+        let note = format!(
             "the samples hold {live_bytes} of the header's {stated} bytes; was the file truncated?"
-        ));
+        );
+        profile.info.add_gap(Gap::new(GapKind::CutShort, note));
     }
     if !header.has_cumulative {
         profile.info.mark_unrecorded(

@@ -19,6 +19,7 @@ impl Profile {
             return;
         }
         if !self.details.is_empty() || self.at_peak.is_some() || !self.timeline.is_empty() {
+            self.keep_gaps();
             (self.details, self.at_peak, self.timeline) = Default::default();
             return self.cap(samples, bytes);
         }

@@ -6,6 +6,7 @@
 mod cap;
 mod columns;
 mod fields;
+mod gaps;
 pub(super) mod read;
 mod write;
 
@@ -88,6 +89,11 @@ struct Extension {
     axis: Option<crate::model::timeline::Axis>,
     #[prost(message, optional, tag = "12")]
     origin: Option<crate::model::change::Origin>,
+    #[prost(message, repeated, tag = "13")]
+    gaps: Vec<gaps::SavedGap>,
+    /// Whether the writer knew of `gaps`. If not, only the notes tell of them.
+    #[prost(bool, tag = "14")]
+    lists_gaps: bool,
 }
 
 #[derive(prost::Message)]

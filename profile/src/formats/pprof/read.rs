@@ -247,6 +247,10 @@ impl<'a> Decoder<'a> {
                 return Err(Error::at_byte(offset, "the timeline's points are damaged"));
             }
             self.profile.timeline.axis = extension.axis.unwrap_or_default();
+            info.gaps = match extension.lists_gaps {
+                true => extension.gaps.into_iter().map(Into::into).collect(),
+                false => super::gaps::implied(&info, self.profile.timeline.axis.is_attached),
+            };
             for (column, reason) in Column::ALL.into_iter().zip(extension.unrecorded) {
                 info.unrecorded[column as usize] = Some(reason).filter(|reason| !reason.is_empty());
             }

@@ -263,6 +263,8 @@ impl<'a> Encoder<'a> {
                 accounts: info.accounts.clone(),
                 axis: (!timeline.is_empty()).then(|| timeline.axis.clone()),
                 origin: info.origin,
+                gaps: info.gaps.iter().map(Into::into).collect(),
+                lists_gaps: true,
                 unrecorded: match &info.unrecorded {
                     [None, None, None, None] => Vec::new(),
                     reasons => reasons.clone().map(Option::unwrap_or_default).into(),

@@ -162,7 +162,13 @@ pub fn report(profile: &Profile, find: Option<FindSource>) -> Result<String> {
     let timelines = timeline::all(&pasts, &mut tables);
     let unexplained = pasts.iter().filter(|_| nodes.is_empty());
 
-    let mut notes = info.notes.clone();
+    // A node's answer has the parts of RSS, and so says more than the timeline could.
+    let caveats = if nodes.is_empty() {
+        outer.caveats()
+    } else {
+        info.caveats()
+    };
+    let mut notes = info.remarks(&caveats);
     notes.extend((tables.cut > 0).then(|| {
         format!(
             "the {} smallest stacks are drawn without their callers; the pprof file has them all",
@@ -175,8 +181,6 @@ pub fn report(profile: &Profile, find: Option<FindSource>) -> Result<String> {
             tables.pooled
         )
     }));
-    let mut facts = info.describe();
-    facts.truncate(facts.len() - info.notes.len());
     let main = outer
         .mappings
         .first()
@@ -187,8 +191,10 @@ pub fn report(profile: &Profile, find: Option<FindSource>) -> Result<String> {
     let head = json!({
         "program": main.map(|main| main.file_name()).unwrap_or_default(),
         "headline": if nodes.is_empty() { headline(&profile, column) } else { String::new() },
+        "caveats": caveats,
+        "gaps": super::json::gaps(outer),
         "notes": notes,
-        "facts": facts,
+        "facts": info.facts(),
         "isDiff": info.is_diff,
         "noise": NOISE_ERRORS,
         "span": uptime.filter(|_| has_ages).unwrap_or_default().as_secs_f64(),

@@ -75,6 +75,7 @@ pub fn to_json(node: &Explanation) -> Value {
     let mapping = |(name, bytes)| json!({ "name": name, "value": bytes });
     let mut answer = json!({
         "node": node.node,
+        "gaps": crate::reports::json::gaps(&node.live),
         "rss": accounts.rss,
         "limit": accounts.limit,
         "parts": Part::ALL.into_iter().map(part).collect::<Map<_, _>>(),
