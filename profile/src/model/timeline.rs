@@ -39,6 +39,12 @@ impl Axis {
     /// Far more than any source has.
     const MOST_POINTS: usize = 256;
 
+    /// The most memory that its points allow for, in and beside the heap. `None` if it has no points.
+    pub fn most_memory(&self) -> Option<u64> {
+        let anonymous = self.heap.iter().chain(&self.anonymous).max()?;
+        Some(anonymous.saturating_add(*self.files.iter().max()?))
+    }
+
     /// Whether one that was read from a file keeps the promises above.
     pub(crate) fn is_valid(&self) -> bool {
         let len = self.times.len();

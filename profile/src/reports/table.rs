@@ -95,7 +95,13 @@ impl<'a> Table<'a> {
 
     /// The profile's facts and the rows. Given a `width`, names are shortened to fit it.
     pub fn text(&self, width: Option<usize>) -> String {
-        let mut text = heading(self.profile, self.column, width) + &self.rows_text(width);
+        self.text_after(&[], width)
+    }
+
+    /// The same, without the sentences that have been `said` above it.
+    pub(super) fn text_after(&self, said: &[String], width: Option<usize>) -> String {
+        let mut text =
+            heading_after(said, self.profile, self.column, width) + &self.rows_text(width);
         if self.omitted > 0 {
             let _ = writeln!(text, "# {} more rows; -n 0 shows all", self.omitted);
         }
@@ -281,6 +287,15 @@ pub fn fitted(start: &str, name: &str, place: &str, width: Option<usize>) -> Str
 
 /// The comment lines above a report: what it lacks if that matters, the total, and the profile's facts.
 pub fn heading(profile: &Profile, column: Column, width: Option<usize>) -> String {
+    heading_after(&[], profile, column, width)
+}
+
+fn heading_after(
+    said: &[String],
+    profile: &Profile,
+    column: Column,
+    width: Option<usize>,
+) -> String {
     let info = profile.info();
     let mut total = profile.total()[column];
     if info.is_diff && column.is_bytes() && total == Estimate::default() {
@@ -299,7 +314,8 @@ pub fn heading(profile: &Profile, column: Column, width: Option<usize>) -> Strin
     let remarks = info.remarks(&caveats);
     let facts = [caveats, vec![first], info.facts(), remarks]
         .into_iter()
-        .flatten();
+        .flatten()
+        .filter(|fact| !said.contains(fact));
     facts.map(|fact| wrapped("# ", &fact, width)).collect()
 }
 

@@ -4,6 +4,7 @@
 //! make growth look larger, do not count here.
 
 use jemalloc_profile::internal::timeline::run_axis;
+use jemalloc_profile::internal::why::Explanation;
 use jemalloc_profile::{Column, Estimate, Gap, GapKind, Profile, View};
 
 use super::budget::{Budget, Verdict};
@@ -17,6 +18,10 @@ fn cannot(reason: impl Into<String>) -> Judgement {
 
 const UNFINISHED: &str = "the profile is unfinished, so the budget may have been broken later; \
      check it when the program has ended, or run that again";
+
+/// A gap with this share of the peak RSS is taken for the process that had that peak. The kernel's
+/// figure and the collector's readings differ a little.
+const SAME_PROCESS: f64 = 0.95;
 
 /// Whether the memory that it leaves out is no object of the sampled heap. So it has no owner or
 /// label, and is in no column but the live bytes.
@@ -103,6 +108,20 @@ impl<'a> Support<'a> {
         info.total("peak_rss").or(info.total("rss"))
     }
 
+    /// The part of `rss` to which the gaps add. The kernel's peak is of any process of a run, so it
+    /// may be that of an unseen one, which its gap counts already. The others then had what was read
+    /// of them.
+    fn rss_of_the_seen(&self, rss: f64) -> f64 {
+        let mut unseen = self.gaps.iter().filter(|gap| gap.kind == GapKind::Unseen);
+        let is_in_a_gap = self.now.info().total("peak_rss").is_some()
+            && unseen.any(|gap| gap.bytes.is_some_and(|it| it as f64 >= SAME_PROCESS * rss));
+        let Some(read) = run_axis(self.now).most_memory().filter(|_| is_in_a_gap) else {
+            return rss;
+        };
+        let surveyed = Explanation::new("", self.now).accounts.rss;
+        rss.min(read.max(surveyed.unwrap_or(0)) as f64)
+    }
+
     /// Judges RSS. The kernel counts that, so it does not depend on sampling.
     pub fn rss(&self, allowed: f64) -> Judgement {
         let info = self.now.info();
@@ -118,7 +137,7 @@ impl<'a> Support<'a> {
         }
         let gaps = self.gaps.iter();
         let gaps = gaps.filter(|gap| matches!(gap.kind, GapKind::Unseen | GapKind::CutShort));
-        let has_room = rss + bytes_of(gaps.clone()) <= allowed;
+        let has_room = self.rss_of_the_seen(rss) + bytes_of(gaps.clone()) <= allowed;
         let harms = |gap: &&Gap| gap.bytes.map_or(gap.matters, |_| !has_room);
         let is_of_run = info.view == View::Peak || run_axis(self.now).has_ended;
         match gaps.clone().find(harms) {

@@ -90,10 +90,9 @@ impl Ending {
     /// The gap of a process that was far larger than all that the collector has found. That looks
     /// only now and then, and the kernel misses nothing.
     fn hidden_process(self, profile: &Profile) -> Option<Gap> {
-        let (axis, gaps) = (run_axis(profile), &profile.info().gaps);
-        let anonymous = axis.heap.iter().chain(&axis.anonymous).max()?;
+        let gaps = &profile.info().gaps;
         let told: u64 = gaps.iter().filter_map(|gap| gap.bytes).sum();
-        let found = anonymous + axis.files.iter().max()? + told;
+        let found = run_axis(profile).most_memory()? + told;
         let is_explained = gaps.iter().any(|gap| gap.matters && gap.bytes.is_none());
         (self.largest > 2 * found + START_UP_BYTES && !is_explained).then(|| {
             let note = format!(

@@ -155,12 +155,7 @@ impl Recording {
             View::Mapped => "Mappings and threads' stacks, at the peak",
             _ => heap,
         };
-        Ok(ending(
-            why,
-            &format!("{heap}{when}"),
-            &table.text(width),
-            width,
-        ))
+        Ok(ending(why, &format!("{heap}{when}"), &table, width))
     }
 
     /// Replaces the output file with that profile, once the collector has written it for the last time.

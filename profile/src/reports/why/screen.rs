@@ -24,6 +24,7 @@ pub fn screen(nodes: &[Explanation], width: Option<usize>) -> String {
         width,
     };
     if let Some(first) = nodes.first() {
+        let said = screen.caveats(first, nodes.len() > 1);
         match nodes.len() {
             1 => screen.sentence("", &first.headline()),
             _ => {
@@ -42,34 +43,31 @@ pub fn screen(nodes: &[Explanation], width: Option<usize>) -> String {
         if is_about_growth {
             screen.next(first);
         }
-        for note in &first.notes {
-            screen.sentence("# ", note);
-        }
+        screen.notes(first, &said);
     }
     screen.text
 }
 
 /// What a run ends on: [`screen`] up to what grows, with the heap's owners in a `table` of the caller's
 /// under its `title`. That is all if the run has no peak.
-pub fn ending(node: &Explanation, title: &str, table: &str, width: Option<usize>) -> String {
-    if node.accounts.peak.is_none() {
-        return format!("{title}\n{table}");
-    }
+pub fn ending(node: &Explanation, title: &str, table: &Table, width: Option<usize>) -> String {
     let text = String::new();
     let mut screen = Screen { text, width };
+    let table = table.text_after(&screen.caveats(node, false), width);
+    if node.accounts.peak.is_none() {
+        return format!("{}{title}\n{table}", screen.text);
+    }
     screen.sentence("", &node.headline());
     screen.parts(node, false);
-    // The table has the run's own notes.
-    let notes = node.notes.iter();
-    let notes = notes.filter(|note| !node.live.info.notes.contains(note));
     let is_live = node.verdict() == Part::Live;
     if node.is_mostly_outside() {
         screen.verdict(node);
         screen.next(node);
     }
-    notes.for_each(|note| screen.sentence("# ", note));
+    // The table has the run's own notes.
+    screen.notes(node, &node.live.info.remarks(&[]));
     screen.line(&format!("\n{title}"));
-    screen.text += table;
+    screen.text += &table;
     if is_live {
         screen.next(node);
     }
@@ -100,6 +98,28 @@ impl Screen {
     fn sentence(&mut self, start: &str, sentence: &str) {
         let width = self.width.map(|width| width.min(WIDEST));
         self.text += &wrapped(start, sentence, width);
+    }
+
+    /// Says what the answer lacks, if that matters, and returns those sentences. Memory outside the
+    /// heap is not among them, since the parts of RSS have it.
+    fn caveats(&mut self, node: &Explanation, is_named: bool) -> Vec<String> {
+        let caveats = node.live.info.caveats();
+        for caveat in &caveats {
+            match is_named && !caveat.starts_with(&node.node) {
+                true => self.sentence("# ", &format!("{}: {caveat}", node.node)),
+                false => self.sentence("# ", caveat),
+            }
+        }
+        caveats
+    }
+
+    /// The answer's notes and its gaps' sentences, but for those that are `said` elsewhere.
+    fn notes(&mut self, node: &Explanation, said: &[String]) {
+        let mut info = node.live.info.clone();
+        info.notes.clone_from(&node.notes);
+        for note in info.remarks(said) {
+            self.sentence("# ", &note);
+        }
     }
 
     fn fleet(&mut self, nodes: &[Explanation]) {
