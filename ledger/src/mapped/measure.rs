@@ -9,12 +9,11 @@ use hashbrown::{HashMap, HashSet};
 use jemalloc_profile::internal::mapped::Use;
 
 use super::Space;
-use crate::assemble::Assembler;
+use crate::assemble::{Assembler, Site};
 use crate::error::Result;
 use crate::event::{Call, Identity, MapKind};
 use crate::memory::Grow;
 use crate::process::{Life, Line, Pages, Process, Resident, Stacks, Tally};
-use crate::source::Each;
 use crate::sums::Sums;
 
 /// What one process has resident of one recorded mapping.
@@ -210,7 +209,11 @@ impl Measured {
     }
 
     /// Gives each row to a view.
-    pub fn give_rows(&self, out: &mut Assembler, view: Each<'_, Mapped>) -> Result<()> {
+    pub fn give_rows(
+        &self,
+        out: &mut Assembler,
+        view: &mut dyn FnMut(&mut Assembler, Site, &Mapped) -> Result<()>,
+    ) -> Result<()> {
         let sites = (self.rows).chunk_by(|a, b| Arc::ptr_eq(&a.0, &b.0) && Arc::ptr_eq(&a.1, &b.1));
         for rows in sites {
             let site = out.site(&rows[0].1, Some(&rows[0].0))?;
