@@ -19,7 +19,7 @@ fn cannot(reason: impl Into<String>) -> Judgement {
 const UNFINISHED: &str = "the profile is unfinished, so the budget may have been broken later; \
      check it when the program has ended, or run that again";
 
-/// A gap with this share of the peak RSS is taken for the process that had that peak. The kernel's
+/// Gaps with this share of the peak RSS are taken for the process that had that peak. The kernel's
 /// figure and the collector's readings differ a little.
 const SAME_PROCESS: f64 = 0.95;
 
@@ -108,18 +108,22 @@ impl<'a> Support<'a> {
         info.total("peak_rss").or(info.total("rss"))
     }
 
-    /// The part of `rss` to which the gaps add. The kernel's peak is of any process of a run, so it
-    /// may be that of an unseen one, which its gap counts already. The others then had what was read
-    /// of them.
-    fn rss_of_the_seen(&self, rss: f64) -> f64 {
-        let mut unseen = self.gaps.iter().filter(|gap| gap.kind == GapKind::Unseen);
-        let is_in_a_gap = self.now.info().total("peak_rss").is_some()
-            && unseen.any(|gap| gap.bytes.is_some_and(|it| it as f64 >= SAME_PROCESS * rss));
-        let Some(read) = run_axis(self.now).most_memory().filter(|_| is_in_a_gap) else {
-            return rss;
+    /// The most RSS that there may have been, with the `unseen` bytes of the gaps. The kernel's peak
+    /// is of any process of a run. If that is an unseen one, it must not count a second time in its
+    /// gap, and the others had what was read of them.
+    fn most_rss(&self, rss: f64, unseen: f64) -> f64 {
+        let has_peak = self.now.info().total("peak_rss").is_some();
+        let read = run_axis(self.now).most_memory();
+        let Some(read) = read.filter(|_| has_peak && unseen > 0.0) else {
+            return rss + unseen;
         };
         let surveyed = Explanation::new("", self.now).accounts.rss;
-        rss.min(read.max(surveyed.unwrap_or(0)) as f64)
+        let seen = read.max(surveyed.unwrap_or(0)) as f64;
+        // A gap is short of its process's peak if that came after the last reading.
+        match unseen >= SAME_PROCESS * rss || rss > 2.0 * seen {
+            true => (seen + unseen.max(rss)).min(rss + unseen),
+            false => rss + unseen,
+        }
     }
 
     /// Judges RSS. The kernel counts that, so it does not depend on sampling.
@@ -137,7 +141,7 @@ impl<'a> Support<'a> {
         }
         let gaps = self.gaps.iter();
         let gaps = gaps.filter(|gap| matches!(gap.kind, GapKind::Unseen | GapKind::CutShort));
-        let has_room = self.rss_of_the_seen(rss) + bytes_of(gaps.clone()) <= allowed;
+        let has_room = self.most_rss(rss, bytes_of(gaps.clone())) <= allowed;
         let harms = |gap: &&Gap| gap.bytes.map_or(gap.matters, |_| !has_room);
         let is_of_run = info.view == View::Peak || run_axis(self.now).has_ended;
         match gaps.clone().find(harms) {

@@ -53,11 +53,15 @@ fn a_large_process_that_does_not_join_is_told_of_however_short_it_is() {
         );
         assert!(!run.err.contains("--rate"), "{}", run.err);
         desk.run("check out --max 50MiB").exits(3, "is not seen");
-        assert_eq!(run.err.matches("is not seen").count(), 1, "{}", run.err);
+        let first = run.err.lines().next().unwrap();
+        assert_eq!(run.err.matches(first).count(), 1, "{}", run.err);
         let why = desk.run("why out").ok().out;
         assert!(why.lines().next().unwrap().contains("is not seen"), "{why}");
-        // It is in the kernel's peak and in a gap, and counts once.
-        desk.run("check out --max-rss 300MiB").ok();
+        // It is in the kernel's peak and in a gap, and counts once. If it ended just as it was
+        // found, its size is unknown.
+        let gaps = saved(&desk, "out").gaps();
+        let is_unknown = gaps.iter().any(|gap| gap.matters && gap.bytes.is_none());
+        (desk.run("check out --max-rss 300MiB")).exits(if is_unknown { 3 } else { 0 }, "");
         desk.run("check out --max-rss 150MiB").exits(4, "");
     }
 }
