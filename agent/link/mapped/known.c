@@ -8,7 +8,7 @@
 
 #include "mapped.h"
 
-#define CAPACITY 16384
+#define CAPACITY 4096
 /* The spill's two ends are in one word, in units of this many bits. */
 #define SPILL_SHIFT 16
 

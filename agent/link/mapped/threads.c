@@ -16,7 +16,7 @@
 #include "mapped.h"
 
 /* As many threads can have been created, and not yet run. */
-#define NLAUNCHES 4096
+#define NLAUNCHES 1024
 
 /* That of a C11 thread returns an int, in the same register. */
 typedef void *routine_t(void *);

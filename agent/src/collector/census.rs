@@ -9,7 +9,7 @@ use jemalloc_prof::jemalloc_profile::internal::why::Member;
 use jemalloc_prof_ledger::Result;
 use jemalloc_prof_ledger::event::{Identity, ProcessId};
 use jemalloc_prof_ledger::process::{Footprint, Process, Tally};
-use jemalloc_prof_ledger::survey::{Effort, Lineage, Samples, Survey};
+use jemalloc_prof_ledger::survey::{Census, Effort, Lineage, Samples, Survey};
 
 use super::tree::Tree;
 
@@ -21,8 +21,10 @@ pub struct Target {
     pub id: ProcessId,
     pub identity: Arc<Identity>,
     pub pid: u32,
-    /// Where its jemalloc's tables begin, or 0 if it runs on its own allocator.
+    /// Where our jemalloc's tables begin, or 0 if that does not run.
     pub root: u64,
+    /// Whether it only keeps the records of the program's own allocator.
+    pub is_guest: bool,
     /// Its memory, if it has handed that over itself.
     pub memory: Option<Arc<File>>,
 }
@@ -41,9 +43,14 @@ impl Target {
     /// Returns the RSS that it adds.
     fn add_to(&self, survey: &mut Survey, samples: Samples) -> Result<u64> {
         let process = Process::of(self.pid);
-        let memory = process.memory(self.memory.clone());
+        let mut memory = process.memory(self.memory.clone());
         survey.memory = self.memory.clone();
-        if self.root == 0 {
+        if let (true, Ok(memory)) = (self.is_guest, &mut memory) {
+            let mut copy = |address, to: &mut [u8]| memory.copy(address, to).is_some();
+            let arenas = Allocator::of_other(self.root, &mut copy)?.arenas()?;
+            survey.guest = arenas.map(|it| it.tables).unwrap_or_default();
+        }
+        if self.is_guest || self.root == 0 {
             return survey.add_native(&process, memory, forbidden, samples);
         }
         match memory {

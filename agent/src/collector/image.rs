@@ -125,6 +125,8 @@ pub struct Image {
     pub started: SystemTime,
     /// Where its jemalloc's tables begin, or 0 if our jemalloc is not its allocator.
     pub root: u64,
+    /// Whether our jemalloc only keeps the records.
+    pub is_guest: bool,
     /// Whether its samples are glibc's objects.
     pub is_glibc: bool,
     /// Whether its first process was running already, and so holds no lifeline.
@@ -172,6 +174,7 @@ impl Image {
             reads_since_loss: 0,
             started: SystemTime::now(),
             root: 0,
+            is_guest: false,
             is_glibc: false,
             is_attached: false,
             memory: memory.map(Arc::new),
@@ -215,6 +218,7 @@ impl Image {
                 identity: member.identity.clone(),
                 pid: self.local_pid(slot).filter(|&pid| pid != 0)?,
                 root: self.root,
+                is_guest: self.is_guest,
                 memory: self.memory.clone().filter(|_| slot == 0),
             })
         })

@@ -7,7 +7,7 @@ use jemalloc_prof::internal::names::{ADDRESSES, is_label};
 use jemalloc_prof::jemalloc_profile::internal::symbols::perf_map;
 use jemalloc_prof::jemalloc_profile::{Gap, GapKind, Mapping};
 use jemalloc_prof_ledger::assemble::Name;
-use jemalloc_prof_ledger::event::{Call, Event, Identity, ProcessId};
+use jemalloc_prof_ledger::event::{Call, Event, Identity, MapKind, ProcessId};
 use jemalloc_prof_ledger::limits::{Cap, OTHER_STACKS, UNKNOWN_LIBRARY};
 
 use super::image::{Entry, Member};
@@ -88,7 +88,8 @@ impl Tree {
         let (name, image) = (text(file), &mut self.images[at]);
         image.name = image.name.as_ref().map(|_| name);
         self.doubt.start(image.ring.pid(0));
-        (image.root, image.is_glibc) = (start.root, start.is_glibc);
+        (image.root, image.is_guest) = (start.root, start.is_guest);
+        image.is_glibc = start.is_glibc;
         image.started = match image.is_attached {
             true => SystemTime::UNIX_EPOCH,
             false => SystemTime::now() - Duration::from_nanos(now().saturating_sub(time)),
@@ -225,7 +226,11 @@ impl Tree {
     }
 
     fn map(&mut self, at: usize, slot: usize, time: u64, it: record::Mapping) -> Option<()> {
-        let (process, stack) = self.site(at, slot, it.stack, 0.0)?;
+        let (process, stack) = match it.kind {
+            // It has no owner, and so no stack was sent.
+            MapKind::Arena => (self.images[at].members.get(&slot)?.id, [].into()),
+            _ => self.site(at, slot, it.stack, 0.0)?,
+        };
         let call = Call {
             kind: it.kind,
             born: it.born,

@@ -170,11 +170,13 @@ fn command_line() -> Vec<u8> {
 
 /// Tells the collector what this process is, and what it has loaded.
 fn introduce(sender: &'static Sender, found: Allocator, rate: u64) {
-    let census = (found == Allocator::Ours).then(Census::get);
+    let is_guest = matches!(found, Allocator::Glibc | Allocator::Library);
+    let census = (is_guest || found == Allocator::Ours).then(Census::get);
     sender.send(&Record::Start(Start {
         command_line: command_line().into(),
         rate,
         is_glibc: found == Allocator::Glibc,
+        is_guest,
         root: census.and_then(Result::ok).map_or(0, Census::root),
     }));
     sender.send_modules();

@@ -9,7 +9,7 @@ use super::{Book, CohortKey};
 use crate::sums::Sums;
 
 /// At this many sites, the smaller half of those that nothing keeps is summed up.
-pub(super) const SITES: usize = 200_000;
+pub(super) const SITES: usize = 96_000;
 /// Any site is shown until this many are. The rest are a reserve for heavy sites.
 const FIRST: usize = SITES / 2;
 const RESERVE: usize = FIRST / 4;

@@ -7,6 +7,7 @@ mod memory;
 mod pages;
 mod program;
 mod stacks;
+mod statics;
 mod tally;
 mod threads;
 
@@ -23,7 +24,8 @@ pub use maps::Line;
 pub use memory::{Memory, Witness};
 pub(crate) use pages::{Pages, Resident, page_size};
 pub use program::{Obstacle, Program};
-pub(crate) use stacks::{Life, Stack, Stacks};
+pub(crate) use stacks::{Life, Stacks};
+pub(crate) use statics::zeroed_data;
 pub use tally::Tally;
 
 /// The kernel's flag for a thread that has begun to exit.

@@ -8,8 +8,8 @@ use std::sync::Arc;
 use jemalloc_profile::internal::why::Cause;
 
 use crate::error::Result;
-use crate::memory::Budget;
-use crate::process::{Backing, Life, Line, Pages, Process, Stack, Stacks};
+use crate::memory::{Budget, Grow};
+use crate::process::{Backing, Life, Line, Pages, Process, Stacks, zeroed_data};
 
 /// A thread's stack lies above a guard of at most this size.
 const LARGEST_GUARD: u64 = 64 << 10;
@@ -39,10 +39,15 @@ impl Area {
     }
 
     fn anonymous(range: Range<u64>) -> Self {
+        Self::of(range, (Cause::Anonymous, ""))
+    }
+
+    /// Anonymous memory with a cause and a name.
+    fn of(range: Range<u64>, (cause, name): (Cause, &str)) -> Self {
         Self {
             range,
-            name: String::new(),
-            cause: Cause::Anonymous,
+            name: name.to_owned(),
+            cause,
             is_anonymous: true,
             backing: Backing::default(),
         }
@@ -71,20 +76,17 @@ fn is_shared_memory(name: &str) -> bool {
 }
 
 fn areas(lines: &[Line], stack_ends: &[u64]) -> Vec<Area> {
-    let executable = lines.iter().find(|line| line.name.starts_with('/'));
     let area = |(at, line): (usize, &Line)| {
         let Range { start, end } = line.range;
         let before = lines[..at].last().filter(|it| it.range.end == start);
         let after = lines.get(at + 1).filter(|it| it.range.start == end);
         let is_guard = |it: &Line| it.is_reserved() && start - it.range.start <= LARGEST_GUARD;
-        let program = before.filter(|it| executable.is_some_and(|main| main.name == it.name));
         let is_guarded = line.name.is_empty() && before.is_some_and(is_guard);
         let stack_end = end_of_stack(&line.range, stack_ends).filter(|_| is_guarded);
         let (cause, name) = match line.name.as_str() {
             "" if after.is_some_and(|it| is_rest_of_heap(line, it)) => (Cause::OtherMalloc, ""),
             "" if stack_end.is_some() => (Cause::Stacks, ""),
-            // The executable's zeroed data.
-            "" => (Cause::Anonymous, program.map_or("", |it| &it.name)),
+            "" => (Cause::Anonymous, ""),
             "[heap]" => (Cause::OtherMalloc, ""),
             name if name == "[stack]" || name.contains("pthread stack") => (Cause::Stacks, ""),
             name if name.starts_with("[anon:") => (Cause::Anonymous, name),
@@ -109,33 +111,38 @@ fn areas(lines: &[Line], stack_ends: &[u64]) -> Vec<Area> {
     lines.flat_map(area).collect()
 }
 
-/// Cuts the stacks that glibc itself tells of out of an area, whose neighbours only allow a guess.
-fn with_stacks(area: Area, stacks: &[Stack]) -> Vec<Area> {
-    let Range {
-        start: mut from,
-        end,
-    } = area.range;
-    let stacks = &stacks[stacks.partition_point(|it| it.range.end <= from)..];
-    if !area.is_anonymous || stacks.first().is_none_or(|it| it.range.start >= end) {
+/// Whether a file's name is that of an agent's library. An unpacked copy has a hash after it.
+pub(super) fn is_agent(name: &str) -> bool {
+    name.starts_with("libjeheap") || name.starts_with("libjemalloc_prof")
+}
+
+/// What the static data of a file counts as, and under which name. The agent's is the profiler's own.
+pub(super) fn static_data(file: &str) -> (Cause, &str) {
+    let name = file.rsplit(['/', ':']).next().unwrap_or_default();
+    match is_agent(name) {
+        true => (Cause::Tables, ""),
+        false => (Cause::StaticData, file),
+    }
+}
+
+/// Cuts the ranges that are `known` out of an area, whose neighbours only allow a guess.
+fn with_known(area: Area, known: &[Area]) -> Vec<Area> {
+    let (mut from, end) = (area.range.start, area.range.end);
+    let known = &known[known.partition_point(|it| it.range.end <= from)..];
+    if !area.is_anonymous || known.first().is_none_or(|it| it.range.start >= end) {
         return vec![area];
     }
     let mut pieces = Vec::new();
-    let mut cut = |to: u64, cause| {
+    let mut cut = |to: u64, like: &Area| {
         let range = from..to.clamp(from, end);
         from = range.end;
-        pieces.extend((!range.is_empty()).then(|| Area {
-            cause,
-            ..Area::anonymous(range)
-        }));
+        pieces.extend((!range.is_empty()).then(|| Area::of(range, (like.cause, &like.name))));
     };
-    for stack in stacks.iter().take_while(|it| it.range.start < end) {
-        cut(stack.range.start, area.cause);
-        match stack.life {
-            Life::Unjoined => cut(stack.range.end, Cause::UnjoinedStacks),
-            Life::Running | Life::Cached => cut(stack.range.end, Cause::Stacks),
-        }
+    for it in known.iter().take_while(|it| it.range.start < end) {
+        cut(it.range.start, &area);
+        cut(it.range.end, it);
     }
-    cut(end, area.cause);
+    cut(end, &area);
     pieces
 }
 
@@ -148,12 +155,23 @@ pub(super) fn read(
     let mut budget = Budget::default();
     let lines = process.maps(&mut budget)?;
     let ends = process.stack_ends(&mut budget)?;
-    let stacks = match Stacks::open(process, memory) {
-        Some(mut stacks) => stacks.all(&lines, &ends, pages, &mut budget)?,
-        None => Vec::new(),
-    };
+    let mut known = Vec::new();
+    if let Ok(memory) = process.memory(memory.clone()) {
+        let zeroed = zeroed_data(&lines, &memory);
+        known.extend(zeroed.map(|(range, file)| Area::of(range, static_data(file))));
+    }
+    if let Some(mut stacks) = Stacks::open(process, memory) {
+        for stack in stacks.all(&lines, &ends, pages, &mut budget)? {
+            let cause = match stack.life {
+                Life::Unjoined => Cause::UnjoinedStacks,
+                Life::Running | Life::Cached => Cause::Stacks,
+            };
+            known.with_room()?.push(Area::of(stack.range, (cause, "")));
+        }
+    }
+    known.sort_unstable_by_key(|it| it.range.start);
     let areas = areas(&lines, &ends).into_iter();
-    Ok(areas.flat_map(|area| with_stacks(area, &stacks)).collect())
+    Ok(areas.flat_map(|area| with_known(area, &known)).collect())
 }
 
 #[cfg(test)]
@@ -181,7 +199,7 @@ c000400000-c004000000 ---p 00000000 00:00 0
         let found: Vec<_> = found.iter().map(|it| (it.cause, &*it.name)).collect();
         let expected = [
             (Cause::Files, "/opt/my shop"),
-            (Cause::Anonymous, "/opt/my shop"),
+            (Cause::Anonymous, ""),
             (Cause::OtherMalloc, ""),
             (Cause::Anonymous, ""),
             (Cause::OtherMalloc, ""),

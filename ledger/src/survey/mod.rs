@@ -66,6 +66,8 @@ pub struct Survey {
     relatives: Option<Relatives>,
     /// The memory of the process that is added next, if it has handed that over itself.
     pub memory: Option<Arc<File>>,
+    /// The profiler's own ranges in that process, by address, if it runs on another allocator.
+    pub guest: Vec<Extent>,
     /// Who has mapped what, if the source knows.
     pub mapped: Measured,
 }
@@ -98,6 +100,7 @@ impl Survey {
             is_thinned: false,
             relatives: None,
             memory: None,
+            guest: Vec::new(),
             mapped: Measured::default(),
         }
     }
@@ -206,6 +209,7 @@ impl Survey {
         allocator: &mut MaybeNoted<'_>,
         samples: &[Sample],
     ) -> Result<(Accounts, Copies)> {
+        let guest = std::mem::take(&mut self.guest);
         preflight(0)?;
         let before = process.footprint();
         let arenas = allocator.as_mut().map_or(Ok(None), |it| it.arenas())?;
@@ -217,7 +221,8 @@ impl Survey {
             }
             Err(source) => (None, vec![Area::everything()], Some(source)),
         };
-        let tables = arenas.as_ref().map_or(&[][..], |arenas| &arenas.tables);
+        let own = arenas.as_ref().map(|arenas| &arenas.tables);
+        let tables = own.filter(|it| !it.is_empty()).unwrap_or(&guest);
         let inherited = self
             .relatives
             .as_ref()

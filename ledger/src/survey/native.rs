@@ -5,6 +5,7 @@ use std::io;
 use jemalloc_profile::internal::why::{Accounts, Cause, Native};
 use jemalloc_profile::{Column, Estimate};
 
+use super::areas::is_agent;
 use super::glibc::{GlibcCensus, Malloc, Totals};
 use super::{Samples, Survey};
 use crate::error::{Error, Result};
@@ -57,16 +58,14 @@ fn named_in(maps: &[Line]) -> Native {
         RUNTIMES.iter().find(|it| it.0 == stem)
     };
     let name = |found: Option<&(_, &str)>| found.map_or("", |it| it.1).to_owned();
-    // The copy that `jeheap attach` leaves in a memfd serves nothing, and does not count.
-    let is_ours =
-        |file: &str| file.starts_with("libjemalloc_prof") || file.starts_with("libjeheap");
     // Debian's musl has the plain name `libc.so`.
     let is_musl = |line: &Line| line.name.contains("musl/") && line.file_name() == "libc.so";
     let musl = maps.iter().any(is_musl).then_some(&("", MUSL));
     Native {
         allocator: name(files().find_map(allocator).or(musl)),
         runtime: name(files().find_map(runtime)),
-        has_profiler: files().any(is_ours),
+        // The copy that `jeheap attach` leaves, as `memfd:NAME`, serves nothing and does not count.
+        has_profiler: files().any(is_agent),
         ..Native::default()
     }
 }
@@ -116,9 +115,11 @@ impl Survey {
         }
         let allocator = census.as_mut().map(|it| it as _).map_err(|_| None);
         let mut accounts = self.measure(process, allocator, samples)?;
-        if let Ok(census) = &census {
+        if let Ok(census) = &mut census {
             native.glibc = census.summary();
             self.note_gaps(census.counted().unwrap_or_default());
+            // Pages that a heap has gained since its walk were touched for new objects.
+            accounts.transfer(Cause::OtherMalloc, Cause::Objects, census.grown());
             // What is left of `[heap]` is the program's own use of `sbrk`, or another allocator's.
             accounts.transfer(Cause::OtherMalloc, Cause::Anonymous, u64::MAX);
             self.add_other_allocator(&mut accounts, &native, sampled);

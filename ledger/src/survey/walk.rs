@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use jemalloc_profile::internal::why::{Accounts, Cause};
 
-use super::areas::Area;
+use super::areas::{Area, static_data};
 use super::blame::Blame;
 use super::census::{Census, Extent};
 use super::effort::Effort;
@@ -94,9 +94,10 @@ impl<'a> Walk<'a> {
                     ..Resident::default()
                 },
             );
+            let (cause, name) = static_data(&area.name);
             self.add(
-                Cause::Anonymous,
-                &area.name,
+                cause,
+                name,
                 Resident {
                     file: 0.0,
                     file_again: 0.0,

@@ -106,6 +106,8 @@ pub enum Cause {
     OtherMalloc = 0x61,
     /// Anonymous memory that may be the allocator's or not.
     Unsorted = 0x62,
+    /// The variables of programs and libraries, and any other page of a file that was privately written.
+    StaticData = 0x63,
 }
 
 #[derive(Clone, PartialEq, prost::Message)]

@@ -83,7 +83,9 @@ pub struct Start<'a> {
     pub rate: u64,
     /// Whether the samples are glibc's objects.
     pub is_glibc: bool,
-    /// Where its jemalloc's tables begin, or 0 if our jemalloc is not its allocator.
+    /// Whether our jemalloc only keeps the records of another allocator's objects.
+    pub is_guest: bool,
+    /// Where our jemalloc's tables begin, or 0 if it does not run.
     pub root: u64,
 }
 
@@ -259,7 +261,7 @@ impl Record<'_> {
         let to = (ring, slot, self.is_vital());
         match self {
             Self::Start(it) => {
-                let numbers = [0, it.rate, it.is_glibc.into(), it.root];
+                let numbers = [0, it.rate, it.is_glibc.into(), it.is_guest.into(), it.root];
                 push(to, &numbers, text_words(&it.command_line))
             }
             Self::Module(it) => {
@@ -338,6 +340,7 @@ impl Record<'static> {
             0 => Self::Start(Start {
                 rate: words.next()?,
                 is_glibc: words.next()? != 0,
+                is_guest: words.next()? != 0,
                 root: words.next()?,
                 command_line: words.text()?,
             }),

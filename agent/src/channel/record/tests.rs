@@ -16,6 +16,7 @@ fn records_come_back_as_they_were_and_cut_ones_are_refused() {
                 command_line: text,
                 rate: b,
                 is_glibc: c % 2 == 0,
+                is_guest: c % 3 == 0,
                 root: a,
             }),
             1 => Record::Module(Module {

@@ -88,6 +88,17 @@ pub(super) fn find(detailed: &Profile, accounts: &Accounts) -> Vec<Mappers> {
         .collect()
 }
 
+/// The bytes of `other` that are neither static data nor in a mapping that has an owner or a name.
+pub(super) fn unexplained(detailed: &Profile, accounts: &Accounts) -> u64 {
+    let of = |usage| bytes(&select(detailed, &[usage], |_| true)) as u64;
+    let in_arenas = accounts.of(Cause::PooledObjects) + accounts.of(Cause::Copied);
+    let recorded = of(Use::Private) + of(Use::Arena).saturating_sub(in_arenas);
+    // A mapping may have both an owner and a name.
+    let named = accounts.of(Cause::Anonymous) - accounts.unnamed(Cause::Anonymous);
+    let explained = accounts.of(Cause::StaticData) + recorded.max(named);
+    accounts.part(Part::Other).saturating_sub(explained)
+}
+
 fn by_owner(profile: &Profile) -> Vec<(String, f64)> {
     let rows = profile.top(Column::InuseSpace, &[Key::Owner]).into_iter();
     let owner = |keys: Vec<Option<String>>| keys.into_iter().next().flatten();

@@ -36,6 +36,8 @@ pub struct Explanation {
     pub holes: Option<Profile>,
     /// The owners of the parts that are mostly in mappings which the agent has recorded.
     pub mappers: Vec<Mappers>,
+    /// The bytes of `other` that have no owner, pool or name.
+    pub unexplained: u64,
     /// What grows, if the profile has a timeline or ages.
     pub growth: Option<Growth>,
     /// For a process that was attached to, what its own size says of that.
@@ -79,6 +81,7 @@ impl Explanation {
     fn plain(node: &str, live: Profile, accounts: Accounts, notes: Vec<String>) -> Self {
         Self {
             node: node.to_owned(),
+            unexplained: accounts.part(Part::Other),
             accounts,
             live,
             resident: None,
@@ -100,6 +103,7 @@ impl Explanation {
         Self {
             resident: resident(detailed, &live),
             mappers: mapped::find(detailed, &accounts),
+            unexplained: mapped::unexplained(detailed, &accounts),
             holes: has_owners.then(|| holes(detailed)),
             ..Self::plain(node, live, accounts, detailed.info.notes.clone())
         }

@@ -103,6 +103,9 @@ impl Explanation {
                 format!("shared memory takes {}", of(Cause::SharedMemory))
             }
             (Part::Files, _) => format!("mapped files take {amount}, {share}{most_in}"),
+            (Part::Other, _) if self.is_mostly(part, Cause::StaticData) => {
+                format!("static data takes {}{most_in}", of(Cause::StaticData))
+            }
             (Part::Other, _) if self.accounts.is_all_native() => {
                 let whose = native::whose_other(&self.accounts);
                 format!("{amount}, {share}, {whose}{most_in}")
@@ -130,6 +133,11 @@ impl Explanation {
     /// What to do about a part.
     pub(super) fn step_for(&self, part: Part) -> String {
         let accounts = &self.accounts;
+        if part == Part::Other && self.is_mostly(part, Cause::StaticData) {
+            return "These are global variables, or pages of a privately mapped file that were \
+                written to. `nm --size-sort FILE` lists the largest variables last."
+                .into();
+        }
         let mapped = self.mapped_step(part, None);
         if let Some(step) = mapped.or_else(|| native::next_step(accounts, part)) {
             return step;
@@ -246,6 +254,10 @@ impl Explanation {
             (
                 accounts.of(Cause::SharedMemory),
                 "of `files` is shared memory",
+            ),
+            (
+                accounts.of(Cause::StaticData),
+                "of `other` is the static data of programs and libraries",
             ),
             (
                 accounts.repeated,

@@ -79,6 +79,7 @@ pub fn to_json(node: &Explanation) -> Value {
         "rss": accounts.rss,
         "limit": accounts.limit,
         "parts": Part::ALL.into_iter().map(part).collect::<Map<_, _>>(),
+        "unexplained": accounts.knows(Part::Other).then_some(node.unexplained),
         "verdict": verdict.name(),
         "answer": node.headline(),
         "next_step": node.next_step(),
@@ -100,6 +101,7 @@ pub fn to_json(node: &Explanation) -> Value {
             accounts.peak.map_or(0, |it| it.largest_process),
         ),
         ("copied_after_fork", accounts.of(Cause::Copied)),
+        ("static_data", accounts.of(Cause::StaticData)),
         ("shared_memory", accounts.of(Cause::SharedMemory)),
         ("collector_rss", accounts.collector),
     ] {

@@ -10,7 +10,7 @@ use crate::reports::units::size;
 const CALLERS: &str = "`--view mapped` with `--stacks` shows its callers.";
 
 /// What to do about memory under `other` that the agent has no mapping on record for.
-pub(super) const UNRECORDED: &str = "No mapping on record has most of it. It is static data, or was \
+pub(super) const UNRECORDED: &str = "No mapping on record has most of it. It was \
     mapped before the profiler began, as in a library's constructor, or by a raw system call, which \
     `perf trace -e mmap --call-graph dwarf` shows.";
 
