@@ -54,6 +54,7 @@ const COMMON_SOURCES: &[&str] = &[
     "front/stack.c",
     "mapped/hooks.c",
     "mapped/known.c",
+    "mapped/own.c",
     "mapped/pace.c",
     "mapped/tell.c",
     "mapped/threads.c",
@@ -231,6 +232,7 @@ fn link(
     cc.args([
         "-Wl,--dynamic-list=replaceable.list",
         "-Wl,--entry=jemalloc_prof_entry,--gc-sections,--build-id,--strip-debug",
+        "-Wl,--wrap=mmap,--wrap=mmap64,--wrap=munmap",
         "-Wl,-z,nodelete,-z,now,-z,defs",
         // All that starts the agent, or is exported, is in the objects of these.
         "-Wl,-u,je_prof_serve,-u,jemalloc_prof_constructor,-u,malloc",

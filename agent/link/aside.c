@@ -14,12 +14,14 @@
  */
 
 #define _GNU_SOURCE
-#include <gnu/lib-names.h>
+#include <gnu/libc-version.h>
 #include <sys/auxv.h>
 #include <sys/mman.h>
 
 #include "loaded.h"
 #include "sanitizer.h"
+
+#define SMALLEST_PAGE 4096
 
 typedef void constructor_t(void);
 
@@ -85,29 +87,30 @@ function_named(const file_t *file, const char *name) {
 	return 0;
 }
 
-/* We need libc, so the loader has relocated it before us. */
+/*
+ * We need libc, so the loader has relocated it before us.  Its header is found from a
+ * function that no sanitizer replaces.  The loader's list of files would not do: if the
+ * program names that too, we are bound to its copy, which is still empty.
+ */
 static bool
 find_libc(job_t *job) {
-	for (const struct link_map *map = _r_debug.r_map; map != NULL; map = map->l_next) {
-		const char *name = map->l_name;
-		while (*name != '\0' && !is_same(name, "/" LIBC_SO)) {
-			name++;
-		}
-		if (*name == '\0') {
-			continue;
-		}
-		const Elf64_Ehdr *header = (const Elf64_Ehdr *)map->l_addr;
-		file_t            libc;
-		libc.dlpi_addr = map->l_addr;
-		libc.dlpi_phdr = (const Elf64_Phdr *)(map->l_addr + header->e_phoff);
-		libc.dlpi_phnum = header->e_phnum;
-		__typeof__(getauxval) *ask = (void *)function_named(&libc, "getauxval");
-		job->iterate = (void *)function_named(&libc, "dl_iterate_phdr");
-		job->protect = (void *)function_named(&libc, "mprotect");
-		job->page_size = ask == NULL ? 0 : ask(AT_PAGESZ);
-		return job->iterate != NULL && job->protect != NULL && job->page_size != 0;
+	uintptr_t start = (uintptr_t)gnu_get_libc_version & -(uintptr_t)SMALLEST_PAGE;
+	while (!after((const char *)start, ELFMAG)) {
+		start -= SMALLEST_PAGE;
 	}
-	return false;
+	const Elf64_Ehdr *header = (const Elf64_Ehdr *)start;
+	if (header->e_type != ET_DYN) {
+		return false;
+	}
+	file_t libc;
+	libc.dlpi_addr = start;
+	libc.dlpi_phdr = (const Elf64_Phdr *)(start + header->e_phoff);
+	libc.dlpi_phnum = header->e_phnum;
+	__typeof__(getauxval) *ask = (void *)function_named(&libc, "getauxval");
+	job->iterate = (void *)function_named(&libc, "dl_iterate_phdr");
+	job->protect = (void *)function_named(&libc, "mprotect");
+	job->page_size = ask == NULL ? 0 : ask(AT_PAGESZ);
+	return job->iterate != NULL && job->protect != NULL && job->page_size != 0;
 }
 
 static bool

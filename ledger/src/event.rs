@@ -82,6 +82,8 @@ pub enum MapKind {
     Thread,
     /// A mapping for [pooled](Kind::Pooled) objects, which have samples of their own.
     Arena,
+    /// The same for a `malloc` whose heap cannot be read.
+    Heap,
 }
 
 /// One recorded call that maps memory.

@@ -226,6 +226,9 @@ void front_reseed(void);
  * for it to use, and is mapped if it is NULL.  Returns false if that fails.
  */
 bool front_run(profx_origin_t *origin, void (*work)(profx_origin_t *), char **spare);
+/* Blocks the calling thread's asynchronous signals, and returns the mask to restore. */
+uint64_t front_hold_signals(void);
+void     front_restore_signals(uint64_t mask);
 /* Until this is called, every sample is taken on a spare stack. */
 void front_trust_stacks(void);
 

@@ -194,18 +194,22 @@ map_stack(void) {
 	return start + GUARD_SIZE + SPARE_SIZE;
 }
 
+#define BIT(signal) ((uint64_t)1 << ((signal)-1))
+
 /* Signals that the thread causes itself must not wait: that would be fatal. */
-static uint64_t
-set_signal_mask(int how, uint64_t mask) {
+uint64_t
+front_hold_signals(void) {
 	uint64_t old = 0;
-	syscall(SYS_rt_sigprocmask, (long)how, &mask, &old, sizeof(mask));
+	uint64_t mask = ~(BIT(SIGSEGV) | BIT(SIGBUS) | BIT(SIGILL) | BIT(SIGFPE) | BIT(SIGTRAP)
+	    | BIT(SIGSYS));
+	syscall(SYS_rt_sigprocmask, (long)SIG_BLOCK, &mask, &old, sizeof(mask));
 	return old;
 }
 
-#define BIT(signal) ((uint64_t)1 << ((signal)-1))
-#define ASYNCHRONOUS                                                           \
-	~(BIT(SIGSEGV) | BIT(SIGBUS) | BIT(SIGILL) | BIT(SIGFPE) | BIT(SIGTRAP) \
-	    | BIT(SIGSYS))
+void
+front_restore_signals(uint64_t mask) {
+	syscall(SYS_rt_sigprocmask, (long)SIG_SETMASK, &mask, NULL, sizeof(mask));
+}
 
 bool
 front_run(profx_origin_t *origin, void (*work)(profx_origin_t *), char **spare) {
@@ -218,10 +222,10 @@ front_run(profx_origin_t *origin, void (*work)(profx_origin_t *), char **spare) 
 	}
 	origin->hidden_start = (uintptr_t)__ehdr_start;
 	origin->hidden_limit = (uintptr_t)_end;
-	uint64_t mask = has_room ? 0 : set_signal_mask(SIG_BLOCK, ASYNCHRONOUS);
+	uint64_t mask = has_room ? 0 : front_hold_signals();
 	front_switch(origin, work, has_room ? NULL : *spare);
 	if (!has_room) {
-		set_signal_mask(SIG_SETMASK, mask);
+		front_restore_signals(mask);
 	}
 	return true;
 }

@@ -18,13 +18,17 @@ static int (*real_munmap)(void *, size_t);
 static void *(*real_mremap)(void *, size_t, size_t, int, ...);
 
 static size_t page_size;
-/* The code of this library, and that of the program's malloc. */
-static uintptr_t exempt[2][2];
+/* The code of this library, and that of the program's malloc if that is another library's. */
+static uintptr_t own_code[2], malloc_code[2];
+
+static bool
+is_in(const uintptr_t code[2], const void *caller) {
+	return (uintptr_t)caller >= code[0] && (uintptr_t)caller < code[1];
+}
 
 bool
 mapped_is_exempt(const void *caller) {
-	uintptr_t at = (uintptr_t)caller;
-	return (at >= exempt[0][0] && at < exempt[0][1]) || (at >= exempt[1][0] && at < exempt[1][1]);
+	return is_in(own_code, caller) || is_in(malloc_code, caller);
 }
 
 static range_t
@@ -32,22 +36,24 @@ pages_of(const void *start, size_t len) {
 	return (range_t){(uintptr_t)start, (uintptr_t)start + ((len + page_size - 1) & -page_size)};
 }
 
-/* A record replaces all that was in its range. */
+/* A record replaces all that was in its range.  Those of malloc's heap have no owner. */
 static void
-note_map(mapped_kind_t kind, range_t range, bool is_free) {
-	if (is_free) {
-		mapped_tell_map(kind, range, 1, mapped_tell_stack());
-		return;
-	}
+note_map(mapped_kind_t kind, range_t range, bool is_free, const void *caller) {
 	unsigned class = pace_class_of(range.end - range.start);
-	uint64_t weight = pace_pick(class);
+	uint64_t weight = is_free ? 1 : pace_pick(class);
 	if (weight == 0) {
 		mapped_displace(range);
 		return;
 	}
 	uint64_t since = mapped_now();
-	mapped_tell_map(kind, range, weight, mapped_tell_stack());
-	pace_charge(class, since);
+	if (is_in(malloc_code, caller)) {
+		mapped_tell_map(mapped_heap, range, weight, 0);
+	} else {
+		mapped_tell_map(kind, range, weight, mapped_tell_stack());
+	}
+	if (!is_free) {
+		pace_charge(class, since);
+	}
 }
 
 /*
@@ -69,19 +75,18 @@ end_unmap(range_t range, uint64_t time, bool has_gone) {
 	}
 }
 
-#define IS_WATCHED() (mapped_is_on() && !mapped_is_exempt(__builtin_return_address(0)))
-
 static void *
 hook_mmap(void *place, size_t len, int access, int flags, int file, off_t offset) {
 	void *start = real_mmap(place, len, access, flags, file, offset);
-	if (start == MAP_FAILED || !IS_WATCHED()) {
+	if (start == MAP_FAILED || !mapped_is_on()) {
 		return start;
 	}
 	range_t range = pages_of(start, len);
 	bool    is_free = (flags & MAP_FIXED) == 0 && pace_rise(range.end - range.start);
 	/* RSS leaves out the pages of hugetlbfs. */
 	if ((flags & (MAP_ANONYMOUS | MAP_HUGETLB)) == MAP_ANONYMOUS) {
-		note_map((flags & MAP_SHARED) != 0 ? mapped_shared : mapped_private, range, is_free);
+		mapped_kind_t kind = (flags & MAP_SHARED) != 0 ? mapped_shared : mapped_private;
+		note_map(kind, range, is_free, __builtin_return_address(0));
 	} else {
 		mapped_displace(range);
 	}
@@ -91,7 +96,7 @@ hook_mmap(void *place, size_t len, int access, int flags, int file, off_t offset
 static int
 hook_munmap(void *start, size_t len) {
 	range_t  range = pages_of(start, len);
-	bool     is_watched = IS_WATCHED();
+	bool     is_watched = mapped_is_on();
 	uint64_t time = is_watched ? begin_unmap(range) : 0;
 	int      result = real_munmap(start, len);
 	if (is_watched && result == 0) {
@@ -107,7 +112,7 @@ hook_munmap(void *start, size_t len) {
  */
 static void *
 hook_mremap(void *old, size_t old_len, size_t len, int flags, void *place) {
-	if (!IS_WATCHED()) {
+	if (!mapped_is_on()) {
 		return real_mremap(old, old_len, len, flags, place);
 	}
 	range_t left = pages_of(old, old_len);
@@ -120,7 +125,7 @@ hook_mremap(void *old, size_t old_len, size_t len, int flags, void *place) {
 	void    *start = real_mremap(old, old_len, len, flags, place);
 	end_unmap(left, time, start != MAP_FAILED);
 	if (start != MAP_FAILED && !shrinks) {
-		note_map(mapped_private, pages_of(start, len), false);
+		note_map(mapped_private, pages_of(start, len), false, __builtin_return_address(0));
 	}
 	return start;
 }
@@ -132,8 +137,8 @@ hook_mremap(void *old, size_t old_len, size_t len, int flags, void *place) {
 __attribute__((visibility("hidden"))) void
 mapped_install(const void *sampled_malloc) {
 	page_size = getauxval(AT_PAGESZ);
-	redirect_code_of(hook_mmap, exempt[0]);
-	redirect_code_of(sampled_malloc, exempt[1]);
+	redirect_code_of(hook_mmap, own_code);
+	redirect_code_of(sampled_malloc, malloc_code);
 	redirect_t all[5 + MAPPED_THREAD_HOOKS] = {
 	    {real_mmap = dlsym(RTLD_NEXT, "mmap"), hook_mmap},
 	    {real_munmap = dlsym(RTLD_NEXT, "munmap"), hook_munmap},

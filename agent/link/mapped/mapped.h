@@ -10,6 +10,7 @@
  *   pace.c      decides which calls are recorded, so that recording takes little time
  *   known.c     knows where the recorded mappings are, so that other unmapping is free
  *   tell.c      takes a stack, and sends the records
+ *   own.c       makes our own mappings, which pass no hook
  *
  * Programs map memory in signal handlers and inside allocators of their own, so
  * nothing here waits for another thread, or calls the program's malloc.
@@ -24,7 +25,13 @@
 #pragma GCC visibility push(hidden)
 
 /* As `Mapping::KINDS` in agent/src/channel/record/. */
-typedef enum { mapped_private, mapped_shared, mapped_thread, mapped_arena } mapped_kind_t;
+typedef enum {
+	mapped_private,
+	mapped_shared,
+	mapped_thread,
+	mapped_arena,
+	mapped_heap
+} mapped_kind_t;
 
 typedef struct {
 	uintptr_t start, end;
@@ -33,7 +40,7 @@ typedef struct {
 /******************************************************************************/
 /* hooks.c */
 
-/* Whether this code's memory is counted elsewhere: it is ours, or malloc's. */
+/* Whether this code is ours, or malloc's. */
 bool mapped_is_exempt(const void *caller);
 
 /******************************************************************************/
@@ -73,6 +80,8 @@ bool known_take(range_t range);
 /* Nanoseconds, on the clock of all records. */
 uint64_t mapped_now(void);
 bool     mapped_is_on(void);
+/* Whether any thread is in one of the functions below. */
+bool mapped_is_telling(void);
 /* Sends the calling thread's stack, and returns its id. */
 uint64_t mapped_tell_stack(void);
 void mapped_tell_map(mapped_kind_t kind, range_t range, uint64_t weight, uint64_t stack);

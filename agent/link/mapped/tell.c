@@ -36,7 +36,8 @@ static struct {
 	char *top;
 } spares[NSPARES];
 
-static bool is_on;
+static bool     is_on;
+static unsigned ntelling;
 
 uint64_t
 mapped_now(void) {
@@ -48,6 +49,11 @@ mapped_now(void) {
 bool
 mapped_is_on(void) {
 	return __atomic_load_n(&is_on, __ATOMIC_ACQUIRE);
+}
+
+bool
+mapped_is_telling(void) {
+	return __atomic_load_n(&ntelling, __ATOMIC_RELAXED) != 0;
 }
 
 void
@@ -73,9 +79,12 @@ work(profx_origin_t *origin) {
 	}
 }
 
+/* A program may jump out of a handler that interrupts its mmap(), so signals wait. */
 static void
 run(job_t *job) {
-	int saved_errno = errno;
+	int      saved_errno = errno;
+	uint64_t mask = front_hold_signals();
+	__atomic_fetch_add(&ntelling, 1, __ATOMIC_RELAXED);
 	for (unsigned i = 0; i < NSPARES; i++) {
 		if (!__atomic_exchange_n(&spares[i].is_taken, true, __ATOMIC_ACQUIRE)) {
 			front_run(&job->origin, work, &spares[i].top);
@@ -83,6 +92,8 @@ run(job_t *job) {
 			break;
 		}
 	}
+	__atomic_fetch_sub(&ntelling, 1, __ATOMIC_RELAXED);
+	front_restore_signals(mask);
 	errno = saved_errno;
 }
 

@@ -68,11 +68,9 @@ impl Target {
 pub fn targets(tree: &Tree) -> Vec<(Target, Lineage)> {
     let mut targets = tree.targets();
     targets.sort_by_key(|target| target.id);
-    let with_lineage = |target: Target| {
-        let lineage = tree.book.copy_lineage(target.id);
-        (target, lineage)
-    };
-    targets.into_iter().map(with_lineage).collect()
+    let mut lineages = Vec::from_iter(targets.iter().map(|it| tree.book.copy_lineage(it.id)));
+    Lineage::relate(&mut lineages);
+    targets.into_iter().zip(lineages).collect()
 }
 
 /// What they take together, with each page counted once. The tree must not be locked meanwhile.
@@ -84,11 +82,11 @@ pub fn footprint(targets: &[(Target, Lineage)]) -> Option<Footprint> {
     // Forks share what they have in swap too, so each family counts for its largest.
     let mut swaps = HashMap::<_, u64>::new();
     for (target, lineage) in targets {
-        let (process, family) = (Process::of(target.pid), lineage.family());
+        let process = Process::of(target.pid);
         if let Some(whole) = process.footprint() {
-            let swap = swaps.entry(family).or_default();
+            let swap = swaps.entry(lineage.kin.family).or_default();
             *swap = whole.swap.max(*swap);
-            readings.push((tally.add(&process, family, whole), whole, process));
+            readings.push((tally.add(&process, lineage.kin, whole), whole, process));
         }
     }
     // What a process has let go of meanwhile may have been counted again, as the next one's alone.
@@ -106,7 +104,9 @@ pub fn survey(
 ) -> Result<Survey> {
     let mut survey = Survey::new(effort, CONF_VARIABLE);
     let (mut members, mut notes) = (Vec::new(), Vec::new());
-    survey.expect(targets.iter().map(|it| &it.1));
+    if targets.len() > 1 {
+        survey.expect_several();
+    }
     for (target, lineage) in targets {
         survey.turn_to(lineage);
         let samples = samples.remove(&target.id);

@@ -21,7 +21,7 @@ pub fn measure(targets: &[(Target, Lineage)], spaces: &[Space]) -> Result<Measur
         process: Process::of(target.pid),
         memory: target.memory.clone(),
         identity: &target.identity,
-        family: lineage.family(),
+        kin: lineage.kin,
         space,
     });
     Measured::take(&subjects.collect::<Vec<_>>(), now())

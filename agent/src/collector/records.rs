@@ -228,7 +228,7 @@ impl Tree {
     fn map(&mut self, at: usize, slot: usize, time: u64, it: record::Mapping) -> Option<()> {
         let (process, stack) = match it.kind {
             // It has no owner, and so no stack was sent.
-            MapKind::Arena => (self.images[at].members.get(&slot)?.id, [].into()),
+            MapKind::Arena | MapKind::Heap => (self.images[at].members.get(&slot)?.id, [].into()),
             _ => self.site(at, slot, it.stack, 0.0)?,
         };
         let call = Call {

@@ -140,10 +140,11 @@ impl Source for TreeSource {
         let samples = tree.book.copy_samples(effort, tree.now())?;
         let (lives, targets) = (tree.book.copy_lives()?, targets(&tree));
         let (is_attached, before) = (tree.is_attached, tree.before);
-        let spaces = mapped::spaces(&tree, &targets);
         drop(tree);
         let mut survey = survey(&targets, samples, effort)?;
         if !matches!(effort, Effort::Accounts) {
+            // Only now, so that no page that was counted is in a mapping which is not yet known.
+            let spaces = mapped::spaces(&self.fresh(), &targets);
             survey.mapped = mapped::measure(&targets, &spaces)?;
         }
         (survey.accounts.attached, survey.accounts.before) = (is_attached, before);

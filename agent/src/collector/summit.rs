@@ -31,6 +31,8 @@ const SURVEY_PARTS: u32 = 8;
 /// spent it takes the second, unless RSS has stopped rising.
 const SMALL_RISE: f64 = 1.02;
 const LARGE_RISE: f64 = 1.25;
+/// A smaller heap is taken to have this size, so that its first samples do not each cause a survey.
+const SMALL_HEAP: f64 = (4 << 20) as f64;
 /// A survey is thrown away if RSS has fallen below this share of it by its end.
 const LASTED: f64 = 0.9;
 
@@ -175,9 +177,11 @@ impl Summit {
                 LARGE_RISE
             };
             let (surveyed, heap) = self.highest().surveyed;
-            // Objects that are not touched change the answer, and leave RSS as it is.
+            // New objects change the answer even if RSS hardly moves: they may be untouched, or be
+            // all that is known of a process that was attached to.
             let heap_now = source.tree().book.peak().bytes;
-            let has_new_objects = heap_now - heap > (LARGE_RISE - 1.0) * rss;
+            let has_new_objects =
+                heap_now - heap > (LARGE_RISE - 1.0) * rss.min(heap.max(SMALL_HEAP));
             let is_due = rss > surveyed * rise || has_new_objects && rss * SMALL_RISE > surveyed;
             if is_due && spent < budget {
                 self.survey(source, (rss, heap_now));

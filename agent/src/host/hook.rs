@@ -7,7 +7,7 @@ use std::cell::Cell;
 use std::ffi::c_void;
 use std::slice;
 use std::sync::OnceLock;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
 use jemalloc_prof::internal::jemalloc::{Census, EventHook};
 use jemalloc_prof_ledger::event::{Allocation, Kind};
@@ -31,7 +31,7 @@ pub extern "C" fn follow_forks() {
     static IS_SET: AtomicBool = AtomicBool::new(false);
     if !IS_SET.swap(true, Ordering::Relaxed) {
         // SAFETY: the handlers are safe functions.
-        unsafe { libc::pthread_atfork(Some(before_fork), None, Some(in_child)) };
+        unsafe { libc::pthread_atfork(Some(before_fork), Some(after_fork), Some(in_child)) };
     }
 }
 
@@ -159,8 +159,25 @@ thread_local! {
     static CHILD: Cell<Option<Claim>> = const { Cell::new(None) };
 }
 
+/// The thread that is between our handlers for `fork`, or 0.
+static FORKER: AtomicUsize = AtomicUsize::new(0);
+
+fn this_thread() -> usize {
+    // SAFETY: it only reads the thread's pointer.
+    unsafe { libc::pthread_self() as usize }
+}
+
+pub fn is_forking() -> bool {
+    FORKER.load(Ordering::Relaxed) == this_thread()
+}
+
+extern "C" fn after_fork() {
+    _ = FORKER.compare_exchange(this_thread(), 0, Ordering::Relaxed, Ordering::Relaxed);
+}
+
 /// The parent announces the child, so the collector knows of it even if the parent exits first.
 extern "C" fn before_fork() {
+    FORKER.store(this_thread(), Ordering::Relaxed);
     let Some(sender) = Sender::connected() else {
         return;
     };
@@ -173,6 +190,7 @@ extern "C" fn before_fork() {
 }
 
 extern "C" fn in_child() {
+    FORKER.store(0, Ordering::Relaxed);
     if let Some(sender) = Sender::get() {
         sender.start_child(CHILD.take());
         allocator::catch_up_after_fork();

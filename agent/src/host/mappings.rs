@@ -8,7 +8,7 @@ use jemalloc_sys_fork::je_prof_event_t;
 use jemalloc_sys_fork::private::{profx_event_trace, profx_origin_t};
 
 use super::allocator::{self, Allocator, Cause};
-use super::hook::{frames_of, libraries_of};
+use super::hook::{frames_of, is_forking, libraries_of};
 use super::sender::Sender;
 use crate::channel::record::{Mapping, Record, now};
 
@@ -64,7 +64,13 @@ unsafe extern "C" fn jemalloc_prof_trace(origin: *const profx_origin_t, id: *mut
             *id.cast::<u64>() = sender.send_stack(hash, frames_of(&*event), libraries);
         }
     }
+    // A child that no fork handler has run in can send nothing, and our locks may be held for good.
+    if Sender::get().and_then(Sender::slot).is_none() {
+        return;
+    }
     allocator::with_jemalloc(|may_allocate| {
+        // A signal handler may map memory while its thread holds jemalloc's locks for a fork.
+        let may_allocate = may_allocate && !is_forking();
         // SAFETY: the caller's promise, and the visitor is given what it expects.
         unsafe { profx_event_trace(origin, may_allocate, Some(visit), id.cast()) }
     });

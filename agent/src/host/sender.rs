@@ -188,7 +188,8 @@ impl Sender {
         }
     }
 
-    fn slot(&self) -> Option<usize> {
+    /// The process's place in the ring, if it has one.
+    pub fn slot(&self) -> Option<usize> {
         self.own.slot.load(Acquire).checked_sub(1)
     }
 

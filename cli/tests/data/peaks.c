@@ -7,6 +7,7 @@
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #define MIB (1 << 20)
@@ -15,10 +16,20 @@
 #define WORKERS 4
 
 void *volatile kept, *blocks[BLOCKS];
+char table[48 * MIB];
 
 __attribute__((noinline)) void
 open_window(void) {
 	kept = memset(malloc(1024 * MIB), 1, 8 * MIB);
+}
+
+/* Pages that were only read look like shared ones. */
+__attribute__((noinline)) void
+read_zeros(void) {
+	volatile char *zeros = calloc(256, MIB);
+	for (int at = 0; at < 256 * MIB; at += 4096) {
+		(void)zeros[at];
+	}
 }
 
 /* 64 MiB. */
@@ -61,6 +72,20 @@ main(int argc, char **argv) {
 			munmap(kept, 96 * MIB);
 		} else if (strcmp(step, "workers") == 0) {
 			for (int left = WORKERS; left > 0 && fork() != 0; left--) {
+			}
+		} else if (strcmp(step, "zeros") == 0) {
+			read_zeros();
+		} else if (strcmp(step, "table") == 0) {
+			kept = memset(table, 1, sizeof(table));
+		} else if (strcmp(step, "helper") == 0) {
+			fork();
+		} else if (strcmp(step, "delegate") == 0) {
+			/* Only the workers go on. */
+			int left = WORKERS;
+			while (left > 0 && fork() != 0) left--;
+			if (left == 0) {
+				while (wait(NULL) > 0) {}
+				return 0;
 			}
 		} else if (strcmp(step, "mark") == 0) {
 			struct rusage usage;

@@ -69,7 +69,7 @@ impl Book {
 
     /// The same, for a survey.
     pub fn copy_lineage(&self, process: ProcessId) -> Lineage {
-        Lineage((self.lineage(process).map(|(id, before)| (id, before.get()))).collect())
+        Lineage::new((self.lineage(process).map(|(id, before)| (id, before.get()))).collect())
     }
 
     pub(super) fn add_process(

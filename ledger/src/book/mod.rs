@@ -109,7 +109,8 @@ pub struct Book {
     processes: HashMap<ProcessId, Process>,
     /// For each process that has mapped anything.
     spaces: HashMap<ProcessId, Space>,
-    sites: HashMap<SiteId, Site>,
+    /// Boxed, since most of a table's room is empty, and it is held twice while it grows.
+    sites: HashMap<SiteId, Box<Site>>,
     site_ids: HashMap<(ProcessId, Arc<[u64]>), SiteId>,
     /// For the stacks of new sites.
     budget: Budget,

@@ -89,7 +89,8 @@ impl Book {
         }
         self.sites.with_room()?;
         self.site_ids.with_room()?;
-        self.budget.block(64 + 2 * size_of_val(stack))?;
+        self.budget
+            .block(size_of::<Site>() + 64 + 2 * size_of_val(stack))?;
         if let Bounds::Window(vote) = &mut self.bounds
             && !vote.admits(self.sites.len(), stack, bytes)?
         {
@@ -118,7 +119,7 @@ impl Book {
                 saved_generation: self.peak.generation,
                 ..Site::default()
             };
-            self.sites.insert(id, site);
+            self.sites.insert(id, Box::new(site));
             id
         })
     }

@@ -155,7 +155,7 @@ fn random_trees_agree_with_a_model_that_copies() {
 fn a_late_heavy_site_is_shown_and_no_total_moves() {
     const OTHER: u64 = 0;
     const HEAVY: u64 = 1;
-    const CROWD: u64 = SITES as u64 * 2 / 5;
+    const CROWD: u64 = SITES as u64 / 3;
     let mut book = Book::for_run(OTHER);
     book.apply(1, 0, Event::Start(Some(running()))).unwrap();
     let mut before = HashMap::new();

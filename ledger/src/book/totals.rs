@@ -9,9 +9,9 @@ use super::{Book, CohortKey};
 use crate::sums::Sums;
 
 /// At this many sites, the smaller half of those that nothing keeps is summed up.
-pub(super) const SITES: usize = 96_000;
-/// Any site is shown until this many are. The rest are a reserve for heavy sites.
-const FIRST: usize = SITES / 2;
+pub(super) const SITES: usize = 72_000;
+/// Any site is shown until this many are, as in a Rust node. The rest are a reserve for heavy sites.
+const FIRST: usize = 32_768;
 const RESERVE: usize = FIRST / 4;
 /// What makes a site heavy while the reserve is untouched.
 const HEAVY_BYTES: f64 = (4 << 20) as f64;

@@ -13,7 +13,7 @@ use crate::assemble::{Assembler, Site};
 use crate::error::Result;
 use crate::event::{Call, Identity, MapKind};
 use crate::memory::Grow;
-use crate::process::{Life, Line, Pages, Process, Resident, Stacks, Tally};
+use crate::process::{Kin, Life, Line, Pages, Process, Resident, Stacks, Tally};
 use crate::sums::Sums;
 
 /// What one process has resident of one recorded mapping.
@@ -35,8 +35,8 @@ pub struct Subject<'a> {
     pub memory: Option<Arc<File>>,
     /// What labels say of it.
     pub identity: &'a Arc<Identity>,
-    /// The same for all processes that can have anonymous pages in common.
-    pub family: u64,
+    /// Its place among the others.
+    pub kin: Kin,
     /// What it has mapped.
     pub space: &'a Space,
 }
@@ -105,22 +105,15 @@ impl Measured {
             if it.space.was_full {
                 this.note(it, "has too many mappings, and the latest are left out");
             }
-            tally.begin(it.family);
-            let has_kin = subjects
-                .iter()
-                .filter(|other| other.family == it.family)
-                .count()
-                > 1;
-            let found = this
-                .measure(it, has_kin, &mut tally)
-                .unwrap_or_else(|error| {
-                    if it.process.is_alive() {
-                        let rest =
-                            format!("has its mappings left out: /proc hides its pages ({error})");
-                        this.note(it, &rest);
-                    }
-                    Vec::new()
-                });
+            tally.begin(it.kin);
+            let found = this.measure(it, &mut tally).unwrap_or_else(|error| {
+                if it.process.is_alive() {
+                    let rest =
+                        format!("has its mappings left out: /proc hides its pages ({error})");
+                    this.note(it, &rest);
+                }
+                Vec::new()
+            });
             let mut widened = HashSet::new();
             for (call, usage, bytes) in found.into_iter().filter(|it| it.2 > 0) {
                 let mut sums = Sums::one(bytes, call.weight);
@@ -156,7 +149,6 @@ impl Measured {
     fn measure<'a>(
         &mut self,
         subject: &Subject<'a>,
-        has_kin: bool,
         tally: &mut Tally,
     ) -> io::Result<Vec<(&'a Call, Use, u64)>> {
         let (process, mut pieces) = (&subject.process, subject.space.pieces().peekable());
@@ -168,6 +160,9 @@ impl Measured {
             lines: process.mappings(),
             tally,
         };
+        if subject.kin.has_relatives {
+            counter.pages.memory = process.memory(subject.memory.clone()).ok();
+        }
         let mut stacks = Stacks::open(process, subject.memory.clone());
         let mut calls = HashMap::new();
         for (range, call) in pieces {
@@ -175,6 +170,7 @@ impl Measured {
                 (MapKind::Private, _) => (range, Use::Private),
                 (MapKind::Shared, _) => (range, Use::Shared),
                 (MapKind::Arena, _) => (range, Use::Arena),
+                (MapKind::Heap, _) => (range, Use::Heap),
                 (MapKind::Thread, None) => {
                     let rest = "has its threads' stacks left out, as its memory may not be read";
                     self.note(subject, rest);
@@ -198,7 +194,7 @@ impl Measured {
             entry.or_insert((&**call, usage, Resident::default())).2 += found;
         }
         // With no relative to share it, a page that is mapped twice is the page of zeros.
-        let real = match has_kin && calls.values().any(|it| it.2.shared > 0.0) {
+        let real = match subject.kin.has_relatives && calls.values().any(|it| it.2.shared > 0.0) {
             true => counter.real(process)?,
             false => 0.0,
         };

@@ -26,7 +26,7 @@ pub(crate) use pages::{Pages, Resident, page_size};
 pub use program::{Obstacle, Program};
 pub(crate) use stacks::{Life, Stacks};
 pub(crate) use statics::zeroed_data;
-pub use tally::Tally;
+pub use tally::{Kin, Tally};
 
 /// The kernel's flag for a thread that has begun to exit.
 const PF_EXITING: u64 = 4;

@@ -5,12 +5,15 @@ use std::io::{self, Read, Seek, SeekFrom};
 use std::ops::{Add, AddAssign, Mul, Range};
 use std::os::unix::fs::FileExt;
 
-use super::tally::Space;
-use super::{Backing, Footprint, Process, Tally};
+use super::{Backing, Footprint, Memory, Process, Tally};
 
 const PRESENT: u64 = 1 << 63;
 const FILE_OR_SHARED_MEMORY: u64 = 1 << 61;
 const MAPPED_ONCE: u64 = 1 << 56;
+/// The kernel leaves this bit clear. Ours is for a page that is not the page of zeros.
+const HAS_DATA: u64 = 1 << 60;
+/// How many pages are taken together, with a bit for each.
+const ROW: u64 = 64;
 
 /// How many pages are asked about at a time.
 const CHUNK: u64 = 2048;
@@ -20,20 +23,26 @@ const MOST_CHUNKS: u64 = 2048;
 /// Resident bytes.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Resident {
-    /// Anonymous, and in this process alone.
+    /// Anonymous, and surely in RSS: in this process alone, or seen to hold data.
     pub own: f64,
     /// Anonymous pages that a forked process has too, which count in RSS. Pages that have only
     /// been read look the same, and do not count: they are all the kernel's one page of zeros.
     pub shared: f64,
     pub file: f64,
-    /// As `shared` and `file`, for pages that have been counted for an earlier process.
+    /// The same three, for pages that have been counted for an earlier process.
+    pub own_again: f64,
     pub shared_again: f64,
     pub file_again: f64,
 }
 
 impl Resident {
     pub fn total(self) -> f64 {
-        self.counted(1.0) + self.shared_again + self.file_again
+        self.counted(1.0) + self.again(1.0) + self.file_again
+    }
+
+    /// The anonymous bytes that count for an earlier process, given the [`real`](Self::real) share.
+    pub fn again(self, real: f64) -> f64 {
+        self.own_again + self.shared_again * real
     }
 
     /// The bytes that count for this process, given the [`real`](Self::real) share.
@@ -45,12 +54,26 @@ impl Resident {
     /// `anonymous` is the kernel's sum.
     pub fn real(self, anonymous: u64) -> f64 {
         let seeming = self.shared + self.shared_again;
-        (anonymous as f64 - self.own).clamp(0.0, seeming) / seeming.max(1.0)
+        (anonymous as f64 - self.own - self.own_again).clamp(0.0, seeming) / seeming.max(1.0)
+    }
+
+    /// For all of a process's pages: of the footprints that it went through while they were counted,
+    /// the one that is nearest to them.
+    pub fn moment(self, before: Footprint, after: Footprint) -> Footprint {
+        let counted = (self.total() - self.file - self.file_again) as u64;
+        let [a, b] = [before.anonymous, after.anonymous];
+        let anonymous = counted.clamp(a.min(b), a.max(b));
+        let files = |it: Footprint| it.rss.saturating_sub(it.anonymous);
+        Footprint {
+            rss: anonymous + files(before).midpoint(files(after)),
+            anonymous,
+            ..after
+        }
     }
 
     /// For all of a process's pages: its footprint, less what earlier processes have counted.
     pub fn without_repeats(self, whole: Footprint) -> Footprint {
-        let again = (self.shared_again * self.real(whole.anonymous)) as u64;
+        let again = self.again(self.real(whole.anonymous)) as u64;
         let anonymous = whole.anonymous.saturating_sub(again);
         let files = (whole.rss).saturating_sub(whole.anonymous + self.file_again as u64);
         Footprint {
@@ -77,6 +100,7 @@ impl Add for Resident {
             own: self.own + other.own,
             shared: self.shared + other.shared,
             file: self.file + other.file,
+            own_again: self.own_again + other.own_again,
             shared_again: self.shared_again + other.shared_again,
             file_again: self.file_again + other.file_again,
         }
@@ -96,6 +120,7 @@ impl Mul<f64> for Resident {
             own: self.own * factor,
             shared: self.shared * factor,
             file: self.file * factor,
+            own_again: self.own_again * factor,
             shared_again: self.shared_again * factor,
             file_again: self.file_again * factor,
         }
@@ -113,6 +138,8 @@ pub(crate) struct Pages {
     /// The number of the chunk that `entries` holds.
     chunk: Option<u64>,
     entries: Vec<u8>,
+    /// With the process's memory, pages that are shared after a fork are told from the page of zeros.
+    pub memory: Option<Memory>,
 }
 
 impl Pages {
@@ -122,6 +149,7 @@ impl Pages {
             page_size: page_size(),
             chunk: None,
             entries: vec![0; CHUNK as usize * 8],
+            memory: None,
         })
     }
 
@@ -134,15 +162,6 @@ impl Pages {
         mut tally: Option<&mut Tally>,
     ) -> io::Result<Resident> {
         let size = self.page_size;
-        let mut is_repeat = |page: u64, is_file: bool| {
-            tally.as_mut().is_some_and(|tally| match is_file {
-                true => {
-                    let offset = (page * size).wrapping_sub(backing.base);
-                    backing.file != 0 && tally.is_repeat(Space::File(backing.file), offset / size)
-                }
-                false => tally.is_repeat(Space::Family(tally.family), page),
-            })
-        };
         let pages = range.start / self.page_size..range.end / self.page_size;
         if pages.is_empty() {
             return Ok(Resident::default());
@@ -154,21 +173,39 @@ impl Pages {
             let first = chunk * CHUNK;
             let within = pages.start.saturating_sub(first)..(pages.end - first).min(CHUNK);
             seen += within.end - within.start;
-            let entries = &self.load(chunk)?[within.start as usize..within.end as usize];
-            for (entry, page) in entries.iter().zip(first + within.start..) {
-                let entry = u64::from_ne_bytes(*entry);
-                if entry & PRESENT != 0 {
-                    let is_file = entry & FILE_OR_SHARED_MEMORY != 0;
-                    let is_alone = entry & MAPPED_ONCE != 0;
-                    // A later process may map a file's page before it has its turn.
-                    *match (is_file, (is_file || !is_alone) && is_repeat(page, is_file)) {
-                        (true, true) => &mut found.file_again,
-                        (true, false) => &mut found.file,
-                        (false, true) => &mut found.shared_again,
-                        (false, false) if is_alone => &mut found.own,
-                        (false, false) => &mut found.shared,
-                    } += 1.0;
+            let entries = self.load(chunk)?;
+            for row in within.start / ROW..within.end.div_ceil(ROW) {
+                let (mut file, mut alone, mut shared, mut has_data) = (0, 0, 0, 0);
+                for at in within.start.max(row * ROW)..within.end.min((row + 1) * ROW) {
+                    let entry = u64::from_ne_bytes(entries[at as usize]);
+                    let bit = u64::from(entry & PRESENT != 0) << (at % ROW);
+                    match (entry & FILE_OR_SHARED_MEMORY, entry & MAPPED_ONCE) {
+                        (1.., _) => file |= bit,
+                        (0, 1..) => alone |= bit,
+                        (0, 0) => shared |= bit,
+                    }
+                    has_data |= bit * u64::from(entry & HAS_DATA != 0);
                 }
+                let (page, mut again) = (first + row * ROW, 0);
+                if let Some(tally) = &mut tally {
+                    again = tally.repeats(page / ROW, shared);
+                    // A later process may map a file's page before it has its turn, so even one that
+                    // is mapped once is noted. The row may begin before the file does.
+                    let offset =
+                        (page + ROW).wrapping_sub(backing.base / size) % (u64::MAX / size + 1);
+                    if backing.file != 0 {
+                        again |= tally.repeats_of_file(backing.file, offset, file);
+                    }
+                }
+                let count = |pages: u64| f64::from(pages.count_ones());
+                found += Resident {
+                    own: count(alone | has_data & !again),
+                    shared: count(shared & !has_data & !again),
+                    file: count(file & !again),
+                    own_again: count(has_data & again),
+                    shared_again: count(shared & !has_data & again),
+                    file_again: count(file & again),
+                };
             }
         }
         Ok(found * ((range.end - range.start) as f64 / seen as f64))
@@ -193,6 +230,11 @@ impl Pages {
         None
     }
 
+    /// Drops what has been read.
+    pub fn forget(&mut self) {
+        self.chunk = None;
+    }
+
     /// Asks the kernel anew about one page.
     pub fn is_resident_now(&self, address: u64) -> bool {
         let (mut entry, offset) = ([0; 8], address / self.page_size * 8);
@@ -208,7 +250,31 @@ impl Pages {
             let len = self.file.read(&mut self.entries)?;
             self.entries[len..].fill(0);
             self.chunk = Some(chunk);
+            self.mark_data(chunk);
         }
         Ok(self.entries.as_chunks().0)
+    }
+
+    /// Reads one of each row's pages that seem shared, and takes the others to be like it.
+    fn mark_data(&mut self, chunk: u64) {
+        let Some(memory) = &self.memory else {
+            return;
+        };
+        let seems_shared = |entry: &[u8; 8]| {
+            u64::from_ne_bytes(*entry) & (PRESENT | FILE_OR_SHARED_MEMORY | MAPPED_ONCE) == PRESENT
+        };
+        let rows = self.entries.as_chunks_mut().0.chunks_mut(ROW as usize);
+        for (row, first) in rows.zip((chunk * CHUNK..).step_by(ROW as usize)) {
+            let Some(at) = row.iter().position(seems_shared) else {
+                continue;
+            };
+            let mut bytes = [0; 4096];
+            memory.read((first + at as u64) * self.page_size, &mut bytes);
+            if bytes != [0; 4096] {
+                for entry in row.iter_mut().filter(|it| seems_shared(it)) {
+                    *entry = (u64::from_ne_bytes(*entry) | HAS_DATA).to_ne_bytes();
+                }
+            }
+        }
     }
 }

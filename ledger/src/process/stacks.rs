@@ -70,7 +70,7 @@ impl Stack {
             is_stack.then(|| start..end.next_multiple_of(page_size()))
         })?;
         let id = i32::from_ne_bytes(*words[0].first_chunk()?);
-        let flags = u32::from_ne_bytes(*words[ID_BEFORE + FLAGS_AFTER].first_chunk()?);
+        let flags = u32::from_ne_bytes(*words.get(ID_BEFORE + FLAGS_AFTER)?.first_chunk()?);
         // The threads that a forked child has lost never began to exit.
         let life = match flags & (EXITING | TERMINATED) {
             _ if id > 0 => Life::Running,

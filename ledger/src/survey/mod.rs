@@ -30,7 +30,7 @@ use crate::event::Kind;
 use crate::mapped::Measured;
 use crate::memory::{Grow, preflight};
 use crate::process::cgroup::Cgroup;
-use crate::process::{Footprint, Pages, Process};
+use crate::process::{Pages, Process};
 use crate::sums::Sums;
 use areas::Area;
 use blame::Blame;
@@ -105,9 +105,9 @@ impl Survey {
         }
     }
 
-    /// Says that all these processes are to come, so that the pages that they share count once.
-    pub fn expect<'a>(&mut self, all: impl ExactSizeIterator<Item = &'a Lineage>) {
-        self.relatives = (all.len() > 1).then(|| Relatives::new(all));
+    /// Says that several processes are to come, so that the pages that they share count once.
+    pub fn expect_several(&mut self) {
+        self.relatives = Some(Relatives::default());
     }
 
     /// Says which of them is added next. They must come in the order of their births.
@@ -212,15 +212,20 @@ impl Survey {
         let guest = std::mem::take(&mut self.guest);
         preflight(0)?;
         let before = process.footprint();
-        let arenas = allocator.as_mut().map_or(Ok(None), |it| it.arenas())?;
         // Holes can be blamed without `/proc` too, on the assumption that they are resident.
-        let (pages, areas, refusal) = match Pages::open(process) {
+        let (mut pages, areas, refusal) = match Pages::open(process) {
             Ok(mut pages) => {
+                if self.relatives.as_ref().is_some_and(Relatives::may_share) {
+                    pages.memory = process.memory(self.memory.clone()).ok();
+                }
                 let areas = areas::read(process, self.memory.take(), &mut pages)?;
                 (Some(pages), areas, None)
             }
             Err(source) => (None, vec![Area::everything()], Some(source)),
         };
+        // After the areas, so that it knows all of them. A walk of glibc's heaps takes long.
+        let arenas = allocator.as_mut().map_or(Ok(None), |it| it.arenas())?;
+        pages.iter_mut().for_each(Pages::forget);
         let own = arenas.as_ref().map(|arenas| &arenas.tables);
         let tables = own.filter(|it| !it.is_empty()).unwrap_or(&guest);
         let inherited = self
@@ -234,13 +239,7 @@ impl Survey {
             let census = allocator.as_deref_mut().ok();
             walk.area(area, census.filter(|_| arenas.is_some()))?;
         }
-        let whole = before
-            .zip(process.footprint())
-            .map(|(before, after)| Footprint {
-                rss: before.rss.midpoint(after.rss),
-                anonymous: before.anonymous.midpoint(after.anonymous),
-                ..after
-            });
+        let whole = (before.zip(process.footprint())).map(|it| walk.all().moment(it.0, it.1));
         let accounts = whole.map(|whole| walk.accounts(whole));
         let (mut untouched, mut copies) = (Vec::new(), Copies::default());
         if let (Some(whole), None, Effort::Full) = (whole, &refusal, self.effort) {

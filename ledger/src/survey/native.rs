@@ -115,11 +115,9 @@ impl Survey {
         }
         let allocator = census.as_mut().map(|it| it as _).map_err(|_| None);
         let mut accounts = self.measure(process, allocator, samples)?;
-        if let Ok(census) = &mut census {
+        if let Ok(census) = &census {
             native.glibc = census.summary();
             self.note_gaps(census.counted().unwrap_or_default());
-            // Pages that a heap has gained since its walk were touched for new objects.
-            accounts.transfer(Cause::OtherMalloc, Cause::Objects, census.grown());
             // What is left of `[heap]` is the program's own use of `sbrk`, or another allocator's.
             accounts.transfer(Cause::OtherMalloc, Cause::Anonymous, u64::MAX);
             self.add_other_allocator(&mut accounts, &native, sampled);

@@ -26,7 +26,7 @@ pub(super) fn untouched(
         .filter(|it| it.size >= LARGE && it.proxy != 0)
     {
         let (pages, size, weight) = (walk.object(sample)?, sample.size as f64, sample.weight);
-        let resident = pages.counted(real) + pages.shared_again * real;
+        let resident = pages.counted(real) + pages.again(real);
         if size - resident > SLACK * size {
             let variance = weight * (weight - 1.0).max(0.0) * (size.powi(2) - resident.powi(2));
             let bytes = Estimate::new(weight * (size - resident), variance);

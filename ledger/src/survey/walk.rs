@@ -194,7 +194,7 @@ impl<'a> Walk<'a> {
         for (cause, name, resident) in self.entries() {
             accounts.add(cause, name, resident.counted(real).round() as u64);
             if cause == Cause::Objects {
-                objects += resident.counted(real) + resident.shared_again * real;
+                objects += resident.counted(real) + resident.again(real);
             }
         }
         (accounts.rss, accounts.swap) = (Some(all.without_repeats(whole).rss), whole.swap);

@@ -12,7 +12,7 @@ use crate::source::Source;
 pub fn take(source: &dyn Source) -> Result<Profile> {
     let out = source.mappings(&mut |out, site, row| {
         // The objects in these are in the heap view.
-        if row.usage == Use::Arena {
+        if matches!(row.usage, Use::Arena | Use::Heap) {
             return Ok(());
         }
         let site = out.label(site, MAPPING, row.usage.name())?;

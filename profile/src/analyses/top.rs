@@ -47,6 +47,15 @@ pub struct Row {
     pub line: Option<u32>,
 }
 
+impl Row {
+    /// The same group among the rows of another profile. Owners of one name differ by their files.
+    pub(crate) fn among<'a>(&self, rows: &'a [Self]) -> Option<&'a Self> {
+        let mut named = rows.iter().filter(|it| it.keys == self.keys);
+        let same = named.clone().find(|it| it.file == self.file);
+        same.or(named.next().filter(|_| named.next().is_none()))
+    }
+}
+
 /// The samples that have one value for each key.
 #[derive(Default)]
 struct Group {

@@ -173,7 +173,8 @@ impl Profile {
             kind: GapKind::OutsideHeap,
             note: format!(
                 "most of the memory is in no sample: anonymous memory reached {:.0} MiB, and the \
-                 heap {:.0} MiB; the rest did not come from malloc, or is free space in it",
+                 heap {:.0} MiB; the rest did not come from malloc, is free space in it, or \
+                 was copied after a fork",
                 mib(anonymous),
                 mib(heap)
             ),

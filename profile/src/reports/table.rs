@@ -38,7 +38,7 @@ pub struct Table<'a> {
     /// For each row, its bytes at even times, if the profile has a timeline.
     pub curves: Vec<Vec<f64>>,
     /// If the rows have resident bytes: all that each has asked for.
-    pub asked: Vec<(Vec<Option<String>>, f64)>,
+    pub asked: Vec<Row>,
 }
 
 impl<'a> Table<'a> {
@@ -88,8 +88,7 @@ impl<'a> Table<'a> {
 
     /// For a table of resident bytes: shows beside each row what it has `asked` for, if that is more.
     pub fn beside(mut self, asked: &Profile) -> Self {
-        let rows = asked.top(self.column, &self.keys).into_iter();
-        self.asked = (rows.map(|row| (row.keys, row.counts[self.column].value))).collect();
+        self.asked = asked.top(self.column, &self.keys);
         self
     }
 
@@ -215,9 +214,11 @@ impl<'a> Table<'a> {
             remark += &format!("  {:3.0}% short-lived", 100.0 * share);
         }
         remark.extend(curve.map(|curve| format!("  {}", sparkline(curve))));
-        let asked = self.asked.iter().find(|it| it.0 == row.keys);
-        let asked = asked.filter(|it| it.1 > 1.05 * estimate.value);
-        remark.extend(asked.map(|it| format!("  of {} asked for", units::size(it.1 as u64))));
+        let asked = row
+            .among(&self.asked)
+            .map(|it| it.counts[self.column].value);
+        let asked = asked.filter(|&it| it > 1.05 * estimate.value);
+        remark.extend(asked.map(|it| format!("  of {} asked for", units::size(it as u64))));
         let keys = self.keys.iter().zip(&row.keys).map(key);
         keys.chain([value, error, remark])
             .chain(call_site(row.via.as_deref(), row.file.as_deref(), row.line))

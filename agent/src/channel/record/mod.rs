@@ -142,11 +142,12 @@ pub struct Mapping {
 
 impl Mapping {
     /// By their numbers.
-    pub const KINDS: [MapKind; 4] = [
+    pub const KINDS: [MapKind; 5] = [
         MapKind::Private,
         MapKind::Shared,
         MapKind::Thread,
         MapKind::Arena,
+        MapKind::Heap,
     ];
 }
 

@@ -1,6 +1,7 @@
 //! The verdicts as text, Markdown and JSON.
 
 use jemalloc_profile::internal::report::{amount, fitted, heading, place, printable, size};
+use jemalloc_profile::internal::why::Explanation;
 use jemalloc_profile::{Estimate, Profile};
 use serde_json::{Map, Value, json};
 
@@ -267,6 +268,15 @@ impl<'a> Report<'a> {
         reasons
     }
 
+    /// What `jeheap why` would say first, if a budget for the peak of RSS is broken.
+    fn where_rss_is(&self) -> Option<String> {
+        let is_broken =
+            |it: &&Finding| it.verdict == Verdict::Broken && matches!(it.budget, Budget::Rss(_));
+        self.findings.iter().find(is_broken)?;
+        let answer = Explanation::new("", self.now);
+        (answer.accounts.peak.is_some()).then(|| answer.headline())
+    }
+
     fn advice(&self) -> Option<String> {
         let Verdict::Undecided(rate) = self.verdict() else {
             return None;
@@ -309,6 +319,7 @@ impl<'a> Report<'a> {
                 .iter()
                 .map(|it| format!("Why: {}", printable(it))),
         );
+        lines.extend(self.where_rss_is().map(|it| printable(&it)));
         lines.extend(self.advice());
         let notes = rest.into_iter().chain(self.baseline_notes());
         lines.extend(notes.map(|note| format!("# {}", printable(&note))));
@@ -351,6 +362,7 @@ impl<'a> Report<'a> {
                 }));
         }
         parts.extend(self.reasons().iter().map(|it| format!("Why: {}", code(it))));
+        parts.extend(self.where_rss_is().map(|it| code(&it)));
         parts.extend(self.advice());
         let facts = format!(
             "{} view, {}; ± is one standard error",

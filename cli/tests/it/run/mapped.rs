@@ -80,7 +80,7 @@ fn what_a_fork_shares_counts_once() {
         2,
         |_, served| {
             let profile = served.profile("mapped");
-            // Pages of zeros are told from shared ones only by the kernel's sum, so only the sum is exact.
+            assert!((mib(&profile, "load_table") - 72.0).abs() < 1.0);
             assert!((total(&profile) - 92.0).abs() < 2.0, "{}", total(&profile));
             assert_eq!(mib(&profile, "share"), 12.0);
         },
@@ -252,4 +252,26 @@ fn after_attaching_new_mappings_have_owners() {
     assert!(mib(&profile, "start_workers") >= 8.0);
     drop(program.stdin.take());
     assert!(program.wait().unwrap().success() && attach.wait().unwrap().success());
+}
+
+#[test]
+fn odd_ways_to_map_come_to_no_harm() {
+    let (desk, source) = (Desk::new(), include_str!("../../data/odd_mappers.c"));
+    compile(&desk, source, "plain", &["-pthread"]);
+    compile(&desk, source, "wraps", &["-pthread", "-DWRAPS", "-ldl"]);
+    for allocator in ["own", "jemalloc"] {
+        for way in [
+            "wraps wrap",
+            "plain reuse_hole",
+            "plain jump_out",
+            "plain map_in_fork",
+        ] {
+            let flags = format!("--allocator {allocator} -o out");
+            desk.run(&format!("run {flags} timeout -s KILL 60 ./{way}"))
+                .ok();
+            let profile = saved(&desk, "out");
+            assert!(total(&profile) >= 64.0, "{allocator} {way}");
+            assert!(profile.is_whole(), "{way}: {:?}", profile.gaps());
+        }
+    }
 }

@@ -100,6 +100,40 @@ fn the_columns_of_the_file_have_what_was_asked_for() {
 }
 
 #[test]
+fn workers_with_helpers_each_count_for_their_own() {
+    let steps = "delegate model helper pause";
+    let (_, node) = run("", steps, 8, ("/parts/live", 250.0));
+    assert_near(&node["peak_rss"], 270.0, &node);
+    assert_near(&node["owners"][0]["value"], 256.0, &node);
+}
+
+#[test]
+fn pages_that_were_only_read_are_not_taken_for_shared_ones() {
+    let steps = "zeros model helper pause";
+    let (_, node) = run("", steps, 2, ("/owners/0/value", 61.0));
+    assert_eq!(node["owners"][0]["owner"], "load_model", "{node:#}");
+    assert_near(&node["owners"][0]["value"], 64.0, &node);
+}
+
+#[test]
+fn static_data_is_named_and_all_is_explained() {
+    let (text, node) = run("", "table pause", 1, ("/static_data", 48.0));
+    assert!(text.contains("static data"), "{text}");
+    let largest = &node["mappings"][0];
+    assert!(largest["name"].as_str().unwrap().ends_with("/app"));
+    assert_near(&largest["value"], 48.0, &node);
+    assert!(node["unexplained"].as_f64() < Some(MIB), "{node:#}");
+}
+
+#[test]
+fn a_mapper_is_named_beside_a_larger_heap() {
+    let steps = "model model private pause";
+    let (text, node) = run("", steps, 1, ("/parts/other", 96.0));
+    assert_eq!(node["verdict"], "live");
+    assert!(text.contains("96 MiB of `other` was mapped by"), "{text}");
+}
+
+#[test]
 fn what_workers_share_counts_once() {
     let (text, node) = run(
         "",

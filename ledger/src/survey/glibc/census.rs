@@ -38,12 +38,6 @@ pub struct Totals {
     pub unfound: u64,
 }
 
-impl Totals {
-    fn found(&self) -> u64 {
-        self.in_use + self.free + self.foreign + self.unread
-    }
-}
-
 /// Counts what glibc uses each of its pages for.
 pub struct GlibcCensus {
     malloc: Malloc,
@@ -106,7 +100,8 @@ impl GlibcCensus {
         )?;
         usage.finish()?;
         totals.free += totals.fast;
-        totals.unfound = (before.min(self.malloc.system_memory())).saturating_sub(totals.found());
+        let found = totals.in_use + totals.free + totals.foreign + totals.unread;
+        totals.unfound = (before.min(self.malloc.system_memory())).saturating_sub(found);
         self.malloc.reader.forget();
         for cache in caches {
             self.effort.check_time()?;
@@ -119,13 +114,6 @@ impl GlibcCensus {
     /// What the last count gave.
     pub fn counted(&self) -> Option<Totals> {
         self.totals
-    }
-
-    /// How much glibc has taken from the system since the last count.
-    pub(crate) fn grown(&mut self) -> u64 {
-        self.malloc.reader.forget();
-        let counted = self.totals.map_or(u64::MAX, |it| it.found() + it.unfound);
-        self.malloc.system_memory().saturating_sub(counted)
     }
 
     /// What a profile keeps of the last count.

@@ -27,6 +27,8 @@ pub const RUNTIME: &str = "a language's heap";
 pub const LIBRARYS_OWN: &str = "a library's own memory";
 /// What is left of Python's pools beside their objects, which have owners of their own.
 pub const ARENAS: &str = "the free space of Python's arenas";
+/// And of the heap of a `malloc` that is neither glibc's nor ours.
+pub const HEAP: &str = "the free space and tables of malloc's heap";
 
 /// How the functions of allocators that get built into programs begin, without `_`.
 #[rustfmt::skip]
@@ -55,6 +57,8 @@ pub enum Use {
     CachedStack,
     /// An interpreter's pool for objects that have samples of their own.
     Arena,
+    /// The heap of a `malloc` that is known only from its samples.
+    Heap,
 }
 
 impl Use {
@@ -67,6 +71,7 @@ impl Use {
             Self::UnjoinedStack => "unjoined stack",
             Self::CachedStack => "cached stack",
             Self::Arena => "arena",
+            Self::Heap => "heap",
         }
     }
 }

@@ -60,6 +60,12 @@ pub(super) const KNOWN: &[Known] = &[
         ..NONE
     },
     Known {
+        name: "Ruby's heap",
+        files: &["ruby"],
+        advice: "`ObjectSpace.count_objects` says what is in it, and `ObjectSpace.dump_all` who made that.",
+        ..NONE
+    },
+    Known {
         name: "LuaJIT's heap",
         files: &["luajit"],
         advice: "`collectgarbage(\"count\")` says how much of it is in use.",

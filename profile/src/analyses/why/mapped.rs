@@ -2,7 +2,7 @@
 
 use super::details::Evidence;
 use super::outside::Outside;
-use crate::analyses::pools::{ARENAS, MAPPING, Use};
+use crate::analyses::pools::{ARENAS, HEAP, MAPPING, Use};
 use crate::analyses::top::Key;
 use crate::model::accounts::{Accounts, Cause, Part};
 use crate::model::{Column, Counts, Estimate, Profile, Site, View};
@@ -43,30 +43,39 @@ fn select(detailed: &Profile, uses: &[Use], passes: impl Fn(f64) -> bool) -> Pro
     found
 }
 
-fn bytes(profile: &Profile) -> f64 {
-    profile.total()[Column::InuseSpace].value
-}
-
 fn has_any(detailed: &Profile) -> bool {
     let mut evidence = detailed.labels.iter().map(|it| Evidence::among(it));
     evidence.any(|it| matches!(it, Some(Evidence::Mapped(_))))
 }
 
-/// The objects in arenas are under `live`. What is left of the arenas is under `other`.
-fn add_arenas(other: &mut Profile, detailed: &Profile, accounts: &Accounts) {
-    let arenas = bytes(&select(detailed, &[Use::Arena], |_| true));
-    let objects = accounts.of(Cause::PooledObjects) as f64;
+/// The objects in a pool or a heap are under `live`, as their samples tell. What is left of it is
+/// under `other`.
+fn free_space(detailed: &Profile, accounts: &Accounts) -> [(&'static str, Estimate); 2] {
+    let in_glibc = accounts.glibc().map_or(0, |glibc| glibc.in_use);
+    let in_heap = accounts.of(Cause::Objects).saturating_sub(in_glibc);
     let rate = detailed.info.sample_rate as f64;
-    let free = arenas - objects - accounts.of(Cause::Copied) as f64;
-    let free = Estimate::new(free, (objects + rate) * rate);
-    if free.value > 3.0 * free.standard_error() {
-        let frame = other.placeholder(&format!("[{ARENAS}]"));
-        let site = Site {
-            stack: other.stacks.intern(&[frame]),
-            labels: other.intern_labels(Vec::new()),
-            thread: None,
-        };
-        *other.counts_at(site) += Counts::inuse(Estimate::default(), free, 0);
+    let left = |usage, objects: u64| {
+        let all = select(detailed, &[usage], |_| true).total()[Column::InuseSpace];
+        let objects = (objects.saturating_add(accounts.of(Cause::Copied)) as f64).min(all.value);
+        Estimate::new(all.value - objects, all.variance + (objects + rate) * rate)
+    };
+    [
+        (ARENAS, left(Use::Arena, accounts.of(Cause::PooledObjects))),
+        (HEAP, left(Use::Heap, in_heap)),
+    ]
+}
+
+fn add_free_space(other: &mut Profile, detailed: &Profile, accounts: &Accounts) {
+    for (name, free) in free_space(detailed, accounts) {
+        if free.value > 3.0 * free.standard_error() {
+            let frame = other.placeholder(&format!("[{name}]"));
+            let site = Site {
+                stack: other.stacks.intern(&[frame]),
+                labels: other.intern_labels(Vec::new()),
+                thread: None,
+            };
+            *other.counts_at(site) += Counts::inuse(Estimate::default(), free, 0);
+        }
     }
 }
 
@@ -75,7 +84,7 @@ pub(super) fn find(detailed: &Profile, accounts: &Accounts) -> Vec<Mappers> {
     let of_part = |part: Part| {
         let mut profile = select(detailed, uses(part), |_| true);
         if part == Part::Other {
-            add_arenas(&mut profile, detailed, accounts);
+            add_free_space(&mut profile, detailed, accounts);
         }
         let sum = profile.total()[Column::InuseSpace];
         let is_most = sum.value + 3.0 * sum.standard_error() > MOST * accounts.part(part) as f64;
@@ -90,12 +99,13 @@ pub(super) fn find(detailed: &Profile, accounts: &Accounts) -> Vec<Mappers> {
 
 /// The bytes of `other` that are neither static data nor in a mapping that has an owner or a name.
 pub(super) fn unexplained(detailed: &Profile, accounts: &Accounts) -> u64 {
-    let of = |usage| bytes(&select(detailed, &[usage], |_| true)) as u64;
-    let in_arenas = accounts.of(Cause::PooledObjects) + accounts.of(Cause::Copied);
-    let recorded = of(Use::Private) + of(Use::Arena).saturating_sub(in_arenas);
+    let owned = select(detailed, &[Use::Private], |_| true).total()[Column::InuseSpace];
+    let free: f64 = (free_space(detailed, accounts).iter().map(|it| it.1.value)).sum();
+    // Where calls were sampled, what is within the error of their sum is no sign of other memory.
+    let recorded = (owned.value + 2.0 * owned.standard_error() + free) as u64;
     // A mapping may have both an owner and a name.
     let named = accounts.of(Cause::Anonymous) - accounts.unnamed(Cause::Anonymous);
-    let explained = accounts.of(Cause::StaticData) + recorded.max(named);
+    let explained = (accounts.of(Cause::StaticData)).saturating_add(recorded.max(named));
     accounts.part(Part::Other).saturating_sub(explained)
 }
 

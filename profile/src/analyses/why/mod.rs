@@ -22,6 +22,9 @@ use super::top::{Key, Row};
 use crate::model::accounts::{Accounts, Cause, Part};
 use crate::model::{Column, Info, Profile, View};
 
+/// More bytes than any program needs to start.
+pub(crate) const MUCH: u64 = 16 << 20;
+
 /// The answer for one node.
 pub struct Explanation {
     /// The node's name, or empty.
@@ -132,9 +135,8 @@ impl Explanation {
         (parts.max_by_key(|&part| self.accounts.part(part))).unwrap_or(Part::Live)
     }
 
-    /// Whether the largest part is not the live heap, and more than any program needs to start.
+    /// Whether the largest part is not the live heap, and is much.
     pub fn is_mostly_outside(&self) -> bool {
-        const MUCH: u64 = 16 << 20;
         self.verdict() != Part::Live && self.accounts.part(self.verdict()) >= MUCH
     }
 

@@ -72,9 +72,11 @@ impl Explanation {
         let mapping = mapping.filter(|mapping| mapping.1 > bytes / 4);
         let most_in = mapping.map(|(name, bytes)| format!("; {} of it is {name}", size(bytes)));
         let most_in = most_in.unwrap_or_default();
+        let is_old = self.accounts.attached
+            && self.live.total()[Column::InuseSpace].value < 0.5 * bytes as f64;
         let owner = self
             .first_owner(part)
-            .filter(|_| !self.is_mostly(part, Cause::Copied) || part != Part::Live);
+            .filter(|_| part != Part::Live || !self.is_mostly(part, Cause::Copied) && !is_old);
         let is_named = owner.is_some() && matches!(part, Part::Live | Part::Fragmentation);
         let text = match (part, owner) {
             (Part::Live, Some((owner, its))) => {
@@ -85,6 +87,9 @@ impl Explanation {
                     "pages that were copied after a fork take {}",
                     of(Cause::Copied)
                 )
+            }
+            (Part::Live, None) if is_old => {
+                format!("live objects take {amount}, {share}, and most are from before attaching")
             }
             (Part::Live, None) => format!("live objects take {amount}, {share}"),
             (Part::Fragmentation, Some((owner, its))) => {
@@ -104,7 +109,10 @@ impl Explanation {
             }
             (Part::Files, _) => format!("mapped files take {amount}, {share}{most_in}"),
             (Part::Other, _) if self.is_mostly(part, Cause::StaticData) => {
-                format!("static data takes {}{most_in}", of(Cause::StaticData))
+                format!(
+                    "static data and written pages of files take {}{most_in}",
+                    of(Cause::StaticData)
+                )
             }
             (Part::Other, _) if self.accounts.is_all_native() => {
                 let whose = native::whose_other(&self.accounts);
@@ -257,7 +265,7 @@ impl Explanation {
             ),
             (
                 accounts.of(Cause::StaticData),
-                "of `other` is the static data of programs and libraries",
+                "of `other` is static data, or written pages of files",
             ),
             (
                 accounts.repeated,
@@ -276,6 +284,7 @@ impl Explanation {
         let mut remarks: Vec<_> = notable
             .map(|(bytes, what)| format!("{} {what}.", size(bytes)))
             .collect();
+        remarks.extend(self.mapped_remark());
         remarks.extend(native::remarks(accounts, self.verdict(), least));
         if accounts.members.len() > 1 {
             let largest = accounts.members.iter().take(3);
@@ -313,10 +322,9 @@ impl Explanation {
         }
         let covered = size(sampled.value as u64);
         if self.accounts.attached {
-            format!(
-                "These owners have the {covered} that was allocated since attaching. The rest was \
-                 there before: to see its owners, start the program under `jeheap run`."
-            )
+            "These owners have only what was allocated since attaching. To see those of the rest, \
+             start the program under `jeheap run`."
+                .into()
         } else if self.accounts.peak.is_some() {
             format!(
                 "These samples cover only {covered}: a filter left out the rest, it was allocated \

@@ -23,7 +23,7 @@ pub fn to_json(node: &Explanation) -> Value {
         let mut object =
             json!({ "value": sum.value.round() as i64, "error": sum.standard_error().round() });
         object["owner"] = json!(row.keys.first());
-        if let Some(all) = asked.iter().flatten().find(|it| it.keys == row.keys) {
+        if let Some(all) = asked.as_ref().and_then(|all| row.among(all)) {
             object["asked"] = json!(all.counts[Column::InuseSpace].value.round() as i64);
         }
         object["via"] = json!(row.via);

@@ -1,13 +1,11 @@
 //! The owners of mappings and threads' stacks, in sentences.
 
-use crate::analyses::pools::ARENAS;
-use crate::analyses::why::Explanation;
+use crate::analyses::pools::{ARENAS, HEAP};
+use crate::analyses::why::{Explanation, MUCH};
 use crate::model::Column;
 use crate::model::accounts::{Cause, Part};
 use crate::reports::pools::{JOIN_THEM, Pool};
 use crate::reports::units::size;
-
-const CALLERS: &str = "`--view mapped` with `--stacks` shows its callers.";
 
 /// What to do about memory under `other` that the agent has no mapping on record for.
 pub(super) const UNRECORDED: &str = "No mapping on record has most of it. It was \
@@ -33,6 +31,16 @@ impl Explanation {
         // An estimate may be above the part, which was counted.
         let bytes = (row.counts[Column::InuseSpace].value as u64).min(self.accounts.part(part));
         Some((row.keys.into_iter().next()??, bytes))
+    }
+
+    /// Who has most of `other`, where that is a large part but not the largest.
+    pub(super) fn mapped_remark(&self) -> Option<String> {
+        let (owner, bytes) = self.first_mapper(Part::Other)?;
+        let is_large = bytes > (self.accounts.total() / 8).max(MUCH);
+        (is_large && self.verdict() != Part::Other).then(|| match owner.starts_with('[') {
+            true => format!("{} of `other` is in {}.", size(bytes), in_words(&owner)),
+            false => format!("{} of `other` was mapped by {owner}.", size(bytes)),
+        })
     }
 
     fn pool_named(&self, part: Part, owner: &str) -> Option<Pool> {
@@ -87,12 +95,23 @@ impl Explanation {
                  its own."
                     .into(),
             ),
+            Part::Other if in_words(owner?) == HEAP => Some(
+                "The program's own malloc keeps it, and has settings for how soon free pages go \
+                 back. `jeheap run --allocator jemalloc` tells holes from cached pages."
+                    .into(),
+            ),
             Part::Other => Some(match self.pool_named(part, owner?) {
                 Some(pool) => pool.advice(),
                 None => {
                     let (owner, library) = (owner?, self.library_under(part, owner?));
                     let through = library.map(|it| format!(", which maps it through {it}"));
-                    format!("Open {owner}{}. {CALLERS}", through.unwrap_or_default())
+                    let through = through.unwrap_or_default();
+                    // A run's file has no other view than its own.
+                    let command = self.accounts.peak.map_or("top", |_| "run");
+                    format!(
+                        "Open {owner}{through}. `jeheap {command} --view mapped --stacks` shows its \
+                         callers."
+                    )
                 }
             }),
             _ => None,

@@ -7,8 +7,8 @@ use crate::analyses::top::Key;
 use crate::analyses::why::Explanation;
 use crate::analyses::why::growing::{Blind, Growing, Growth};
 use crate::formats::printable::printable;
-use crate::model::Column;
 use crate::model::accounts::Part;
+use crate::model::{Column, View};
 use crate::reports::table::{Table, call_site, fitted, sparkline, wrapped};
 use crate::reports::units::{percent, rate, size, time};
 
@@ -53,6 +53,7 @@ pub fn screen(nodes: &[Explanation], width: Option<usize>) -> String {
 pub fn ending(node: &Explanation, title: &str, table: &Table, width: Option<usize>) -> String {
     let text = String::new();
     let mut screen = Screen { text, width };
+    let is_of_heap = table.profile.info.view != View::Mapped;
     let table = table.text_after(&screen.caveats(node, false), width);
     if node.accounts.peak.is_none() {
         return format!("{}{title}\n{table}", screen.text);
@@ -68,7 +69,7 @@ pub fn ending(node: &Explanation, title: &str, table: &Table, width: Option<usiz
     screen.notes(node, &node.live.info.remarks(&[]));
     screen.line(&format!("\n{title}"));
     screen.text += &table;
-    if is_live {
+    if is_live && is_of_heap {
         screen.next(node);
     }
     screen.text
@@ -209,8 +210,8 @@ impl Screen {
             }
             self.text += &table.indented(self.width);
         }
-        // Beside the owners of mappings, those with names are too little to matter.
-        let is_owned = part == Part::Other && node.blame(part).is_some();
+        // Beside the owners of mappings, those with names are the same memory, or too little to matter.
+        let is_owned = node.blame(part).is_some();
         let named = node.accounts.mappings(part).into_iter();
         for (name, bytes) in named.take(if is_owned { 0 } else { ROWS }) {
             let start = format!("  {:>8}  ", size(bytes));
