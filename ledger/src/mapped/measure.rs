@@ -13,7 +13,7 @@ use crate::assemble::{Assembler, Site};
 use crate::error::Result;
 use crate::event::{Call, Identity, MapKind};
 use crate::memory::Grow;
-use crate::process::{Kin, Life, Line, Pages, Process, Resident, Stacks, Tally};
+use crate::process::{Kin, Life, Line, Pages, Peek, Process, Resident, Stacks, Tally};
 use crate::sums::Sums;
 
 /// What one process has resident of one recorded mapping.
@@ -161,9 +161,9 @@ impl Measured {
             tally,
         };
         if subject.kin.has_relatives {
-            counter.pages.memory = process.memory(subject.memory.clone()).ok();
+            counter.pages.memory = Peek::open(process, subject.memory.clone());
         }
-        let mut stacks = Stacks::open(process, subject.memory.clone());
+        let mut stacks = Peek::open(process, subject.memory.clone()).map(Stacks);
         let mut calls = HashMap::new();
         for (range, call) in pieces {
             let (range, usage) = match (call.kind, &mut stacks) {

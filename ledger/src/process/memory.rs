@@ -1,7 +1,7 @@
 //! Another process's memory, for many small reads.
 
 use std::fs::File;
-use std::io;
+use std::io::{self, Read, Seek, SeekFrom};
 use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
@@ -37,6 +37,33 @@ impl Process {
             blocks,
             fetched: 0,
         })
+    }
+}
+
+/// A process's memory, for a few reads. It may be that of this very process.
+pub(crate) enum Peek {
+    /// Other threads use this file too.
+    Given(Arc<File>),
+    /// This one is read without `pread`, which a node's seccomp filter need not allow.
+    Opened(File),
+}
+
+impl Peek {
+    /// `given` is as for [`Process::memory`].
+    pub fn open(process: &Process, given: Option<Arc<File>>) -> Option<Self> {
+        let open = || File::open(process.path("mem")).ok().map(Self::Opened);
+        given.map(Self::Given).or_else(open)
+    }
+
+    /// Fills as much of `to` as can be read, and returns how much that is.
+    pub fn read(&mut self, address: u64, to: &mut [u8]) -> Option<usize> {
+        match self {
+            Self::Given(file) => file.read_at(to, address),
+            Self::Opened(file) => file
+                .seek(SeekFrom::Start(address))
+                .and_then(|_| file.read(to)),
+        }
+        .ok()
     }
 }
 

@@ -21,6 +21,7 @@ use std::path::{Path, PathBuf};
 pub use files::{open_perf_map, path_of};
 pub(crate) use maps::Backing;
 pub use maps::Line;
+pub(crate) use memory::Peek;
 pub use memory::{Memory, Witness};
 pub(crate) use pages::{Pages, Resident, page_size};
 pub use program::{Obstacle, Program};

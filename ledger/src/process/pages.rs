@@ -5,7 +5,7 @@ use std::io::{self, Read, Seek, SeekFrom};
 use std::ops::{Add, AddAssign, Mul, Range};
 use std::os::unix::fs::FileExt;
 
-use super::{Backing, Footprint, Memory, Process, Tally};
+use super::{Backing, Footprint, Peek, Process, Tally};
 
 const PRESENT: u64 = 1 << 63;
 const FILE_OR_SHARED_MEMORY: u64 = 1 << 61;
@@ -139,7 +139,7 @@ pub(crate) struct Pages {
     chunk: Option<u64>,
     entries: Vec<u8>,
     /// With the process's memory, pages that are shared after a fork are told from the page of zeros.
-    pub memory: Option<Memory>,
+    pub memory: Option<Peek>,
 }
 
 impl Pages {
@@ -257,7 +257,7 @@ impl Pages {
 
     /// Reads one of each row's pages that seem shared, and takes the others to be like it.
     fn mark_data(&mut self, chunk: u64) {
-        let Some(memory) = &self.memory else {
+        let Some(memory) = &mut self.memory else {
             return;
         };
         let seems_shared = |entry: &[u8; 8]| {

@@ -4,13 +4,9 @@
 //! around the head of its list of robust mutexes, whose layout is the kernel's. Each value is checked
 //! against where it was found, so memory that is no descriptor gives nothing.
 
-use std::fs::File;
-use std::io::{Read, Seek, SeekFrom};
 use std::ops::Range;
-use std::os::unix::fs::FileExt;
-use std::sync::Arc;
 
-use super::{Line, Pages, Process, page_size};
+use super::{Line, Pages, Peek, page_size};
 use crate::error::Result;
 use crate::memory::Budget;
 
@@ -82,20 +78,9 @@ impl Stack {
 }
 
 /// A process's memory, for reading descriptors.
-pub(crate) enum Stacks {
-    /// Other threads use this file too.
-    Given(Arc<File>),
-    /// This one is read without `pread`, which a node's seccomp filter need not allow.
-    Opened(File),
-}
+pub(crate) struct Stacks(pub Peek);
 
 impl Stacks {
-    /// `given` is as for [`Process::memory`].
-    pub fn open(process: &Process, given: Option<Arc<File>>) -> Option<Self> {
-        let open = || File::open(process.path("mem")).ok().map(Self::Opened);
-        given.map(Self::Given).or_else(open)
-    }
-
     /// The first whose list head is in a range.
     fn within(&mut self, heads: Range<u64>, pages: &mut Pages) -> Option<Stack> {
         // Reading a page that is not resident could wait for a disk, or for the program itself.
@@ -104,13 +89,8 @@ impl Stacks {
         let end = pages.first(first..end, false).unwrap_or(end);
         let start = (first - 8 * ID_BEFORE as u64).max(first - first % page_size());
         let mut bytes = vec![0; (end - start) as usize];
-        let len = match self {
-            Self::Given(file) => file.read_at(&mut bytes, start),
-            Self::Opened(file) => {
-                (file.seek(SeekFrom::Start(start))).and_then(|_| file.read(&mut bytes))
-            }
-        };
-        let words = bytes[..len.ok()?].as_chunks().0;
+        let len = self.0.read(start, &mut bytes)?;
+        let words = bytes[..len].as_chunks().0;
         let places = (start + 8 * ID_BEFORE as u64..heads.end).step_by(8);
         (places.zip(0..words.len())).find_map(|(head, at)| Stack::parse(head, &words[at..]))
     }

@@ -9,7 +9,7 @@ use object::Endianness;
 use object::elf::{FileHeader32, FileHeader64, PT_LOAD};
 use object::read::elf::{FileHeader, ProgramHeader};
 
-use super::{Line, Memory, page_size};
+use super::{Line, Pages, Peek, page_size};
 
 /// An ELF file's headers, which are within its first page.
 #[repr(align(8))]
@@ -30,7 +30,8 @@ fn loaded_size<Elf: FileHeader<Endian = Endianness>>(headers: &[u8]) -> Option<u
 /// Each range of zeroed data with its file's name, by address.
 pub(crate) fn zeroed_data<'a>(
     lines: &'a [Line],
-    memory: &'a Memory,
+    memory: &mut Peek,
+    pages: &mut Pages,
 ) -> impl Iterator<Item = (Range<u64>, &'a str)> {
     (1..lines.len()).filter_map(move |at| {
         let (data, next) = (&lines[at - 1], &lines[at]);
@@ -45,7 +46,9 @@ pub(crate) fn zeroed_data<'a>(
             .range
             .start;
         let mut headers = Headers([0; 4096]);
-        memory.read(start, &mut headers.0);
+        // Reading a page that is not resident could wait for a disk.
+        pages.first(start..start + 1, true)?;
+        memory.read(start, &mut headers.0)?;
         let size = loaded_size::<FileHeader64<_>>(&headers.0)
             .or_else(|| loaded_size::<FileHeader32<_>>(&headers.0))?;
         let end = (start.checked_add(size)?).checked_next_multiple_of(page_size())?;

@@ -9,7 +9,7 @@ use jemalloc_profile::internal::why::Cause;
 
 use crate::error::Result;
 use crate::memory::{Budget, Grow};
-use crate::process::{Backing, Life, Line, Pages, Process, Stacks, zeroed_data};
+use crate::process::{Backing, Life, Line, Pages, Peek, Process, Stacks, zeroed_data};
 
 /// A thread's stack lies above a guard of at most this size.
 const LARGEST_GUARD: u64 = 64 << 10;
@@ -156,12 +156,10 @@ pub(super) fn read(
     let lines = process.maps(&mut budget)?;
     let ends = process.stack_ends(&mut budget)?;
     let mut known = Vec::new();
-    if let Ok(memory) = process.memory(memory.clone()) {
-        let zeroed = zeroed_data(&lines, &memory);
+    if let Some(mut memory) = Peek::open(process, memory) {
+        let zeroed = zeroed_data(&lines, &mut memory, pages);
         known.extend(zeroed.map(|(range, file)| Area::of(range, static_data(file))));
-    }
-    if let Some(mut stacks) = Stacks::open(process, memory) {
-        for stack in stacks.all(&lines, &ends, pages, &mut budget)? {
+        for stack in Stacks(memory).all(&lines, &ends, pages, &mut budget)? {
             let cause = match stack.life {
                 Life::Unjoined => Cause::UnjoinedStacks,
                 Life::Running | Life::Cached => Cause::Stacks,

@@ -30,7 +30,7 @@ use crate::event::Kind;
 use crate::mapped::Measured;
 use crate::memory::{Grow, preflight};
 use crate::process::cgroup::Cgroup;
-use crate::process::{Pages, Process};
+use crate::process::{Pages, Peek, Process};
 use crate::sums::Sums;
 use areas::Area;
 use blame::Blame;
@@ -216,7 +216,7 @@ impl Survey {
         let (mut pages, areas, refusal) = match Pages::open(process) {
             Ok(mut pages) => {
                 if self.relatives.as_ref().is_some_and(Relatives::may_share) {
-                    pages.memory = process.memory(self.memory.clone()).ok();
+                    pages.memory = Peek::open(process, self.memory.clone());
                 }
                 let areas = areas::read(process, self.memory.take(), &mut pages)?;
                 (Some(pages), areas, None)

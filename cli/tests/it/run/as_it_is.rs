@@ -326,6 +326,7 @@ fn what_hides_a_program_is_named() {
 
 /// With an argument, it has a fault for each sanitizer.
 const SANITIZED: &str = r#"
+    #include <link.h>
     #include <pthread.h>
     #include <stdlib.h>
     #include <string.h>
@@ -336,7 +337,8 @@ const SANITIZED: &str = r#"
     char *volatile object;
     static void *leak(void *unused) { object = malloc(9); return object = unused; }
     int main(int count, char **arguments) {
-        int status = 0;
+        /* That gives the program its own copy of the loader's record. */
+        int status = _r_debug.r_version == 0;
         object = strdup(*arguments);
         sdallocx ? sdallocx(object, strlen(object) + 1, 0) : free(object);
         if (count > 1) {
