@@ -45,7 +45,7 @@ function oldServer(limit) {
     report.timelines = [{ node: '', start: report.time - LIFE, times, peak: PEAK, rss, limit, hasEnded: false, pooled: 0, rows }];
     const growing = [{ owner: 'open_sessions', bytes_per_second: (200 * MIB) / HOUR, since: report.time - HOUR, in_steps: false }];
     const outside = { where: 'outside the sampled heap', bytes_per_second: MIB, seconds: 60 };
-    report.growth = [{ node: '', growing, growing_outside: outside, growth_remark: 'It is too early to tell.' }];
+    Object.assign(report.nodes[0], { growing, growing_outside: outside, growth_remark: 'It is too early to tell.' });
     return JSON.stringify(report).replaceAll('<', '\\u003c');
   };
   const page = fs.readFileSync(path.join(work, 'run.html'), 'utf8');

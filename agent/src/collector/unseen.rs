@@ -7,8 +7,20 @@ use crate::channel::TICKET_VARIABLE;
 /// The names of both libraries begin so, also where `jeheap` has unpacked them.
 const AGENTS: [&str; 2] = ["libjeheap", "libjemalloc_prof"];
 
-/// Whether a process certainly has no agent loaded.
-pub fn lacks_agent(process: &Process) -> bool {
+/// Loading a program takes fewer clock ticks of processor time than this.
+const LOADING_TICKS: u64 = 5;
+
+/// Whether a process has been loaded with no agent. The loader maps that before the C library.
+pub fn is_bare(process: &Process) -> bool {
+    process.has_mapping("/libc") == Some(true) && lacks_agent(process)
+}
+
+/// Whether a process may have yet to reach its program, as when it waits for a busy core.
+pub fn may_be_loading(process: &Process) -> bool {
+    (process.stat()).is_some_and(|it| (it.is_running || it.is_stopped) && it.ticks < LOADING_TICKS)
+}
+
+fn lacks_agent(process: &Process) -> bool {
     (AGENTS.iter()).all(|agent| process.has_mapping(agent) == Some(false))
 }
 

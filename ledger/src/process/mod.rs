@@ -49,6 +49,8 @@ pub struct Stat {
     pub is_kernel: bool,
     /// Its parent's pid, or 0 if that is outside the namespace.
     pub parent: u64,
+    /// The processor time that it has taken, in clock ticks.
+    pub ticks: u64,
     /// How many threads it has.
     pub threads: u64,
     /// When it started, in clock ticks since boot.
@@ -124,6 +126,7 @@ impl Process {
             is_exiting: field(9)? & PF_EXITING != 0 || fields[0] == "Z",
             is_kernel: field(9)? & PF_KTHREAD != 0,
             parent: field(4)?,
+            ticks: field(14)? + field(15)?,
             threads: field(20)?,
             started: field(22)?,
         })

@@ -92,12 +92,14 @@ impl Absent {
         if self.told.is_none() {
             // One that has ended meanwhile has no mappings either.
             let process = Process::of(pid);
-            self.was_bare |= unseen::lacks_agent(&process) && process.is_alive();
-            if self.was_bare && self.cause.is_none() && !is_attached {
+            if self.cause.is_none() && !is_attached {
                 self.cause = unseen::certain_cause(pid);
             }
+            let is_bare = self.cause.is_some() || unseen::is_bare(&process);
+            self.was_bare |= is_bare && process.is_alive();
             let is_certain = is_attached || self.cause.is_some();
-            if waited > if is_certain { LOAD_WAIT } else { EXEC_WAIT } {
+            let is_loaded = || self.was_bare || !unseen::may_be_loading(&process);
+            if waited > if is_certain { LOAD_WAIT } else { EXEC_WAIT } && is_loaded() {
                 self.told = Some(self.note(is_attached));
             }
         }
