@@ -133,6 +133,34 @@ fn a_stripped_program_gives_its_offset_or_an_exported_name() {
 }
 
 #[test]
+fn a_thin_stripped_main_leaves_its_projects_libraries_the_owners() {
+    let (wand, core) = ("/usr/lib/libPaintWand.so.6", "/usr/lib/libPaintCore.so.6");
+    let start = "/lib/libc.so.6!__libc_start_main, ?9";
+    let resize = format!("{core}!AcquirePixelMemory, {core}!Resize, {wand}!Command");
+    let save = format!("/usr/lib/libz.so.1!deflateInit_, {core}!Save, {wand}!Command");
+    let (thin, through_one) = (
+        format!("{resize}, ?1, {start}"),
+        format!("{save}, ?2, ?3, {start}"),
+    );
+    check(
+        "/usr/bin/recolour",
+        &[
+            (&thin, "Resize via AcquirePixelMemory"),
+            (&through_one, "Save via deflateInit_"),
+        ],
+    );
+    // A program with functions of its own only uses the library, and so does one with symbols.
+    let own = format!("?4, ?5, {start}");
+    let expected = [
+        (&*thin, "recolour+0x10 via Command"),
+        (&own, "recolour+0x40"),
+    ];
+    check("/usr/bin/recolour", &expected);
+    let named = format!("{resize}, main, {start}");
+    check("/usr/bin/recolour", &[(&named, "main via Command")]);
+}
+
+#[test]
 fn rust_crates_are_told_apart_without_paths() {
     check(
         "/srv/shop",
@@ -204,6 +232,79 @@ fn a_script_owns_the_native_code_beneath_it() {
         (row.file.as_deref(), row.line),
         (Some("/srv/app.py"), Some(7))
     );
+}
+
+/// Like [`check`], for frames that are `function@file`. A `~` is a virtual environment's `site-packages`.
+#[track_caller]
+fn check_scripts(cases: &[(&str, &str)]) {
+    let (mut builder, mut known) = (Builder::new(Info::default()), Vec::new());
+    for ((stack, _), rank) in cases.iter().zip(0..) {
+        let mut addresses = Vec::new();
+        for frame in stack.split(", ") {
+            let (name, file) = frame.split_once('@').unwrap();
+            let file = file.replace('~', "/venv/lib/python3.12/site-packages");
+            let address = NAMED_FRAMES.start + 8 + 16 * position(&mut known, frame) as u64;
+            builder.named_frame(address, name, Some(&file), 1);
+            addresses.push(address);
+        }
+        let stack = builder.stack(addresses);
+        let bytes = Estimate::exact(f64::from(1000 - rank));
+        builder.add(
+            stack,
+            Default::default(),
+            None,
+            Counts::inuse(Estimate::exact(1.0), bytes, 1),
+        );
+    }
+    let expected: Vec<_> = cases.iter().map(|case| case.1).collect();
+    assert_eq!(owners(&builder.finish()), expected);
+}
+
+#[test]
+fn a_launched_package_is_the_program() {
+    for launcher in [
+        "<module>@/venv/bin/check",
+        "invoke@~/click/core.py, <module>@/venv/bin/check",
+        "_run_code@<frozen runpy>",
+    ] {
+        let main = format!("main@~/lint/cli.py, {launcher}");
+        check_scripts(&[
+            (
+                &format!("scan@~/yaml/a.py, load@~/lint/io.py, {main}"),
+                "load via yaml.scan",
+            ),
+            (
+                &format!("copy@~/lint/_vendor/b.py, {main}"),
+                "main via lint.copy",
+            ),
+            (
+                "get@~/requests/api.py, fetch@~/lint/net.py, run@/usr/lib/python3.12/threading.py",
+                "fetch via requests.get",
+            ),
+            (
+                &format!("add@~/lint/api.py, setup@/srv/plugin.py, {main}"),
+                "setup via lint.add",
+            ),
+        ]);
+    }
+    check_scripts(&[(
+        "parse@/a/node_modules/acorn/a.js, run@/a/node_modules/lint/b.js, \
+         <anonymous>@node:internal/main/run_main_module",
+        "run via acorn.parse",
+    )]);
+}
+
+#[test]
+fn a_package_that_a_script_or_a_server_calls_stays_a_library() {
+    let worker = "scan@~/yaml/a.py, work@~/lint/io.py, run@/usr/lib/python3.12/threading.py";
+    for root in ["", ", _run_code@<frozen runpy>"] {
+        let script = format!("scan@~/yaml/a.py, main@~/lint/cli.py, <module>@/srv/app.py{root}");
+        check_scripts(&[(&script, "<module> via lint.main"), (worker, "scan")]);
+    }
+    check_scripts(&[(
+        "view@~/shop/views.py, handle@~/gunicorn/sync.py, <module>@/venv/bin/gunicorn",
+        "view",
+    )]);
 }
 
 #[test]

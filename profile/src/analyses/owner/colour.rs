@@ -17,7 +17,7 @@ impl Owners<'_> {
         let is_placeholder =
             || (self.frame(frame).function).is_some_and(|name| name.starts_with('['));
         match kind {
-            Kind::Script | Kind::Mine => language.own,
+            Kind::Script | Kind::Tool | Kind::Mine => language.own,
             Kind::ScriptStd | Kind::ScriptDependency => language.library,
             _ if self.is_runtime(frame) || is_placeholder() => RUNTIME,
             Kind::Own | Kind::Vague | Kind::Unnamed => NATIVE.own,

@@ -1,11 +1,14 @@
 //! Gives each frame of a profile its kind.
 
-use hashbrown::HashMap;
+use std::borrow::Cow;
+
+use hashbrown::{HashMap, HashSet};
 
 use super::crates::{self, Crates};
+use super::launchers;
 use super::name::ParsedName;
 use super::origin::{self, Origin};
-use super::scripts::Scripts;
+use super::scripts::{self, Scripts};
 use super::words::{Reading, Vocabulary};
 use crate::analyses::role::{Role, role};
 use crate::model::{Function, Location, Mapping, Profile};
@@ -35,6 +38,8 @@ pub(super) enum Kind {
     /// Each comes before native code, where no script of the program's does.
     ScriptStd,
     ScriptDependency,
+    /// An installed package that was run as the program. Under a script of the user's, it is plumbing.
+    Tool,
     /// The program's, with no name.
     Unnamed,
     /// The program's, with a name that gives no purpose.
@@ -54,32 +59,17 @@ impl Kind {
     pub fn is_script(self) -> bool {
         matches!(
             self,
-            Self::ScriptStd | Self::ScriptDependency | Self::Script
+            Self::ScriptStd | Self::ScriptDependency | Self::Tool | Self::Script
         )
     }
 }
 
 /// What is known of the file that holds a frame.
-struct Binary {
+struct Binary<'a> {
+    mapping: Cow<'a, Mapping>,
     origin: Origin,
     stem: String,
-    is_file: bool,
     is_allocator: bool,
-    is_executable: bool,
-    holds_named_frames: bool,
-}
-
-impl Binary {
-    fn new(mapping: &Mapping, programs: &[String]) -> Self {
-        Self {
-            origin: origin::of_mapping(mapping, programs),
-            stem: origin::stem(mapping),
-            is_file: !mapping.path.is_empty() && !mapping.path.starts_with(b"["),
-            is_allocator: mapping.is_allocator(),
-            is_executable: !origin::is_shared_library(mapping) && !mapping.holds_named_frames(),
-            holds_named_frames: mapping.holds_named_frames(),
-        }
-    }
 }
 
 /// Whether an executor's function polls a spawned task.
@@ -98,8 +88,9 @@ pub(super) struct Classifier<'a> {
     vocabulary: Vocabulary,
     main_file: &'a str,
     programs: Vec<String>,
+    tools: HashSet<&'a str>,
     /// One for each mapping, and a last one for addresses outside them all.
-    binaries: Vec<Binary>,
+    binaries: Vec<Binary<'a>>,
     known: HashMap<(usize, u32), Kind>,
 }
 
@@ -116,13 +107,15 @@ impl<'a> Classifier<'a> {
         };
         let main = profile.functions.iter().zip(&names).find(is_main);
         let main_file = main.map_or("", |main| &main.0.file);
-        let mappings = profile.mappings.iter();
-        let executables = mappings.filter(|mapping| !origin::is_shared_library(mapping));
-        let mut programs: Vec<_> = executables.map(origin::stem).collect();
-        programs.sort_unstable();
-        programs.dedup();
-        let nowhere = Mapping::default();
-        let binaries = profile.mappings.iter().chain([&nowhere]);
+        let mut programs = origin::programs(&profile.mappings);
+        programs.extend(launchers::libraries(profile));
+        let mappings = profile.mappings.iter().map(Cow::Borrowed);
+        let binaries = mappings.chain([Cow::default()]).map(|mapping| Binary {
+            origin: origin::of_mapping(&mapping, &programs),
+            stem: origin::stem(&mapping),
+            is_allocator: mapping.is_allocator(),
+            mapping,
+        });
         Self {
             profile,
             crates: Crates::new(profile, &names, main_file),
@@ -130,7 +123,8 @@ impl<'a> Classifier<'a> {
             scripts: Scripts::new(profile),
             vocabulary: Vocabulary::new(),
             main_file,
-            binaries: binaries.map(|it| Binary::new(it, &programs)).collect(),
+            tools: launchers::tools(profile),
+            binaries: binaries.collect(),
             programs,
             known: HashMap::new(),
         }
@@ -146,7 +140,7 @@ impl<'a> Classifier<'a> {
             return match binary.origin {
                 _ if binary.is_allocator => Kind::Malloc,
                 Origin::Std => Kind::Std,
-                _ if !binary.is_file => Kind::Unmapped,
+                _ if matches!(binary.mapping.path[..], [] | [b'[', ..]) => Kind::Unmapped,
                 Origin::Program => Kind::Unnamed,
                 Origin::Dependency => Kind::Dependency,
             };
@@ -162,15 +156,20 @@ impl<'a> Classifier<'a> {
         let (function, name) = (&self.profile.functions[at], &self.names[at]);
         let file = Some(function.file.as_str()).filter(|file| !file.is_empty());
         let by_file = file.map(|file| origin::of_file(file, self.main_file));
-        if binary.holds_named_frames && origin::is_script(&function.file) {
+        let is_tool = |package: Option<&str>| package.is_some_and(|it| self.tools.contains(it));
+        if is_tool(scripts::compiled_package(&function.name, &binary.mapping)) {
+            return Kind::Tool;
+        }
+        if binary.mapping.holds_named_frames() && origin::is_script(&function.file) {
             return match self.scripts.origin(function, self.main_file) {
                 Origin::Std => Kind::ScriptStd,
+                Origin::Dependency if is_tool(scripts::package_of(&function.file)) => Kind::Tool,
                 Origin::Dependency => Kind::ScriptDependency,
                 Origin::Program => Kind::Script,
             };
         }
         let is_rust = self.crates.is_rust(function);
-        let in_rust_program = binary.is_executable && self.crates.has_program();
+        let in_rust_program = self.crates.has_program() && origin::is_executable(&binary.mapping);
         match role(function) {
             Role::Entry => return Kind::Entry,
             _ if binary.is_allocator => return Kind::Malloc,
@@ -186,8 +185,7 @@ impl<'a> Classifier<'a> {
             Role::Own => {}
         }
         let is_foreign = |root: &str| {
-            origin::is_library_namespace(root)
-                && !(self.programs.iter()).any(|program| program.eq_ignore_ascii_case(root))
+            origin::is_library_namespace(root) && !self.programs.contains(&root.to_lowercase())
         };
         let origin = match binary.origin {
             Origin::Program if is_rust => self.crates.origin(name, by_file),

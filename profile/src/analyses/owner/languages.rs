@@ -41,6 +41,10 @@ pub struct Language {
     pub packages: Option<&'static str>,
     /// The part of a file's name that begins with the name of a module of the standard library.
     pub std_module: fn(&str) -> Option<&str>,
+    /// A part of the name of the file that runs a module as the program.
+    pub launcher: Option<&'static str>,
+    /// What begins the names of its functions, when they are compiled to native code.
+    pub compiled: &'static [&'static str],
     /// The files of its interpreter or virtual machine, and of its way to call C, by their stems.
     pub runtimes: &'static str,
     /// The directory of its runtime's own native modules.
@@ -65,6 +69,8 @@ pub const NATIVE: Language = Language {
     dependency_paths: &[],
     packages: None,
     std_module: |_| None,
+    launcher: None,
+    compiled: &[],
     runtimes: "",
     runtime_modules: None,
     trampolines: None,
@@ -88,7 +94,7 @@ pub const LANGUAGES: &[Language] = &[
     Language {
         extensions: "c cc cpp cxx h hh hpp",
         std_paths: &["/usr/include/", "/usr/lib/gcc/", "/include/c++/", "/libstdc++-v3/", "/sysroot/"],
-        dependency_paths: &["/usr/local/include/", "/.conan/", "/.conan2/", "/vcpkg_installed/", "/_deps/", "/subprojects/"],
+        dependency_paths: &["/usr/local/include/", "/.conan", "/vcpkg_installed/", "/_deps/", "/subprojects/"],
         ..NATIVE
     },
     Language {
@@ -111,12 +117,15 @@ pub const LANGUAGES: &[Language] = &[
         is_native: false,
         has_local_names: true,
         std_paths: &["/lib/python2", "/lib/python3", "/lib64/python3", "/<frozen "],
-        dependency_paths: &["/site-packages/", "/dist-packages/"],
+        dependency_paths: &["/site-packages/", "/dist-packages/", "/_vendor/"],
         packages: Some("-packages/"),
         std_module: |file| match file.rsplit_once("/python3") {
             Some((_, version)) => Some(version.split_once('/')?.1),
             None => file.strip_prefix("<frozen "),
         },
+        launcher: Some("runpy"),
+        // By mypyc and by Cython.
+        compiled: &["CPyDef_", "__pyx_f", "__pyx_p"],
         runtimes: "ffi python",
         runtime_modules: Some("/lib-dynload/"),
         nested: Some(".<locals>."),
@@ -134,6 +143,7 @@ pub const LANGUAGES: &[Language] = &[
         dependency_paths: &["/node_modules/"],
         packages: Some("/node_modules/"),
         std_module: |file| file.strip_prefix("node:")?.rsplit('/').next(),
+        launcher: Some("node:internal/main/run_main_module"),
         runtimes: "node nodejs",
         trampolines: Some("Builtins_"),
         own: colour(7, 0xf0e442, "JavaScript"),

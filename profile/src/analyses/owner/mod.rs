@@ -10,6 +10,7 @@ mod crates;
 mod fold;
 mod kind;
 pub mod languages;
+mod launchers;
 pub mod name;
 pub mod origin;
 mod overrule;
@@ -83,6 +84,7 @@ impl<'a> Owners<'a> {
         let mut preferred = vec![
             Kind::Mine,
             Kind::Script,
+            Kind::Tool,
             Kind::ScriptDependency,
             Kind::ScriptStd,
         ];
@@ -268,7 +270,7 @@ impl<'a> Owners<'a> {
         };
         match self.kind(callee) {
             Kind::Entry | Kind::Malloc => None,
-            Kind::ScriptStd | Kind::ScriptDependency => {
+            Kind::ScriptStd | Kind::ScriptDependency | Kind::Tool => {
                 Some(scripts::qualified(&self.frame(callee)))
             }
             _ => Some(self.frame(callee).name()),

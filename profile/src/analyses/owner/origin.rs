@@ -1,5 +1,7 @@
 //! Tells whose code a frame is by where it lies: its source file, its library or its namespace.
 
+use std::collections::BTreeSet;
+
 use super::languages::{self, LANGUAGES};
 use super::name::listed;
 use crate::model::Mapping;
@@ -13,15 +15,7 @@ pub(super) enum Origin {
 }
 
 /// Where projects in any language keep other people's sources.
-const VENDORED: &[&str] = &[
-    "/deps/",
-    "/external/",
-    "/3rdparty/",
-    "/third-party/",
-    "/third_party/",
-    "/thirdparty/",
-    "/vendor/",
-];
+const VENDORED: &str = "3rdparty deps external third-party third_party thirdparty vendor";
 
 /// Namespaces of general C++ libraries, which are compiled into the programs that use them.
 const NAMESPACES: &str = "absl arma asio boost Eigen flatbuffers fmt folly google gsl nlohmann \
@@ -38,9 +32,10 @@ pub(super) fn of_file(file: &str, main_file: &str) -> Origin {
     let shared: usize = shared.map(|(part, _)| part.len() + 1).sum();
     let (whole, rest) = (format!("/{file}"), file.get(shared..).unwrap_or_default());
     let rest = format!("/{rest}");
-    let installed = LANGUAGES.iter().flat_map(|it| it.dependency_paths);
+    let mut installed = LANGUAGES.iter().flat_map(|it| it.dependency_paths);
     let mut std = LANGUAGES.iter().flat_map(|it| it.std_paths);
-    if installed.chain(VENDORED).any(|part| rest.contains(part)) {
+    let mut folders = rest.rsplit('/').skip(1);
+    if installed.any(|part| rest.contains(part)) || folders.any(|it| listed(VENDORED, it)) {
         Origin::Dependency
     } else if file.starts_with("/rustc/") || std.any(|part| whole.contains(part)) {
         Origin::Std
@@ -64,15 +59,25 @@ pub(crate) fn is_language_runtime(mapping: &Mapping) -> bool {
 /// Whether the file is a library that was installed, and is no part of the program or of libc.
 #[cfg(feature = "internal")]
 pub(crate) fn is_dependency(mapping: &Mapping, all: &[Mapping]) -> bool {
-    let programs = all.iter().filter(|it| !is_shared_library(it));
-    of_mapping(mapping, &programs.map(stem).collect::<Vec<_>>()) == Origin::Dependency
+    of_mapping(mapping, &programs(all)) == Origin::Dependency
+}
+
+/// The [`stem`] of each executable.
+pub(super) fn programs(mappings: &[Mapping]) -> Vec<String> {
+    let executables = mappings.iter().filter(|it| is_executable(it));
+    let stems: BTreeSet<_> = executables.map(stem).collect();
+    stems.into_iter().collect()
+}
+
+pub(super) fn is_executable(mapping: &Mapping) -> bool {
+    !is_shared_library(mapping) && !mapping.holds_named_frames()
 }
 
 pub(super) fn is_library_namespace(root: &str) -> bool {
     listed(NAMESPACES, root)
 }
 
-pub(super) fn is_shared_library(mapping: &Mapping) -> bool {
+fn is_shared_library(mapping: &Mapping) -> bool {
     let name = mapping.file_name();
     name.contains(".so") || name.ends_with(".dylib") || name.ends_with(".node")
 }
@@ -87,7 +92,7 @@ pub(crate) fn stem(mapping: &Mapping) -> String {
     first.trim_end_matches(char::is_numeric).to_owned()
 }
 
-/// `programs` holds the [`stem`] of each executable in the profile.
+/// A library that is named after one of `programs` is that program's.
 pub(super) fn of_mapping(mapping: &Mapping, programs: &[String]) -> Origin {
     if !is_shared_library(mapping) {
         return Origin::Program;

@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use super::languages::{self, JVM, LANGUAGES};
 use super::name::listed;
 use super::origin::{self, Origin};
-use crate::model::{Frame, Function, Profile};
+use crate::model::{Frame, Function, Mapping, Profile};
 
 /// The first parts of the JDK's packages.
 const JDK: &str = "java javax jdk sun";
@@ -86,24 +86,47 @@ impl<'a> Scripts<'a> {
 
     pub fn origin(&self, function: &Function, main_file: &str) -> Origin {
         let file = function.file.as_str();
-        let is_launcher = function.name == "<module>"
-            && (file.rsplit_once("/bin/")).is_some_and(|parts| !parts.1.contains(['.', '/']));
         match origin::of_file(file, main_file) {
             _ if is_jvm(function) => self.of_jvm(function),
-            // Code from `exec`, as for a dataclass, and the command that `pip` writes for a package.
-            Origin::Program if file == "<string>" || is_launcher => Origin::Dependency,
+            // Code from `exec`, as for a dataclass, has this file.
+            Origin::Program if file == "<string>" || is_command(&function.name, file) => {
+                Origin::Dependency
+            }
             origin => origin,
         }
     }
 }
 
+/// Whether a frame is in the command that `pip` writes for a package.
+pub(super) fn is_command(name: &str, file: &str) -> bool {
+    name == "<module>" && (file.rsplit_once("/bin/")).is_some_and(|it| !it.1.contains(['.', '/']))
+}
+
+/// The first name in a path: `json` in `json/decoder.py`, and `@c/d` in `@c/d/e.js`.
+fn first_name(path: &str) -> &str {
+    let mut ends = path.match_indices(['/', '.', '>']).map(|end| end.0);
+    &path[..ends.nth(path.starts_with('@').into()).unwrap_or(path.len())]
+}
+
+/// The installed package that holds a file, unless the file is a copy of someone else's.
+pub(super) fn package_of(file: &str) -> Option<&str> {
+    let inside = languages::all(|it| it.packages)
+        .find_map(|it| file.rsplit_once(it))?
+        .1;
+    (origin::of_file(inside, "") == Origin::Program).then(|| first_name(inside))
+}
+
+/// The installed package of a native function that was compiled from a script.
+pub(super) fn compiled_package<'a>(name: &str, mapping: &'a Mapping) -> Option<&'a str> {
+    let mut starts = LANGUAGES.iter().flat_map(|it| it.compiled);
+    starts.find(|&start| name.starts_with(start))?;
+    package_of(str::from_utf8(&mapping.path).ok()?)
+}
+
 /// The library that a Python or JavaScript file belongs to: `json`, `pandas`, `buffer`, `express`.
 fn library(file: &str) -> Option<&str> {
-    let after = |directory| Some(file.rsplit_once(directory)?.1);
-    let in_package = languages::all(|it| it.packages).find_map(after);
-    let rest = in_package.or_else(|| LANGUAGES.iter().find_map(|it| (it.std_module)(file)))?;
-    let mut ends = rest.match_indices(['/', '.', '>']).map(|end| end.0);
-    Some(&rest[..ends.nth(rest.starts_with('@').into()).unwrap_or(rest.len())])
+    let in_package = languages::all(|it| it.packages).find_map(|it| Some(file.rsplit_once(it)?.1));
+    (in_package.or_else(|| LANGUAGES.iter().find_map(|it| (it.std_module)(file)))).map(first_name)
 }
 
 /// A library's function as its callers write it: `json.loads` says more than `loads`.

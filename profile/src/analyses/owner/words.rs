@@ -36,9 +36,10 @@ enum Word {
 }
 
 const WORDS: &[(Word, &str)] = &[
+    (Word::Allocate, "dup"),
     (
         Word::Arena,
-        "allocator arena bump heap mem memory mempool obstack pool slab zone",
+        "allocator arena bump heap mem memory obstack pool slab zone",
     ),
     (
         Word::Buffer,
@@ -48,30 +49,30 @@ const WORDS: &[(Word, &str)] = &[
     (Word::Structure, "queue set stack table tab"),
     (
         Word::Grow,
-        "capacity enlarge ensure expand extend grow growth more refill rehash reserve resize \
-         room",
+        "capacity enlarge ensure expand extend grow more refill rehash reserve resize room",
     ),
     (
         Word::Fill,
-        "acquire add append assign begin cat clone concat construct copy create dup duplicate emplace get init \
-         insert make new obtain printf push put update vprintf write",
+        "acquire add append assign begin cat clone concat construct copy create duplicate emplace get \
+         init insert make new obtain printf push put update vprintf write",
     ),
     (
         Word::Modifier,
-        "abort accum align aligned and at aux back backing base big block builder by check \
-         checked chunk chunks clean clear cleared common context core default dense die do dyn \
-         dynamic empty entry ex ext extended external extra fail fallback fast finish flags \
-         for from front generic growable guts head helper hook huge if impl in inner int internal \
-         into large least low maybe min needed no node nothrow null of one oom or page \
-         pages path place pod ptr range raw real resource retry safe segment size sized slow \
-         small space storage store sys system tagged tail temp template throw tmp to tracked \
-         try typed unchecked uninit uninitialized unlocked unsafe usable val vals with \
-         wrap wrapper zero zeroed",
+        "align aligned and at aux back base big block builder by check checked chunk clean clear \
+         common context core default die do dyn dynamic empty entry ex ext extra fail fallback \
+         fast finish flags for from front generic head helper hook huge if impl in inner int \
+         internal into large least low min no node null of one oom or page path place pod ptr \
+         range raw real resource safe segment size sized slow small space storage store sys \
+         system tail temp tmp to try typed unchecked uninit uninitialized unlocked unsafe usable \
+         val with wrap wrapper zero zeroed",
     ),
 ];
 
+/// How a word that allocates ends, as `xstrndup`, `zmalloc` and `reallocarray` do.
+const ALLOCATES: &str = "alloc allocarray allocate asprintf memalign memdup sdup strdup strndup";
+
 /// A name that starts with one of these only mentions an allocator, as `test_malloc` does.
-const MENTIONS: &str = "after before bench by leak leaky test use uses using via with";
+const MENTIONS: &str = "after before bench by leak leaky test use via with";
 
 /// The longest tag that a library puts before its names, as in `ngx_` or `g_`.
 const TAG: usize = 3;
@@ -87,20 +88,12 @@ impl Vocabulary {
     }
 
     fn kind(&self, word: &str) -> Word {
+        // `allocation`, `allocated` and `allocs` speak of memory, and get none.
         let allocates = || {
-            let is_copy = ["strdup", "strndup", "memdup", "wcsdup", "asprintf"];
-            let is_malloc = ["malloc", "calloc", "realloc", "memalign"];
-            // `allocation`, `allocated` and `allocs` speak of memory, and get none.
-            if word.contains("alloca") && !word.contains("allocarray") {
-                return word.ends_with("allocate") && !word.ends_with("deallocate");
-            }
-            is_copy
-                .iter()
-                .chain(&is_malloc)
-                .any(|part| word.contains(part))
-                && !word.ends_with("allocs")
-                || word.trim_end_matches(['n', 'x', 'z']).ends_with("alloc")
-                    && !word.ends_with("dealloc")
+            let ends = |end| {
+                word.ends_with(end) || word.trim_end_matches(['f', 'n', 'x', 'z']).ends_with(end)
+            };
+            !word.contains("dealloc") && ALLOCATES.split(' ').any(ends)
         };
         match self.0.get(word) {
             Some(&kind) => kind,
@@ -139,16 +132,22 @@ impl Vocabulary {
             return Reading::Allocator;
         }
         let of_function: Vec<_> = function.iter().flat_map(|word| self.kinds(word)).collect();
-        if let Some(at) = of_function.iter().rposition(|&word| word == Word::Allocate) {
+        let verb = of_function.iter().rposition(|&word| word == Word::Allocate);
+        // Whatever lies between, `AcquireQuantumMemory` gets no more than memory.
+        if matches!(&function[..], [first, .., last] if last == "memory" && (first == "acquire" || verb.is_some()))
+        {
+            return Reading::Allocator;
+        }
+        if let Some(rest) = verb.map(|at| &of_function[at + 1..]) {
             let names_purpose = |word: &Word| matches!(word, Word::Other | Word::Collection);
-            let rest = &of_function[at + 1..];
-            return if rest.iter().any(names_purpose) || rest.last() == Some(&Word::Structure) {
+            let is_specific =
+                rest.iter().any(names_purpose) || rest.last() == Some(&Word::Structure);
+            return if is_specific {
                 Reading::Specific
             } else {
                 Reading::Allocator
             };
         }
-
         if let [.., Word::Arena | Word::Buffer, Word::Grow] = of_function[..] {
             return Reading::Container;
         }
@@ -157,56 +156,40 @@ impl Vocabulary {
         let mut all = words(scope);
         if (all.last()).is_some_and(|word| listed("alloc allocator arena", word)) {
             all = vec!["allocator".to_owned()];
-        } else if !scope.contains(char::is_uppercase)
-            && all
-                .iter()
-                .any(|word| self.kinds(word).contains(&Word::Other))
-        {
-            // A namespace or module says where the function is, not what it is for.
-            all.clear();
         }
         if scope == name.function() {
             all.push("new".to_owned());
         } else {
             all.extend(function);
         }
-        // A long tag is the library's name, or is written in capitals.
-        let start = name.function().split('_').next().unwrap_or_default();
+        // A long tag is the library's name.
         let is_tag = |word: &String| {
-            word.len() > TAG
-                && self.kinds(word) == [Word::Other]
-                && (library.contains(word.as_str()) || start == word.to_uppercase())
+            word.len() > TAG && self.kinds(word) == [Word::Other] && library.contains(word.as_str())
         };
         let is_tagged = all.first().is_some_and(is_tag);
         self.read_words(&all[usize::from(is_tagged)..], is_tagged)
     }
 
     fn read_words(&self, words: &[String], mut is_tagged: bool) -> Reading {
-        let mut all = Vec::new();
-        for (at, word) in words.iter().enumerate() {
-            let mut found = self.kinds(word);
-            if (at == 0 || is_tagged && word.len() < TAG) && found == [Word::Other] {
-                let after_tag = (1..=TAG.min(word.len())).find_map(|tag| {
-                    let rest = self.unglue(&word[tag..], 3)?;
-                    // `widget` does not get, nor does `format` or `renew` say anything of memory.
-                    let is_chance = matches!(rest[..], [Word::Fill | Word::Modifier]);
-                    (!is_chance).then_some(rest)
-                });
-                // `dup` is no chance ending, except in `dedup`.
-                if word.len() <= TAG + 3 && word.ends_with("dup") && word != "dedup" {
-                    (found, is_tagged) = (vec![Word::Buffer, Word::Fill], true);
-                } else if let Some(rest) = after_tag {
-                    (found, is_tagged) = (rest, true);
-                }
-            }
-            all.extend(found);
-        }
+        // A short tag is glued to the first word.
+        let first = words
+            .first()
+            .filter(|word| self.kinds(word) == [Word::Other]);
+        let after_tag = first.and_then(|word| {
+            let mut rests =
+                (1..=TAG.min(word.len())).filter_map(|tag| self.unglue(&word[tag..], 3));
+            // `widget` does not get, nor does `dedup` or `renew` say anything of memory.
+            rests.find(|rest| !matches!(rest[..], [Word::Allocate | Word::Fill | Word::Modifier]))
+        });
+        let rest = words.iter().skip(after_tag.is_some().into());
+        is_tagged |= after_tag.is_some();
+        let mut all = after_tag.unwrap_or_default();
+        all.extend(rest.flat_map(|word| self.kinds(word)));
         let has = |word| all.contains(&word);
         let is_verb = |word: &Word| matches!(word, Word::Grow | Word::Fill);
         // `buffer_grow` is a method of a type, and `grow_buffer` is more often about one buffer.
         let first = all.iter().find(|&&word| word != Word::Modifier);
         let is_method = is_tagged || first.is_some_and(|word| !is_verb(word));
-        let is_method = is_method || words.first().is_some_and(|word| word.starts_with("dup"));
         let is_container = matches!(first, Some(Word::Buffer | Word::Collection));
         let is_hash_table = words.iter().take(2).any(|word| word == "hash")
             && all.first().is_some_and(|word| !is_verb(word))
@@ -241,15 +224,15 @@ mod tests {
         for (expected, names) in [
             (
                 Reading::Allocator,
-                "xmalloc xcalloc my_strndup os::malloc Pool::allocate qq_palloc_large \
+                "xmalloc xcalloc dup_string qqsdup xmemdup0 AcquireQuantumMemory my_strndup os::malloc Pool::allocate qq_palloc_large \
                  kv_realloc_or_die MemoryContextAllocZero safesysmalloc xreallocarray \
                  Arena::grow pool_new_block a::CountingAllocator::get <a::Bump>::alloc::{{closure}}",
             ),
             (
                 Reading::Container,
                 "strbuf_grow qq_array_push a::SmallVectorBase<int>::grow_pod Engine_sv_grow \
-                 dup_string qq_str_modify_expand qqList::append long_hash_insert_if_absent \
-                 qqsnewlen qqsdup _qqsMakeRoomFor HashMap::insert Buffer::Buffer",
+                 qq_str_modify_expand qqList::append long_hash_insert_if_absent \
+                 qqsnewlen _qqsMakeRoomFor HashMap::insert Buffer::Buffer",
             ),
             (
                 Reading::Vague,
@@ -257,7 +240,7 @@ mod tests {
             ),
             (
                 Reading::Specific,
-                "main alloc_session allocate_table allocate_buffers reallocate_shards \
+                "main acquire_session alloc_session allocate_table allocate_buffers reallocate_shards \
                  malloc_stats_report count_allocations test_malloc dealloc grow_cache dedup \
                  widget_list ThreadPool::new User::new small_talk load_catalog",
             ),
