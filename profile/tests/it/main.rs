@@ -11,6 +11,7 @@ mod limits;
 mod mutation;
 #[cfg(target_os = "linux")]
 mod names;
+mod owner_corpus;
 mod owners;
 mod recorded;
 mod shape;
