@@ -38,7 +38,7 @@ pub(super) enum Kind {
     /// Each comes before native code, where no script of the program's does.
     ScriptStd,
     ScriptDependency,
-    /// An installed package that was run as the program. Under a script of the user's, it is plumbing.
+    /// An installed package that was run as the program. A script of the user's comes before it.
     Tool,
     /// The program's, with no name.
     Unnamed,
@@ -53,7 +53,7 @@ pub(super) enum Kind {
 
 impl Kind {
     pub fn is_plumbing(self) -> bool {
-        self < Self::Unnamed
+        self < Self::Tool
     }
 
     pub fn is_script(self) -> bool {
