@@ -589,7 +589,7 @@ unsafe extern "C" {
 #[doc(hidden)]
 pub mod private {
     use super::*;
-    pub const PROFX_PRIVATE_VERSION: u32 = 2;
+    pub const PROFX_PRIVATE_VERSION: u32 = 3;
     pub const PROFX_LG_TICK: u32 = 24;
     pub const PROFX_POINTS: u32 = 60;
     pub const PROFX_NAME_SPACING: u32 = 8;
@@ -745,6 +745,21 @@ pub mod private {
             unsafe extern "C" fn(
                 ask: ::core::option::Option<unsafe extern "C" fn() -> ::core::ffi::c_int>,
             ),
+        >,
+        pub event_set:
+            ::core::option::Option<unsafe extern "C" fn(event: *const je_prof_event_t) -> u32>,
+        pub set_libraries: ::core::option::Option<
+            unsafe extern "C" fn(
+                set: u32,
+                visit: ::core::option::Option<
+                    unsafe extern "C" fn(
+                        opaque: *mut ::core::ffi::c_void,
+                        id: u32,
+                        mapping: *const je_prof_mapping_t,
+                    ),
+                >,
+                opaque: *mut ::core::ffi::c_void,
+            ) -> c_bool,
         >,
     }
     #[repr(C)]

@@ -4,6 +4,7 @@ pub(crate) mod census;
 pub(crate) mod control;
 pub(crate) mod ctl;
 pub(crate) mod dump;
+pub(crate) mod libraries;
 pub(crate) mod names;
 pub(crate) mod private;
 pub(crate) mod snapshot;

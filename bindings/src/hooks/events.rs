@@ -12,6 +12,7 @@ use super::thinning::Thinning;
 use crate::error::Result;
 use crate::ffi::control::Unsampled;
 use crate::ffi::ctl;
+use crate::ffi::libraries::Libraries;
 
 /// Whether an [`Event`] begins an object's life or ends it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -26,6 +27,7 @@ pub enum EventKind {
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Facts {
     kind: EventKind,
+    pub libraries: Libraries,
     pub sample: je_prof_sample_t,
     time: u64,
     address: usize,
@@ -40,7 +42,7 @@ pub struct Event<'a> {
 }
 
 impl<'a> Event<'a> {
-    pub(super) fn new(raw: &je_prof_event_t, stack: &'a [usize]) -> Self {
+    pub(super) fn new(raw: &je_prof_event_t, stack: &'a [usize], libraries: Libraries) -> Self {
         let is_alloc = raw.kind == JE_PROF_EVENT_ALLOC as i32;
         let facts = Facts {
             kind: if is_alloc {
@@ -48,6 +50,7 @@ impl<'a> Event<'a> {
             } else {
                 EventKind::Free
             },
+            libraries,
             sample: raw.sample,
             time: raw.time,
             address: raw.address,

@@ -103,6 +103,7 @@ pub use backtrace::{BACKTRACE, Backtrace, BacktraceHook};
 pub use stack::HookStack;
 
 use crate::error::Result;
+use crate::ffi::libraries::Libraries;
 use chain::EventHook;
 use events::Event;
 use guard::unless_nested;
@@ -133,12 +134,16 @@ pub(crate) fn nested_events() -> u64 {
 static EVENT_HOOK: EventHook = unsafe { EventHook::new(on_event) };
 
 fn connect_events() -> Result<()> {
+    Libraries::prepare()?;
     EVENT_HOOK.connect()
 }
 
 unsafe extern "C" fn on_event(_: *mut c_void, raw: *const je_prof_event_t) {
     // SAFETY: the event and its frames last for this call.
-    let event = unsafe { Event::new(&*raw, slice::from_raw_parts((*raw).frames, (*raw).nframes)) };
+    let event = unsafe {
+        let stack = slice::from_raw_parts((*raw).frames, (*raw).nframes);
+        Event::new(&*raw, stack, Libraries::of(raw))
+    };
     events::publish(&event);
     tally::count(&event);
     if let Some(top) = SAMPLES.top()

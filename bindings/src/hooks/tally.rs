@@ -14,6 +14,7 @@ use jemalloc_sys_fork as sys;
 
 use super::events::{Event, EventKind};
 use crate::error::{Error, Result};
+use crate::ffi::libraries::Libraries;
 use crate::runtime::family::{Family, thread_id};
 use crate::runtime::fork::PerProcess;
 use crate::runtime::process_id::ProcessId;
@@ -83,7 +84,7 @@ impl Site {
 
 #[derive(Default)]
 pub(crate) struct Tally {
-    pub sites: HashMap<Vec<usize, Direct>, Site, DefaultHashBuilder, Direct>,
+    pub sites: HashMap<Stack, Site, DefaultHashBuilder, Direct>,
     pub total: Amount,
     pub live: Amount,
     pub peak_bytes: u64,
@@ -91,20 +92,23 @@ pub(crate) struct Tally {
     pub peaks: u64,
 }
 
-/// Finds a stack among the sites without a copy of it.
-#[derive(Hash)]
-struct Frames<'a>(&'a [usize]);
+/// Return addresses, and the libraries that they were in.
+pub(crate) type Stack = (Vec<usize, Direct>, Libraries);
 
-impl Equivalent<Vec<usize, Direct>> for Frames<'_> {
-    fn equivalent(&self, key: &Vec<usize, Direct>) -> bool {
-        self.0 == &key[..]
+/// Finds a stack among the sites without a copy of it.
+#[derive(Clone, Copy, Hash)]
+struct Frames<'a>(&'a [usize], Libraries);
+
+impl Equivalent<Stack> for Frames<'_> {
+    fn equivalent(&self, key: &Stack) -> bool {
+        self.0 == &key.0[..] && self.1 == key.1
     }
 }
 
 impl Tally {
     /// Forgets the stacks that `is_foreign` picks.
     pub(crate) fn leave_out(&mut self, is_foreign: impl Fn(&[usize]) -> bool) {
-        for (_, site) in self.sites.extract_if(|stack, _| is_foreign(stack)) {
+        for (_, site) in self.sites.extract_if(|stack, _| is_foreign(&stack.0)) {
             for (sum, part) in [(&mut self.total, site.total), (&mut self.live, site.live)] {
                 (sum.objects, sum.bytes) = (sum.objects - part.objects, sum.bytes - part.bytes);
             }
@@ -113,15 +117,15 @@ impl Tally {
     }
 
     /// `None` if there is no memory for it.
-    fn add(&mut self, stack: &[usize], size: u64) -> Option<()> {
-        let site = match self.sites.get_mut(&Frames(stack)) {
+    fn add(&mut self, stack: Frames<'_>, size: u64) -> Option<()> {
+        let site = match self.sites.get_mut(&stack) {
             Some(site) => site,
             None => {
                 let mut copy = Vec::new_in(Direct);
-                copy.try_reserve_exact(stack.len()).ok()?;
-                copy.extend_from_slice(stack);
+                copy.try_reserve_exact(stack.0.len()).ok()?;
+                copy.extend_from_slice(stack.0);
                 self.sites.try_reserve(1).ok()?;
-                self.sites.entry(copy).or_default()
+                self.sites.entry((copy, stack.1)).or_default()
             }
         };
         site.save(self.peaks);
@@ -139,8 +143,8 @@ impl Tally {
         Some(())
     }
 
-    fn remove(&mut self, stack: &[usize], size: u64) -> Option<()> {
-        let site = self.sites.get_mut(&Frames(stack))?;
+    fn remove(&mut self, stack: Frames<'_>, size: u64) -> Option<()> {
+        let site = self.sites.get_mut(&stack)?;
         site.save(self.peaks);
         site.live.remove(size);
         self.live.remove(size);
@@ -175,7 +179,8 @@ impl Counter {
             self.threads.try_reserve(1).ok()?;
             self.threads.insert(thread);
         }
-        let (stack, size) = (event.stack(), event.size() as u64);
+        let stack = Frames(event.stack(), event.facts.libraries);
+        let size = event.size() as u64;
         if event.kind() == EventKind::Free {
             if self.objects.remove(&event.id()) {
                 self.tally.remove(stack, size)?;

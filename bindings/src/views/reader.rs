@@ -18,7 +18,7 @@ use super::status::{Problem, is_global_allocator};
 use crate::error::{Error, Result};
 use crate::ffi::snapshot::{self, Records, Visitor};
 use crate::ffi::stats::stats;
-use crate::ffi::{ctl, names};
+use crate::ffi::{ctl, libraries, names};
 
 /// Gives each stack of a new snapshot.
 pub(super) fn stacks(measure: Measure, view: EachStack<'_>) -> Result<Assembler> {
@@ -58,7 +58,9 @@ pub(super) fn stacks_of(records: &Records, view: EachStack<'_>) -> Result<Assemb
 
 /// An empty profile of this process as of now, for samples that come from elsewhere.
 pub(super) fn assembler() -> Result<Assembler> {
-    Ok(Reader::<false>::read(Rows::None, None)?.out)
+    let mut out = Reader::<false>::read(Rows::None, None)?.out;
+    out.place = Some(libraries::place);
+    Ok(out)
 }
 
 /// What a snapshot is read for, and the view that gets it.

@@ -109,7 +109,7 @@ fn wait_for_threads(open: &Open) {
 
 /// The standard library keeps one list of all threads. Whose start makes it grow is chance.
 fn leave_out_list_of_threads(tally: &mut Tally) -> Result<()> {
-    let addresses: BTreeSet<_> = tally.sites.keys().flatten().copied().collect();
+    let addresses: BTreeSet<_> = tally.sites.keys().flat_map(|it| &it.0).copied().collect();
     let addresses = Vec::from_iter(addresses);
     let is_list =
         |name: &String| name.starts_with("std::sys::") && name.contains("::stack_overflow::");
@@ -185,14 +185,15 @@ impl Usage {
             columns(objects, bytes, amount.objects)
         };
         let mut assembler = reader::assembler()?;
-        for (stack, site) in &self.0.sites {
+        for ((stack, libraries), site) in &self.0.sites {
             let live = match moment {
                 Moment::Peak => site.at_peak(self.0.peaks),
                 Moment::End => site.live,
             };
             let mut counts = exact(Counts::alloc, site.total);
             counts += exact(Counts::inuse, live);
-            let frames: Vec<_> = stack.iter().map(|&address| address as u64).collect();
+            let frames = stack.iter().map(|&address| address as u64);
+            let frames: Vec<_> = frames.chain(libraries.trailer()).collect();
             let site = assembler.site(&frames, None)?;
             assembler.add(site, None, counts)?;
         }

@@ -57,6 +57,7 @@ impl Follower {
         let event = if current.kind() == EventKind::Alloc {
             self.stack.clear();
             (self.stack).extend(current.stack().iter().map(|&address| address as u64));
+            self.stack.extend(current.facts.libraries.trailer());
             let allocation = Allocation {
                 address: current.address() as u64,
                 requested: current.size() as u64,

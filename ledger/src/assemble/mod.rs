@@ -69,6 +69,9 @@ pub struct Site {
     executable: u64,
 }
 
+/// Given a stack and the profile's mappings, gives the frames to use instead, if they differ.
+pub type Place = fn(&[u64], &[Mapping]) -> Option<Vec<u64>>;
+
 /// A [`Builder`] that knows a source's named frames and labels.
 pub struct Assembler {
     /// What the profile will say of itself. The source fills it in.
@@ -93,6 +96,8 @@ pub struct Assembler {
     /// The sampler's id and clock, as an [`Origin`] has them. The source sets them if its samples
     /// stay the same from one profile to the next.
     pub sampler: Option<(u64, u64)>,
+    /// For a source whose stacks are older than its mappings.
+    pub place: Option<Place>,
     /// Whether some stacks' totals are summed under a placeholder.
     has_other_stacks: bool,
 }
@@ -115,6 +120,7 @@ impl Assembler {
             is_label: HashMap::new(),
             labels: Labels::default(),
             sampler: None,
+            place: None,
             has_other_stacks: false,
         })
     }
@@ -195,6 +201,8 @@ impl Assembler {
     /// Adds a stack. Each is to be added once for each process that has it.
     pub fn site(&mut self, frames: &[u64], process: Option<&Arc<Identity>>) -> Result<Site> {
         self.make_room(frames.len())?;
+        let placed = self.place.and_then(|place| place(frames, &self.mappings));
+        let frames = placed.as_deref().unwrap_or(frames);
         let named = self.legend.addresses.clone();
         // This test is quick, and right whenever it says no.
         let bits = frames.iter().fold(0, |bits, address| bits | address);

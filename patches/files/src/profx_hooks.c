@@ -39,16 +39,31 @@ visit_module(void *arg, const profx_module_t *module) {
 	return false;
 }
 
+uint32_t
+profx_event_set(const je_prof_event_t *event) {
+	return ((const event_t *)event)->libraries;
+}
+
+bool
+profx_set_libraries(uint32_t set,
+    void (*visit)(void *opaque, uint32_t id, const je_prof_mapping_t *mapping),
+    void *opaque) {
+	/* A hook before the caller may have passed on a bare copy of the event. */
+	if (!profx_set_exists(set)) {
+		return false;
+	}
+	while (set != PROFX_SET_EMPTY) {
+		visitor_t visitor = {visit, opaque, profx_set_pop(&set)};
+		visit_module(&visitor, profx_library(visitor.id));
+	}
+	return true;
+}
+
 bool
 profx_event_libraries(const je_prof_event_t *event,
     void (*visit)(void *opaque, uint32_t id, const je_prof_mapping_t *mapping),
     void *opaque) {
-	uint32_t set = ((const event_t *)event)->libraries;
-	while (set != PROFX_SET_EMPTY && set != PROFX_SET_LOST) {
-		visitor_t visitor = {visit, opaque, profx_set_pop(&set)};
-		visit_module(&visitor, profx_library(visitor.id));
-	}
-	return set != PROFX_SET_LOST;
+	return profx_set_libraries(profx_event_set(event), visit, opaque);
 }
 
 bool

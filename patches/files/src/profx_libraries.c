@@ -171,6 +171,13 @@ profx_library(uint32_t id) {
 	    &libraries[id], ATOMIC_ACQUIRE);
 }
 
+bool
+profx_set_exists(uint32_t set) {
+	return set == PROFX_SET_EMPTY
+	    || (set <= NSET_CELLS
+	        && atomic_load_u32(&set_cells[set - 1], ATOMIC_ACQUIRE) != 0);
+}
+
 uint32_t
 profx_set_pop(uint32_t *set) {
 	uint32_t value = atomic_load_u32(&set_cells[*set - 1], ATOMIC_ACQUIRE);

@@ -3,6 +3,7 @@
 #include "jemalloc/internal/prof_inlines.h"
 #include "jemalloc/internal/profx_census.h"
 #include "jemalloc/internal/profx_ctl.h"
+#include "jemalloc/internal/profx_hooks.h"
 #include "jemalloc/internal/profx_memory.h"
 #include "jemalloc/internal/profx_snapshot.h"
 
@@ -68,4 +69,6 @@ const profx_private_t profx_private = {
     .timelines = profx_census_timelines,
     .proxy = profx_census_proxy,
     .sample_all_if = sample_all_if,
+    .event_set = profx_event_set,
+    .set_libraries = profx_set_libraries,
 };

@@ -28,6 +28,11 @@ profx_event_hook(void) {
 
 /* Gives the event to that hook, if any.  libraries is its stack's set. */
 void profx_event(tsd_t *tsd, const je_prof_event_t *event, uint32_t libraries);
+/* See profx_private_t's event_set and set_libraries. */
+uint32_t profx_event_set(const je_prof_event_t *event);
+bool     profx_set_libraries(uint32_t set,
+        void (*visit)(void *opaque, uint32_t id, const je_prof_mapping_t *mapping),
+        void *opaque);
 
 /*
  * Tells prof.dump_due_hook of an automatic dump, or else gives the dump to

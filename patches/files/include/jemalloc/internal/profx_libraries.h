@@ -33,6 +33,8 @@ const profx_module_t *profx_library(uint32_t id);
 
 /* The set with one more library.  Library 0 makes it the lost one. */
 uint32_t profx_set_add(uint32_t set, uint32_t library);
+/* False for the lost set, and for a number that no set has. */
+bool profx_set_exists(uint32_t set);
 /* Takes a library out of *set, which is neither empty nor lost. */
 uint32_t profx_set_pop(uint32_t *set);
 

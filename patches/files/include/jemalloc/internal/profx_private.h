@@ -16,7 +16,7 @@
 #include "jemalloc/jemalloc_prof.h"
 
 /* Any change to the table or its types takes a new number. */
-#define PROFX_PRIVATE_VERSION 2
+#define PROFX_PRIVATE_VERSION 3
 
 /******************************************************************************/
 /* A dump that outlives the call that took it. */
@@ -157,6 +157,16 @@ typedef struct {
 	 * neither allocate nor lock.
 	 */
 	void (*sample_all_if)(int (*ask)(void));
+
+	/*
+	 * The number of the set of libraries from dlopen() that an event's stack
+	 * passes through, or 0 for none.  It takes no lock.
+	 */
+	uint32_t (*event_set)(const je_prof_event_t *event);
+	/* Visits those libraries at any later time, as profx_event_libraries does. */
+	bool (*set_libraries)(uint32_t set,
+	    void (*visit)(void *opaque, uint32_t id, const je_prof_mapping_t *mapping),
+	    void *opaque);
 } profx_private_t;
 
 /******************************************************************************/
