@@ -140,6 +140,51 @@ mod unloaded {
         handle
     }
 
+    /// Leaks from three libraries, each of which takes the addresses of the last.
+    fn leak_in_turn(dir: &Path, prefix: &str) {
+        for (name, id, size) in [("a", "sha1", 32), ("b", "none", 8), ("c", "sha1", 1)] {
+            let handle = leak_from(dir, &format!("{prefix}_{name}"), id, size);
+            // SAFETY: nothing uses the library any more.
+            assert!(name == "c" || unsafe { libc::dlclose(handle) } == 0);
+        }
+    }
+
+    #[test]
+    fn churn_and_track_keep_unloaded_libraries_apart() {
+        isolated(ALL, || {
+            let (dir, churn) = (scratch(), jemalloc_prof::Churn::start().unwrap());
+            leak_in_turn(&dir, "churned");
+            let churned = churn.finish().unwrap();
+            let tracked = jemalloc_prof::testing::track(|| leak_in_turn(&dir, "tracked"));
+            let tracked = tracked.unwrap().1.profile().unwrap();
+            for (profile, prefix) in [(churned, "churned"), (tracked, "tracked")] {
+                let held = |name: &str| {
+                    let name = name.replace('*', prefix);
+                    under(&profile, &name, Column::InuseSpace).value / MIB as f64
+                };
+                let names = ["*_a", "lib*_b.so (unloaded)", "*_c"];
+                assert_eq!(names.map(held), [32.0, 8.0, 1.0], "{prefix}");
+            }
+        });
+    }
+
+    #[test]
+    fn a_library_with_no_build_id_is_not_named_from_its_replacement() {
+        isolated(ALL, || {
+            let dir = scratch();
+            leak_from(&dir, "plugin_a", "none", 8);
+            let held = |name| {
+                let profile = jemalloc_prof::profile().unwrap();
+                under(&profile, name, Column::InuseSpace).value / MIB as f64
+            };
+            assert_eq!(held("plugin_a"), 8.0);
+            let source = "void imposter(void f(long), long n) { f(n); }";
+            common::compile_library(&dir, source, "-O0 -Wl,--build-id=none -o libplugin_a.so");
+            // The frame has its own name if the process may open the original, and else its file's.
+            assert_eq!((held("imposter"), held("plugin_a")), (0.0, 8.0));
+        });
+    }
+
     #[test]
     fn each_library_keeps_its_own_leak() {
         isolated(ALL, || {

@@ -71,6 +71,12 @@ pub mod change {
     pub use crate::model::change::{Origin, mark_kept, origin, set_origin};
 }
 
+/// What the same function is in two profiles, which may be of different builds.
+pub mod identity {
+    pub use crate::model::difference;
+    pub use crate::model::identity::{align, has_new_build};
+}
+
 /// Why a process is as big as it is: what a node records, and the answer that follows from it.
 pub mod why {
     pub use crate::analyses::why::details::{

@@ -14,6 +14,7 @@ use jemalloc_prof_ledger::process::{Process, Stat};
 
 use super::census::Target;
 use super::missed::Suspect;
+use super::odd_code::Told;
 use super::perf_map::{PerfMap, Place};
 use super::stacks::Stacks;
 use super::symbols::Loaded;
@@ -48,6 +49,7 @@ pub struct Member {
     /// Whether it has said that its allocations do not reach the sampler.
     pub is_unsampled: bool,
     pub last_fork: Option<Instant>,
+    pub told: Told,
 }
 
 impl Member {
@@ -65,6 +67,7 @@ impl Member {
             misses_frees: false,
             is_unsampled: false,
             last_fork: None,
+            told: Told::default(),
         }
     }
 }

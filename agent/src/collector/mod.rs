@@ -20,6 +20,7 @@ mod keeper;
 mod mapped;
 mod missed;
 mod names;
+mod odd_code;
 mod perf_map;
 mod records;
 mod source;

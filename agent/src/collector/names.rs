@@ -139,6 +139,11 @@ impl Names {
         (all.filter(|it| ![TRUNCATED, STOPPED].contains(&it.name))).cloned()
     }
 
+    /// Whether the address is that of [`STOPPED`].
+    pub fn is_stop(&self, address: u64) -> bool {
+        (self.placeholders.get(&address)).is_some_and(|it| it.name == STOPPED)
+    }
+
     /// How many backtraces have ended in [`TRUNCATED`], or in [`STOPPED`].
     pub fn backtraces(&self, end: &str) -> u64 {
         let found = self.placeholders.values().find(|it| it.name == end);

@@ -44,6 +44,8 @@ pub struct PerfMap {
     /// The end and the symbol of each piece of code, by its start.
     entries: BTreeMap<u64, (u64, Box<str>)>,
     pub scratch: Option<Scratch>,
+    /// Whether the process has met an address in no file, and has no map for it.
+    pub is_missed: bool,
 }
 
 impl PerfMap {

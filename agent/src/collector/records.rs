@@ -105,7 +105,8 @@ impl Tree {
             return;
         }
         let mapping = Mapping::new(it.start, it.limit, it.offset, &it.path, &it.build_id);
-        let (mut module, image) = (Loaded::new(mapping), &mut self.images[at]);
+        let image = &mut self.images[at];
+        let mut module = Loaded::new(mapping, image.started);
         if let Some(member) = image.members.get_mut(&slot).filter(|_| it.library != 0) {
             let is_late = !image.modules.iter().any(|it| it.mapping == module.mapping);
             let missed = runtimes::missed_in(&module.mapping.file_name()).filter(|_| is_late);
@@ -121,6 +122,7 @@ impl Tree {
         });
         image.modules.push(module);
         if let Some(identity) = identity {
+            self.symbols.note_run(identity.executable, &identity.name);
             if self.symbols.is_first_look(identity.executable) {
                 let program = (identity.name.clone(), identity.executable);
                 self.unread_programs.push(program);
@@ -273,7 +275,8 @@ impl Tree {
                 }
             }
         };
-        let frames = sent.frames.iter().filter_map(translate).collect();
+        let frames: Vec<_> = sent.frames.iter().filter_map(translate).collect();
+        self.explain_stack(at, slot, &frames);
         Some((frames, is_lasting))
     }
 
@@ -282,14 +285,8 @@ impl Tree {
         let place = (image.members.get(&slot))
             .is_some_and(|member| member.perf_map.must_open())
             .then(|| image.perf_map_place(slot));
-        if let Some(member) = image.members.get_mut(&slot)
-            && !member.perf_map.read_to(len, place)
-        {
-            let name = member.identity.name.clone();
-            self.note(format!(
-                "{name} has run generated code that has no names; have it write \
-                 /tmp/perf-PID.map, as node does with --perf-basic-prof"
-            ));
+        if let Some(member) = image.members.get_mut(&slot) {
+            member.perf_map.is_missed = !member.perf_map.read_to(len, place);
         }
     }
 }

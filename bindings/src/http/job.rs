@@ -107,7 +107,9 @@ impl Job {
                 render(&query, pending.finish()?)?
             }
             Self::Mark => lock(kept).marks.add()?.to_string().into(),
-            Self::SinceMark(query, id) => render(&query, lock(kept).marks.change_since(id)?)?,
+            Self::SinceMark(query, id) => {
+                render(&query, lock(kept).marks.change_since(id, query.names)?)?
+            }
             Self::HeapText => subject().heap_text()?,
             Self::StatusPage(page) => pages::status_page(page)?.into(),
         })

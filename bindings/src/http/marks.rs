@@ -6,7 +6,8 @@ use std::time::SystemTime;
 use ::http::StatusCode;
 use jemalloc_prof_ledger::memory::preflight;
 use jemalloc_prof_ledger::views::heap::{compare, take_after};
-use jemalloc_profile::Profile;
+use jemalloc_profile::internal::identity::has_new_build;
+use jemalloc_profile::{Names, Profile};
 
 use super::error::HttpError;
 use crate::error::Result;
@@ -49,14 +50,20 @@ impl Marks {
         Ok(id)
     }
 
-    pub(super) fn change_since(&self, id: u64) -> Result<Profile, HttpError> {
+    /// `names` are those that the answer is to get.
+    pub(super) fn change_since(&self, id: u64, names: Option<Names>) -> Result<Profile, HttpError> {
         let mark = self.0.iter().find(|mark| mark.id == id).ok_or_else(|| {
             let text = "that mark is gone, after a restart or newer marks; mark again";
             HttpError::new(StatusCode::GONE, text)
         })?;
         preflight(mark.working_memory)?;
-        let earlier = Profile::parse(&mark.pprof)?;
-        let now = take_after(subject().source(), &earlier)?;
+        let mut earlier = Profile::parse(&mark.pprof)?;
+        let mut now = take_after(subject().source(), &earlier)?;
+        // Two builds of a worker or a plugin meet only by their names.
+        if let Some(names) = names.filter(|_| has_new_build(&now, &earlier)) {
+            crate::symbolize(&mut now, names)?;
+            crate::symbolize(&mut earlier, names)?;
+        }
         let mut change = compare(Profile::since, &now, &earlier)?;
         let note = jemalloc_profile::internal::why::unexplained_change(&now, &earlier);
         change.info_mut().notes.extend(note);

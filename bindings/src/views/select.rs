@@ -5,12 +5,12 @@ use std::sync::OnceLock;
 use std::time::{Duration, SystemTime};
 
 use jemalloc_prof_ledger::memory::{has_room, preflight};
-use jemalloc_prof_ledger::process::{Process, open_perf_map};
+use jemalloc_prof_ledger::process::{Process, open_perf_map, program_name};
 use jemalloc_profile::internal::query::Query;
 use jemalloc_profile::internal::symbols::{DebugSearch, perf_map};
 use jemalloc_profile::{Names, Profile};
 
-use super::subject::subject;
+use super::subject::{is_this_process, subject};
 use super::symbolize::opener;
 use crate::error::Result;
 use crate::ffi::ctl;
@@ -38,6 +38,11 @@ pub fn symbolize(profile: &mut Profile, names: Names) -> Result<()> {
 }
 
 pub(super) fn select(query: &Query, profile: &mut Profile) -> Result<()> {
+    if is_this_process() {
+        preflight(0)?;
+        let line = subject().command_line();
+        profile.set_run_name(&String::from_utf8_lossy(program_name(&line)));
+    }
     for (key, value) in PROCESS_LABELS.get().into_iter().flatten() {
         preflight(profile.working_memory())?;
         profile.set_label(key, value);

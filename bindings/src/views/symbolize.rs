@@ -21,8 +21,12 @@ pub(super) fn open_own(mapping: &Mapping, is_main: bool) -> io::Result<Option<Fi
     if mapping.path.starts_with(b"[") {
         return Ok(None);
     }
-    // Failing that, whatever has the path now lets the caller say why there are no names.
     let mapped = Process::own().open_mapped(mapping, is_main);
+    if mapped.is_none() && mapping.build_id.is_empty() {
+        let reason = "it has no build id, and its file may have been replaced";
+        return Err(io::Error::other(reason));
+    }
+    // Failing that, whatever has the path now lets the caller say why there are no names.
     (mapped.map_or_else(|| File::open(path_of(mapping)), Ok)).map(Some)
 }
 

@@ -25,28 +25,27 @@ pub struct Diff {
 impl Diff {
     pub fn run(mut self) -> Result<Failed> {
         self.input.for_owners = self.table.shows_owners();
+        self.input.shown = self.table.shown();
         let output = Output::beside_report(self.output.as_deref(), &self.input.sources)?;
         let mut query = self.input.query(true, &self.table.by)?;
         let (input, window) = (self.input, query.window.take());
-        let (mut profile, failed) =
-            input.prepare(&query, |loader, sources| match (window, sources) {
-                (Some(_), _) if matches!(query.spec.span, Span::Window(_)) => usage(format!(
+        let (mut profile, failed) = match window {
+            None => input.difference(&query)?,
+            Some(_) if matches!(query.spec.span, Span::Window(_)) => {
+                return usage(format!(
                     "{0} covers a window already; use `jeheap top --view {0} --seconds N`",
                     query.spec.name
-                )),
-                (Some(window), _) if sources.iter().all(Source::is_node) => {
-                    loader.change(sources, window)
+                ));
+            }
+            Some(window) => input.prepare(&query, |loader, sources| {
+                if !sources.iter().all(Source::is_node) {
+                    return usage(
+                        "--seconds compares nodes with themselves; leave it out to compare files",
+                    );
                 }
-                (Some(_), _) => {
-                    usage("--seconds compares nodes with themselves; leave it out to compare files")
-                }
-                (None, [base, new @ ..])
-                    if new.len() == 1 || !new.is_empty() && !base.is_node() =>
-                {
-                    loader.difference(base, new)
-                }
-                (None, _) => usage("give two profiles, the older first, or nodes and --seconds N"),
-            })?;
+                loader.change(sources, window)
+            })?,
+        };
         input.shape(&mut profile, &query)?;
         self.table.print(&profile, &failed)?;
         if let Some(output) = output {

@@ -1,7 +1,6 @@
 //! `jeheap source`: a function's lines, with the memory that each of them asked for.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::Path;
 
 use clap::Args;
 use jemalloc_profile::internal::report::{amount, fitted, heading, place, printable, remark};
@@ -11,7 +10,8 @@ use serde_json::json;
 
 use crate::failure::{Failed, Failure, Result};
 use crate::input::Input;
-use crate::output::source_files::SourceFiles;
+use crate::output::source_files::{Found, SourceFiles};
+use crate::output::source_times::SourceTimes;
 use crate::output::{Output, json};
 use crate::terminal::{warn, width};
 
@@ -33,11 +33,9 @@ pub struct Listing {
 
 /// One function's memory in one file, with that of all it calls.
 #[derive(Default)]
-struct Sums<'a> {
+struct Sums {
     total: Estimate,
     lines: BTreeMap<u32, Estimate>,
-    /// The program or library that holds the function.
-    binary: &'a [u8],
 }
 
 impl Listing {
@@ -66,7 +64,6 @@ impl Listing {
                     && wanted.contains(name)
                 {
                     let sums = functions.entry((name, file)).or_default();
-                    sums.binary = frame.mapping.map_or(&[], |mapping| &mapping.path);
                     if seen.insert((name, file)) {
                         sums.total += estimate;
                     }
@@ -87,8 +84,9 @@ impl Listing {
         functions.sort_by(|a, b| b.1.total.value.abs().total_cmp(&a.1.total.value.abs()));
 
         let (mut text, mut rows) = (heading(profile, column, width()), Vec::new());
+        let times = SourceTimes::of(profile);
         for ((name, file), sums) in &functions {
-            let source = self.read(name, file, sums);
+            let source = self.read(name, file, sums, &times);
             let source: Vec<_> = source.trim_start_matches('\u{feff}').lines().collect();
             if self.json {
                 rows.extend(sums.lines.iter().map(|(&line, &sum)| {
@@ -135,26 +133,21 @@ impl Listing {
     }
 
     /// The file's text, or none and a warning.
-    fn read(&self, name: &str, file: &str, sums: &Sums) -> String {
+    fn read(&self, name: &str, file: &str, sums: &Sums, times: &SourceTimes) -> String {
         let last_line = sums.lines.keys().last().map_or(0, |&line| line);
-        let Some((path, text)) = self.source_files.find(name, file, last_line) else {
-            warn(format_args!(
+        match self.source_files.find(name, file, last_line, times) {
+            Found::Text(_, text) => return text,
+            Found::Newer(path) => warn(format_args!(
+                "{} is newer than the program, so it is not quoted; give a copy of the version that \
+                 ran with --source-dir",
+                path.display()
+            )),
+            Found::Nothing => warn(format_args!(
                 "found no {file} that has the lines of {name} among the files that may be quoted; \
                  give its directory with --source-dir"
-            ));
-            return String::new();
-        };
-        let modified = |path: &Path| path.metadata().and_then(|it| it.modified());
-        let built = modified(Path::new(&*String::from_utf8_lossy(sums.binary)));
-        if let (Ok(built), Ok(edited)) = (built, modified(&path))
-            && edited > built
-        {
-            let path = path.display();
-            warn(format_args!(
-                "{path} is newer than the program, so its lines may have moved"
-            ));
+            )),
         }
-        text
+        String::new()
     }
 
     fn text(

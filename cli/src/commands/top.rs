@@ -17,6 +17,7 @@ pub struct Top {
 impl Top {
     pub fn run(mut self) -> Result<Failed> {
         self.input.for_owners = self.table.shows_owners();
+        self.input.shown = self.table.shown();
         let query = self.input.query(false, &self.table.by)?;
         let (mut profile, failed) = self.input.merged(&query)?;
         self.input.shape(&mut profile, &query)?;

@@ -9,6 +9,7 @@ use jemalloc_profile::internal::why::{Explanation, details, outliers_first, scre
 use crate::failure::{Failed, Result};
 use crate::input::Input;
 use crate::input::load::Loader;
+use crate::input::names::Shown;
 use crate::output::{Output, file, json};
 use crate::room;
 use crate::terminal::width;
@@ -30,6 +31,7 @@ impl Why {
         let input = &mut self.input;
         input.for_owners = true;
         input.reads_processes = true;
+        input.shown = Shown::FIRST_OWNERS;
         (input.query).refuse_out_of_place("why asks each node for one snapshot of its own kind")?;
         let output = Output::beside_report(self.output.as_deref(), &input.sources)?;
         let mut query = input.query(false, &[])?;

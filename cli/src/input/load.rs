@@ -209,8 +209,8 @@ impl Loader {
         sum.finish(&self.failed)
     }
 
-    /// The sum of `sources` minus `base`.
-    pub fn difference(&mut self, base: &Source, sources: &[Source]) -> Result<Profile> {
+    /// `base` and the sum of `sources`, ready for the first to be taken from the second.
+    pub fn sides(&mut self, base: &Source, sources: &[Source]) -> Result<[Profile; 2]> {
         let (mut base, mut new) = (
             self.merged(std::slice::from_ref(base))?,
             self.merged(sources)?,
@@ -220,10 +220,12 @@ impl Loader {
         // A node that did not answer has not freed its memory.
         let has_failed = |node: &str| self.failed.0.iter().any(|it| it.name == node);
         base.retain(|sample| !sample.label(NODE).is_some_and(has_failed));
-        // Two runs of one program.
-        if values(&base, "pid").is_disjoint(&values(&new, "pid")) {
-            base.set_label("pid", "");
-            new.set_label("pid", "");
+        // Two runs of one program, which may have been built under two names.
+        for key in ["pid", "process"] {
+            if values(&base, key).is_disjoint(&values(&new, key)) {
+                base.set_label(key, "");
+                new.set_label(key, "");
+            }
         }
         let (before, after) = (values(&base, NODE), values(&new, NODE));
         if before.is_disjoint(&after) {
@@ -242,6 +244,6 @@ impl Loader {
             new.info_mut().notes.extend(note);
         }
         room::check(new.working_memory() + base.working_memory())?;
-        Ok(new.diff(&base)?)
+        Ok([base, new])
     }
 }

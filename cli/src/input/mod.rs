@@ -15,6 +15,7 @@ use std::path::PathBuf;
 use std::sync::Mutex;
 
 use clap::Args;
+use jemalloc_profile::internal::identity::difference;
 use jemalloc_profile::internal::owners::add_program_lines;
 use jemalloc_profile::internal::query::Query;
 use jemalloc_profile::internal::report::NODE;
@@ -25,7 +26,7 @@ use self::config::ConfigFile;
 use self::fetch::{Fetcher, Network};
 use self::flags::{QueryFlags, no_preflight};
 use self::load::Loader;
-use self::names::{Namer, Places, Warning};
+use self::names::{Missing, Namer, Places, Shown, Warning};
 use self::source::Source;
 use crate::failure::{Failed, Result, usage};
 use crate::terminal::warn;
@@ -52,6 +53,9 @@ pub struct Input {
     /// Whether the command can do without stacks, and so takes `pid:PID`.
     #[arg(skip)]
     pub reads_processes: bool,
+    /// Which frames the command shows. Only those are missed if they have no names.
+    #[arg(skip)]
+    pub shown: Shown,
     /// The sources, for a command that reads them more than once.
     #[arg(skip)]
     pub resolved: Option<Vec<Source>>,
@@ -109,24 +113,58 @@ impl Input {
         query: &Query,
         load: impl FnOnce(&mut Loader, &[Source]) -> Result<Profile>,
     ) -> Result<(Profile, Failed)> {
+        self.prepare_named(query, |loader, sources, namer| {
+            let mut profile = load(loader, sources)?;
+            let name = |profile: &mut Profile| self.name(profile, namer, query, sources);
+            let missing = name(&mut profile)?;
+            for inner in details(&mut profile) {
+                // What is missing there is missing in the whole too.
+                name(&mut inner.profile)?;
+            }
+            Ok((profile, missing))
+        })
+    }
+
+    /// The sum of the other sources minus the first. Each side is named by itself, as the two may be
+    /// different builds.
+    pub fn difference(&self, query: &Query) -> Result<(Profile, Failed)> {
+        self.prepare_named(query, |loader, sources, namer| {
+            let (old, rest) = match sources {
+                [old, rest @ ..] if rest.len() == 1 || !rest.is_empty() && !old.is_node() => {
+                    (old, rest)
+                }
+                _ => return usage("give two profiles, the older first, or nodes and --seconds N"),
+            };
+            let [mut base, mut new] = loader.sides(old, rest)?;
+            let mut missing = self.name(&mut new, namer, query, rest)?;
+            missing.add(self.name(&mut base, namer, query, &sources[..1])?);
+            let change = match query.names {
+                Some(_) => difference(new, base),
+                None => new.diff(&base),
+            };
+            Ok((change?, missing))
+        })
+    }
+
+    /// Gets a named profile with `load`, then trims and filters it.
+    fn prepare_named(
+        &self,
+        query: &Query,
+        load: impl FnOnce(&mut Loader, &[Source], &Namer) -> Result<(Profile, Missing)>,
+    ) -> Result<(Profile, Failed)> {
         let (mut loader, sources) = self.loader(query)?;
         let namer = Namer::new(&self.naming.places)?;
-        let mut profile = load(&mut loader, &sources)?;
+        let (mut profile, missing) = load(&mut loader, &sources, &namer)?;
         if !loader.failed.is_empty() {
             let note = format!("left out, having failed: {}", loader.failed.names());
             profile.info_mut().add_gap(Gap::new(GapKind::Unseen, note));
-        }
-        let name = |profile: &mut Profile| self.name(profile, &namer, query, &sources);
-        name(&mut profile)?.into_iter().for_each(warn_once);
-        for inner in details(&mut profile) {
-            // What is missing there has just been said.
-            name(&mut inner.profile)?;
         }
         let had_samples = profile.samples().len() > 0;
         query.select(&mut profile, no_preflight)?;
         if had_samples && profile.samples().len() == 0 {
             warn("no sample passes the filters");
         }
+        (missing.advice(&profile, &self.shown).into_iter()).for_each(warn_once);
         Ok((profile, loader.failed))
     }
 
@@ -141,32 +179,35 @@ impl Input {
         self.node.is_empty() || self.node.contains(node)
     }
 
-    /// Returns what to say of the names that are missing.
+    /// Returns why names are missing.
     fn name(
         &self,
         profile: &mut Profile,
         namer: &Namer,
         query: &Query,
         sources: &[Source],
-    ) -> Result<Vec<Warning>> {
+    ) -> Result<Missing> {
         let Some(names) = query.names else {
-            return Ok(Vec::new());
+            return Ok(Missing::default());
         };
         let came_unnamed = (profile.mappings().first()).is_some_and(|main| !main.has_names());
         // Missing names are weighed by the column that will be shown.
         let info = profile.info_mut();
         info.default_column = query.column.unwrap_or(info.default_column);
-        let mut warnings = namer.name(profile, names, names::written(sources))?;
+        let mut missing = namer.name(profile, names, names::written(sources))?;
         // An optimised program's owners are often inlined, and only its debug information shows them.
         let wants_lines = self.for_owners && came_unnamed && !self.query.has("names");
         if wants_lines
             && names == Names::Functions
+            && namer.has_program(profile, names::written(sources))
             && let Err(error) = add_program_lines(profile)
         {
             let subject = "the program's lines are left out";
-            warnings.push(Warning::new(subject, format!(": {error}")));
+            missing
+                .remarks
+                .push(Warning::new(subject, format!(": {error}")));
         }
-        Ok(warnings)
+        Ok(missing)
     }
 }
 

@@ -58,6 +58,7 @@ pub fn table(table: &Table, failed: &Failed) -> String {
         }
         if table.keys.contains(&Key::Owner) {
             object["via"] = json!(row.via);
+            object["under"] = json!(row.under);
             object["owner_file"] = json!(row.file);
             object["owner_line"] = json!(row.line);
         }

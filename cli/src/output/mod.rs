@@ -5,6 +5,7 @@ pub mod file;
 pub mod grouping;
 pub mod json;
 pub mod source_files;
+pub mod source_times;
 pub mod table;
 
 use std::io::{self, IsTerminal, Write};

@@ -12,6 +12,7 @@ use jemalloc_prof_viewer::report_of;
 use jemalloc_profile::Profile;
 use jemalloc_profile::internal::report::identifier;
 
+use super::source_times::SourceTimes;
 use crate::failure::{Result, about};
 use crate::room;
 
@@ -31,6 +32,15 @@ pub struct SourceFiles {
     /// The directories whose files may be read, with their links resolved.
     #[arg(skip)]
     roots: OnceLock<Vec<PathBuf>>,
+}
+
+/// What a search for a source file has come to.
+pub enum Found {
+    /// Its resolved path, and its text.
+    Text(PathBuf, String),
+    /// Only this file, which has been changed since, and so may have other text on those lines.
+    Newer(PathBuf),
+    Nothing,
 }
 
 /// The current directory, unless it is a home directory or above one. To be in `/` or at home is
@@ -61,8 +71,11 @@ impl SourceFiles {
 
     /// A profile's report for the page, with the source lines that are on this machine.
     pub fn report(&self, profile: &Profile) -> jemalloc_profile::Result<String> {
+        let times = SourceTimes::of(profile);
         let find = |name: &str, file: &str, line| {
-            let (path, text) = self.find(name, file, line)?;
+            let Found::Text(path, text) = self.find(name, file, line, &times) else {
+                return None;
+            };
             let end = path.extension()?;
             QUOTED.split(' ').any(|known| known == end).then_some(text)
         };
@@ -83,8 +96,8 @@ impl SourceFiles {
         below.any(|rest| !rest.iter().any(is_hidden))
     }
 
-    /// The resolved path and the text of the `file` that has the function `name`, and reaches `last_line`.
-    pub fn find(&self, name: &str, file: &str, last_line: u32) -> Option<(PathBuf, String)> {
+    /// Looks for the `file` that has the function `name`, and reaches `last_line`.
+    pub fn find(&self, name: &str, file: &str, last_line: u32, times: &SourceTimes) -> Found {
         let recorded = Path::new(file);
         let is_name = |part: &Component| matches!(part, Component::Normal(_));
         let parts: Vec<_> = recorded.components().filter(is_name).collect();
@@ -97,10 +110,12 @@ impl SourceFiles {
             .source_dir
             .iter()
             .flat_map(|directory| under(directory));
-        let mut candidates = given
-            .chain([recorded.to_owned()])
+        let others = [recorded.to_owned()]
+            .into_iter()
             .chain(under(Path::new("")));
-        candidates.find_map(|candidate| {
+        let mut candidates = (given.map(|it| (it, true))).chain(others.map(|it| (it, false)));
+        let (original, mut newer) = (recorded.canonicalize().ok(), None);
+        let found = candidates.find_map(|(candidate, is_given)| {
             let (path, is_recorded) = (candidate.canonicalize().ok()?, candidate == recorded);
             let metadata = path.metadata().ok()?;
             let is_allowed = self.may_read(&path) || self.trusts_paths && is_recorded;
@@ -110,7 +125,14 @@ impl SourceFiles {
             let text = String::from_utf8_lossy(&fs::read(&path).ok()?).into_owned();
             // Many files are called `lib.rs` or `util.c`.
             let is_it = recorded.is_absolute() && is_recorded || text.contains(identifier(name));
-            (is_it && text.lines().count() >= last_line as usize).then_some((path, text))
-        })
+            // A copy is newer than any build, and the user has said that it is the right one.
+            let is_vouched = is_given && Some(&path) != original.as_ref();
+            if is_it && !is_vouched && times.is_newer(file, &metadata) {
+                newer.get_or_insert(Found::Newer(path));
+                return None;
+            }
+            (is_it && text.lines().count() >= last_line as usize).then_some(Found::Text(path, text))
+        });
+        found.or(newer).unwrap_or(Found::Nothing)
     }
 }

@@ -6,6 +6,7 @@ use jemalloc_profile::{Key, Profile};
 
 use super::{Output, grouping, json};
 use crate::failure::{Failed, Result};
+use crate::input::names::Shown;
 use crate::room;
 use crate::terminal::width;
 
@@ -32,6 +33,21 @@ impl TableFlags {
     pub fn shows_owners(&self) -> bool {
         let is_owner = |key: &String| matches!(key.trim(), "owner" | "frame:owner");
         self.by.iter().any(is_owner) || self.by.is_empty() && !self.json
+    }
+
+    /// Which frames the table has.
+    pub fn shown(&self) -> Shown {
+        let has = |word| self.by.iter().any(|key| key.trim() == word);
+        let rows = Some(self.limit).filter(|&it| it > 0).unwrap_or(usize::MAX);
+        if self.stacks || has("caller") {
+            Shown::Stacks
+        } else if self.shows_owners() {
+            Shown::Rows(Key::Owner, rows)
+        } else if self.by.is_empty() || has("function") || has("line") {
+            Shown::Rows(Key::Function, rows)
+        } else {
+            Shown::Rows(Key::Function, 0)
+        }
     }
 
     pub fn print(&self, profile: &Profile, failed: &Failed) -> Result<()> {

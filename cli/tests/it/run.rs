@@ -3,6 +3,7 @@
 mod as_glibc;
 mod as_it_is;
 mod beside;
+mod builds;
 mod ends;
 mod flood;
 mod gaps;

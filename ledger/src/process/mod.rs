@@ -18,7 +18,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-pub use files::{open_perf_map, path_of};
+pub use files::{open_build, open_perf_map, path_of};
 pub(crate) use maps::Backing;
 pub use maps::Line;
 pub use memory::{Memory, Witness};

@@ -6,5 +6,6 @@ pub mod pools;
 mod role;
 pub mod top;
 mod trim;
+mod unnamed;
 #[cfg(feature = "internal")]
 pub mod why;

@@ -45,6 +45,11 @@ pub struct Row {
     pub file: Option<String>,
     /// The line in that file.
     pub line: Option<u32>,
+    /// For an owner with no name, its nearest caller that has one.
+    pub under: Option<String>,
+    /// What tells its owner from others of that name.
+    #[doc(hidden)]
+    pub scope: String,
 }
 
 impl Row {
@@ -86,10 +91,10 @@ struct Values<'a> {
 
 impl Values<'_> {
     /// An owner's text ends in a NUL and its scope, which are not shown.
-    fn text(&self, at: u32) -> String {
+    fn text_and_scope(&self, at: u32) -> (&str, &str) {
         let text = &self.texts[at as usize];
         let owner = text.rsplit_once('\0').filter(|_| *self.key == Key::Owner);
-        owner.map_or(text.as_str(), |parts| parts.0).to_owned()
+        owner.unwrap_or((text, ""))
     }
 
     fn of(&mut self, site: &Site, out: &mut Vec<Option<u32>>) {
@@ -236,12 +241,19 @@ impl Profile {
             let records = records.map(|record| (record.site, record.counts));
             let call = owners.map(|owners| owners.largest_call(records, column, sum));
             let call = call.unwrap_or_default();
+            let near = owners.and_then(|it| self.neighbours(it, &group.members.records, column));
+            let near = near.unwrap_or_default();
             let texts = texts.into_iter().zip(&values);
+            let texts = texts.map(|(at, values)| Some(values.text_and_scope(at?)));
             let row = Row {
-                keys: texts.map(|(at, values)| Some(values.text(at?))).collect(),
+                keys: texts.clone().map(|it| Some(it?.0.to_owned())).collect(),
+                scope: texts.flatten().map(|it| it.1).collect(),
+                under: near.caller.map(Into::into),
                 counts: group.counts,
                 short_lived: has_lifetimes.then(|| group.short_lived / sum),
-                via: call.via.map(Into::into),
+                via: call
+                    .via
+                    .map(|via| near.callee.map_or(via.into(), Into::into)),
                 file: call.file.map(Into::into),
                 line: call.line,
             };

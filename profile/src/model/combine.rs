@@ -5,10 +5,17 @@ use hashbrown::HashMap;
 use super::counts::{Column, Counts, Estimate};
 use super::error::{Error, Result};
 use super::gaps::Gap;
+use super::identity::{align_for_difference, has_new_build};
 use super::info::Info;
-use super::profile::{Line, Location, Mapping, Profile, Site};
+use super::profile::{ANY_ADDRESS, Line, Location, Mapping, Profile, Site};
 use super::storage::id;
 use super::timeline::{Timeline, adopt};
+
+/// [`Profile::diff`], for profiles that have all the names that they will get.
+pub fn difference(mut new: Profile, mut base: Profile) -> Result<Profile> {
+    align_for_difference(&mut new, &mut base);
+    new.minus(&base)
+}
 
 impl Profile {
     /// Adds `other`, which may come from another process or build.
@@ -38,7 +45,42 @@ impl Profile {
 
     /// This profile minus `base`, with their sampling errors taken as independent. If both are heap
     /// profiles of the same process, the live columns are as in [`since`](Self::since).
+    ///
+    /// They may be of different builds. Name them first: the same function then has one name, and
+    /// has no lines where those may have moved.
     pub fn diff(&self, base: &Self) -> Result<Self> {
+        if self.awaits_names() && base.awaits_names() {
+            return self.minus(base);
+        }
+        difference(self.samples_only(), base.samples_only())
+    }
+
+    /// Whether it has addresses in files, and has names for none of them.
+    fn awaits_names(&self) -> bool {
+        let is_code =
+            |it: &&Location| !(self.mapping_of(it)).is_some_and(Mapping::holds_named_frames);
+        let mut code = self.locations.iter().filter(is_code).peekable();
+        code.peek().is_some() && code.all(|location| location.lines.is_empty())
+    }
+
+    /// A copy without what a difference drops.
+    fn samples_only(&self) -> Self {
+        let mut info = self.info.clone();
+        info.gaps = self.gaps();
+        Self {
+            info,
+            mappings: self.mappings.clone(),
+            functions: self.functions.clone(),
+            locations: self.locations.clone(),
+            stacks: self.stacks.clone(),
+            labels: self.labels.clone(),
+            threads: self.threads.clone(),
+            records: self.records.clone(),
+            ..Self::default()
+        }
+    }
+
+    fn minus(&self, base: &Self) -> Result<Self> {
         let mut diff = self.combined(base, true, |sum, counts| *sum += -counts)?;
         diff.info.is_diff = true;
         Ok(diff)
@@ -73,7 +115,18 @@ impl Profile {
         if subtract_live && self.info.duration.is_some() {
             return self.diff(earlier);
         }
-        self.combined(earlier, subtract_live, |sum, counts| {
+        // The process may have come back as another build, or have loaded or started one.
+        let may_differ = subtract_live && (restarted || has_new_build(self, earlier));
+        let is_named = !(self.awaits_names() && earlier.awaits_names());
+        let aligned = (may_differ && is_named).then(|| {
+            let (mut now, mut earlier) = (self.samples_only(), earlier.samples_only());
+            align_for_difference(&mut now, &mut earlier);
+            (now, earlier)
+        });
+        let (now, earlier) = aligned
+            .as_ref()
+            .map_or((self, earlier), |it| (&it.0, &it.1));
+        now.combined(earlier, subtract_live, |sum, counts| {
             if !restarted {
                 for column in Column::CUMULATIVE {
                     let (now, then) = (sum[column], counts[column]);
@@ -198,13 +251,8 @@ struct Importer<'a> {
 
 /// Identifies a part of a build, wherever it was loaded.
 fn identity(mapping: &Mapping) -> (Vec<u8>, u64, u64) {
-    let file = if mapping.build_id.is_empty() {
-        &mapping.path
-    } else {
-        mapping.build_id.as_bytes()
-    };
     (
-        file.to_vec(),
+        mapping.build().to_vec(),
         mapping.file_offset,
         mapping.limit.wrapping_sub(mapping.start),
     )
@@ -262,10 +310,10 @@ impl<'a> Importer<'a> {
                 self.mappings[at as usize],
             );
             location.mapping = Some(to);
-            location.address = theirs
-                .address
-                .wrapping_sub(from.start)
-                .wrapping_add(into.mappings[to as usize].start);
+            if theirs.address != ANY_ADDRESS {
+                let start = into.mappings[to as usize].start;
+                location.address = theirs.address.wrapping_sub(from.start).wrapping_add(start);
+            }
             if from.holds_named_frames() && !location.lines.is_empty() {
                 return *self
                     .named_frames

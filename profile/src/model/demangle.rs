@@ -1,7 +1,6 @@
 //! Turns linker names into readable ones.
 
-use cpp_demangle::{DemangleOptions, Symbol};
-
+use super::cpp;
 use super::profile::Function;
 
 impl Function {
@@ -32,24 +31,7 @@ fn demangle(symbol: &str) -> Option<String> {
     if let Ok(rust) = rustc_demangle::try_demangle(symbol) {
         return Some(format!("{rust:#}"));
     }
-    let cpp = symbol
-        .starts_with("_Z")
-        .then(|| Symbol::new(symbol).ok())??;
-    let options = DemangleOptions::new().no_params().no_return_type();
-    let mut name = Bounded(String::new());
-    cpp.structured_demangle(&mut name, &options).ok()?;
-    Some(name.0)
-}
-
-/// A mangled C++ name can refer to its own parts, and so double its length with every few bytes.
-struct Bounded(String);
-
-impl std::fmt::Write for Bounded {
-    fn write_str(&mut self, text: &str) -> std::fmt::Result {
-        // rustc-demangle stops at this length too.
-        let fits = self.0.len() + text.len() <= 1_000_000;
-        fits.then(|| self.0.push_str(text)).ok_or(std::fmt::Error)
-    }
+    cpp::demangle(symbol)
 }
 
 /// Whether the text could be the linker name of a C, C++ or Rust function. Go's have dots and may

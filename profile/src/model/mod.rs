@@ -7,10 +7,13 @@ mod builder;
 pub mod change;
 mod combine;
 mod counts;
+mod cpp;
 mod demangle;
 mod edit;
 mod error;
 mod gaps;
+#[cfg_attr(not(feature = "internal"), expect(dead_code))]
+pub mod identity;
 mod info;
 mod profile;
 mod sample;
@@ -21,6 +24,8 @@ pub mod timeline;
 pub mod view;
 
 pub use builder::{Builder, LabelsId, StackId, ThreadId};
+#[cfg(feature = "internal")]
+pub use combine::difference;
 #[cfg(feature = "json")]
 pub(crate) use counts::NOISE_ERRORS;
 pub(crate) use counts::{Amount, Amounts};

@@ -17,6 +17,9 @@ use super::view::View;
 /// upper half is for the frames that this crate adds.
 pub const NAMED_FRAMES: Range<u64> = 0x7f00_0000_0000_0000..0x7f01_0000_0000_0000;
 
+/// The address of a frame that stands for all of a file's code that has no names.
+pub(crate) const ANY_ADDRESS: u64 = 0;
+
 /// Stacks with estimated bytes and objects, and what is needed to name them.
 ///
 /// Make one with a [`Builder`](crate::Builder), or read one with [`parse`](Self::parse).
@@ -85,6 +88,8 @@ pub struct Mapping {
     /// The file's GNU build id in lower-case hex, or empty.
     pub build_id: String,
     pub(crate) detail: Detail,
+    /// The name that a program was run by, if that is not its file's. Otherwise it is empty.
+    pub(crate) alias: String,
 }
 
 /// How much has been looked up for a mapping's addresses.
@@ -173,6 +178,7 @@ impl Mapping {
             path: path.to_vec(),
             build_id: hex(build_id),
             detail: Detail::Addresses,
+            alias: String::new(),
         }
     }
 
@@ -184,6 +190,38 @@ impl Mapping {
                 .next()
                 .unwrap_or_default(),
         )
+    }
+
+    /// What to call it: the name that a program was run by, as through a symbolic link, or else
+    /// its [file's](Self::file_name).
+    pub fn name(&self) -> Cow<'_, str> {
+        match self.alias.as_str() {
+            "" => self.file_name(),
+            alias => alias.into(),
+        }
+    }
+
+    /// Says that it is a program's, which was run by this name.
+    #[doc(hidden)]
+    pub fn set_run_name(&mut self, name: &str) {
+        // A login shell's name begins with a dash. The loader's is not that of what it loads.
+        let name = name.trim_start_matches('-');
+        let is_loader = name.starts_with("ld") && name.contains(".so");
+        let is_other = !is_loader && self.file_name() != name;
+        self.alias = if is_other { name } else { "" }.to_owned();
+    }
+
+    /// What tells its build from others: the build id, or for want of that the path.
+    pub(crate) fn build(&self) -> &[u8] {
+        match self.build_id.as_bytes() {
+            [] => &self.path,
+            id => id,
+        }
+    }
+
+    /// The position in the file of one of its addresses.
+    pub(crate) fn offset_of(&self, address: u64) -> u64 {
+        (address.wrapping_sub(self.start)).wrapping_add(self.file_offset)
     }
 
     /// Whether its addresses have been given function names.
@@ -215,6 +253,15 @@ impl Profile {
     /// The files that the process had mapped, the main executable first.
     pub fn mappings(&self) -> &[Mapping] {
         &self.mappings
+    }
+
+    /// Says which name the main executable was run by.
+    #[doc(hidden)]
+    pub fn set_run_name(&mut self, name: &str) {
+        let main = self.mappings.first().map(|main| main.path.clone());
+        let is_main =
+            |it: &&mut Mapping| it.path.starts_with(b"/") && Some(&it.path) == main.as_ref();
+        (self.mappings.iter_mut().filter(is_main)).for_each(|it| it.set_run_name(name));
     }
 
     /// The sum of all samples.

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::fmt;
 
 use super::counts::Counts;
-use super::profile::{Location, Mapping, Profile, Record, Thread};
+use super::profile::{ANY_ADDRESS, Location, Mapping, Profile, Record, Thread};
 
 /// A stack with its labels and counts.
 #[derive(Clone, Copy)]
@@ -37,13 +37,11 @@ impl<'a> Frame<'a> {
     pub fn name(&self) -> Cow<'a, str> {
         match (self.function, self.mapping) {
             (Some(function), _) => function.into(),
-            (None, Some(mapping)) if !mapping.path.is_empty() => {
-                let offset = self
-                    .address
-                    .wrapping_sub(mapping.start)
-                    .wrapping_add(mapping.file_offset);
-                format!("{}+{offset:#x}", mapping.file_name()).into()
-            }
+            (None, Some(mapping)) if !mapping.path.is_empty() => match self.address {
+                ANY_ADDRESS => format!("[unnamed code in {}]", mapping.name()).into(),
+                address => format!("{}+{:#x}", mapping.name(), mapping.offset_of(address)).into(),
+            },
+            (None, _) if self.address == ANY_ADDRESS => "[unnamed code]".into(),
             (None, _) => format!("{:#x}", self.address).into(),
         }
     }

@@ -140,7 +140,7 @@ impl Query {
                 let title = match (&self.title, profile.mappings().first()) {
                     (Some(title), _) => title.clone(),
                     (_, Some(main)) if main.path.starts_with(b"/") => {
-                        format!("{}: {view}", main.file_name())
+                        format!("{}: {view}", main.name())
                     }
                     _ => view.to_string(),
                 };

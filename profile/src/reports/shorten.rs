@@ -42,8 +42,10 @@ pub(super) fn shorten(name: &str, width: usize) -> String {
     if length(name) <= width {
         return name.to_owned();
     }
-    if let Some(callee) = name.strip_prefix("via ").filter(|_| width > 8) {
-        return format!("via {}", shorten(callee, width - 4));
+    for word in ["via ", "under "] {
+        if let Some(rest) = name.strip_prefix(word).filter(|_| width > word.len() + 4) {
+            return format!("{word}{}", shorten(rest, width - word.len()));
+        }
     }
     let by_depth = (0..3).rev().map(|most| to_depth(name, most));
     let by_path = (1..3).rev().filter_map(|kept| to_ends(name, kept));

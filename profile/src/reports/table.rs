@@ -143,7 +143,7 @@ impl<'a> Table<'a> {
             }
             put(line.trim_end());
             if is_via_below && paths.is_empty() {
-                let [via, place] = call_site(row.via.as_deref(), row.file.as_deref(), row.line);
+                let [via, place] = call_of(row);
                 if !(via.is_empty() && place.is_empty()) {
                     put(&fitted("    ", &via, &place, width));
                 }
@@ -221,7 +221,7 @@ impl<'a> Table<'a> {
         remark.extend(asked.map(|it| format!("  of {} asked for", units::size(it as u64))));
         let keys = self.keys.iter().zip(&row.keys).map(key);
         keys.chain([value, error, remark])
-            .chain(call_site(row.via.as_deref(), row.file.as_deref(), row.line))
+            .chain(call_of(row))
             .collect()
     }
 }
@@ -247,6 +247,13 @@ fn widths(rows: &[Vec<String>], most: usize) -> Vec<usize> {
 pub(super) fn frame_line(start: &str, frame: &Frame, width: Option<usize>) -> String {
     let place = place(frame.file, frame.line);
     fitted(start, &printable(&frame.name()), &place, width)
+}
+
+/// A row's [`call_site`]. An owner with no name has no file either, and gives its caller instead.
+fn call_of(row: &Row) -> [String; 2] {
+    let [via, place] = call_site(row.via.as_deref(), row.file.as_deref(), row.line);
+    let under = row.under.as_deref().map(printable);
+    [via, under.map_or(place, |name| format!("under {name}"))]
 }
 
 /// A via, and a file and line. Either may be empty.

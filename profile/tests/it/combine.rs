@@ -127,3 +127,75 @@ fn windows_subtract_cumulative_columns_and_notice_restarts() {
         133.0 * MIB
     );
 }
+
+/// A profile whose stacks are one named frame each: a function, its file and line, and its MiB.
+fn of_frames(frames: &[(&str, &str, u32, f64)]) -> Profile {
+    let mut builder = jemalloc_profile::Builder::new(Default::default());
+    let addresses = (jemalloc_profile::NAMED_FRAMES.start + 8..).step_by(16);
+    for (&(name, file, line, mib), address) in frames.iter().zip(addresses) {
+        builder.named_frame(address, name, Some(file), line);
+        let [objects, bytes] = [1.0, mib * 1048576.0].map(jemalloc_profile::Estimate::exact);
+        let (stack, counts) = (
+            builder.stack([address]),
+            jemalloc_profile::Counts::inuse(objects, bytes, 1),
+        );
+        builder.add(stack, Default::default(), None, counts);
+    }
+    builder.finish()
+}
+
+#[test]
+fn a_difference_knows_a_function_under_another_spelling() {
+    let changes = |old: &[_], new: &[_]| {
+        let diff = of_frames(new).diff(&of_frames(old)).unwrap();
+        let rows = diff.top(Column::InuseSpace, &[jemalloc_profile::Key::Line]);
+        let row = |it: &jemalloc_profile::Row| {
+            let mib = it.counts[Column::InuseSpace].value / 1048576.0;
+            format!("{} {mib:+}", it.keys[0].as_ref().unwrap())
+        };
+        rows.iter().map(row).collect::<Vec<_>>()
+    };
+    // Tiers, and a function that is new.
+    assert_eq!(
+        changes(
+            &[("o+load", "/a/x.js", 3, 50.0), ("o*", "/a/x.js", 9, 20.0)],
+            &[
+                ("load", "/b/x.js", 5, 51.0),
+                ("<anonymous>", "/b/x.js", 11, 20.0),
+                ("add", "/b/x.js", 3, 7.0)
+            ],
+        ),
+        ["add /b/x.js:3 +7", "load /b/x.js +1"]
+    );
+    // Closures that have all moved down stay apart.
+    let old = [
+        ("A.lambda$f$0", "A.java", 3, 50.0),
+        ("A.lambda$f$1", "A.java", 4, 20.0),
+    ];
+    let moved = |first, second| {
+        [
+            ("A.lambda$f$1", "A.java", 4, first),
+            ("A.lambda$f$2", "A.java", 5, second),
+        ]
+    };
+    assert_eq!(
+        changes(&old, &moved(50.0, 23.0)),
+        ["A.lambda$f$2 A.java +3"]
+    );
+    // They become one if they may have changed places, or if there is one more.
+    assert_eq!(changes(&old, &moved(20.0, 53.0)), ["A.lambda$f$ A.java +3"]);
+    let more = [
+        &moved(50.0, 20.0)[..],
+        &[("A.lambda$f$0", "A.java", 3, 90.0)],
+    ]
+    .concat();
+    assert_eq!(changes(&old, &more), ["A.lambda$f$ A.java +90"]);
+    // The body of an `async fn`, in two spellings.
+    assert_eq!(
+        changes(
+            &[("a::f::{{closure}}", "a.rs", 3, 50.0)],
+            &[("a::f", "a.rs", 4, 52.0)]
+        ),
+        ["a::f a.rs +2"]
+    );
+}

@@ -146,7 +146,7 @@ fn warn_of_children(target: &Target) {
 
 fn report(collector: Collector, recording: &Recording, before: &str, time: Duration) -> Result<()> {
     let report = collector.report(recording.wants_lines(), 0)?;
-    let whole = recording.profile(&report)?;
+    let (whole, missing) = recording.profile(&report)?;
     let saved = recording.save(&whole, &report, &SourceFiles::default());
     let (profile, table) = (recording.for_table(whole)?, &recording.flags.table);
     let why = Explanation::new("", &profile);
@@ -171,6 +171,7 @@ fn report(collector: Collector, recording: &Recording, before: &str, time: Durat
         text += &format!("{course}\n{before}\n");
     }
     Output::Stdout.write(text.as_bytes())?;
+    recording.advise(missing, &profile);
     // No rate would show that.
     if !now.is_some_and(|it| it.grows_unseen()) {
         warn_of_few_samples(&profile, &why);

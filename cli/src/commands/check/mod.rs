@@ -9,6 +9,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use clap::{ArgGroup, Args};
+use jemalloc_profile::internal::identity::align;
 use jemalloc_profile::internal::query::Query;
 use jemalloc_profile::{Column, Error, Estimate, Key, Profile, View};
 
@@ -18,6 +19,7 @@ use self::report::{Finding, Report};
 use self::support::{Support, is_beside_the_heap};
 use crate::failure::{Failed, Failure, Result, about, usage};
 use crate::input::Input;
+use crate::input::names::Shown;
 use crate::input::source::Source;
 use crate::output::{Output, grouping};
 use crate::room;
@@ -159,6 +161,7 @@ impl Check {
             ));
         }
         let input = &mut self.input;
+        input.shown = Shown::FIRST_OWNERS;
         input.for_owners = true;
         let query = input.query(false, &[])?;
         let is_narrowed =
@@ -176,7 +179,11 @@ impl Check {
         let (mut now, failed) = load(input, &query, &mut unmatched)?;
         let baseline = (self.baseline.as_deref())
             .map(|path| load_baseline(path, input, &query, &now, &mut unmatched));
-        let baseline = baseline.transpose()?;
+        let mut baseline = baseline.transpose()?;
+        if let Some(baseline) = &mut baseline {
+            room::check(now.working_memory() + baseline.working_memory())?;
+            align(&mut now, baseline);
+        }
         let budgets = self.budgets(now.info().default_column)?;
         let subjects = self.subjects(&now, baseline.as_ref())?;
 

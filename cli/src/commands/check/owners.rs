@@ -1,8 +1,7 @@
-//! Two profiles' owners, matched by name, so that they can be of different builds.
+//! Two profiles' owners, side by side.
 
 use std::collections::BTreeMap;
 
-use jemalloc_profile::internal::owners::has_local_names;
 use jemalloc_profile::internal::report::{Path, Table};
 use jemalloc_profile::{Column, Estimate, Key, Profile};
 
@@ -42,19 +41,22 @@ pub struct Owner {
 }
 
 impl Owner {
-    /// The call that grew the most. Lines move between builds, so each of the baseline's calls is
-    /// taken to be the one with its via that is now nearest in size.
+    /// The call that grew the most. The baseline has lines only where they mean the same as now.
+    /// Elsewhere a via is compared as a whole, and gets a line if it now has just one.
     pub fn call(&self) -> Call {
-        let (mut growth, mut is_matched) = (self.calls.clone(), vec![false; self.calls.len()]);
-        for (old, before) in &self.baseline_calls {
-            let free = growth.iter_mut().zip(&mut is_matched);
-            let free = free.filter(|((call, _), is_matched)| call.via == old.via && !**is_matched);
-            let free = free.map(|((_, amount), is_matched)| (amount, is_matched));
-            let off = |amount: f64| (amount - before).abs();
-            if let Some((amount, is_matched)) =
-                free.min_by(|(a, _), (b, _)| off(**a).total_cmp(&off(**b)))
-            {
-                (*amount, *is_matched) = (*amount - before, true);
+        let is_vague = |via: &Option<String>| {
+            (self.baseline_calls.iter()).any(|(old, _)| old.via == *via && old.line.is_none())
+        };
+        let mut growth = Vec::<(Call, f64)>::new();
+        let before = self.baseline_calls.iter().map(|(call, it)| (call, -it));
+        for (call, amount) in self.calls.iter().map(|it| (&it.0, it.1)).chain(before) {
+            let is_it = |it: &Call| it == call || it.via == call.via && is_vague(&call.via);
+            match growth.iter_mut().find(|it| is_it(&it.0)) {
+                Some((known, sum)) => {
+                    known.line = known.line.filter(|_| amount <= 0.0 || known == call);
+                    *sum += amount;
+                }
+                None => growth.push((call.clone(), amount)),
             }
         }
         let largest = growth.into_iter().max_by(|(_, a), (_, b)| a.total_cmp(b));
@@ -80,30 +82,7 @@ impl Owner {
     }
 }
 
-/// The name that an owner has in every build, and for a script the name of its file.
-fn identity(name: Option<&str>, paths: &[Path]) -> (String, String) {
-    let frame = paths.first().and_then(|path| path.frames.first());
-    if let Some(frame) = frame.filter(|frame| frame.function.is_none()) {
-        let file = frame.mapping.map(|mapping| mapping.file_name());
-        return (
-            format!("[unnamed code in {}]", file.unwrap_or("no file".into())),
-            String::new(),
-        );
-    }
-    let file = frame.and_then(|frame| frame.file?.rsplit('/').next());
-    let script = file.filter(|file| has_local_names(file));
-    // Closures are numbered as they come in the source.
-    let mut name = name.unwrap_or("-");
-    while let Some((outer, _)) = name
-        .rsplit_once("::{")
-        .filter(|it| it.1.ends_with('}') && !it.1.contains('>'))
-    {
-        name = outer;
-    }
-    (name.to_owned(), script.unwrap_or_default().to_owned())
-}
-
-/// One entry for each owner and combination of `labels`.
+/// One entry for each owner and combination of `labels`. The two profiles must have been aligned.
 pub fn matched(
     now: &Profile,
     baseline: Option<&Profile>,
@@ -117,9 +96,9 @@ pub fn matched(
     {
         let keys = [labels, &[Key::Owner]].concat();
         for (mut row, paths) in Table::new(profile, column, keys, 0, PATHS).rows {
-            let (name, script) = identity(row.keys.pop().flatten().as_deref(), &paths);
+            let name = row.keys.pop().flatten().unwrap_or("-".to_owned());
             let owner = owners
-                .entry((row.keys.clone(), name.clone(), script))
+                .entry((row.keys.clone(), name.clone(), row.scope))
                 .or_default();
             (owner.labels, owner.name) = (row.keys, name);
             *match is_now {
@@ -134,12 +113,16 @@ pub fn matched(
     owners.into_values().collect()
 }
 
-/// Whether `wanted` is the owner's name, or its end, with or without arguments.
+/// Whether `wanted` is the owner's name, or its end, with or without arguments. A function has its
+/// closures.
 pub fn is_named(name: &str, wanted: &str) -> bool {
     name.match_indices(wanted).any(|(at, _)| {
         let (before, after) = (&name[..at], &name[at + wanted.len()..]);
         (before.is_empty() || before.ends_with("::") || before.ends_with('.'))
-            && (after.is_empty() || ["(", "<", "::<"].iter().any(|it| after.starts_with(it)))
+            && (after.is_empty()
+                || ["(", " (", "<", "::<", "::{"]
+                    .iter()
+                    .any(|it| after.starts_with(it)))
     })
 }
 

@@ -81,7 +81,7 @@ fn report(collector: Collector, recording: &Recording, ending: ending::Ending) -
     let report = collector
         .report(recording.wants_lines(), ending.largest)
         .inspect_err(|_| ending.warn_of_signal())?;
-    let (mut whole, running) = (recording.profile(&report)?, report.running);
+    let ((mut whole, missing), running) = (recording.profile(&report)?, report.running);
     ending.tell(&mut whole);
     let saved =
         (running == 0).then(|| recording.save(&whole, &report, &SourceFiles::of_own_command()));
@@ -94,6 +94,7 @@ fn report(collector: Collector, recording: &Recording, ending: ending::Ending) -
     }
     // Nothing could be said of a failure.
     let _ = io::stderr().write_all(text.as_bytes());
+    recording.advise(missing, &profile);
     warn_of_few_samples(&profile, &why);
     if running > 0 {
         warn(format_args!(

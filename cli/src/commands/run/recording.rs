@@ -14,7 +14,7 @@ use crate::failure::{Failed, Result, about, usage};
 use crate::input::config::ConfigFile;
 use crate::input::fetch::read_token;
 use crate::input::flags::{QueryFlags, no_preflight};
-use crate::input::names::{Namer, Places};
+use crate::input::names::{Missing, Namer, Places};
 use crate::output::file::{encode_whole, page};
 use crate::output::source_files::SourceFiles;
 use crate::output::table::TableFlags;
@@ -98,15 +98,21 @@ impl Recording {
         self.flags.output.is_some()
     }
 
-    /// The collector's profile, with all the names that the flags ask for.
-    pub fn profile(&self, report: &Report) -> Result<Profile> {
-        let mut profile = Profile::parse(&report.pprof)?;
+    /// The collector's profile, with all the names that the flags ask for, and why any are missing.
+    pub fn profile(&self, report: &Report) -> Result<(Profile, Missing)> {
+        let (mut profile, mut missing) = (Profile::parse(&report.pprof)?, Missing::default());
         // The collector has read all that is on this machine. Flags and servers may have more.
         if let Some(names) = self.query.names {
             let now = Some(std::time::SystemTime::now());
-            (self.namer.name(&mut profile, names, now)?.into_iter()).for_each(warn);
+            missing = self.namer.name(&mut profile, names, now)?;
         }
-        Ok(profile)
+        Ok((profile, missing))
+    }
+
+    /// Says how to get the names that the table of this profile lacks.
+    pub fn advise(&self, missing: Missing, profile: &Profile) {
+        let advice = missing.advice(profile, &self.flags.table.shown());
+        advice.into_iter().for_each(warn);
     }
 
     /// That profile as the table is to show it.

@@ -14,10 +14,9 @@ use jemalloc_profile::Profile;
 use jemalloc_profile::internal::query::{FileKind, Query};
 use jemalloc_profile::internal::views::{ViewSpec, WHY};
 
-use self::take::{take, take_view};
+use self::take::take_view;
 use crate::failure::{Failed, Result};
 use crate::input::Input;
-use crate::input::load::Loader;
 use crate::input::source::{self, Source};
 use crate::output::source_files::SourceFiles;
 use crate::output::{Output, refuse_other_kind};
@@ -73,9 +72,9 @@ impl Viewer {
         let mut saved = Saved::new(title, &reporter);
         let (profile, failed) = take_view(&input, &query)?;
         if matches!(&sources[..], [old, new] if !old.is_node() && !new.is_node() && old != new) {
-            let compare =
-                |loader: &mut Loader, all: &[Source]| loader.difference(&all[0], &all[1..]);
-            saved.add_difference(take(&input, &query, compare)?.0)?;
+            let (mut difference, _) = input.difference(&query)?;
+            input.config.apply(&mut difference, &query)?;
+            saved.add_difference(difference)?;
         }
         saved.add(profile)?;
         for name in ["peak", "leaks", "churn", "allocs"]

@@ -1,16 +1,15 @@
-//! Says which files' names are missing, how much that matters, and what to do about it.
+//! Says in one line which names are missing from what is shown, and what to do about it.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::path::Path;
 
-use jemalloc_profile::{Column, Error, Mapping, Profile, View};
+use jemalloc_profile::{Column, Error, Key, Mapping, Profile, View};
 
 use super::recorded::{self, is_same};
 
-/// A stripped library with less of the bytes than this is not worth a line.
+/// A file with less of the bytes than this is not worth a line.
 const SMALLEST_SHARE: f64 = 0.01;
-const MOST_LINES: usize = 6;
 const MOST_LISTED: usize = 3;
 
 /// The public debuginfod server of each distribution, by its `ID` in os-release.
@@ -38,6 +37,34 @@ impl fmt::Display for Warning {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}{}", self.subject, self.rest)
     }
+}
+
+/// Which of a profile's frames a command shows.
+#[derive(Clone, Default)]
+pub enum Shown {
+    #[default]
+    Stacks,
+    /// The owners or the functions of so many rows, the largest.
+    Rows(Key, usize),
+}
+
+impl Shown {
+    /// For an answer that names a few owners.
+    pub const FIRST_OWNERS: Self = Self::Rows(Key::Owner, 5);
+}
+
+/// What naming a profile has found out about its files.
+#[derive(Default)]
+pub struct Missing {
+    /// What is to be said whatever is shown.
+    pub remarks: Vec<Warning>,
+    /// Whether names were wanted at all.
+    pub(super) was_tried: bool,
+    /// The mappings whose file was read.
+    pub(super) used: Vec<Mapping>,
+    pub(super) problems: Vec<(Mapping, Error)>,
+    pub(super) without_lines: Vec<Mapping>,
+    pub(super) asked_servers: bool,
 }
 
 /// How much of a profile has unnamed frames in one file, which can have several mappings.
@@ -74,38 +101,27 @@ fn fix(mapping: &Mapping, was_read: bool, asked_servers: bool) -> String {
         );
     }
     if !is_packaged(&recorded::path_of(mapping)) {
-        return format!("add --debug-file FILE with its debug file or an unstripped copy{build}");
+        return "add --debug-file FILE with its debug file or an unstripped copy".to_owned();
     }
     match distribution_server().filter(|_| !asked_servers) {
         Some(server) => {
             format!("run `export DEBUGINFOD_URLS={server}`, or install its debug package")
         }
-        None => format!("install its debug package, or add --debug-file FILE{build}"),
+        None => "install its debug package, or add --debug-file FILE".to_owned(),
     }
 }
 
-fn percent(share: f64) -> String {
-    if share < SMALLEST_SHARE {
-        "under 1%".to_owned()
-    } else {
-        format!("{:.0}%", 100.0 * share.min(1.0))
-    }
-}
-
-/// The lines to print, the weightiest first. `used` are the mappings whose file was read.
-pub fn on(
-    profile: &Profile,
-    used: &[&Mapping],
-    problems: &[(Mapping, Error)],
-    without_lines: &[Mapping],
-    asked_servers: bool,
-) -> Vec<Warning> {
+/// The files, each with its share of the bytes that are shown with no name. The largest is first.
+fn unnamed_files(profile: &Profile, shown: &Shown) -> Vec<Unnamed> {
     let column = match profile.info().default_column {
         Column::AllocSpace | Column::AllocObjects => Column::AllocSpace,
         _ if profile.info().view == View::Churn => Column::AllocSpace,
         _ => Column::InuseSpace,
     };
-    let shares = profile.unnamed_shares(column);
+    let shares = match shown.clone() {
+        Shown::Stacks => profile.unnamed_shares(column),
+        Shown::Rows(key, rows) => profile.unnamed_shares_of_rows(column, key, rows),
+    };
     let mut files = BTreeMap::new();
     for (at, (mapping, share)) in profile.mappings().iter().zip(shares).enumerate() {
         if recorded::is_file(mapping) {
@@ -123,70 +139,91 @@ pub fn on(
             file.share += share;
         }
     }
-    let mut lines = Vec::new();
-    for Unnamed {
-        heaviest: at,
-        share,
-        ..
-    } in files.into_values()
-    {
-        let mapping = &profile.mappings()[at];
-        let was_read = used.iter().any(|used| is_same(used, mapping));
-        let problem = problems.iter().find(|problem| is_same(&problem.0, mapping));
-        let problem = problem.map(|problem| &problem.1);
-        let path = recorded::path_of(mapping);
-        let (path, name) = (
-            path.display(),
-            path.file_name().unwrap_or_default().display(),
-        );
-        let fix = || fix(mapping, was_read || problem.is_none(), asked_servers);
-        let lines_missing = |rest| Warning::new(format!("lines are missing in {path}"), rest);
-        let matters = share >= SMALLEST_SHARE || share > 0.0 && (at == 0 || problem.is_some());
-        let line = if matters && (!mapping.has_names() || share >= SMALLEST_SHARE) {
-            let reason = match problem {
-                _ if mapping.has_names() => "its symbol table leaves them out".to_owned(),
-                Some(problem) if was_read => format!("{name} is stripped, and {problem}"),
-                Some(problem) => problem.to_string(),
-                None => format!("{name} is stripped"),
-            };
-            let share = percent(share);
-            let rest = format!(
-                ", on the stacks of {share} of the bytes: {reason}; {}",
-                fix()
-            );
-            Warning::new(format!("names are missing in {path}"), rest)
-        } else if let Some(problem) = problem.filter(|_| was_read) {
-            lines_missing(match problem {
-                // A debug file, or a part of one, is missing or unfit.
-                Error::Io(_) => {
-                    format!(": {problem}; add --debug-dir DIR with the files of that build")
-                }
-                _ => format!(": {problem}"),
-            })
-        } else if at == 0 && without_lines.iter().any(|other| is_same(other, mapping)) {
-            let reason = problem.map_or("it has no DWARF".to_owned(), Error::to_string);
-            let or_build = if was_read && mapping.has_names() {
-                "build it with -g (Cargo: debug = \"limited\"), or "
-            } else {
-                ""
-            };
-            lines_missing(format!(": {reason}; {or_build}{}", fix()))
-        } else {
-            continue;
+    let mut files: Vec<_> = files.into_values().collect();
+    files.retain(|file| file.share >= SMALLEST_SHARE);
+    files.sort_by(|a, b| b.share.total_cmp(&a.share));
+    files
+}
+
+impl Missing {
+    /// Takes in what was found of another profile's files.
+    pub fn add(&mut self, other: Self) {
+        self.remarks.extend(other.remarks);
+        self.used.extend(other.used);
+        self.problems.extend(other.problems);
+        self.without_lines.extend(other.without_lines);
+    }
+
+    /// The remarks, and at most one line on what `profile` lacks: names, or else lines.
+    pub fn advice(mut self, profile: &Profile, shown: &Shown) -> Vec<Warning> {
+        if self.was_tried {
+            let line = self.on_names(profile, shown).or(self.on_lines(profile));
+            self.remarks.extend(line);
+        }
+        self.remarks
+    }
+
+    fn was_read(&self, mapping: &Mapping) -> bool {
+        self.used.iter().any(|used| is_same(used, mapping))
+    }
+
+    fn problem(&self, mapping: &Mapping) -> Option<&Error> {
+        let found = self.problems.iter().find(|it| is_same(&it.0, mapping));
+        found.map(|it| &it.1)
+    }
+
+    fn fix(&self, mapping: &Mapping) -> String {
+        let is_at_hand = self.was_read(mapping) || self.problem(mapping).is_none();
+        fix(mapping, is_at_hand, self.asked_servers)
+    }
+
+    fn on_names(&self, profile: &Profile, shown: &Shown) -> Option<Warning> {
+        let files = unnamed_files(profile, shown);
+        let (first, others) = files.split_first()?;
+        let mapping = &profile.mappings()[first.heaviest];
+        let (name, path) = (mapping.name(), recorded::path_of(mapping));
+        let share = format!("for {:.0}% of the bytes", 100.0 * first.share.min(1.0));
+        let in_file =
+            |reason: &dyn fmt::Display| format!("in {}, {share}: {reason}", path.display());
+        let cause = match self.problem(mapping) {
+            _ if mapping.has_names() => in_file(&"its symbol table leaves them out"),
+            Some(problem) if self.was_read(mapping) => {
+                in_file(&format_args!("it is stripped, and {problem}"))
+            }
+            Some(problem) => in_file(problem),
+            None => format!("{share}: {name} is stripped"),
         };
-        lines.push((share, line));
+        let more = match others {
+            [] => String::new(),
+            [only] => format!(" (also {})", profile.mappings()[only.heaviest].name()),
+            _ => format!(" (also {} more files)", others.len()),
+        };
+        let rest = format!(" {cause}{more}; {}", self.fix(mapping));
+        Some(Warning::new("names are missing", rest))
     }
-    lines.sort_by(|a, b| b.0.total_cmp(&a.0));
-    if let Some(&(share, _)) = lines
-        .get(MOST_LINES)
-        .filter(|_| lines.len() > MOST_LINES + 1)
-    {
-        let more = lines.drain(MOST_LINES..).count();
-        let rest = format!("; the largest has {} of the bytes", percent(share));
-        let subject = format!("{more} more files lack names or lines");
-        lines.push((share, Warning::new(subject, rest)));
+
+    fn on_lines(&self, profile: &Profile) -> Option<Warning> {
+        let is_unfit = |it: &&Mapping| self.was_read(it) && self.problem(it).is_some();
+        let has_none = |main: &&Mapping| self.without_lines.iter().any(|it| is_same(it, main));
+        let mappings = profile.mappings();
+        let mapping = (mappings.iter().find(is_unfit)).or(mappings.first().filter(has_none))?;
+        let was_read = self.was_read(mapping);
+        let reason = match self.problem(mapping) {
+            // A debug file, or a part of one, is missing or unfit.
+            Some(problem @ Error::Io(_)) if was_read => {
+                format!("{problem}; add --debug-dir DIR with the files of that build")
+            }
+            Some(problem) if was_read => problem.to_string(),
+            Some(problem) => format!("{problem}; {}", self.fix(mapping)),
+            None if was_read && mapping.has_names() => format!(
+                "it has no DWARF; build it with -g (Cargo: debug = \"limited\"), or {}",
+                self.fix(mapping)
+            ),
+            None => format!("it has no DWARF; {}", self.fix(mapping)),
+        };
+        let rest = format!(" in {}: {reason}", recorded::path_of(mapping).display());
+        recorded::is_file(mapping).then(|| Warning::new("lines are missing", rest))
     }
-    lines.into_iter().map(|line| line.1).collect()
 }
 
 /// The line about the files that were used with no build id to vouch for them.

@@ -14,11 +14,11 @@ use jemalloc_profile::internal::symbols::DebugSearch;
 use jemalloc_profile::internal::why::at_peak;
 use jemalloc_profile::{Error, Mapping, Names, Profile};
 
-pub use self::advice::Warning;
+pub use self::advice::{Missing, Shown, Warning};
 use self::debuginfod::Debuginfod;
 use self::given::DebugFile;
 pub use self::recorded::Places;
-use self::recorded::{Recorded, is_same};
+use self::recorded::{Recorded, is_same, path_of};
 use crate::failure::{Result, about};
 use crate::input::source::Source;
 
@@ -44,7 +44,7 @@ impl Namer {
         })
     }
 
-    /// Names what it can, and returns what to say of the rest.
+    /// Names what it can, and returns why it cannot name the rest.
     ///
     /// `written` is when the profile was saved, or `None` if it came from a node. A file that no
     /// build id vouches for is used only if it is older.
@@ -53,7 +53,7 @@ impl Namer {
         profile: &mut Profile,
         names: Names,
         written: Option<SystemTime>,
-    ) -> Result<Vec<Warning>> {
+    ) -> Result<Missing> {
         if let Some(inner) = at_peak(profile) {
             // What is missing there is missing in the whole too.
             self.name(inner, names, written)?;
@@ -64,10 +64,7 @@ impl Namer {
         search.dirs.clone_from(&self.places.debug_dir);
         search.sysroot.clone_from(&self.places.sysroot);
         search.fetch = Some(&fetch);
-        let recorded = Recorded {
-            places: &self.places,
-            written,
-        };
+        let recorded = Recorded::new(&self.places, profile, written);
         let lines = names == Names::Lines;
 
         let without_lines = lacking(profile, Names::Lines);
@@ -107,7 +104,7 @@ impl Namer {
         }));
 
         let files = || given.iter().flatten().chain(&found);
-        let used: Vec<_> = files().map(|file| &file.0).collect();
+        let used = files().map(|file| file.0.clone()).collect();
         let unchecked = files().filter(|file| file.0.build_id.is_empty());
         let unchecked = advice::on_unchecked(unchecked.map(|file| file.1.as_path()));
         let without_lines = if lines {
@@ -115,9 +112,22 @@ impl Namer {
         } else {
             Vec::new()
         };
-        let asked_servers = self.debuginfod.is_some();
-        let advice = advice::on(profile, &used, &problems, &without_lines, asked_servers);
-        Ok(unchecked.into_iter().chain(advice).collect())
+        Ok(Missing {
+            remarks: unchecked.into_iter().collect(),
+            was_tried: true,
+            used,
+            problems,
+            without_lines,
+            asked_servers: self.debuginfod.is_some(),
+        })
+    }
+
+    /// Whether the file at the main executable's path can be trusted to be the one that ran.
+    pub fn has_program(&self, profile: &Profile, written: Option<SystemTime>) -> bool {
+        let recorded = Recorded::new(&self.places, profile, written);
+        let is_there = |main| (recorded.find(profile, main)).is_ok_and(|it| it == path_of(main));
+        // Whoever reads a file checks its build id.
+        (profile.mappings().first()).is_some_and(|main| !main.build_id.is_empty() || is_there(main))
     }
 }
 

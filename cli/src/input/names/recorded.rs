@@ -51,10 +51,19 @@ pub fn path_of(mapping: &Mapping) -> PathBuf {
 
 pub struct Recorded<'a> {
     pub places: &'a Places,
-    pub written: Option<SystemTime>,
+    /// A file that is newer than this may be another build. `None` for a node's profile.
+    written: Option<SystemTime>,
 }
 
-impl Recorded<'_> {
+impl<'a> Recorded<'a> {
+    /// `written` is when the profile's file was. A copy is newer than the profile in it, and a
+    /// program can be rebuilt while it runs, so the profile's own times count too.
+    pub fn new(places: &'a Places, profile: &Profile, written: Option<SystemTime>) -> Self {
+        let own = profile.info().sampling_since.or(profile.info().time);
+        let written = written.map(|written| own.map_or(written, |own| own.min(written)));
+        Self { places, written }
+    }
+
     /// The first file that can be trusted, or what is wrong with the likeliest.
     pub fn find(&self, profile: &Profile, mapping: &Mapping) -> io::Result<PathBuf> {
         let path = path_of(mapping);

@@ -26,7 +26,7 @@ fn a_debug_link_is_followed_to_the_right_build_only() {
             &messages,
             &[
                 "/app,",
-                "100%",
+                "40%",
                 "app.dbg is of another build",
                 "--debug-file",
             ],
@@ -68,11 +68,11 @@ fn a_build_id_tree_serves_libraries_and_files_that_are_gone() {
     for input in ["app.heap", "app.pb.gz"] {
         // The library exports the function that ends where `grow_table` starts.
         let messages = top(&desk, input, &["?", "?", "?"]);
-        says(&messages, &["app is stripped", "100%", "--debug-file"]);
         says(
             &messages,
-            &["libstore.so is stripped", "60%", "--debug-file"],
+            &["libstore.so is stripped (also app)", "60%", "--debug-file"],
         );
+        says(&messages, &["missing"]);
         assert!(!messages.contains("missing in /usr"), "{messages}");
         top(&desk, &format!("{input} --debug-dir tree"), &NAMED);
         let library = sh(&desk, "in_tree libstore.so tree");
@@ -105,7 +105,8 @@ fn a_sysroot_holds_the_files_and_their_debug_files() {
     );
     for input in ["app.heap", "app.pb.gz"] {
         let messages = top(&desk, input, &["?", "?", "?"]);
-        says(&messages, &["/app,", "another build", "--sysroot"]);
+        let of_stacks = desk.run(&format!("tree {input}")).ok().err;
+        says(&of_stacks, &["/app,", "another build", "--sysroot"]);
         says(
             &messages,
             &["libstore.so", "not on this machine", "--sysroot"],
@@ -118,7 +119,8 @@ fn a_sysroot_holds_the_files_and_their_debug_files() {
 fn a_deleted_file_is_reported_and_its_original_is_accepted_under_any_name() {
     let desk = built("library; program; mkdir kept; cp app libstore.so kept; dump app libstore.so");
     let messages = top(&desk, "app.heap", &["?", "?", "?"]);
-    says(&messages, &["/app,", "100%", "deleted", "--debug-file"]);
+    let of_stacks = desk.run("tree app.heap").ok().err;
+    says(&of_stacks, &["/app,", "100%", "deleted", "--debug-file"]);
     says(
         &messages,
         &["/libstore.so,", "60%", "deleted", "--debug-file"],

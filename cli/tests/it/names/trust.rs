@@ -8,7 +8,7 @@ fn an_older_file_of_another_build_gives_no_names() {
     let unnamed = ["grow_table", "?", "?"];
     says(
         &top(&desk, "app.heap", &unnamed),
-        &["/app,", "100%", "another build"],
+        &["/app,", "40%", "another build"],
     );
     says(
         &top(&desk, "app.heap --debug-file app", &unnamed),

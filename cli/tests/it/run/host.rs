@@ -103,8 +103,24 @@ impl Served {
     }
 
     pub fn ask(&self, route: &str, header: &str) -> (String, Vec<u8>) {
+        self.request("GET", route, header)
+    }
+
+    /// Marks the heap as the viewer does, and returns the mark's id.
+    pub fn mark(&self) -> String {
+        let id = self
+            .request("POST", "mark", "X-Viewer: 1\r\nContent-Length: 0\r\n")
+            .1;
+        String::from_utf8(id).unwrap().trim().to_owned()
+    }
+
+    fn request(&self, method: &str, route: &str, header: &str) -> (String, Vec<u8>) {
         let (mut stream, mut answer) = (TcpStream::connect(&self.address).unwrap(), Vec::new());
-        write!(stream, "GET /debug/pprof/{route} HTTP/1.0\r\n{header}\r\n").unwrap();
+        write!(
+            stream,
+            "{method} /debug/pprof/{route} HTTP/1.0\r\n{header}\r\n"
+        )
+        .unwrap();
         stream.read_to_end(&mut answer).unwrap();
         let body = answer
             .windows(4)

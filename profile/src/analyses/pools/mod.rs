@@ -155,7 +155,7 @@ impl Profile {
             }
             let pool = pools.entry(site.stack).or_insert_with(|| {
                 let (name, file) = profile.pool_of(site.stack)?;
-                let file = file.file_name().into_owned();
+                let file = file.name().into_owned();
                 let frame = profile.placeholder(&format!("[{name}, in {file}]"));
                 Some((name, file, profile.stacks.intern(&[frame])))
             });

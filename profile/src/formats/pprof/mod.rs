@@ -168,6 +168,9 @@ struct Mapping {
     has_line_numbers: bool,
     #[prost(bool, tag = "10")]
     has_inline_frames: bool,
+    /// Ours: the name that the program was run by, if that is not its file's.
+    #[prost(string, tag = "1001")]
+    alias: String,
 }
 
 #[derive(prost::Message)]

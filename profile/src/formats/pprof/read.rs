@@ -289,6 +289,7 @@ impl<'a> Decoder<'a> {
                 (true, false) => Detail::Functions,
                 (false, _) => Detail::Addresses,
             },
+            alias: message.alias,
         };
         self.profile.mappings.push(mapping);
         Ok(())
@@ -303,6 +304,10 @@ impl<'a> Decoder<'a> {
         };
         if function.name.is_empty() || function.name == function.system_name {
             function = Function::from_symbol(function.system_name, function.file);
+            self.budget.spend(function.name.len())?;
+        } else if function.system_name.is_empty() && function.name.starts_with("_Z") {
+            // Its writer could not demangle it.
+            function = Function::from_symbol(function.name, function.file);
             self.budget.spend(function.name.len())?;
         }
         field.define(

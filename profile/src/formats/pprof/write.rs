@@ -403,6 +403,7 @@ impl<'a> Encoder<'a> {
                 has_filenames: lines,
                 has_line_numbers: lines,
                 has_inline_frames: lines,
+                alias: mapping.alias.clone(),
             };
             self.message(field::MAPPING, &mapping)?;
         }

@@ -189,7 +189,7 @@ pub fn report(profile: &Profile, find: Option<FindSource>) -> Result<String> {
         .time
         .and_then(|time| time.duration_since(UNIX_EPOCH).ok());
     let head = json!({
-        "program": main.map(|main| main.file_name()).unwrap_or_default(),
+        "program": main.map(|main| main.name()).unwrap_or_default(),
         "headline": if nodes.is_empty() { headline(&profile, column) } else { String::new() },
         "caveats": caveats,
         "gaps": super::json::gaps(outer),

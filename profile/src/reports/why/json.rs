@@ -27,6 +27,7 @@ pub fn to_json(node: &Explanation) -> Value {
             object["asked"] = json!(all.counts[Column::InuseSpace].value.round() as i64);
         }
         object["via"] = json!(row.via);
+        object["under"] = json!(row.under);
         object["owner_file"] = json!(row.file);
         object["owner_line"] = json!(row.line);
         object

@@ -126,6 +126,6 @@ impl Explanation {
             owned.max_by_key(|it| it.0.counts()[Column::InuseSpace].value as u64)?;
         let leaf = sample.frames().next()?.mapping?;
         let is_elsewhere = frame.mapping.is_none_or(|it| it.path != leaf.path);
-        (is_elsewhere && !leaf.holds_named_frames()).then(|| leaf.file_name().into_owned())
+        (is_elsewhere && !leaf.holds_named_frames()).then(|| leaf.name().into_owned())
     }
 }
