@@ -54,6 +54,7 @@ pub struct Row {
 
 impl Row {
     /// The same group among the rows of another profile. Owners of one name differ by their files.
+    #[cfg(feature = "internal")]
     pub(crate) fn among<'a>(&self, rows: &'a [Self]) -> Option<&'a Self> {
         let mut named = rows.iter().filter(|it| it.keys == self.keys);
         let same = named.clone().find(|it| it.file == self.file);
