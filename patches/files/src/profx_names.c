@@ -177,8 +177,8 @@ intern_new(tsd_t *tsd, const je_prof_name_t *name, profx_range_t range,
 			return PROFX_NAME(id);
 		}
 	}
-	profx_family_t *family = profx_family_of(tsd, range, name);
 	uint32_t        nids = ranges[range].end - ranges[range].first;
+	profx_family_t *family = profx_family_of(tsd, range, name, nids);
 	uint32_t nfree = nids - atomic_load_u32(&nused[range], ATOMIC_RELAXED);
 	uintptr_t address = profx_family_admits(family, name_hash, nfree, nids)
 	    ? search(tsd, name, range, name_hash, true)

@@ -7,7 +7,17 @@
 
 /* In each range.  So the table is never full, and a search always ends. */
 #define FAMILIES_MAX 2048
+/* Beyond those, for busy starts: a flood can use up the others. */
+#define BUSY_FAMILIES_MAX 64
 #define NCELLS 8192
+
+/*
+ * A start is busy once this part of the ids have gone to names that begin with it.
+ * Starts share counters by their hashes.  A name adds to one counter only, so what
+ * the others add to a start's is about a quarter of that at most.
+ */
+#define BUSY_PART 512
+#define NCOUNTERS 2048
 
 /* Any family may have this many names, while there are ids. */
 #define SHARE_MIN 256
@@ -21,13 +31,25 @@
 
 #define NRECENT 4096
 
-static profx_family_t common[PROFX_NRANGES] = {{.range = profx_range_frames},
-    {.range = profx_range_labels}, {.range = profx_range_runtime}};
+/* A common family for each, one for any other separator, and one for none. */
+static const char *const separators[] = {" /", " ", "/", ".", ":", "_"};
+#define NSEPARATORS (sizeof(separators) / sizeof(separators[0]))
+#define NCOMMON (NSEPARATORS + 2)
+
+#define FOUR(of) {.range = of}, {.range = of}, {.range = of}, {.range = of}
+#define COMMON(of) {FOUR(of), FOUR(of)}
+static profx_family_t common[PROFX_NRANGES][NCOMMON] = {
+    COMMON(profx_range_frames), COMMON(profx_range_labels),
+    COMMON(profx_range_runtime)};
+
+static atomic_u32_t counters[PROFX_NRANGES][NCOUNTERS];
 
 static atomic_p_t   cells[NCELLS];
 static atomic_u32_t nfamilies[PROFX_NRANGES];
+static atomic_u32_t nbusy[PROFX_NRANGES];
 
-static atomic_p_t   full[PROFX_NRANGES * (FAMILIES_MAX + 1)];
+static atomic_p_t
+    full[PROFX_NRANGES * (FAMILIES_MAX + BUSY_FAMILIES_MAX + NCOMMON)];
 static atomic_u32_t nfull;
 static atomic_u32_t nfull_in[PROFX_NRANGES];
 
@@ -55,6 +77,38 @@ stem_len(const char *text, size_t len) {
 	return 0;
 }
 
+static bool
+is_separator(char c) {
+	return (unsigned char)c < 0x80 && !(c >= '0' && c <= '9')
+	    && !((c | 0x20) >= 'a' && (c | 0x20) <= 'z');
+}
+
+/* Where the separators from at on end, or else where they begin. */
+static size_t
+skip(const je_prof_name_t *name, size_t at, bool over_separators) {
+	while (at < name->name_len
+	    && is_separator(name->name[at]) == over_separators) {
+		at++;
+	}
+	return at;
+}
+
+static profx_family_t *
+common_family(profx_range_t range, const je_prof_name_t *name) {
+	size_t at = skip(name, skip(name, 0, true), false), kind = 0;
+	if (at == name->name_len) {
+		return &common[range][NCOMMON - 1];
+	}
+	for (; kind < NSEPARATORS; kind++) {
+		size_t len = strlen(separators[kind]);
+		if (len <= name->name_len - at
+		    && memcmp(name->name + at, separators[kind], len) == 0) {
+			break;
+		}
+	}
+	return &common[range][kind];
+}
+
 /* Takes one from a count that stops at 0.  Returns whether there was one. */
 static bool
 count_down(atomic_u32_t *count) {
@@ -67,14 +121,14 @@ count_down(atomic_u32_t *count) {
 }
 
 static profx_family_t *
-family_new(tsd_t *tsd, profx_range_t range, const char *text, size_t len) {
+family_new(tsd_t *tsd, profx_range_t range, const char *text, size_t len,
+    atomic_u32_t *count, uint32_t most) {
 	profx_family_t *family = NULL;
-	if (atomic_fetch_add_u32(&nfamilies[range], 1, ATOMIC_RELAXED)
-	    < FAMILIES_MAX) {
+	if (atomic_fetch_add_u32(count, 1, ATOMIC_RELAXED) < most) {
 		family = (profx_family_t *)profx_alloc(tsd, sizeof(*family) + len);
 	}
 	if (family == NULL) {
-		atomic_fetch_sub_u32(&nfamilies[range], 1, ATOMIC_RELAXED);
+		atomic_fetch_sub_u32(count, 1, ATOMIC_RELAXED);
 		return NULL;
 	}
 	memset(family, 0, sizeof(*family));
@@ -84,13 +138,12 @@ family_new(tsd_t *tsd, profx_range_t range, const char *text, size_t len) {
 	return family;
 }
 
-profx_family_t *
-profx_family_of(tsd_t *tsd, profx_range_t range, const je_prof_name_t *name) {
-	size_t len = range == profx_range_labels
-	    ? name->name_len
-	    : stem_len(name->name, name->name_len);
+/* NULL if len is 0, or if it would be new and count has reached most. */
+static profx_family_t *
+family_of_start(tsd_t *tsd, profx_range_t range, const je_prof_name_t *name,
+    size_t len, atomic_u32_t *count, uint32_t most) {
 	if (len == 0) {
-		return &common[range];
+		return NULL;
 	}
 	size_t hashes[2];
 	hash(name->name, len, range, hashes);
@@ -99,9 +152,10 @@ profx_family_of(tsd_t *tsd, profx_range_t range, const je_prof_name_t *name) {
 		void *found = atomic_load_p(&cells[i % NCELLS], ATOMIC_ACQUIRE);
 		if (found == NULL) {
 			if (added == NULL
-			    && (added = family_new(tsd, range, name->name, len))
+			    && (added = family_new(
+			            tsd, range, name->name, len, count, most))
 			        == NULL) {
-				return &common[range];
+				return NULL;
 			}
 			if (atomic_compare_exchange_strong_p(&cells[i % NCELLS],
 			        &found, added, ATOMIC_ACQ_REL, ATOMIC_ACQUIRE)) {
@@ -114,12 +168,64 @@ profx_family_of(tsd_t *tsd, profx_range_t range, const je_prof_name_t *name) {
 			/* Another thread has won the race to add it. */
 			if (added != NULL) {
 				profx_dalloc(tsd, added, sizeof(*added) + len);
-				atomic_fetch_sub_u32(
-				    &nfamilies[range], 1, ATOMIC_RELAXED);
+				atomic_fetch_sub_u32(count, 1, ATOMIC_RELAXED);
 			}
 			return family;
 		}
 	}
+}
+
+/*
+ * The family of the longest busy start that ends with a separator, or else a common
+ * one.  The name is counted for the start that is one word longer.
+ */
+static profx_family_t *
+busy_family(
+    tsd_t *tsd, profx_range_t range, const je_prof_name_t *name, uint32_t nids) {
+	const uint32_t  busy = nids / BUSY_PART;
+	profx_family_t *family = common_family(range, name);
+	for (;;) {
+		size_t len = skip(name, skip(name, family->len, false), true);
+		if (len == name->name_len || len > PROFX_STEM_MAX) {
+			return family;
+		}
+		size_t hashes[2];
+		hash(name->name, len, range, hashes);
+		atomic_u32_t *counter = &counters[range][hashes[0] % NCOUNTERS];
+		if (atomic_load_u32(counter, ATOMIC_RELAXED) < busy) {
+			/* An endless flood would otherwise fill all the counters. */
+			if (!atomic_load_b(&family->full, ATOMIC_RELAXED)
+			    && atomic_fetch_add_u32(counter, 1, ATOMIC_RELAXED) + 1
+			        == busy
+			    && atomic_load_u32(&nbusy[range], ATOMIC_RELAXED)
+			        < BUSY_FAMILIES_MAX) {
+				/* Those names were not this family's fault. */
+				for (uint32_t i = 0; i < busy; i++) {
+					count_down(&family->nused);
+				}
+			}
+			return family;
+		}
+		profx_family_t *longer = family_of_start(
+		    tsd, range, name, len, &nbusy[range], BUSY_FAMILIES_MAX);
+		if (longer == NULL) {
+			return family;
+		}
+		family = longer;
+	}
+}
+
+profx_family_t *
+profx_family_of(
+    tsd_t *tsd, profx_range_t range, const je_prof_name_t *name, uint32_t nids) {
+	bool            is_label = range == profx_range_labels;
+	profx_family_t *family = family_of_start(tsd, range, name,
+	    is_label ? name->name_len : stem_len(name->name, name->name_len),
+	    &nfamilies[range], FAMILIES_MAX);
+	if (family != NULL) {
+		return family;
+	}
+	return is_label ? &common[range][0] : busy_family(tsd, range, name, nids);
 }
 
 static uint32_t

@@ -400,6 +400,24 @@ TEST_BEGIN(test_too_many_names) {
 	}
 	expect_u64_eq(times_reached("label_values", "tenant"), 0, "");
 
+	/* Floods with no digits: at the end, in the middle, and all through. */
+	static const char *const around[][2] = {
+	    {"GET /user/", ""}, {"GET /shop/", "/cart/items"}, {"", ""}};
+	for (int flood = 0; flood < 3; flood++) {
+		for (int i = 0; i < JE_PROF_NAMES_MAX + 10; i++) {
+			snprintf(text, sizeof(text), "%s%c%c%c%c%s", around[flood][0],
+			    'a' + i % 26, 'a' + i / 26 % 26, 'a' + i / 676 % 26,
+			    'a' + i / 17576, around[flood][1]);
+			bool marked = is_mark(frame(text));
+			assert_true(i < JE_PROF_NAMES_MAX || marked, "No limit");
+		}
+	}
+	expect_u64_gt(times_reached("frame_names", "GET /user/"), 0, "");
+	expect_u64_gt(times_reached("frame_names", "GET /shop/"), 0, "");
+	expect_false(is_mark(frame("POST /upload")), "");
+	expect_false(is_mark(frame("GET /orders/new")), "");
+	expect_false(is_mark(frame("Cart.add")), "");
+
 	/* A flood of keys leaves room for those that there are. */
 	for (int i = 0; i < 4 * JE_PROF_NAMES_MAX; i++) {
 		snprintf(key, sizeof(key), "%d", i);

@@ -9,12 +9,14 @@
  * Shares out the ids of names, so that one endless source of them, such as a
  * label with a request's id, leaves room for the rest.  Each name is of one
  * family: a label of its key's, and a frame of the one for its text before the
- * first word with a digit.  Nothing here waits for another thread.
+ * first word with a digit.  A frame with no such text goes by the longest run of
+ * its first words that many others begin with, as in "GET /user/alice", or else
+ * by its first separator.  Nothing here waits for another thread.
  */
 
 typedef struct profx_family_s {
 	profx_range_t range;
-	/* Empty for the range's common family. */
+	/* Empty for the range's common families. */
 	const char *text;
 	size_t      len;
 	/* The address that stands for the names it was refused, or 0. */
@@ -28,9 +30,12 @@ typedef struct profx_family_s {
 	atomic_u32_t last_second;
 } profx_family_t;
 
-/* The common family stands in when there is no room for another. */
+/*
+ * For a new name, in a range of nids.  A common family stands in when there is no
+ * room for another.
+ */
 profx_family_t *profx_family_of(
-    tsd_t *tsd, profx_range_t range, const je_prof_name_t *name);
+    tsd_t *tsd, profx_range_t range, const je_prof_name_t *name, uint32_t nids);
 
 /* Whether a new name may have one of the nfree ids that are left, of nids. */
 bool profx_family_admits(
