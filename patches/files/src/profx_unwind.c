@@ -36,6 +36,8 @@ typedef struct {
 	unsigned       descents;
 	/* The last return address that a frame pointer led to. */
 	uintptr_t after_call;
+	/* Whether one has led to another stack. */
+	bool has_crossed;
 	/* Those met in this walk, which stay loaded until it ends. */
 	profx_image_t images[WALK_NIMAGES];
 	unsigned      nimages;
@@ -230,6 +232,25 @@ walk_step_foreign(walk_t *w) {
 	return result;
 }
 
+/*
+ * Go calls C on the thread's stack, with the frame pointer still in the stack of
+ * the goroutine.  The first frame there has saved a frame pointer of 0.
+ */
+static JEMALLOC_NOINLINE profx_step_result_t
+walk_across(walk_t *w) {
+	uintptr_t fp = w->regs.value[PROFX_REG_FP], saved_fp;
+	if (w->has_crossed && fp % WORD == 0
+	    && !profx_window_read(&w->stack, fp, WORD, &saved_fp) && saved_fp == 0) {
+		return profx_step_outermost;
+	}
+	const profx_image_t *image = walk_image(w);
+	profx_step_result_t  result = image == NULL
+	     ? profx_step_failed
+	     : profx_step_across(&w->regs, &w->stack, image);
+	w->has_crossed |= result == profx_step_done;
+	return result;
+}
+
 static profx_step_result_t
 walk_frame_pointer(walk_t *w, bool in_image) {
 	if (profx_window_is_start(&w->stack, w->regs.value[PROFX_REG_SP])) {
@@ -241,9 +262,11 @@ walk_frame_pointer(walk_t *w, bool in_image) {
 		return profx_step_failed;
 	}
 #	endif
-	(void)in_image;
 	profx_step_result_t result = profx_step_frame_pointer(
 	    &w->regs, &w->stack);
+	if (result == profx_step_failed && in_image) {
+		result = walk_across(w);
+	}
 	w->after_call = w->regs.pc;
 	return result;
 }
@@ -304,6 +327,7 @@ walk(walk_t *w, bool all_registers) {
 	w->len = 0;
 	w->descents = 0;
 	w->after_call = 0;
+	w->has_crossed = false;
 	for (;;) {
 		if (!all_registers && !w->regs.interrupted && walk_cached(w)) {
 			return profx_step_outermost;

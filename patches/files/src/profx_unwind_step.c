@@ -507,14 +507,16 @@ step_follows_call(uintptr_t pc) {
 #	endif
 }
 
-profx_step_result_t
-profx_step_frame_pointer(profx_regs_t *regs, profx_window_t *stack) {
+/* The frame pointer must lead to a call among the size bytes from start. */
+static profx_step_result_t
+step_frame_pointer(
+    profx_regs_t *regs, profx_window_t *stack, uintptr_t start, uintptr_t size) {
 	const size_t word = sizeof(uintptr_t);
 	uintptr_t    fp = regs->value[PROFX_REG_FP], saved_fp, pc;
 	if ((regs->known & PROFX_REG_BIT(PROFX_REG_FP)) == 0 || fp % word != 0
-	    || fp - regs->value[PROFX_REG_SP] > STEP_MAX_FRAME
 	    || profx_window_read(stack, fp, word, &saved_fp)
 	    || profx_window_read(stack, fp + word, word, &pc)
+	    || profx_strip_pc(pc) - start >= size
 	    || !step_follows_call(profx_strip_pc(pc))) {
 		return profx_step_failed;
 	}
@@ -524,6 +526,26 @@ profx_step_frame_pointer(profx_regs_t *regs, profx_window_t *stack) {
 	regs->known = PROFX_REG_BIT(PROFX_REG_SP) | PROFX_REG_BIT(PROFX_REG_FP);
 	regs->interrupted = false;
 	return profx_step_done;
+}
+
+static bool
+step_is_near(const profx_regs_t *regs) {
+	return regs->value[PROFX_REG_FP] - regs->value[PROFX_REG_SP]
+	    <= STEP_MAX_FRAME;
+}
+
+profx_step_result_t
+profx_step_frame_pointer(profx_regs_t *regs, profx_window_t *stack) {
+	return step_is_near(regs) ? step_frame_pointer(regs, stack, 0, UINTPTR_MAX)
+	                          : profx_step_failed;
+}
+
+profx_step_result_t
+profx_step_across(
+    profx_regs_t *regs, profx_window_t *stack, const profx_image_t *image) {
+	return step_is_near(regs)
+	    ? profx_step_failed
+	    : step_frame_pointer(regs, stack, image->start, image->size);
 }
 
 #endif /* PROFX_UNWIND */

@@ -248,6 +248,12 @@ bool profx_is_trampoline(uintptr_t pc);
 /* The same by the frame pointer.  Fails unless that leads to a call. */
 profx_step_result_t profx_step_frame_pointer(
     profx_regs_t *regs, profx_window_t *stack);
+/*
+ * The same for code that has come from another stack, as Go does to call C.  The
+ * call must be in the same image.
+ */
+profx_step_result_t profx_step_across(
+    profx_regs_t *regs, profx_window_t *stack, const profx_image_t *image);
 
 #endif /* PROFX_UNWIND */
 #endif /* JEMALLOC_INTERNAL_PROFX_UNWIND_PARTS_H */
