@@ -81,6 +81,7 @@ profx_runtime_sample_after(size_t skipped) {
 		return;
 	}
 	prof_sample_rate_follow(tsd);
+	tsd_profxp_get(tsd)->is_picked = true;
 	/* Distances are memoryless, so dropping the one that was drawn is fair. */
 	profx_sample_after(tsd, (uint64_t)skipped + 1);
 }

@@ -75,7 +75,8 @@ announce(tsd_t *tsd, int kind, const profx_sample_t *sample,
 	bool            freed = kind == JE_PROF_EVENT_FREE;
 	je_prof_event_t event = {kind,
 	    {sample->id, stack->id, sample->tdata->thr_uid, sample->time,
-	        object->usize, profx_objects(counts->objs_shifted)},
+	        (size_t)counts->sampled_bytes,
+	        profx_objects(counts->objs_shifted)},
 	    freed ? profx_now() : sample->time, (uintptr_t)object->ptr,
 	    object->size, (const uintptr_t *)bt.vec, bt.len};
 	if (freed && profx_upstream_wanted()) {
@@ -245,12 +246,14 @@ record_sample(tsd_t *tsd, object_t *object, home_t home, void *caller) {
 	if (cold) {
 		profx_unwind_learn(&tdata->unwind, bt.vec, bt.len);
 	}
+	bool has_slot = home != home_extent && home != home_foreign;
+	bool pooled = has_slot && tsd_profxp_get(tsd)->is_picked;
+	tsd_profxp_get(tsd)->is_picked = false;
 	profx_counts_t counts;
-	profx_counts_of(&counts, object->usize, lg_sample);
+	profx_counts_of(&counts, pooled ? object->size : object->usize, lg_sample);
 
 	/* Making a record can set off a high-water dump, which has to wait. */
 	prof_busy_enter(tsd);
-	bool          has_slot = home != home_extent && home != home_foreign;
 	profx_place_t place = profx_place_take(
 	    tsd, &tdata->sampler, object->usize, has_slot);
 	profx_sample_t *sample = place.sample;
@@ -262,6 +265,7 @@ record_sample(tsd_t *tsd, object_t *object, home_t home, void *caller) {
 		profx_stack_prefetch(hash);
 	}
 	sample->time = now;
+	sample->pooled = pooled;
 	sample->lg_sample = (uint8_t)lg_sample;
 	tdata->sampler.last_run = place.run;
 	size_t         epoch = tdata->sampler.epoch;
@@ -435,7 +439,8 @@ free_sample(tsd_t *tsd, profx_place_t place, const void *ptr, size_t size) {
 
 	object_t       object = {ptr, size, profx_place_usize(place), NULL};
 	profx_counts_t counts;
-	profx_counts_of(&counts, object.usize, sample.lg_sample);
+	profx_counts_of(
+	    &counts, profx_place_counted_size(place), sample.lg_sample);
 	if (anyone_listens()) {
 		announce(tsd, JE_PROF_EVENT_FREE, &sample, &object, &counts);
 	}

@@ -41,8 +41,9 @@ copy_sample(void *arg, profx_place_t place) {
 	}
 	const profx_stack_t *stack = (const profx_stack_t *)atomic_load_p(
 	    &sample->stack, ATOMIC_RELAXED);
-	copied_t copy = {stack, sample->tdata->thr_uid, profx_place_usize(place),
-	    sample->hash, sample->lg_sample, sample->id, 0, sample->time};
+	copied_t copy = {stack, sample->tdata->thr_uid,
+	    profx_place_counted_size(place), sample->hash, sample->lg_sample,
+	    sample->id, 0, sample->time};
 	if (walk->rows == NULL) {
 		copy.stack_id = stack->id;
 	} else {

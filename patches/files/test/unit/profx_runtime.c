@@ -144,17 +144,18 @@ TEST_BEGIN(test_picked_samples) {
 		SET("prof.reset", size_t, lg_sample);
 		expect_u64_eq(
 		    profx_runtime_sample_interval(), KQU(1) << lg_sample, "");
-		double weight = -1 / expm1(-64.0 / (1 << lg_sample));
+		double weight = -1 / expm1(-272.0 / (1 << lg_sample));
 		/* Enough bytes for the thread's other events to fall in between. */
 		for (unsigned i = 0; i < 4000; i++) {
 			nevents = 0;
 			profx_runtime_sample_after(8);
 			void *ptr = mallocx(1, 0);
 			assert_u_eq(nevents, 0, "A skipped byte was sampled");
-			ptr = rallocx(ptr, 64, 0);
+			ptr = rallocx(ptr, 272, 0);
 			assert_u_eq(nevents, 1, "The picked object was not");
 			assert_true(fabs(last_sample.weight / weight - 1) < 0.01,
 			    "Weight %f", last_sample.weight);
+			assert_u64_eq(last_sample.usize, 272, "No size class has it");
 			assert_true(profx_runtime_owns(ptr), "");
 			dallocx(ptr, 0);
 		}

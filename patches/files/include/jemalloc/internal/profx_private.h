@@ -313,7 +313,8 @@ bool profx_peek_readable(uintptr_t addr);
 /*
  * For a runtime that counts its own allocator's bytes, and sends only those that
  * it picks to malloc.  The thread's next `skipped` usable bytes are not sampled,
- * and the allocation that goes beyond them is, with the usual weight.
+ * and the allocation that goes beyond them is.  Its size and weight go by the
+ * size that was asked for, which is the one that the runtime has counted.
  */
 void profx_runtime_sample_after(size_t skipped);
 /* The mean number of bytes between samples. */

@@ -51,6 +51,8 @@ typedef struct profx_sample_s {
 	bool tallied : 1;
 	/* Whether it was counted in a lease, which may have ended since. */
 	bool leased : 1;
+	/* Whether it has a slot, and stands for objects in a runtime's own pools. */
+	bool pooled : 1;
 } profx_sample_t;
 
 typedef struct profx_run_s profx_run_t;
@@ -142,6 +144,13 @@ profx_place_slot(profx_place_t place) {
 JEMALLOC_ALWAYS_INLINE size_t
 profx_place_usize(profx_place_t place) {
 	return place.run->cls == 0 ? place.sample->u.usize : place.run->usize;
+}
+
+/* The size that its weight goes by.  A runtime's pools have sizes of their own. */
+JEMALLOC_ALWAYS_INLINE size_t
+profx_place_counted_size(profx_place_t place) {
+	return place.sample->pooled ? place.sample->size_or_index
+	                            : profx_place_usize(place);
 }
 
 /* An address inside a slot counts as that slot; a free slot as itself. */

@@ -34,8 +34,10 @@ typedef struct profx_thread_s {
 	bool     in_failure_hook;
 	/* In a guest: whether the destructors of the thread's keys have begun. */
 	bool is_ending;
+	/* Whether its next sample is one that a runtime has picked. */
+	bool is_picked;
 } profx_thread_t;
-#define PROFX_THREAD_INITIALIZER {NULL, 0, false, false, false}
+#define PROFX_THREAD_INITIALIZER {NULL, 0, false, false, false, false}
 
 /* NULL, or what was given to profx_private_t's sample_all_if. */
 typedef int (*profx_sample_all_if_t)(void);
