@@ -169,6 +169,18 @@ fn crate_of_file(file: &str) -> Option<&'static str> {
         .find(|&known| known == package)
 }
 
+/// Whether a function is the JDK's, as any profiler writes it, or takes a call from Go to C.
+fn is_managed_runtime(name: &str) -> bool {
+    let (root, rest) = name.split_at(name.find(['.', '/']).unwrap_or(0));
+    let is_glue = |part| rest.contains(part);
+    // A C compiler names the parts of a function `runtime.cold` or `sun.isra.0`.
+    let is_part = ["cold", "constprop", "isra", "llvm", "lto_priv", "part"]
+        .contains(&rest.split('.').nth(1).unwrap_or_default());
+    ["java", "javax", "jdk", "sun", "runtime"].contains(&root) && !is_part
+        || name.starts_with("_cgo_")
+        || ["._Cfunc_", "._C2func_", "._cgo_"].into_iter().any(is_glue)
+}
+
 pub(crate) fn role(function: &Function) -> Role {
     let name = function.name.as_str();
     let bare = ["_rjem_", "je_", "__rustc::"]
@@ -207,6 +219,7 @@ pub(crate) fn role(function: &Function) -> Role {
             }
         }
         Some(root) if RUNTIME_CRATES.contains(&root) => Role::Runtime,
+        _ if is_managed_runtime(name) => Role::Std,
         _ => Role::Own,
     }
 }
@@ -224,6 +237,13 @@ mod tests {
             ("fallbackNewImpl<false>", "", Role::Entry),
             ("realloc", "src/arena.rs", Role::Own),
             ("app::malloc", "", Role::Own),
+            ("java/util/Arrays.copyOf", "", Role::Std),
+            ("jdk.internal.misc.Unsafe.allocateMemory", "", Role::Std),
+            ("com/acme/java/Cart.add", "", Role::Own),
+            ("runtime.asmcgocall.abi0", "", Role::Std),
+            ("acme.com/db._Cfunc_CString", "", Role::Std),
+            ("acme.com/runtime.Load", "", Role::Own),
+            ("runtime.isra.0", "", Role::Own),
             ("profx_unwind", "", Role::Plumbing),
             ("je_suis::run", "", Role::Own),
             (
