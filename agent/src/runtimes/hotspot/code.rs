@@ -1,7 +1,7 @@
 //! Unwinds one frame of the JVM's generated code, and finds the methods that it stands for.
 
 use super::methods::Position;
-use super::structs::{Scopes, Vm};
+use super::structs::{Metadata, Scopes, Vm};
 use crate::runtimes::memory::{is_text, pointer, read, stream};
 use crate::runtimes::stack::{ForeignFrame, Name, Registers, Step};
 
@@ -25,6 +25,20 @@ fn caller(frame: &ForeignFrame, end: usize) -> Option<Registers> {
         sp: end,
         fp: frame.word(end, -2)?,
     })
+}
+
+impl Metadata {
+    fn of(self, blob: usize) -> Option<usize> {
+        match self {
+            Self::Inside { data, offset } => {
+                plus(blob, blob, data)?.checked_add(read::<u16>(blob, offset)?.into())
+            }
+            Self::Outside {
+                mutable,
+                relocations,
+            } => plus(pointer(blob, mutable)?, blob, relocations),
+        }
+    }
 }
 
 impl Vm {
@@ -122,8 +136,7 @@ impl Vm {
                 code,
                 immutable,
                 data,
-                mutable,
-                relocations,
+                metadata,
             } => {
                 let immutable = pointer(blob, immutable)?;
                 let data = plus(immutable, blob, data)?;
@@ -131,7 +144,7 @@ impl Vm {
                     plus(blob, blob, code)?,
                     plus(immutable, blob, self.compiled_pcs)?..data,
                     data,
-                    plus(pointer(blob, mutable)?, blob, relocations)?,
+                    metadata.of(blob)?,
                 )
             }
         };

@@ -48,8 +48,8 @@ fn first_step(frame: &mut ForeignFrame) -> Step {
     let vm = Vm::read(|name| frame.variable(CODE.load(Relaxed), name));
     let step = vm.as_ref().map_or(Step::Unknown, |vm| vm.step(frame));
     if vm.is_none() {
-        let text = "has no Java frames: they can be read in HotSpot 17 to 22 and 25, and this is \
-                    another JVM";
+        let text = "has no Java frames: they can be read in HotSpot 17 and later, and this JVM \
+                    is older or has other tables; what Java code allocates has no label `memory`";
         note_once(&IS_NOTED, text);
     }
     if !IS_STORED.swap(true, Relaxed) {
@@ -59,21 +59,22 @@ fn first_step(frame: &mut ForeignFrame) -> Step {
 }
 
 /// Whether the JVM allocates this for its own needs: classes, compiled code, threads, collecting.
-fn is_for_jvm(stack: &Stack, library: &Range<usize>) -> bool {
+/// `None` if that depends on Java frames that could not be read.
+fn is_for_jvm(stack: &Stack, library: &Range<usize>) -> Option<bool> {
     let frames = stack.frames();
     let Some(java) = frames
         .iter()
         .position(|&at| names::ADDRESSES.contains(&(at as u64)))
     else {
-        return frames.iter().any(|at| library.contains(at));
+        return (!stack.has_unknown_code).then(|| frames.iter().any(|at| library.contains(at)));
     };
     // What counts is the native code that Java called. `libjava.so` is the JVM's front door.
     let called = frames[..java].last().copied().unwrap_or(0);
     let is_unsafe = |function: &str| function.starts_with("jdk.internal.misc.Unsafe.");
     if library.contains(&called) {
-        return !names::lookup(frames[java] as u64).is_some_and(|it| is_unsafe(&it.text));
+        return Some(!names::lookup(frames[java] as u64).is_some_and(|it| is_unsafe(&it.text)));
     }
-    (stack.library(c"/libjava.so")).is_some_and(|front| front.contains(&called))
+    Some((stack.library(c"/libjava.so")).is_some_and(|front| front.contains(&called)))
 }
 
 impl Runtime for HotSpot {
@@ -97,11 +98,10 @@ impl Runtime for HotSpot {
     fn edit(&self, stack: &mut Stack) {
         let keep = |code: &Range<usize>| set_library(code, code.start.midpoint(code.end));
         let found = || stack.library(c"/libjvm.so").inspect(keep);
-        if let Some(library) = library().or_else(found) {
-            let whose = match is_for_jvm(stack, &library) {
-                true => "jvm",
-                false => "application",
-            };
+        if let Some(library) = library().or_else(found)
+            && let Some(is_for_jvm) = is_for_jvm(stack, &library)
+        {
+            let whose = if is_for_jvm { "jvm" } else { "application" };
             stack.add_labels(Name::label(b"memory", whose.as_bytes()).as_slice());
         }
     }

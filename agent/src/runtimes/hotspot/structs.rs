@@ -30,14 +30,22 @@ pub enum Scopes {
         pcs_end: usize,
         metadata: usize,
     },
-    /// In 25, in two blocks of its own.
+    /// From 23 on, in a block of its own.
     Outside {
         code: usize,
         immutable: usize,
         data: usize,
-        mutable: usize,
-        relocations: usize,
+        metadata: Metadata,
     },
+}
+
+/// Where such a method has its list of the methods in it.
+#[derive(Clone, Copy)]
+pub enum Metadata {
+    /// In 23 and 24, within the method: at an offset of 16 bits into its data.
+    Inside { data: usize, offset: usize },
+    /// From 25 on, in another block, after the relocations.
+    Outside { mutable: usize, relocations: usize },
 }
 
 /// Addresses of variables, offsets of fields, and sizes of types.
@@ -96,6 +104,7 @@ impl Vm {
         let field_name = value(c"gHotSpotVMStructEntryFieldNameOffset")?;
         let field_offset = value(c"gHotSpotVMStructEntryOffsetOffset")?;
         let field_address = value(c"gHotSpotVMStructEntryAddressOffset")?;
+        let field_type = value(c"gHotSpotVMStructEntryTypeStringOffset")?;
         let type_size = value(c"gHotSpotVMTypeEntrySizeOffset")?;
 
         let field = |owner, name| {
@@ -104,10 +113,28 @@ impl Vm {
             fields.entries(owner).find(is_it)
         };
         let offset = |owner, name| read(field(owner, name)?, field_offset);
+        // A later version may keep a field's name, and make it narrower.
+        let typed = |owner, name, types: &[&str]| {
+            let found = pointer(field(owner, name)?, field_type)?;
+            (types.iter().any(|it| is_text(found, it))).then(|| offset(owner, name))?
+        };
+        let int = |owner, name| typed(owner, name, &["int", "uint", "u4", "uint32_t"]);
         let address = |owner, name| pointer(field(owner, name)?, field_address);
         let size = |name| read(types.entries(name).next()?, type_size);
 
         let version = read(address("Abstract_VM_Version", "_vm_major_version")?, 0)?;
+        let metadata_outside = || {
+            Some(Metadata::Outside {
+                mutable: offset("CodeBlob", "_mutable_data")?,
+                relocations: int("CodeBlob", "_relocation_size")?,
+            })
+        };
+        let metadata_inside = || {
+            Some(Metadata::Inside {
+                data: int("CodeBlob", "_data_offset")?,
+                offset: typed("nmethod", "_metadata_offset", &["u2", "uint16_t"])?,
+            })
+        };
         let scopes = match version {
             17..=22 => Scopes::Inside {
                 code: offset("CodeBlob", "_code_begin")?,
@@ -115,12 +142,11 @@ impl Vm {
                 pcs_end: offset("nmethod", "_dependencies_offset")?,
                 metadata: offset("nmethod", "_metadata_offset")?,
             },
-            25 => Scopes::Outside {
-                code: offset("CodeBlob", "_code_offset")?,
+            23.. => Scopes::Outside {
+                code: int("CodeBlob", "_code_offset")?,
                 immutable: offset("nmethod", "_immutable_data")?,
-                data: offset("nmethod", "_scopes_data_offset")?,
-                mutable: offset("CodeBlob", "_mutable_data")?,
-                relocations: offset("CodeBlob", "_relocation_size")?,
+                data: int("nmethod", "_scopes_data_offset")?,
+                metadata: metadata_outside().or_else(metadata_inside)?,
             },
             _ => return None,
         };
@@ -139,11 +165,11 @@ impl Vm {
             block_used: offset("HeapBlock::Header", "_used")?,
             block_size: size("HeapBlock")?,
             blob_name: offset("CodeBlob", "_name")?,
-            blob_frame_words: offset("CodeBlob", "_frame_size")?,
+            blob_frame_words: int("CodeBlob", "_frame_size")?,
 
             compiled_method: offset("CompiledMethod", "_method")
                 .or_else(|| offset("nmethod", "_method"))?,
-            compiled_pcs: offset("nmethod", "_scopes_pcs_offset")?,
+            compiled_pcs: int("nmethod", "_scopes_pcs_offset")?,
             scopes,
             pc_offset: offset("PcDesc", "_pc_offset")?,
             pc_scope: offset("PcDesc", "_scope_decode_offset")?,
