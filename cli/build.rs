@@ -49,6 +49,7 @@ const AGENTS: &[Agent] = &[
 /// What both have of `agent/link`.
 const COMMON_SOURCES: &[&str] = &[
     "atfork.c",
+    "divert.c",
     "entry.c",
     "exit.c",
     "front/stack.c",

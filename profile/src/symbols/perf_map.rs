@@ -103,7 +103,7 @@ fn v8_function(text: &str) -> Symbol<'_> {
 /// of a regular expression may hold secrets, and is left out.
 ///
 /// V8's `JS:*load /srv/app.js:12:5` gives the line on which the function begins. The sign before
-/// the name says which compiler made the code.
+/// the name says which compiler made the code, with an `o` before it if a running loop moves into it.
 pub fn frame(symbol: &str) -> Option<Symbol<'_>> {
     let (kind, rest) = symbol.split_once(':').unwrap_or_default();
     if MACHINERY.contains(&kind) && (kind == "py") == rest.starts_with(':') {
@@ -112,6 +112,10 @@ pub fn frame(symbol: &str) -> Option<Symbol<'_>> {
     let is_v8 = !rest.starts_with(':');
     if is_v8 && V8_FUNCTIONS.contains(&kind) {
         let tiers = ['~', '^', '+', '*', '\'', '?'];
+        let in_loop = rest
+            .strip_prefix('o')
+            .filter(|it| it.starts_with(['+', '*']));
+        let rest = in_loop.unwrap_or(rest);
         return Some(v8_function(rest.trim_start_matches(tiers)));
     }
     if is_v8 && (kind == "RegExp" || kind.starts_with("RegExp.") && kind.ends_with(" src")) {
@@ -187,6 +191,10 @@ mod tests {
                 "LazyCompile:~ node:fs:7:1",
                 Some(("<anonymous>", "node:fs", 7)),
             ),
+            ("JS:o+load /a.js:2:5", Some(("load", "/a.js", 2))),
+            ("JS:o*'open /a.js:2:5", Some(("open", "/a.js", 2))),
+            ("JS:o* /a.js:2:5", Some(("<anonymous>", "/a.js", 2))),
+            ("JS:open /a.js:2:5", Some(("open", "/a.js", 2))),
             ("Eval:~ [eval]:1:1", Some(("<module>", "[eval]", 1))),
             (
                 "wasm[0]::function[3]",
