@@ -46,11 +46,15 @@ restart(uint64_t interval) {
 	return picks;
 }
 
+/* For a runtime too. */
+__attribute__((visibility("hidden"))) bool
+front_is_sampling(void) {
+	return __atomic_load_n(&is_sampling, __ATOMIC_ACQUIRE);
+}
+
 static uint64_t
 present_interval(void) {
-	return __atomic_load_n(&is_sampling, __ATOMIC_ACQUIRE)
-	    ? profx_runtime_sample_interval()
-	    : 0;
+	return front_is_sampling() ? profx_runtime_sample_interval() : 0;
 }
 
 size_t

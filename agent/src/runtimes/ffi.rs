@@ -15,6 +15,7 @@ pub use raw::{
 unsafe extern "C" {
     safe fn front_pick_second(skipped: usize);
     safe fn front_left() -> u64;
+    safe fn front_is_sampling() -> bool;
 }
 
 // `link/mapped/tell.c` has this. It only sends the numbers on.
@@ -37,6 +38,11 @@ pub fn sample_after(skipped: usize) {
     }
     // SAFETY: the call only changes this thread's countdown, and takes any number.
     unsafe { raw::profx_runtime_sample_after(skipped) }
+}
+
+/// False once `jeheap attach` has left.
+pub fn is_sampling() -> bool {
+    !GUEST || front_is_sampling()
 }
 
 pub fn sample_interval() -> u64 {

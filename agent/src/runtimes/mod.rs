@@ -1,7 +1,8 @@
 //! The frames of other languages. Each runtime is one [`Runtime`]; `docs/runtimes.md` is the manual.
 //!
 //! All but [`Runtime::start`] and [`Runtime::misses_if_late`] runs inside `malloc`, on the thread that allocates. It only reads the
-//! runtime's memory, through [`memory`], and takes none of the runtime's locks.
+//! runtime's memory, through [`memory`], and takes none of the runtime's locks. Hooks that a
+//! runtime calls for itself, such as Python's allocator and V8's log, say in their files what they may do.
 
 mod ffi;
 mod hotspot;
@@ -16,6 +17,7 @@ use std::ffi::{CStr, c_void};
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use jemalloc_prof::jemalloc_profile::GapKind;
 use jemalloc_prof_ledger::event::Allocation;
 
 use crate::channel::record::Record;
@@ -90,6 +92,12 @@ fn send(record: &Record<'_>) -> bool {
 fn note(text: &str) {
     let text = text.as_bytes().into();
     send(&Record::Note { gap: None, text });
+}
+
+/// A [`note`] of memory that is in no figure.
+fn note_gap(kind: GapKind, text: &str) {
+    let (gap, text) = (Some(kind), text.as_bytes().into());
+    send(&Record::Note { gap, text });
 }
 
 /// A [`note`] from inside the allocator, which is sent once.

@@ -21,6 +21,8 @@ pub struct Frames<'a> {
     python: &'a Interpreter,
     /// 0 at the end.
     frame: usize,
+    /// The frame at which the list ends, or 0.
+    base: usize,
     /// An address on the C stack, inside the call that runs `frame`.
     anchor: usize,
     steps: usize,
@@ -40,9 +42,12 @@ impl<'a> Frames<'a> {
             Chain::Entries { is_indirect: true } => (pointer(first, 0)?, 0),
             Chain::Entries { is_indirect: false } => (first, 0),
         };
+        let base = (python.layout.thread.base_frame).and_then(|at| pointer(thread, at));
+        (base != Some(frame)).then_some(())?;
         let mut frames = Self {
             python,
             frame,
+            base: base.unwrap_or(0),
             anchor,
             steps: 0,
             table_bytes: 0,
@@ -57,7 +62,15 @@ impl<'a> Frames<'a> {
 
     fn previous(&mut self, frame: usize) -> Option<usize> {
         self.steps += 1;
-        pointer(frame, self.python.layout.frame.previous).filter(|_| self.steps < MOST_STEPS)
+        pointer(frame, self.python.layout.frame.previous)
+            .filter(|&previous| previous != self.base && self.steps < MOST_STEPS)
+    }
+
+    /// Whether the frame that this object stands for is among them.
+    pub fn include(mut self, object: usize) -> bool {
+        let place = self.python.layout.frame.object;
+        std::iter::successors(Some(self.frame), |&frame| self.previous(frame))
+            .any(|frame| place.map_or(Some(frame), |at| read(frame, at)) == Some(object))
     }
 
     fn is_entry(&self, frame: usize) -> bool {

@@ -6,14 +6,18 @@
 use jemalloc_prof_ledger::limits::TOO_MANY_LABELS;
 
 use super::Interpreter;
-use super::layout::{LENGTH, TYPE, TYPE_NAME};
+use super::frames::Frames;
+use super::layout::{CONTENT, LENGTH, TYPE, TYPE_NAME};
 use super::objects::of_type;
 use crate::runtimes::memory::{is_text, pointer, read};
 use crate::runtimes::stack::{Name, Stack, Text};
 
 /// The variable's name. Its value is a tuple of keys and values by turns, the innermost first.
+/// For a label that a generator has set, the key is a pair: a cell with the generator's frame, and the text.
 const VARIABLE: &[u8] = b"jemalloc_prof.labels";
 const MOST_LABELS: usize = 32;
+/// With those of generators that are not running.
+const MOST_ENTRIES: usize = 256;
 
 const CONTEXT_VARIABLES: usize = 24;
 const TRIE_ROOT: usize = 16;
@@ -52,6 +56,16 @@ impl Search<'_> {
     }
 }
 
+/// The text of a key, unless it is of a generator that this thread is not inside. A generator shares
+/// its caller's context, so its labels are still there after it has yielded.
+fn key_in_force(python: &Interpreter, thread: usize, key: usize) -> Option<usize> {
+    let Some(mut pair) = python.items(key, 2) else {
+        return Some(key);
+    };
+    let (frame, text) = (pointer(pair.next()?, CONTENT)?, pair.next()?);
+    Frames::of(python, thread)?.include(frame).then_some(text)
+}
+
 /// Adds the labels of the thread's present context.
 #[inline(never)]
 pub fn add(python: &Interpreter, thread: usize, stack: &mut Stack) -> Option<()> {
@@ -62,9 +76,12 @@ pub fn add(python: &Interpreter, thread: usize, stack: &mut Stack) -> Option<()>
         text: Text::new(),
         budget: 256,
     };
-    let mut texts = python.items(search.value(root, 0)?, 2 * (MOST_LABELS + 1))?;
+    let mut texts = python.items(search.value(root, 0)?, 2 * MOST_ENTRIES)?;
     let (mut labels, mut len, mut buffer) = ([Name::default(); MOST_LABELS + 1], 0, Text::new());
-    while let (Some(key), Some(value)) = (texts.next(), texts.next()) {
+    while let (Some(key), Some(value), 0..=MOST_LABELS) = (texts.next(), texts.next(), len) {
+        let Some(key) = key_in_force(python, thread, key) else {
+            continue;
+        };
         let key = python.text(key, &mut search.text)?;
         labels[len] = match len {
             MOST_LABELS => Name::label(b"overflow", TOO_MANY_LABELS.as_bytes())?,

@@ -9,6 +9,12 @@ pub const LENGTH: usize = 16;
 /// In a type.
 pub const TYPE_NAME: usize = 24;
 pub const TYPE_SIZE: usize = 32;
+pub const TYPE_DEALLOCATOR: usize = 48;
+pub const TYPE_FLAGS: usize = 168;
+/// What a cell holds.
+pub const CONTENT: usize = 16;
+/// In a thread's state.
+pub const THREAD_INTERPRETER: usize = 16;
 /// In `bytes`.
 pub const BYTES: usize = 32;
 /// In `str`.
@@ -32,6 +38,8 @@ pub struct Thread {
     /// Before 3.13, the `CFrame` of the innermost call of the interpreter's loop.
     pub call: usize,
     pub context: usize,
+    /// From 3.15 on, a frame that is beneath all others, and is not on the C stack.
+    pub base_frame: Option<usize>,
 }
 
 pub struct Frame {
@@ -40,6 +48,8 @@ pub struct Frame {
     /// A pointer to the running instruction, or in 3.10 its number.
     pub instruction: usize,
     pub owner: usize,
+    /// The frame's object, if Python code has asked for it. In 3.10 a frame is one.
+    pub object: Option<usize>,
 }
 
 pub struct Code {
@@ -54,6 +64,7 @@ pub struct Code {
 }
 
 pub struct Layout {
+    pub minor: usize,
     pub chain: Chain,
     pub thread: Thread,
     pub frame: Frame,
@@ -64,17 +75,20 @@ pub struct Layout {
 }
 
 const V3_10: Layout = Layout {
+    minor: 10,
     chain: Chain::Objects,
     thread: Thread {
         frame: 24,
         call: 48,
         context: 240,
+        base_frame: None,
     },
     frame: Frame {
         previous: 24,
         code: 32,
         instruction: 96,
         owner: 0,
+        object: None,
     },
     code: Code {
         size: 176,
@@ -89,17 +103,20 @@ const V3_10: Layout = Layout {
 };
 
 const V3_11: Layout = Layout {
+    minor: 11,
     chain: Chain::Flagged,
     thread: Thread {
         frame: 56,
         call: 56,
         context: 224,
+        base_frame: None,
     },
     frame: Frame {
         previous: 48,
         code: 32,
         instruction: 56,
         owner: 69,
+        object: Some(40),
     },
     code: Code {
         size: 184,
@@ -113,6 +130,7 @@ const V3_11: Layout = Layout {
 };
 
 const V3_12: Layout = Layout {
+    minor: 12,
     chain: Chain::Entries { is_indirect: true },
     thread: Thread {
         context: 208,
@@ -123,6 +141,7 @@ const V3_12: Layout = Layout {
         code: 0,
         instruction: 56,
         owner: 70,
+        object: Some(48),
     },
     code: Code {
         size: 192,
@@ -135,6 +154,7 @@ const V3_12: Layout = Layout {
 };
 
 const V3_13: Layout = Layout {
+    minor: 13,
     chain: Chain::Entries { is_indirect: false },
     thread: Thread {
         frame: 72,
@@ -149,6 +169,7 @@ const V3_13: Layout = Layout {
 };
 
 const V3_14: Layout = Layout {
+    minor: 14,
     frame: Frame {
         owner: 74,
         ..V3_13.frame
@@ -162,12 +183,22 @@ const V3_14: Layout = Layout {
     ..V3_13
 };
 
+const V3_15: Layout = Layout {
+    minor: 15,
+    thread: Thread {
+        context: 232,
+        base_frame: Some(80),
+        ..V3_14.thread
+    },
+    ..V3_14
+};
+
 impl Layout {
     /// For a version such as `3.12.4`, or `3.12.4+` between releases. Previews have none.
     pub fn of(version: &str) -> Option<&'static Self> {
         let (minor, patch) = version.strip_prefix("3.")?.split_once('.')?;
         patch.trim_end_matches('+').parse::<u8>().ok()?;
-        let known = [&V3_10, &V3_11, &V3_12, &V3_13, &V3_14];
-        (known.get(minor.parse::<usize>().ok()?.checked_sub(10)?)).copied()
+        let known = [&V3_10, &V3_11, &V3_12, &V3_13, &V3_14, &V3_15];
+        (known.into_iter()).find(|layout| minor.parse() == Ok(layout.minor))
     }
 }

@@ -4,7 +4,7 @@
 //! method, that can be found in the classes of its first argument.
 
 use super::Interpreter;
-use super::layout::{TYPE, TYPE_NAME};
+use super::layout::{CONTENT, TYPE, TYPE_FLAGS, TYPE_NAME};
 use super::objects::of_type;
 use crate::runtimes::memory::{is_text, pointer, read};
 
@@ -12,14 +12,13 @@ const CODE_ARGUMENT_COUNT: usize = 16;
 const CODE_LOCAL_COUNT: usize = 28;
 const CODE_CELLS_TO_ARGUMENTS: usize = 96;
 const FRAME_LOCALS: usize = 352;
-const TYPE_FLAGS: usize = 168;
 const TYPE_DICT: usize = 264;
 const TYPE_ORDER: usize = 344;
 const IS_METACLASS: usize = 1 << 31;
 const FUNCTION_QUALIFIED_NAME: usize = 40;
 const FUNCTION_CODE: usize = 48;
-/// What a cell holds, and the function of a `classmethod`, `staticmethod` or `property`.
-const CONTENT: usize = 16;
+/// The function of a `classmethod`, `staticmethod` or `property`.
+const WRAPPED: usize = 16;
 
 /// An argument that an inner function uses has been moved into a cell, after the locals.
 fn first_argument(frame: usize, code: usize) -> Option<usize> {
@@ -76,7 +75,7 @@ pub fn qualified_name(
             let kind = pointer(pointer(found, TYPE)?, TYPE_NAME)?;
             let wrappers = ["classmethod", "staticmethod", "property"];
             wrappers.iter().find(|name| is_text(kind, name))?;
-            of_type(pointer(found, CONTENT)?, python.types.function)
+            of_type(pointer(found, WRAPPED)?, python.types.function)
         })?;
         pointer(function, FUNCTION_QUALIFIED_NAME)
             .filter(|_| read(function, FUNCTION_CODE) == Some(code))

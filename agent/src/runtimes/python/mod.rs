@@ -1,6 +1,7 @@
 //! CPython: its frames take the place of the interpreter's, and its small objects are sampled.
 
 mod frames;
+mod free_lists;
 mod labels;
 mod layout;
 mod lines;
@@ -13,9 +14,10 @@ use std::mem::transmute;
 use std::ops::Range;
 use std::sync::OnceLock;
 
+use jemalloc_prof::jemalloc_profile::GapKind;
 use jemalloc_prof_ledger::event::Allocation;
 
-use super::{Moment, Runtime, Stack, image_of, memory, note, program_is, symbol};
+use super::{Moment, Runtime, Stack, image_of, memory, note, note_gap, program_is, symbol};
 use frames::Frames;
 use layout::{Chain, Layout};
 use objects::Types;
@@ -28,7 +30,9 @@ struct Interpreter {
     types: Types,
     /// The file that it is in.
     addresses: Range<usize>,
-    /// Whether that file also holds a program that embeds it, whose frames must stay.
+    /// The agent's own file.
+    agent: Range<usize>,
+    /// Whether the interpreter's file also holds a program that embeds it, whose frames must stay.
     is_embedded: bool,
     /// These two only read a variable, and need no GIL.
     this_thread: extern "C" fn() -> usize,
@@ -57,6 +61,7 @@ impl Interpreter {
                 layout,
                 types,
                 addresses: image.addresses,
+                agent: image_of((&raw const INTERPRETER).addr())?.addresses,
                 is_embedded: image.is_program && !program_is("python"),
                 this_thread: transmute::<usize, extern "C" fn() -> usize>(this_thread),
                 is_finalizing: transmute::<usize, extern "C" fn() -> c_int>(is_finalizing),
@@ -78,11 +83,14 @@ impl Interpreter {
 
     /// Puts each run of Python frames in the place of the C frame that runs them.
     fn interleave(&self, mut frames: Frames, stack: &mut Stack) {
-        let (mut out, mut sp) = (stack.rewrite(), 0);
+        let (mut out, mut sp, mut is_past_leaf) = (stack.rewrite(), 0, false);
         while let Some(native) = out.next_native() {
             sp = native.variables.start;
             let is_interpreter = self.addresses.contains(&native.address);
-            let mut is_replaced = is_interpreter && !self.is_embedded;
+            is_past_leaf |= is_interpreter;
+            // Our deallocators are on the stack of a `__del__`.
+            let mut is_replaced = is_interpreter && !self.is_embedded
+                || is_past_leaf && self.agent.contains(&native.address);
             while is_interpreter && let Some(name) = frames.next_below(native.variables.end) {
                 is_replaced = true;
                 if !out.push(name.address(), sp) {
@@ -99,6 +107,26 @@ impl Interpreter {
             .is_some_and(|name| out.push(name.address(), sp))
         {}
     }
+}
+
+/// For a version or a build that is not known.
+fn say_what_is_unseen(version: &str) {
+    let cause = format!(
+        "they can be read in final releases of CPython 3.10 to 3.15 with the GIL, and this is \
+         another version or build ({version})"
+    );
+    if small::is_malloc_chosen() {
+        return note(&format!("has no Python frames: {cause}"));
+    }
+    // A build without the GIL has all its objects from mimalloc, and refuses any other allocator.
+    let unseen = match symbol(c"_Py_MergeZeroLocalRefcount") {
+        Some(_) => "its Python objects are unseen",
+        None => {
+            "its Python objects of up to 512 bytes are unseen unless you set PYTHONMALLOC=malloc"
+        }
+    };
+    let text = format!("has no Python frames, and {unseen}: {cause}");
+    note_gap(GapKind::Unsampled, &text);
 }
 
 impl Runtime for Python {
@@ -135,13 +163,11 @@ impl Runtime for Python {
                     // What was loaded before `main` is never unloaded.
                     super::watched::add(interpreter.addresses.clone());
                 }
+                free_lists::start(interpreter.layout.minor, interpreter.is_finalizing);
                 small::start(moment);
                 let _ = INTERPRETER.set(interpreter);
             }
-            None => note(&format!(
-                "has no Python frames: they can be read in final releases of CPython 3.10 to 3.14 \
-                 with the GIL, and this is another version or build ({version})"
-            )),
+            None => say_what_is_unseen(version),
         }
     }
 

@@ -13,6 +13,7 @@ use std::sync::atomic::{AtomicBool, AtomicIsize, AtomicU64, AtomicUsize};
 
 use jemalloc_prof_ledger::event::{Allocation, Kind};
 
+use super::free_lists;
 use crate::channel::record::now;
 use crate::runtimes::ffi::Calls;
 use crate::runtimes::{Moment, ffi, memory, note_once, symbol, watched};
@@ -38,6 +39,13 @@ struct Allocator {
     realloc: unsafe extern "C" fn(usize, Object, usize) -> Object,
     free: unsafe extern "C" fn(usize, Object),
 }
+
+/// The domains of allocators, and the type of the functions that get and set one.
+const RAW: c_int = 0;
+const MEMORY: c_int = 1;
+const OBJECTS: c_int = 2;
+type Access = unsafe extern "C" fn(c_int, *mut Allocator);
+static ACCESS: OnceLock<[Access; 2]> = OnceLock::new();
 
 /// `PyObjectArenaAllocator`.
 #[repr(C)]
@@ -210,28 +218,56 @@ unsafe fn counted(size: usize, allocate: impl FnOnce(&Allocator) -> Object) -> O
         let pymalloc = PYMALLOC.get().unwrap_unchecked();
         let count = Count::of_thread();
         match count.add(size) {
-            false => allocate(pymalloc),
-            true => {
-                let before = Calls::so_far();
-                pymalloc.pick(count, allocate(pymalloc), size, before)
-            }
+            false if !free_lists::need_tending() => allocate(pymalloc),
+            is_ended => with_care(is_ended.then_some(count), size, allocate),
         }
+    }
+}
+
+/// The rare case of [`counted`]: a count has `ended`, or a free list is in use.
+///
+/// # Safety
+///
+/// The same.
+#[cold]
+#[inline(never)]
+unsafe fn with_care(
+    ended: Option<&Count>,
+    size: usize,
+    allocate: impl FnOnce(&Allocator) -> Object,
+) -> Object {
+    // SAFETY: as in `counted`.
+    unsafe {
+        let (pymalloc, before) = (PYMALLOC.get().unwrap_unchecked(), Calls::so_far());
+        let object = allocate(pymalloc);
+        let object = ended.map_or(object, |count| pymalloc.pick(count, object, size, before));
+        free_lists::tend();
+        object
     }
 }
 
 unsafe extern "C" fn malloc(_: usize, size: usize) -> Object {
     // SAFETY: Python's call is passed on as it is.
-    unsafe { counted(size, |it| (it.malloc)(0, size)) }
+    unsafe { counted(size, move |it| (it.malloc)(0, size)) }
 }
 
 unsafe extern "C" fn calloc(_: usize, items: usize, size: usize) -> Object {
     // SAFETY: likewise.
-    unsafe { counted(items.saturating_mul(size), |it| (it.calloc)(0, items, size)) }
+    unsafe {
+        counted(items.saturating_mul(size), move |it| {
+            (it.calloc)(0, items, size)
+        })
+    }
 }
 
 unsafe extern "C" fn realloc(_: usize, object: Object, size: usize) -> Object {
     // SAFETY: likewise.
-    unsafe { counted(size, |it| (it.realloc)(0, object, size)) }
+    unsafe { counted(size, move |it| (it.realloc)(0, object, size)) }
+}
+
+/// Whether the environment has Python send all objects to `malloc`.
+pub fn is_malloc_chosen() -> bool {
+    env::var_os("PYTHONMALLOC").is_some_and(|it| it.as_encoded_bytes().starts_with(b"malloc"))
 }
 
 /// Puts our functions in front of Python's allocator. Python may later set others in their place.
@@ -239,17 +275,13 @@ unsafe extern "C" fn realloc(_: usize, object: Object, size: usize) -> Object {
 /// That needs no GIL. The context and `free` stay as they are, and each of our functions does what
 /// the one that it replaces did, so any mix of old and new that a running thread sees is right.
 pub fn start(moment: Moment) -> Option<()> {
-    const RAW: c_int = 0;
-    const MEMORY: c_int = 1;
-    const OBJECTS: c_int = 2;
-    type Access = unsafe extern "C" fn(c_int, *mut Allocator);
-    let setting = env::var_os("PYTHONMALLOC").unwrap_or_default();
-    USES_MALLOC.store(setting.as_encoded_bytes().starts_with(b"malloc"), Relaxed);
+    USES_MALLOC.store(is_malloc_chosen(), Relaxed);
     // SAFETY: these are the functions' types, and both may be called before Python starts. The
     // first fills the structure, and the second copies it. The fork handler is a safe function.
     unsafe {
         let get = transmute::<usize, Access>(symbol(c"PyMem_GetAllocator")?);
         let set = transmute::<usize, Access>(symbol(c"PyMem_SetAllocator")?);
+        let _ = ACCESS.set([get, set]);
         let [raw, memory, objects] = [RAW, MEMORY, OBJECTS].map(|domain| {
             let mut allocator = MaybeUninit::uninit();
             get(domain, allocator.as_mut_ptr());
@@ -278,6 +310,34 @@ pub fn start(moment: Moment) -> Option<()> {
     // A Python that is running has made its choice.
     if moment == Moment::Running {
         RANDOM.fetch_or(1, Relaxed);
+    }
+    Some(())
+}
+
+/// Where all objects come from `malloc`, which samples them, only the free lists need a hook.
+///
+/// # Safety
+///
+/// The thread must hold the GIL.
+pub unsafe fn watch_malloc() -> Option<()> {
+    static CHOSEN: OnceLock<Allocator> = OnceLock::new();
+    unsafe extern "C" fn malloc(context: usize, size: usize) -> Object {
+        // SAFETY: it is set before Python is given this function, and Python's call is passed on.
+        unsafe {
+            if free_lists::need_tending() {
+                free_lists::tend();
+            }
+            (CHOSEN.get().unwrap_unchecked().malloc)(context, size)
+        }
+    }
+    let [get, set] = ACCESS.get().filter(|_| CHOSEN.get().is_none())?;
+    // SAFETY: as in `start`.
+    unsafe {
+        let mut chosen = MaybeUninit::uninit();
+        get(OBJECTS, chosen.as_mut_ptr());
+        let chosen = chosen.assume_init();
+        CHOSEN.set(chosen).ok()?;
+        set(OBJECTS, &mut Allocator { malloc, ..chosen });
     }
     Some(())
 }
