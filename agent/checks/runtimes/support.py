@@ -40,6 +40,7 @@ class Profile:
     def __init__(self, path: str, column: str = "inuse_space") -> None:
         top = jeheap("top", "--json", "-n", "0", "--by", "owner", "-c", column, path)
         self.notes = " ".join(top["notes"])
+        self.gaps = [gap["kind"] for gap in top["gaps"]]
         self.rows: list[Row] = top["rows"]
         self.stacks = [
             Stack(
@@ -70,9 +71,18 @@ class Case(unittest.TestCase):
     output = ""
 
     def profile(
-        self, *command: str, view: str = "heap", rate: str = "64KiB", code: int = 0, **variables: str
+        self,
+        *command: str,
+        view: str = "heap",
+        rate: str = "64KiB",
+        code: int = 0,
+        allocator: str = "",
+        **variables: str,
     ) -> Profile:
         flags = ["-o", "out.pb.gz", "--view", view, "--rate", rate]
+        flags += ["--allocator", allocator] if allocator else []
+        # An earlier profile would be kept under another name.
+        Path("out.pb.gz").unlink(missing_ok=True)
         ended = subprocess.run(
             [JEHEAP, "run", *flags, "--", *command],
             env={**os.environ, **variables},

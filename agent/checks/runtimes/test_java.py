@@ -1,5 +1,6 @@
 """HotSpot."""
 
+import os
 import subprocess
 from pathlib import Path
 
@@ -28,6 +29,14 @@ class Java(Case):
                 self.assertAlmostEqual(profile.size(tenant="glöbex"), 16, delta=1)
                 self.assertAlmostEqual(profile.size(memory="application"), 80, delta=5)
                 self.assertGreater(profile.size(memory="jvm"), 2)
+
+    def test_a_jvm_that_cannot_be_read_has_no_false_label(self) -> None:
+        profile = self.profile(os.environ["OLD_JAVA"], "shop.Known")
+        self.assertIn("has no Java frames", profile.notes)
+        self.assertGreater(profile.size(), 80)
+        large = [stack for stack in profile.stacks if stack.size >= 8 << 20]
+        self.assertEqual({stack.labels.get("memory") for stack in large}, {None})
+        self.assertGreater(profile.size(memory="jvm"), 2)
 
     def test_the_class_does_nothing_without_the_agent(self) -> None:
         ended = subprocess.run([given("JAVAS")[0], "shop.Known"], capture_output=True, check=True)

@@ -5,7 +5,10 @@ from pathlib import Path
 from subprocess import check_output
 from tempfile import TemporaryDirectory
 
-from support import Case, Profile, given
+from support import MIB, Case, Profile, given
+
+# The programs end so, to leave their heaps as they are.
+KILLED = "cut short: the command died of SIGKILL, and all that it would have done later is missing"
 
 
 class Node(Case):
@@ -14,7 +17,7 @@ class Node(Case):
             with self.subTest(node):
                 before = set(os.listdir()) | {"out.pb.gz"}
                 profile = self.profile(node, "known.js", "--log-level=info", code=137)
-                self.assertEqual(profile.notes, "")
+                self.assertEqual(profile.notes, KILLED)
                 self.assert_whole(profile, node)
                 self.assert_marked_lines_hold(profile, "known.js")
                 self.assertEqual(profile.row("interpreted")["via"], "buffer.alloc")
@@ -23,6 +26,24 @@ class Node(Case):
                 # It has printed its pid and nothing else, and no file is left.
                 self.assertEqual(list(Path("/tmp").glob(f"perf-{int(self.output)}.*")), [])
                 self.assertEqual(set(os.listdir()), before)
+
+    def test_an_inlined_function_owns_its_memory(self) -> None:
+        for node in given("NODES"):
+            with self.subTest(node):
+                # Busy cores must not put off the optimised code.
+                profile = self.profile(node, "--no-concurrent-recompilation", "inlined.js", code=137)
+                self.assertEqual(profile.notes, KILLED)
+                self.assertEqual(self.output, "")
+                self.assert_whole(profile, node)
+                # V8 and Node also allocate a few words for each buffer.
+                own = profile.size("serve", "checkOut", "receipt")
+                self.assertTrue(14 < own < 32, own)
+                for path in (["serve", "checkOut", "größe"], ["serve", "inLibrary"], ["inWorker"]):
+                    self.assertAlmostEqual(profile.size(*path) / own, 1, delta=0.35, msg=path)
+                rows = [row for row in profile.rows if row["value"] > 4 * MIB]
+                found = sorted((row["owner"], row["owner_line"]) for row in rows)
+                lines = {"receipt": 12, "größe": 16, "inLibrary": 20, "inWorker": 24, "serve": 32}
+                self.assertEqual(found, sorted(lines.items()))
 
     def test_npm(self) -> None:
         node = given("NODES")[-1]

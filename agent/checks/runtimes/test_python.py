@@ -8,13 +8,14 @@ import time
 from pathlib import Path
 from urllib.request import urlopen
 
-from support import JEHEAP, Case, Profile, given, jeheap
+from support import JEHEAP, MIB, Case, Profile, given, jeheap
 
 
 class Python(Case):
     def test_churn_has_the_size_of_a_small_object_before_python_rounds_it(self) -> None:
-        # Each of these takes 61 bytes, and gets 64. A range would allocate as many integers.
-        code = "kept = [bytes(28) for _ in [None] * 500_000]"
+        # Each of these takes 61 bytes, and gets 64. A range would allocate as many integers, and a
+        # call as many tuples.
+        code = "kept = [one * 28 for one in [b'x'] * 500_000]"
         profile = self.profile(given("PYTHONS")[0], "-c", code, view="churn")
         stacks = Profile("out.pb.gz", "alloc_space").stacks
         small = sum(stack.size for stack in stacks if stack.labels["size"] == "16B-64B")
@@ -45,12 +46,111 @@ class Python(Case):
                 self.assertEqual(profile.size("_PyEval_EvalFrameDefault", "main"), 0)
 
     def test_small_objects_are_counted_exactly_when_all_are_sampled(self) -> None:
-        script = "import os\ndef keep(): return [bytes(167) for _ in 5000 * 'x']\nk = keep(); os._exit(0)"
+        script = "import os\ndef keep(): return [it * 167 for it in 5000 * [b'x']]\nk = keep(); os._exit(0)"
         self.profile(sys.executable, "-S", "-c", script, rate="1B")
         for column, each in (("inuse_objects", 1), ("alloc_objects", 1), ("inuse_space", 208)):
             top = jeheap("top", "--json", "-c", column, "--focus", "^keep$", "out.pb.gz")
             # The list itself takes 8 bytes for each, and grows a few times.
             self.assertTrue(5000 * each <= top["total"]["value"] < 5250 * each, top["total"])
+
+    def test_an_object_counts_for_its_maker_and_not_for_who_had_its_memory(self) -> None:
+        for python in given("PYTHONS"):
+            with self.subTest(python):
+                profile = self.profile(python, "reused.py", rate="2KiB")
+                self.assertEqual(profile.notes, "")
+                sizes = {name: int(size) / MIB for name, size in map(str.split, self.output.splitlines())}
+                # Python rounds each block up to 16 bytes.
+                rounding = 20_000 * 8 / MIB
+                found = {name: profile.size("keep", name) for name in sizes}
+                found["small"] = profile.size("keep_after_growth")
+                for name, size in sizes.items():
+                    self.assertTrue(0.7 * size < found[name] < 1.3 * (size + 2 * rounding), (name, found))
+                self.assertLess(profile.size("drop") + profile.size("fill"), 0.02)
+                self.assertGreater(profile.size("replace"), 2.5)
+
+    def test_the_same_where_python_has_all_from_malloc(self) -> None:
+        for python in (sys.executable, given("PYTHONS")[-2]):
+            profile = self.profile(python, "reused.py", rate="2KiB", PYTHONMALLOC="malloc")
+            self.assertLess(profile.size("drop") + profile.size("fill"), 0.02, python)
+            self.assertGreater(profile.size("keep", "dict"), 3, python)
+
+    def test_free_lists_are_off_only_while_attached(self) -> None:
+        # It says whether a dead float has gone to the free list, and a dead list likewise.
+        script = """import ctypes, sys
+ctypes.CDLL(None).prctl(0x59616D61, ctypes.c_long(-1))  # Any process may trace it.
+for line in sys.stdin:
+    for _ in range(100_000): bytes(400)
+    counts = []
+    for make in (lambda: len(line) / 3, lambda: [] if line else None):
+        kept = [make() for _ in range(5000)]
+        before = sys.getallocatedblocks()
+        kept[0] = kept[1] = kept[2] = kept[3] = kept[4] = kept[5] = kept[6] = kept[7] = None
+        counts.append(before - sys.getallocatedblocks() < 4)
+    print(counts, flush=True)"""
+        for python in (sys.executable, given("PYTHONS")[-2]):
+            command = [python, "-c", script]
+            with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0) as run:
+                self.wait_for_answer(run, b"[True, True]")
+                attach = [JEHEAP, "attach", str(run.pid)]
+                with subprocess.Popen(attach, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as on:
+                    try:
+                        self.wait_for_answer(run, b"[False, False]")
+                    finally:
+                        on.terminate()
+                self.wait_for_answer(run, b"[True, True]")
+
+    def wait_for_answer(self, run: "subprocess.Popen[bytes]", expected: bytes) -> None:
+        assert run.stdin and run.stdout
+        deadline = time.monotonic() + 120
+        while run.stdin.write(b"\n") and (answer := run.stdout.readline().strip()) != expected:
+            self.assertLess(time.monotonic(), deadline, answer)
+            time.sleep(0.05)
+
+    def test_free_lists_can_be_kept(self) -> None:
+        profile = self.profile(sys.executable, "reused.py", JEMALLOC_PROF_FREE_LISTS="keep")
+        self.assertGreater(profile.size("drop"), 3)
+
+    def test_containers_are_freed_as_without_the_agent(self) -> None:
+        for python in given("PYTHONS"):
+            with self.subTest(python):
+                stacks = self.profile(python, "deallocating.py", view="allocs", rate="512KiB").stacks
+                names = next(it.names for it in stacks if it.has("Closing.__del__") and it.size > 8 * MIB)
+                self.assertEqual(names[names.index("release") + 1], "Closing.__del__")
+
+    def test_a_generators_label_is_not_its_callers(self) -> None:
+        expected = {
+            **{f"{name} {at}": name for name in ("first", "second") for at in ("begins", "goes on")},
+            **dict.fromkeys(["between", "second ends", "stack's caller", "last"]),
+            **dict.fromkeys(["stream's caller", "caller's task"]),
+            **dict.fromkeys(["manager", "async manager"], "managed"),
+            **dict.fromkeys(["first ends", "later"], "later"),
+            "caller": "caller",
+            "in a stack": "stacked",
+            "stream goes on": "stream",
+            "stream's task": "fetch",
+        }
+        for python in given("PYTHONS"):
+            with self.subTest(python):
+                held = [it.labels for it in self.profile(python, "generators.py").stacks if it.size >= MIB]
+                found = {(it["at"], it.get("job")) for it in held if "at" in it}
+                self.assertEqual(found, set(expected.items()))
+
+    def test_pprof_counts_small_objects_by_pythons_sizes(self) -> None:
+        # jemalloc would give each 320 bytes, and Python gives it 272.
+        script = """from jemalloc_prof import pprof
+def keep(): return list(map(bytes, 100_000 * [272 - 33]))
+kept = keep()
+open("own.pb.gz", "wb").write(pprof())"""
+        for allocator in ("", "jemalloc"):
+            self.profile(sys.executable, "-c", script, rate="2KiB", allocator=allocator)
+            for column, each in (("inuse_objects", 1), ("inuse_space", 272 + 8)):
+                top = jeheap("top", "--json", "-c", column, "--focus", "^keep$", "own.pb.gz")
+                self.assertAlmostEqual(top["total"]["value"] / (100_000 * each), 1, delta=0.05)
+
+    def test_an_unknown_build_has_a_gap(self) -> None:
+        profile = self.profile(os.environ["PYTHON_WITHOUT_GIL"], "-c", "pass")
+        self.assertIn("unsampled", profile.gaps)
+        self.assertIn("its Python objects are unseen", profile.notes)
 
     def test_forked_workers_pick_different_objects(self) -> None:
         script = """import os
