@@ -1,7 +1,11 @@
-//! Node. V8 is asked for a perf map, and from there on it is [any JIT](super::jit).
+//! Node. V8 is asked for a perf map, and from there on it is [any JIT](super::jit), but
+//! for the functions that it has [inlined].
 //!
 //! The flags go straight to V8. `NODE_OPTIONS` cannot hold the two that keep its log out of the
 //! working directory, and would reach programs that the agent is not in.
+
+mod inlined;
+mod log;
 
 use std::ffi::{CStr, CString, c_char};
 use std::fs::{self, File};
@@ -11,7 +15,7 @@ use std::{env, io, process};
 
 use jemalloc_prof::jemalloc_profile::internal::symbols::perf_map;
 
-use super::{Moment, Runtime, SINK, note, program_is, send, symbol};
+use super::{Moment, Runtime, SINK, Stack, note, program_is, send, symbol};
 use crate::channel::record::Record;
 use crate::procfs::read_proc;
 
@@ -30,7 +34,7 @@ const CONFLICTS: [&str; 5] = [
 /// With a map, V8 also writes a log for as long as it runs. It prints that on standard output if
 /// it cannot open a regular file, which `/dev/null` is not, and each worker opens the file anew.
 /// This one is regular, is there for any user, and refuses all but a number.
-const NO_LOG: &str = "/proc/self/timerslack_ns";
+const NO_LOG: &CStr = c"/proc/self/timerslack_ns";
 
 pub struct Node;
 
@@ -83,6 +87,12 @@ fn create_map(path: &str) -> io::Result<()> {
 }
 
 impl Runtime for Node {
+    fn edit(&self, stack: &mut Stack) {
+        if stack.has_unknown_code {
+            inlined::add(stack);
+        }
+    }
+
     fn start(&self, moment: Moment) {
         // With no collector, nobody would read the map or remove it.
         let Some(set_flags) = SINK.get().and_then(|_| symbol(SET_FLAGS)) else {
@@ -140,9 +150,14 @@ impl Runtime for Node {
             set("--perf-basic-prof");
             if !["--log", "--prof", "--perf"].into_iter().any(has) {
                 // `+` is a temporary file with no name.
-                let is_there = File::options().write(true).open(NO_LOG).is_ok();
-                let log = if is_there { NO_LOG } else { "+" };
-                set(&format!("--no-logfile-per-isolate --logfile={log}"));
+                let is_there = |path: &&str| File::options().write(true).open(path).is_ok();
+                let log = NO_LOG.to_str().ok().filter(is_there);
+                let path = log.unwrap_or("+");
+                set(&format!("--no-logfile-per-isolate --logfile={path}"));
+                // SAFETY: this is before `main`, and so in the constructor.
+                if log.is_some() && unsafe { inlined::follow(NO_LOG) } {
+                    set("--log-code --log-source-position");
+                }
             }
         }
         set("--interpreted-frames-native-stack");
