@@ -42,8 +42,6 @@ pub mod dumps {
 
 /// Ways to improve the guess at which frame owns a stack.
 pub mod owners {
-    #[cfg(feature = "json")]
-    pub use crate::analyses::owner::languages::has_local_names;
     pub use crate::analyses::owner::patterns::overrule;
     #[cfg(feature = "dwarf")]
     pub use crate::symbols::program_lines::add_program_lines;

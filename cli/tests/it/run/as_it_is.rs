@@ -284,10 +284,22 @@ fn the_surroundings_may_be_odd() {
         "audit.so",
         SHARED,
     );
+    // The agent's code is far larger in a test's build than as it ships, so the limit is on all else.
+    let maps = desk.run("run cat /proc/self/maps").ok().out;
+    let lengths = maps
+        .lines()
+        .filter(|it| it.contains("/libjeheap"))
+        .map(|line| {
+            let mut ends = line
+                .split(['-', ' '])
+                .map(|it| u64::from_str_radix(it, 16).unwrap());
+            ends.next().unwrap().abs_diff(ends.next().unwrap())
+        });
+    let limit = format!("ulimit -v {}", 50_000 + lengths.sum::<u64>() / 1024);
     for setting in [
         "export LD_AUDIT=./audit.so",
         "export MALLOC_CONF=prof:false,abort_conf:true,x:y _RJEM_MALLOC_CONF=prof:false",
-        "ulimit -v 72000",
+        &limit,
     ] {
         desk.write("script", format!("{setting}; exec ./app load_catalog"));
         desk.run("run -o out /bin/sh script").ok();

@@ -31,8 +31,6 @@ pub struct Language {
     pub virtual_files: Option<&'static str>,
     /// Whether a named frame in it is judged as native code is. Any other is a script's.
     pub is_native: bool,
-    /// Whether a function's name is unique only within its file.
-    pub has_local_names: bool,
     /// Parts of the paths of its standard library's sources.
     pub std_paths: &'static [&'static str],
     /// Parts of the paths where its package managers keep sources.
@@ -64,7 +62,6 @@ pub const NATIVE: Language = Language {
     extensions: "",
     virtual_files: None,
     is_native: true,
-    has_local_names: false,
     std_paths: &[],
     dependency_paths: &[],
     packages: None,
@@ -115,7 +112,6 @@ pub const LANGUAGES: &[Language] = &[
         // As in `<string>` and `<frozen os>`.
         virtual_files: Some("<"),
         is_native: false,
-        has_local_names: true,
         std_paths: &["/lib/python2", "/lib/python3", "/lib64/python3", "/<frozen "],
         dependency_paths: &["/site-packages/", "/dist-packages/", "/_vendor/"],
         packages: Some("-packages/"),
@@ -138,7 +134,6 @@ pub const LANGUAGES: &[Language] = &[
         extensions: "cjs js mjs ts",
         virtual_files: Some("node:"),
         is_native: false,
-        has_local_names: true,
         std_paths: &["/node:"],
         dependency_paths: &["/node_modules/"],
         packages: Some("/node_modules/"),
@@ -164,10 +159,4 @@ pub fn all(
     field: impl Fn(&Language) -> Option<&'static str>,
 ) -> impl Iterator<Item = &'static str> {
     LANGUAGES.iter().filter_map(field)
-}
-
-/// Whether the functions of a source file are named only within that file.
-#[cfg(feature = "json")]
-pub fn has_local_names(file: &str) -> bool {
-    (LANGUAGES.iter()).any(|language| language.has_local_names && language.has_file(file))
 }
