@@ -178,6 +178,12 @@ impl<'a> Owners<'a> {
         })
     }
 
+    /// Whether the owner's stack has no frame of the program's own.
+    #[cfg(feature = "internal")]
+    pub fn is_plumbing(&self, owner: Owner) -> bool {
+        self.kind(owner.frame).is_plumbing()
+    }
+
     fn is_runtime(&self, frame: FrameId) -> bool {
         self.mapping(frame)
             .is_some_and(|at| self.runtimes[at as usize])
