@@ -24,6 +24,7 @@
 //! | See what made the peak, what leaks, what churns | [`peak`], [`Leaks`], [`Churn`] |
 //! | See whose objects pin pages that are mostly free | [`fragmentation`] |
 //! | Tell requests, tenants and scripts apart | [`Frame`], [`Label`], [`Context`], [`Fiber`], [`script`] |
+//! | Label each request of a service | `label_routes` (feature `axum`), `LabelLayer` (feature `tower`) |
 //! | Find out why a profile is empty or partial | [`status`] |
 //! | Steer sampling | [`pause`], [`resume`], [`reset`], [`reset_with_rate`], [`set_thread_sampling`] |
 //! | Be told of dumps and samples | [`DumpHook`], [`Events`], [`hooks`] |
@@ -64,6 +65,10 @@ pub use ffi::control::{
 };
 pub use ffi::dump::{dump, dump_into, dump_to};
 pub use ffi::stats::{Stats, stats, stats_json};
+#[cfg(feature = "axum")]
+pub use frames::tower::label_routes;
+#[cfg(feature = "tower")]
+pub use frames::tower::{LabelLayer, Labelled};
 #[cfg(feature = "tracing")]
 pub use frames::tracing;
 pub use frames::{Context, Fiber, Frame, Instrumented, Label, MAX_DEPTH, MAX_NAMES, script};

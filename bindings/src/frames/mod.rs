@@ -7,6 +7,8 @@ pub mod script;
 #[cfg(feature = "tracing")]
 mod spans;
 mod stack;
+#[cfg(feature = "tower")]
+pub mod tower;
 #[cfg(feature = "tracing")]
 pub mod tracing;
 
