@@ -6,6 +6,7 @@
 pub mod query {
     pub use crate::formats::buffer::append;
     pub use crate::query::file_kind::FileKind;
+    pub use crate::query::inlining::note_inlining;
     pub use crate::query::parameters::{PARAMETERS, Parameter, Stage, positive_time};
     pub use crate::query::render::Preflight;
     pub use crate::query::{Format, Query};
@@ -51,6 +52,8 @@ pub mod owners {
 
 /// Sources of names for addresses.
 pub mod symbols {
+    #[cfg(feature = "dwarf")]
+    pub use crate::symbols::dwarf::cache::LineCache;
     pub use crate::symbols::perf_map;
     pub use crate::symbols::search::DebugSearch;
 }

@@ -169,7 +169,11 @@ impl OutputFile {
     }
 
     fn refresh(&mut self, is_complete: bool) -> Result<()> {
-        let profile = self.output.take(Names::Functions, is_complete);
+        let names = match is_complete {
+            true => Names::UNASKED,
+            false => Names::Functions,
+        };
+        let profile = self.output.take(names, is_complete);
         self.write(profile.map_err(about("OUTPUT"))?)
     }
 

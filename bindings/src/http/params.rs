@@ -3,9 +3,9 @@
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
-use jemalloc_profile::View;
 use jemalloc_profile::internal::query::{Format, Query};
 use jemalloc_profile::internal::views::{Span, ViewSpec};
+use jemalloc_profile::{Names, View};
 
 use super::error::HttpError;
 
@@ -78,6 +78,10 @@ impl Params {
     ) -> Result<Query, HttpError> {
         let mut query = Query::new(spec);
         query.format = format;
+        // Pyroscope's limit on size leaves no room for inlined functions.
+        if spec.span != Span::SinceLast {
+            query.names = Some(Names::Program);
+        }
         if spec.view == View::Heap && spec.span == Span::InstantOrWindow {
             query.kept_since = self.number("kept_since", 0..=u64::MAX)?;
         }

@@ -16,6 +16,9 @@ use crate::error::Result;
 use crate::ffi::ctl;
 use crate::runtime::stack::with_stack;
 
+/// What reading lines takes beyond the profile's own working memory: pages of the file, and the cache.
+const LINES_MEMORY: usize = 4 << 20;
+
 /// Labels for all of this process's samples.
 pub(crate) static PROCESS_LABELS: OnceLock<Vec<(String, String)>> = OnceLock::new();
 
@@ -24,8 +27,9 @@ pub(crate) static PROCESS_LABELS: OnceLock<Vec<(String, String)>> = OnceLock::ne
 /// A stripped file's symbols are looked for in `/usr/lib/debug` and where its `.gnu_debuglink`
 /// points. Nothing is fetched.
 ///
-/// With the feature `dwarf`, `Names::Lines` adds files, lines and inlined functions. All that is
-/// read is released again. A file that cannot be used, such as a library replaced since it was
+/// With the feature `dwarf`, `Names::Lines` adds files, lines and inlined functions, and all that
+/// is read is released again. `Names::Program` adds those of the executable, and keeps up to 2 MiB
+/// of them for the next call. A file that cannot be used, such as a library replaced since it was
 /// loaded, leaves its frames unnamed and a note in the profile.
 ///
 /// # Errors
@@ -44,22 +48,38 @@ pub(super) fn select(query: &Query, profile: &mut Profile) -> Result<()> {
     }
     if let Some(names) = query.names {
         name_generated_code(profile)?;
-        preflight(profile.working_memory())?;
+        let for_lines = usize::from(names != Names::Functions) * LINES_MEMORY;
+        preflight(profile.working_memory() + for_lines)?;
         let open = opener(
             |it, is_main| subject().open(it, is_main),
             profile.mappings(),
         );
-        for (mapping, error) in DebugSearch::default().symbolize(profile, names, open) {
-            let missing = if mapping.has_names() {
-                "lines"
-            } else {
-                "names"
+        for (mapping, error) in search().symbolize(profile, names, open) {
+            let missing = match mapping.has_names() {
+                // Nobody asked for them, and `jeheap` may yet find them.
+                true if names == Names::UNASKED => continue,
+                true => "lines",
+                false => "names",
             };
             let note = format!("no {missing} for {}: {error}", mapping.file_name());
             profile.info_mut().notes.push(note);
         }
     }
     Ok(query.select(profile, has_room)?)
+}
+
+/// Looks for debug files on this machine, and remembers the program's lines.
+fn search() -> DebugSearch<'static> {
+    #[cfg_attr(not(feature = "dwarf"), expect(unused_mut))]
+    let mut search = DebugSearch::default();
+    #[cfg(feature = "dwarf")]
+    {
+        use jemalloc_profile::internal::symbols::LineCache;
+        // Not a `LazyLock`, on which a forked child could wait for ever.
+        static CACHE: LineCache = LineCache::new();
+        search.cache = Some(&CACHE);
+    }
+    search
 }
 
 /// Names the code of a JIT in this process, if it has written a map.

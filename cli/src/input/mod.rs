@@ -16,7 +16,7 @@ use std::sync::Mutex;
 
 use clap::Args;
 use jemalloc_profile::internal::owners::add_program_lines;
-use jemalloc_profile::internal::query::Query;
+use jemalloc_profile::internal::query::{Query, note_inlining};
 use jemalloc_profile::internal::report::NODE;
 use jemalloc_profile::internal::why::details;
 use jemalloc_profile::{Gap, GapKind, Names, Profile};
@@ -49,6 +49,9 @@ pub struct Input {
     /// Whether the command shows owners.
     #[arg(skip)]
     pub for_owners: bool,
+    /// Whether the command compares the profile with another, which it loads apart.
+    #[arg(skip)]
+    pub is_compared: bool,
     /// Whether the command can do without stacks, and so takes `pid:PID`.
     #[arg(skip)]
     pub reads_processes: bool,
@@ -73,6 +76,8 @@ impl Input {
         let mut query = self.query.query(own_window)?;
         if self.naming.lines || by.iter().any(|key| key == "line") {
             query.names = Some(Names::Lines);
+        } else if !self.query.has("names") {
+            query.names = Some(Names::Program);
         }
         let nodes = self.node.iter().map(|node| (NODE.to_owned(), node.clone()));
         query.labels.extend(nodes);
@@ -124,6 +129,10 @@ impl Input {
         }
         let had_samples = profile.samples().len() > 0;
         query.select(&mut profile, no_preflight)?;
+        if self.wants_program_lines(query) {
+            note_inlining(&mut profile);
+            (details(&mut profile).iter_mut()).for_each(|it| note_inlining(&mut it.profile));
+        }
         if had_samples && profile.samples().len() == 0 {
             warn("no sample passes the filters");
         }
@@ -141,6 +150,11 @@ impl Input {
         self.node.is_empty() || self.node.contains(node)
     }
 
+    /// Whether the program's lines are worth reading here, if no node has.
+    fn wants_program_lines(&self, query: &Query) -> bool {
+        query.names == Some(Names::Program) && (self.for_owners || self.query.has("names"))
+    }
+
     /// Returns what to say of the names that are missing.
     fn name(
         &self,
@@ -149,8 +163,10 @@ impl Input {
         query: &Query,
         sources: &[Source],
     ) -> Result<Vec<Warning>> {
-        let Some(names) = query.names else {
-            return Ok(Vec::new());
+        let names = match query.names {
+            None => return Ok(Vec::new()),
+            Some(Names::Program) => Names::Functions,
+            Some(names) => names,
         };
         let came_unnamed = (profile.mappings().first()).is_some_and(|main| !main.has_names());
         // Missing names are weighed by the column that will be shown.
@@ -158,10 +174,11 @@ impl Input {
         info.default_column = query.column.unwrap_or(info.default_column);
         let mut warnings = namer.name(profile, names, names::written(sources))?;
         // An optimised program's owners are often inlined, and only its debug information shows them.
-        let wants_lines = self.for_owners && came_unnamed && !self.query.has("names");
-        if wants_lines
-            && names == Names::Functions
-            && let Err(error) = add_program_lines(profile)
+        // Of two builds, this machine has the file of one at most, and both must be named alike.
+        let is_compared = self.is_compared || profile.info().is_diff;
+        if self.wants_program_lines(query)
+            && (came_unnamed || !is_compared)
+            && let Err(error) = add_program_lines(profile, came_unnamed)
         {
             let subject = "the program's lines are left out";
             warnings.push(Warning::new(subject, format!(": {error}")));

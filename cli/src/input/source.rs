@@ -83,6 +83,8 @@ fn node_for(
     let names = match query.names {
         None => Some("names=none"),
         Some(Names::Lines) => Some("names=lines"),
+        Some(Names::Functions) => Some("names=functions"),
+        // A node gives the program's lines unasked, if its release can.
         Some(_) => None,
     };
     node(name, view, query.spec, &query.node_parameters(), names)

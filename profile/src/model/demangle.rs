@@ -21,6 +21,58 @@ impl Function {
             },
         }
     }
+
+    /// Whether its linker name is in one of Rust's two manglings.
+    #[cfg(any(feature = "dwarf", feature = "internal"))]
+    pub(crate) fn has_rust_symbol(&self) -> bool {
+        let hash = self.system_name.rsplit_once("17h").map_or("", |it| it.1);
+        self.system_name.starts_with("_R") || hash.as_bytes().get(16) == Some(&b'E')
+    }
+
+    /// For code that DWARF calls a closure: says so in its name, if its linker name agrees.
+    #[cfg(feature = "dwarf")]
+    pub(crate) fn mark_as_closure(&mut self) {
+        let symbol = without_clone_suffix(&self.system_name);
+        let Ok(rust) = rustc_demangle::try_demangle(symbol) else {
+            return;
+        };
+        let name = format!("{rust:#}");
+        let last = name.rfind("::{").map_or("", |at| &name[at..]);
+        if after_closure(last) == Some("") && !self.name.ends_with(CLOSURE) {
+            self.name += CLOSURE;
+        }
+    }
+}
+
+const CLOSURE: &str = "::{closure}";
+
+/// What follows `::{{closure}}` or `::{closure#1}`, if the text starts with either.
+fn after_closure(text: &str) -> Option<&str> {
+    let numbered = || Some(text.strip_prefix("::{closure#")?.split_once('}')?.1);
+    text.strip_prefix("::{{closure}}").or_else(numbered)
+}
+
+/// Both of Rust's manglings call the body of an `async fn` a closure, so all that is sure of such
+/// code is which function it is written in. Within a type, a closure only loses its number.
+fn without_closures(name: &str) -> String {
+    let (mut text, mut rest, mut depth) = (String::new(), name, 0usize);
+    while let Some(c) = rest.chars().next() {
+        if let Some(after) = after_closure(rest) {
+            if depth > 0 && !text.ends_with(CLOSURE) {
+                text += CLOSURE;
+            }
+            rest = after;
+            continue;
+        }
+        match c {
+            '<' => depth += 1,
+            '>' if !text.ends_with('-') => depth = depth.saturating_sub(1),
+            _ => {}
+        }
+        text.push(c);
+        rest = &rest[c.len_utf8()..];
+    }
+    text
 }
 
 /// Leaves out what differs between builds, such as Rust's hashes, and C++ parameter lists.
@@ -30,7 +82,7 @@ fn demangle(symbol: &str) -> Option<String> {
         return None;
     }
     if let Ok(rust) = rustc_demangle::try_demangle(symbol) {
-        return Some(format!("{rust:#}"));
+        return Some(without_closures(&format!("{rust:#}")));
     }
     let cpp = symbol
         .starts_with("_Z")
@@ -127,6 +179,16 @@ mod tests {
             ("_ZN3app4load17h0123456789abcdefE", "app::load"),
             ("_ZN3app4load17h0123456789abcdefE.llvm.123", "app::load"),
             ("_RNvCs1234_3app4load", "app::load"),
+            (
+                "_ZN3app4load28_$u7b$$u7b$closure$u7d$$u7d$17h0123456789abcdefE",
+                "app::load",
+            ),
+            ("_RNCNCNvCs1234_3app4load0s_0", "app::load"),
+            ("_RNvNCNvCs1234_3app4load05inner", "app::load::inner"),
+            (
+                "_RINvCs1234_3app3runNCNvCs1234_3app4loads_0E",
+                "app::run::<app::load::{closure}>",
+            ),
             ("_ZN2db5Table6insertEi", "db::Table::insert"),
             ("_ZN2db5Table6insertEi.cold", "db::Table::insert"),
             ("_Znwm", "operator new"),

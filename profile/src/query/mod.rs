@@ -5,6 +5,7 @@
 //! ```
 
 pub mod file_kind;
+pub mod inlining;
 pub mod parameters;
 pub mod render;
 

@@ -92,7 +92,7 @@ pub const PARAMETERS: &[Parameter] = &[
             "For leaks: only memory allocated at least this long after the process started",
             set!(after = |text| time(text)?))
     },
-    parameter(Stage::Name, "names", "LEVEL", "How much to look up: none, functions or lines [default: functions]",
+    parameter(Stage::Name, "names", "LEVEL", "How much to look up: none, functions, program (its own lines too) or lines [default: program for owners]",
         set!(names = |text| names(text)?)),
     parameter(Stage::Name, "keep_allocator", "",
         "Keep allocator and standard library frames at the leaf, where the input has them",
@@ -176,12 +176,14 @@ pub fn positive_time(text: &str) -> Result<Duration, String> {
 }
 
 fn names(text: &str) -> Result<Option<Names>, String> {
-    if !cfg!(feature = "dwarf") && text == "lines" {
+    if !cfg!(feature = "dwarf") && matches!(text, "lines" | "program") {
         return Err("lines need a node built with jemalloc-prof's feature `dwarf`".to_owned());
     }
     let levels = [
         ("none", None),
         ("functions", Some(Names::Functions)),
+        #[cfg(feature = "dwarf")]
+        ("program", Some(Names::Program)),
         #[cfg(feature = "dwarf")]
         ("lines", Some(Names::Lines)),
     ];

@@ -1,5 +1,6 @@
 //! From a named profile to the bytes of an answer.
 
+use super::inlining::note_inlining;
 use super::{Format, Query};
 use crate::analyses::owner::patterns::overrule;
 use crate::analyses::why::Explanation;
@@ -9,6 +10,7 @@ use crate::model::{Column, Error, Profile, Result, View};
 use crate::reports::marks::marks;
 use crate::reports::why::screen::screen;
 use crate::reports::{pools, text};
+use crate::symbols::look_up::Names;
 
 /// Says whether this many more bytes can be allocated.
 ///
@@ -101,6 +103,14 @@ impl Query {
 
     /// [Shapes](Self::shape) the profile, and writes it in the query's format.
     pub fn render(&self, mut profile: Profile, preflight: Preflight) -> Result<Vec<u8>> {
+        let shows_owners = self.format == Format::Text || self.format.reads_evidence();
+        let tried_lines = self.names.is_some_and(|names| names != Names::Functions);
+        step(
+            &mut profile,
+            preflight,
+            shows_owners && tried_lines,
+            note_inlining,
+        )?;
         if profile.info.accounts.is_some() {
             // Explaining and packing both copy the profile.
             if !preflight(profile.working_memory().saturating_mul(3)) {

@@ -12,10 +12,34 @@ pub enum Names {
     /// Function names from the symbol table. This needs little time or memory.
     #[default]
     Functions,
-    /// Also files, lines and inlined functions, where the file has DWARF. Its debug sections are in
-    /// memory during the call.
+    /// Also files, lines and inlined functions, where the file has DWARF. Debug sections that are
+    /// compressed are in memory during the call.
     #[cfg(feature = "dwarf")]
     Lines,
+    /// Like `Lines` for the main executable, and like `Functions` for libraries, in a few MiB. It
+    /// leaves out what Rust's standard library inlines into itself, and large compressed sections.
+    #[cfg(feature = "dwarf")]
+    Program,
+}
+
+impl Names {
+    /// The most that a live process looks up unasked.
+    #[doc(hidden)]
+    pub const UNASKED: Self = {
+        #[cfg(feature = "dwarf")]
+        let names = Self::Program;
+        #[cfg(not(feature = "dwarf"))]
+        let names = Self::Functions;
+        names
+    };
+
+    /// What this means for a file other than the main executable.
+    pub(super) fn for_library(self) -> Self {
+        match self == Self::UNASKED {
+            true => Self::Functions,
+            false => self,
+        }
+    }
 }
 
 /// All that was found for a list of addresses.
@@ -88,7 +112,7 @@ pub(super) fn look_up(
         let path = binary.path.clone();
         let with_dwarf = [Some(binary), debug].into_iter().flatten();
         let mut with_dwarf = with_dwarf.filter(|elf| wants_lines && elf.layout.has_dwarf);
-        let look_up = |mut elf| super::dwarf::look_up(&mut elf, &path, &symbols.addresses, search);
+        let look_up = |elf| lines_of(elf, &path, &symbols.addresses, names, search);
         match with_dwarf.next().map(look_up) {
             Some(Ok(mut lines)) => {
                 problem = lines.problem.take();
@@ -109,4 +133,23 @@ pub(super) fn look_up(
         lines,
         problem,
     })
+}
+
+#[cfg(feature = "dwarf")]
+fn lines_of(
+    mut elf: Elf,
+    binary: &std::path::Path,
+    addresses: &[u64],
+    names: Names,
+    search: Option<&DebugSearch>,
+) -> Result<super::dwarf::Lines> {
+    use super::dwarf::{Extent, look_up};
+    let build_id = elf.layout.build_id.clone();
+    let mut look_up =
+        |addresses: &[u64], extent| look_up(&mut elf, binary, addresses, search, extent);
+    match search.and_then(|search| search.cache) {
+        _ if names == Names::Lines => look_up(addresses, Extent::Full),
+        Some(cache) => cache.lines(&build_id, addresses, |new| look_up(new, Extent::Brief)),
+        None => look_up(addresses, Extent::Brief),
+    }
 }

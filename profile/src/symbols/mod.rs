@@ -2,7 +2,7 @@
 
 mod check;
 #[cfg(feature = "dwarf")]
-mod dwarf;
+pub mod dwarf;
 mod elf;
 pub mod look_up;
 mod missing;

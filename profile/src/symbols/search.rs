@@ -25,6 +25,9 @@ pub struct DebugSearch<'a> {
     /// The last resort, such as a debuginfod client: returns the debug file for a build id.
     #[expect(clippy::type_complexity)]
     pub fetch: Option<&'a dyn Fn(&str) -> Option<PathBuf>>,
+    /// Where to keep the program's lines from one profile to the next.
+    #[cfg(feature = "dwarf")]
+    pub cache: Option<&'a super::dwarf::cache::LineCache>,
 }
 
 pub(super) fn path_of(bytes: &[u8]) -> PathBuf {

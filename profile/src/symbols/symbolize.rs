@@ -3,8 +3,6 @@
 use std::io::{self, Read, Seek};
 use std::path::PathBuf;
 
-#[cfg(feature = "dwarf")]
-use super::dwarf::SourceFrame;
 use super::elf::{Elf, Layout};
 use super::look_up::{Found, Names, look_up};
 use super::search::DebugSearch;
@@ -45,13 +43,18 @@ impl Profile {
         search: Option<&DebugSearch>,
         mut open: impl FnMut(&Mapping) -> io::Result<Option<(R, PathBuf)>>,
     ) -> Vec<(Mapping, Error)> {
+        let level = |mapping: &Mapping| match mapping.path == self.mappings[0].path {
+            true => names,
+            false => names.for_library(),
+        };
+        let levels: Vec<_> = self.mappings.iter().map(level).collect();
         let mut wanted = vec![Vec::new(); self.mappings.len()];
         for (at, location) in self.locations.iter().enumerate() {
             let Some(mapping) = location.mapping.map(|mapping| mapping as usize) else {
                 continue;
             };
-            let wants_lines =
-                names != Names::Functions && self.mappings[mapping].detail < Detail::Lines;
+            let wants_lines = levels[mapping] != Names::Functions
+                && self.mappings[mapping].detail < Detail::Lines;
             if (location.lines.is_empty() || wants_lines)
                 && !self.mappings[mapping].holds_named_frames()
             {
@@ -70,7 +73,7 @@ impl Profile {
                 continue;
             };
             let (addresses, locations): (Vec<_>, Vec<_>) = wanted.into_iter().unzip();
-            let problem = match look_up(mapping, &addresses, names, binary, search) {
+            let problem = match look_up(mapping, &addresses, levels[at], binary, search) {
                 Ok(found) => self.apply(at, &locations, found),
                 Err(error) => Some(error),
             };
@@ -89,27 +92,26 @@ impl Profile {
         } else {
             Detail::Addresses
         };
-        let intern = |name| {
-            self.functions
-                .intern(Function::from_symbol(name, String::new()))
-        };
-        let functions: Vec<_> = symbols.names.into_iter().map(intern).collect();
-        let line = |&name: &usize| Line {
-            function: functions[name],
-            line: 0,
-        };
-        let mut lines: Vec<Vec<_>> = (symbols.found.iter())
-            .map(|found| found.iter().map(line).collect())
-            .collect();
+        let functions = symbols.names.into_iter();
+        let functions: Vec<_> =
+            (functions.map(|name| Function::from_symbol(name, String::new()))).collect();
+        let mut lines = vec![Vec::new(); locations.len()];
         #[cfg(feature = "dwarf")]
         if let Some(dwarf) = found.lines {
-            for (frames, lines) in dwarf.frames.into_iter().zip(&mut lines) {
-                if !frames.is_empty() {
-                    *lines = self.lines_of(frames, lines.first());
-                    if found.problem.is_none() {
-                        detail = Detail::Lines;
-                    }
+            lines = dwarf.frames;
+            for (lines, symbol) in lines.iter_mut().zip(&symbols.found) {
+                if !lines.is_empty() && found.problem.is_none() {
+                    detail = Detail::Lines;
                 }
+                self.adopt(lines, &dwarf.functions, symbol.map(|at| &functions[at]));
+            }
+        }
+        let mut ids = vec![None; functions.len()];
+        for (lines, symbol) in lines.iter_mut().zip(symbols.found) {
+            if let Some(at) = symbol.filter(|_| lines.is_empty()) {
+                let intern = || self.functions.intern(functions[at].clone());
+                let function = *ids[at].get_or_insert_with(intern);
+                *lines = vec![Line { function, line: 0 }];
             }
         }
         let all = self.locations.edit();
@@ -123,25 +125,25 @@ impl Profile {
         found.problem
     }
 
-    /// The symbol table names the outermost function, as line tables alone leave out its path.
+    /// Makes `lines`, whose functions are in `from`, this profile's. The symbol table names the
+    /// outermost function, as line tables alone leave out its path.
     #[cfg(feature = "dwarf")]
-    fn lines_of(&mut self, frames: Vec<SourceFrame>, symbol: Option<&Line>) -> Vec<Line> {
-        let outermost = frames.len() - 1;
-        let line = |(depth, frame): (usize, SourceFrame)| {
-            let function = match symbol {
-                Some(symbol) if depth == outermost => Function {
-                    file: frame.file,
-                    ..self.functions[symbol.function as usize].clone()
-                },
-                _ if frame.name.is_empty() => return None,
-                _ => Function::from_symbol(frame.name, frame.file),
-            };
-            Some(Line {
-                function: self.functions.intern(function),
-                line: frame.line,
-            })
-        };
-        frames.into_iter().enumerate().filter_map(line).collect()
+    fn adopt(&mut self, lines: &mut Vec<Line>, from: &[Function], symbol: Option<&Function>) {
+        let mut left = lines.len();
+        lines.retain_mut(|line| {
+            left -= 1;
+            let found = &from[line.function as usize];
+            let mut function = symbol.filter(|_| left == 0).unwrap_or(found).clone();
+            if function.name.is_empty() {
+                return false;
+            }
+            function.file.clone_from(&found.file);
+            if found.name.ends_with("{closure}") {
+                function.mark_as_closure();
+            }
+            line.function = self.functions.intern(function);
+            true
+        });
     }
 }
 

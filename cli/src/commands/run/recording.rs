@@ -90,7 +90,8 @@ impl RecordingFlags {
 
 impl Recording {
     pub fn wants_lines(&self) -> bool {
-        !self.flags.query.has("names") || self.query.names == Some(Names::Lines)
+        !self.flags.query.has("names")
+            || matches!(self.query.names, Some(Names::Lines | Names::Program))
     }
 
     /// Whether there is an output file.

@@ -1,32 +1,37 @@
 //! Reads where a function's calls return to, which compilers record for optimised code.
 
-use addr2line::Context;
-use addr2line::gimli::{self, DwarfSections};
-use object::ReadCache;
+use gimli::{UnitOffset, UnitRef};
 
-use super::files::{self, Slice, damaged, endian_of};
+use super::bytes::Bytes;
+use super::scopes::scopes_at;
+use super::sections::{Sections, damaged};
+use super::units::Units;
 use crate::model::Result;
 use crate::symbols::elf::Elf;
 
-/// For each of the file's addresses, whether a call returns to it or to the next byte. `None` where
-/// the function does not list all its calls.
+/// For each of the file's sorted addresses, whether a call returns to it or to the next byte. `None`
+/// where the function does not list all its calls.
 pub(in crate::symbols) fn calls_at(elf: &mut Elf, addresses: &[u64]) -> Result<Vec<Option<bool>>> {
-    let data = ReadCache::new(&mut elf.file);
-    let object = object::File::parse(&data).map_err(damaged)?;
-    let sections = DwarfSections::load(|id| files::section(&object, id, false))?;
-    let dwarf = sections.borrow(|section| Slice::new(section, endian_of(&object)));
-    let context = Context::from_dwarf(dwarf).map_err(damaged)?;
-    Ok(addresses
-        .iter()
-        .map(|&address| is_call(&context, address))
-        .collect())
+    let dwarf = Sections::new(Box::new(&mut elf.file), &elf.layout, u64::MAX)?.dwarf()?;
+    let units = Units::new(&dwarf).map_err(damaged)?;
+    let mut calls = vec![None; addresses.len()];
+    for (start, positions) in units.holding(addresses).map_err(damaged)? {
+        let unit = units.open(start).map_err(damaged)?;
+        let unit = unit.unit_ref(&dwarf);
+        let held: Vec<_> = positions.iter().map(|&at| addresses[at]).collect();
+        for (scopes, at) in scopes_at(unit, &held)
+            .map_err(damaged)?
+            .iter()
+            .zip(positions)
+        {
+            calls[at] = calls[at].or_else(|| is_call(unit, scopes.first()?.entry, addresses[at]));
+        }
+    }
+    Ok(calls)
 }
 
-fn is_call(context: &Context<Slice>, address: u64) -> Option<bool> {
-    let unit = context.find_dwarf_and_unit(address).skip_all_loads()?;
-    let mut frames = context.find_frames(address).skip_all_loads().ok()?;
-    let outermost = std::iter::from_fn(|| frames.next().ok()?).last()?;
-    let mut entries = unit.entries_at_offset(outermost.dw_die_offset?).ok()?;
+fn is_call(unit: UnitRef<Bytes>, function: UnitOffset, address: u64) -> Option<bool> {
+    let mut entries = unit.entries_at_offset(function).ok()?;
     let function = entries.next_dfs().ok()??;
     let depth = function.depth();
     (function.attr(gimli::DW_AT_call_all_calls))

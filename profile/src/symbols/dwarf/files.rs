@@ -1,92 +1,51 @@
-//! Loads DWARF sections: a file's own, and those that dwz or split DWARF moved to other files.
+//! Finds the DWARF that dwz or split DWARF moved to other files.
 
-use std::borrow::Cow;
+use std::cell::OnceCell;
 use std::path::{Path, PathBuf};
 
-use addr2line::SplitDwarfLoad;
-use addr2line::gimli::{self, DwarfPackageSections, DwarfSections, Reader, SectionId};
-use object::{Object, ObjectSection, ReadCache, ReadRef};
+use gimli::{Dwarf, DwarfPackage, DwoId, Reader, Unit};
 
-use crate::model::{Error, Result, hex};
-use crate::symbols::elf::{Elf, Source};
+use super::bytes::Bytes;
+use super::sections::{Sections, damaged};
+use crate::model::{Result, hex};
+use crate::symbols::elf::Elf;
 use crate::symbols::search::{DebugSearch, directories_of, path_of, unavailable};
 
-pub(super) type Slice<'a> = gimli::EndianSlice<'a, gimli::RunTimeEndian>;
-
-pub(super) fn damaged(error: impl std::fmt::Display) -> Error {
-    Error::Binary(format!(
-        "the DWARF data cannot be read ({error}); ask for function names only"
-    ))
+/// The sections of the file at `path`, and its build id.
+fn open<'a>(path: &Path, room: u64) -> Result<(Sections<'a>, String)> {
+    let Elf { file, layout, .. } = Elf::open(path)?;
+    Ok((Sections::new(file, &layout, room)?, layout.build_id))
 }
 
-pub(super) fn endian_of<'a>(object: &impl Object<'a>) -> gimli::RunTimeEndian {
-    if object.is_little_endian() {
-        gimli::RunTimeEndian::Little
-    } else {
-        gimli::RunTimeEndian::Big
-    }
-}
-
-pub(super) fn section<'a>(
-    object: &object::File<'a, impl ReadRef<'a>>,
-    id: SectionId,
-    is_split: bool,
-) -> Result<Cow<'a, [u8]>> {
-    let describes_variables = matches!(
-        id,
-        SectionId::DebugLoc | SectionId::DebugLocLists | SectionId::DebugTypes
-    );
-    let name = if is_split {
-        id.dwo_name()
-    } else {
-        Some(id.name())
-    };
-    let section = name
-        // A package's index is checked against every section.
-        .filter(|_| is_split || !describes_variables)
-        .and_then(|name| object.section_by_name(name));
-    section.map_or(Ok(Cow::default()), |section| {
-        section.uncompressed_data().map_err(damaged)
-    })
-}
-
-type Cached<'a, 'b> = object::File<'a, &'a ReadCache<&'a mut Box<dyn Source + 'b>>>;
-
-/// Reads something that outlives the file's cache.
-fn read<'b, T>(elf: &mut Elf<'b>, read: impl FnOnce(&Cached<'_, 'b>) -> Result<T>) -> Result<T> {
-    let data = ReadCache::new(&mut elf.file);
-    read(&object::File::parse(&data).map_err(damaged)?)
-}
-
-fn sections(elf: &mut Elf, is_split: bool) -> Result<DwarfSections<Vec<u8>>> {
-    read(elf, |object| {
-        DwarfSections::load(|id| section(object, id, is_split).map(Cow::into_owned))
-    })
+fn path_in(bytes: &Bytes) -> PathBuf {
+    path_of(&bytes.to_slice().unwrap_or_default())
 }
 
 /// The path and id in `.gnu_debugaltlink`, or in its standard form, `.debug_sup`.
-fn supplement_link<'a>(object: &object::File<'a, impl ReadRef<'a>>) -> Option<(PathBuf, String)> {
-    if let Ok(Some((path, id))) = object.gnu_debugaltlink() {
-        return Some((path_of(path), hex(id)));
+fn supplement_link(sections: &Sections) -> Option<(PathBuf, String)> {
+    let mut rest = sections.named(".gnu_debugaltlink").ok()?;
+    let is_standard = rest.is_empty();
+    if is_standard {
+        rest = sections.named(".debug_sup").ok()?;
+        // A version and a flag.
+        rest.skip(3).ok()?;
     }
-    let data = object
-        .section_by_name(".debug_sup")?
-        .uncompressed_data()
-        .ok()?;
-    // The first three bytes are a version and a flag.
-    let mut rest = gimli::EndianSlice::new(data.get(3..)?, gimli::LittleEndian);
-    let path = rest.read_null_terminated_slice().ok()?;
-    let size = rest.read_uleb128().ok()?;
-    Some((path_of(&path), hex(rest.get(..size.try_into().ok()?)?)))
+    let path = path_in(&rest.read_null_terminated_slice().ok()?);
+    if is_standard {
+        let size = rest.read_uleb128().ok()?;
+        rest.truncate(size.try_into().ok()?).ok()?;
+    }
+    Some((path, hex(&rest.to_slice().ok()?)))
 }
 
-/// The DWARF that dwz moved out of `object`, at `path`, to share it among several files.
+/// The DWARF that dwz moved out of the file at `path`, to share it among several files.
 pub(super) fn supplement<'a>(
-    object: &object::File<'a, impl ReadRef<'a>>,
+    sections: &Sections,
     path: &Path,
     search: Option<&DebugSearch>,
-) -> Result<Option<DwarfSections<Vec<u8>>>> {
-    let Some((link, id)) = supplement_link(object) else {
+    room: u64,
+) -> Result<Option<Dwarf<Bytes<'a>>>> {
+    let Some((link, id)) = supplement_link(sections) else {
         return Ok(None);
     };
     if let Some(search) = search {
@@ -101,14 +60,11 @@ pub(super) fn supplement<'a>(
         });
         let local = relative.chain(search.in_both_roots(&link)).chain(in_dirs);
         for path in local.chain(search.by_id(&id)).chain(search.fetched(&id)) {
-            let Ok(mut elf) = Elf::open(&path) else {
-                continue;
-            };
-            let own_link = |object: &Cached| Ok(supplement_link(object));
-            if elf.layout.build_id == id
-                || matches!(read(&mut elf, own_link), Ok(Some((path, own))) if own == id && path == Path::new(""))
+            if let Ok((sections, build_id)) = open(&path, room)
+                && (build_id == id
+                    || supplement_link(&sections) == Some((PathBuf::new(), id.clone())))
             {
-                return sections(&mut elf, false).map(Some);
+                return sections.dwarf().map(Some);
             }
         }
     }
@@ -118,55 +74,78 @@ pub(super) fn supplement<'a>(
     )))
 }
 
-/// The `.dwp` files for these programs or debug files. They are checked unit by unit.
-pub(super) fn packages(
-    files: &[&Path],
-    search: &DebugSearch,
-) -> Vec<DwarfPackageSections<Vec<u8>>> {
-    let mut paths = Vec::new();
-    for file in files {
-        let mut name = file.file_name().unwrap_or_default().to_owned();
-        name.push(".dwp");
-        let dirs = directories_of(file).chain(search.dirs.iter().cloned());
-        paths.extend(dirs.filter_map(|dir| dir.join(&name).canonicalize().ok()));
+/// Finds the split units of one program.
+pub(super) struct SplitFiles<'a, 's> {
+    /// The program and its debug file.
+    beside: [&'s Path; 2],
+    search: Option<&'s DebugSearch<'s>>,
+    room: u64,
+    packages: OnceCell<Vec<DwarfPackage<Bytes<'a>>>>,
+}
+
+impl<'a, 's> SplitFiles<'a, 's> {
+    pub fn new(beside: [&'s Path; 2], search: Option<&'s DebugSearch<'s>>, room: u64) -> Self {
+        Self {
+            beside,
+            search,
+            room,
+            packages: OnceCell::new(),
+        }
     }
-    paths.sort();
-    paths.dedup();
-    let load = |path: &PathBuf| {
-        read(&mut Elf::open(path)?, |object| {
-            let load = |id| Ok(section(object, id, true)?.into_owned());
-            DwarfPackageSections::load::<_, Box<dyn std::error::Error>>(load).map_err(damaged)
-        })
-    };
-    paths.iter().filter_map(|path| load(path).ok()).collect()
-}
 
-/// The name under which a unit was split off, relative to where it was compiled.
-pub(super) fn split_name(load: &SplitDwarfLoad<Slice>) -> PathBuf {
-    path_of(load.path.as_deref().unwrap_or_default())
-}
+    /// The unit that `skeleton` stands for, with its sections. An error has the name of its file.
+    pub fn unit(
+        &self,
+        parent: &Dwarf<Bytes<'a>>,
+        skeleton: &Unit<Bytes<'a>>,
+        id: DwoId,
+    ) -> std::result::Result<(Dwarf<Bytes<'a>>, Unit<Bytes<'a>>), PathBuf> {
+        let name = skeleton.dwo_name().ok().flatten();
+        let name = name.and_then(|name| parent.attr_string(skeleton, name).ok());
+        let name = name.as_ref().map(path_in).unwrap_or_default();
+        let Some(search) = self.search else {
+            return Err(name);
+        };
+        let packages = self.packages.get_or_init(|| self.packages(search));
+        let packed = (packages.iter()).filter_map(|package| package.find_cu(id, parent).ok()?);
+        // Where the compiler wrote it, or else where it may have been moved to.
+        let compiled_in = skeleton.comp_dir.as_ref().map(path_in).unwrap_or_default();
+        let dirs = self.beside.iter().flat_map(|file| directories_of(file));
+        let last = name.file_name().unwrap_or_default();
+        let moved = (dirs.chain(search.dirs.iter().cloned()))
+            .flat_map(|dir| [dir.join(&name), dir.join(last)]);
+        let paths = search.in_both_roots(&compiled_in.join(&name)).chain(moved);
+        let alone = paths.filter_map(|path| {
+            let (sections, _) = open(&path, self.room).ok()?;
+            let mut dwarf = Dwarf::load(|id| sections.split(id)).ok()?;
+            dwarf.make_dwo(parent);
+            Some(dwarf)
+        });
+        let found = packed.chain(alone).find_map(|dwarf| {
+            let mut unit = dwarf.unit(dwarf.units().next().ok()??).ok()?;
+            unit.copy_relocated_attributes(skeleton);
+            (unit.dwo_id == Some(id)).then_some((dwarf, unit))
+        });
+        found.ok_or(name)
+    }
 
-/// The `.dwo` file of one unit: where the compiler wrote it, or else beside one of `files`.
-pub(super) fn split_unit(
-    load: &SplitDwarfLoad<Slice>,
-    files: &[&Path],
-    search: &DebugSearch,
-    endian: gimli::RunTimeEndian,
-) -> Option<DwarfSections<Vec<u8>>> {
-    let relative = split_name(load);
-    let written = path_of(load.comp_dir.as_deref().unwrap_or_default()).join(&relative);
-    let name = relative.file_name()?;
-    let dirs = files.iter().flat_map(|file| directories_of(file));
-    let moved = (dirs.chain(search.dirs.iter().cloned()))
-        .flat_map(|dir| [dir.join(&relative), dir.join(name)]);
-    search
-        .in_both_roots(&written)
-        .chain(moved)
-        .find_map(|path| {
-            let sections = sections(&mut Elf::open(&path).ok()?, true).ok()?;
-            let mut dwarf = sections.borrow(|section| Slice::new(section, endian));
-            dwarf.file_type = gimli::DwarfFileType::Dwo;
-            let id = dwarf.unit(dwarf.units().next().ok()??).ok()?.dwo_id;
-            (id == Some(load.dwo_id)).then_some(sections)
-        })
+    /// The `.dwp` files. They are checked unit by unit.
+    fn packages(&self, search: &DebugSearch) -> Vec<DwarfPackage<Bytes<'a>>> {
+        let mut paths = Vec::new();
+        for file in self.beside {
+            let mut name = file.file_name().unwrap_or_default().to_owned();
+            name.push(".dwp");
+            let dirs = directories_of(file).chain(search.dirs.iter().cloned());
+            paths.extend(dirs.filter_map(|dir| dir.join(&name).canonicalize().ok()));
+        }
+        paths.sort();
+        paths.dedup();
+        let load = |path: &PathBuf| {
+            let (sections, _) = open(path, self.room)?;
+            let load = |id| Ok(sections.split(id)?);
+            DwarfPackage::load::<_, Box<dyn std::error::Error>>(load, sections.named("")?)
+                .map_err(damaged)
+        };
+        paths.iter().filter_map(|path| load(path).ok()).collect()
+    }
 }

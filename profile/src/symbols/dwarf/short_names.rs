@@ -6,7 +6,16 @@
 
 use std::collections::BTreeMap;
 
-use super::frame::SourceFrame;
+/// An inlined function at one address, whose name may lack its path.
+pub(super) struct Short<'a> {
+    pub name: &'a str,
+    pub file: &'a str,
+    pub line: u32,
+    /// Tells its entry in the DWARF from others.
+    pub entry: u32,
+    /// The position of its address, and its depth there.
+    pub place: (usize, usize),
+}
 
 /// The end of a path, from the package's directory on if it has a `src`.
 fn short_path(file: &str) -> &str {
@@ -14,26 +23,24 @@ fn short_path(file: &str) -> &str {
     file[..end].rfind('/').map_or(file, |at| &file[at + 1..])
 }
 
-pub(super) fn qualify<'a>(frames: impl Iterator<Item = &'a mut SourceFrame>) {
-    let mut by_name: BTreeMap<_, Vec<_>> = BTreeMap::new();
-    for frame in frames.filter(|frame| frame.entry.is_some() && !frame.file.is_empty()) {
-        by_name.entry(frame.name.clone()).or_default().push(frame);
-    }
-    for (name, mut frames) in by_name {
-        frames.sort_by(|a, b| a.file.cmp(&b.file));
+/// Calls `rename` for each frame whose name has to say more.
+pub(super) fn qualify(mut frames: Vec<Short>, mut rename: impl FnMut(&Short, String)) {
+    frames.sort_by_key(|frame| (frame.name, frame.file));
+    for frames in frames.chunk_by(|a, b| a.name == b.name) {
         let in_one_file = frames[0].file == frames[frames.len() - 1].file;
-        for frames in frames.chunk_by_mut(|a, b| a.file == b.file) {
+        for frames in frames.chunk_by(|a, b| a.file == b.file) {
             let starts = first_lines(frames);
-            let file = short_path(&frames[0].file).to_owned();
+            let (name, file) = (frames[0].name, short_path(frames[0].file));
             // Most C++ functions that have no linker name are C's, whose short name is the full one.
             if in_one_file && starts.len() < 2 && !file.ends_with(".rs") {
                 continue;
             }
             for frame in frames {
-                frame.name = match starts.iter().rfind(|&&start| start <= frame.line) {
+                let name = match starts.iter().rfind(|&&start| start <= frame.line) {
                     Some(line) if starts.len() > 1 => format!("{name} ({file}:{line})"),
                     _ => format!("{name} ({file})"),
                 };
+                rename(frame, name);
             }
         }
     }
@@ -41,7 +48,7 @@ pub(super) fn qualify<'a>(frames: impl Iterator<Item = &'a mut SourceFrame>) {
 
 /// The first line seen of each function, in order. Each unit has its own entry for a function, so
 /// entries whose lines overlap are taken for one.
-fn first_lines(frames: &[&mut SourceFrame]) -> Vec<u32> {
+fn first_lines(frames: &[Short]) -> Vec<u32> {
     let mut spans = BTreeMap::new();
     for frame in frames.iter().filter(|frame| frame.line > 0) {
         let span = spans.entry(frame.entry).or_insert((frame.line, frame.line));
