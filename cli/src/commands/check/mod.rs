@@ -160,6 +160,7 @@ impl Check {
         }
         let input = &mut self.input;
         input.for_owners = true;
+        input.is_compared = true;
         let query = input.query(false, &[])?;
         let is_narrowed =
             !(self.owner.is_empty() && query.labels.is_empty() && query.focus.is_none());
