@@ -41,7 +41,7 @@ mod sessions {
 
     impl Session {
         pub fn new(user: u64) -> Self {
-            let cart = vec![user as u8 | 1; super::LEAK]; // leaks: login
+            let cart = vec![user as u8 | 1; super::LEAK];
             Self { cart }
         }
     }
@@ -57,13 +57,13 @@ async fn login(State(shop): Shared, Path(user): Path<u64>) -> String {
 /// One vector that only grows.
 async fn search(State(shop): Shared, Path(word): Path<u64>) -> String {
     let mut searches = shop.searches.lock().unwrap();
-    searches.extend(std::iter::repeat_n(word as u8, LEAK)); // leaks: search
+    searches.extend(std::iter::repeat_n(word as u8, LEAK));
     shop.catalog[word as usize % shop.catalog.len()].clone()
 }
 
 /// A channel with no bound, behind a slow consumer.
 async fn order(State(shop): Shared, Path(item): Path<u64>) {
-    let invoice = |item: u64| vec![item as u8 | 1; LEAK]; // leaks: order
+    let invoice = |item: u64| vec![item as u8 | 1; LEAK];
     shop.orders.send(invoice(item)).unwrap();
 }
 
@@ -94,7 +94,7 @@ struct Category {
 
 impl Category {
     fn load(id: u64, related: Option<Arc<Self>>) -> Arc<Self> {
-        let page = vec![id as u8 | 1; LEAK / 2]; // leaks: category
+        let page = vec![id as u8 | 1; LEAK / 2];
         let related = Mutex::new(related);
         Arc::new(Self { related, page })
     }

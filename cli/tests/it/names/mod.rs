@@ -3,6 +3,7 @@
 mod debuginfod;
 mod lines;
 mod places;
+mod rust;
 mod trust;
 
 use jemalloc_profile::{Builder, Mapping, Profile};
