@@ -76,7 +76,7 @@ fn snapshots_are_what_scrapers_expect() {
             capped.samples().len() == 1 && capped.total()[AllocSpace].value > 1.9 * BLOCK as f64
         );
 
-        get(node, "heap?debug=1").is(200, "{{closure}}  tenant=acme");
+        get(node, "heap?debug=1").is(200, "http::hold_session  tenant=acme");
         get(node, "flamegraph").is(200, "tenant=acme");
         get(node, "flamegraph?view=allocs").is(200, "make_garbage");
     });

@@ -79,8 +79,7 @@ async fn watch(State(shop): Shared, Path(item): Path<u64>) {
 }
 
 impl Shop {
-    async fn wait_for_stock(self: Arc<Self>, item: u64) /* leaks: watch */
-    {
+    async fn wait_for_stock(self: Arc<Self>, item: u64) {
         let message = [item as u8; LEAK];
         self.restocked.notified().await;
         std::hint::black_box(&message);

@@ -104,15 +104,7 @@ fn functions_that_the_linker_discarded_lend_no_lines() {
         "{}",
         run.out
     );
-    let run = desk.run("top app.heap --by line").ok();
-    let right = ["record(3);", "record(1);"].map(|call| format!("app.c:{} ", line_of(call)));
-    for (row, right) in run.rows()[1..].iter().zip(right) {
-        assert!(
-            row.contains(&right) || !row.contains("app.c") && run.err.contains("discarded"),
-            "{}",
-            run.out
-        );
-    }
+    has_lines(&desk, "");
 }
 
 #[test]
