@@ -9,8 +9,8 @@ use crate::model::Profile;
 const FIRST_OWNERS: usize = 5;
 const LEAST_SHARE: f64 = 0.02;
 
-const NOTE: &str = "inlined functions lack their names; \
-    build with debug = \"limited\" under [profile.release]";
+const NOTE: &str =
+    "inlined code has no names; set debug = \"limited\" in [profile.release], or give --debug-file";
 
 /// Adds a note if one of the first owners is someone else's Rust code, into which the program's own
 /// may have been inlined, or is an inlined function with no path.
