@@ -50,6 +50,7 @@ impl Kept {
 
 impl LineCache {
     /// An empty cache.
+    #[cfg(feature = "internal")]
     pub const fn new() -> Self {
         Self(Mutex::new(None))
     }
