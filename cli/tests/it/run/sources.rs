@@ -183,14 +183,18 @@ fn rows(profile: &Profile) -> Rows {
         let steps = names
             .iter()
             .filter_map(|name| name.split_once("Workload::"));
-        let steps = steps.map(|it| it.1).filter(|step| !step.contains("::"));
+        let mut steps: Vec<_> = steps
+            .map(|it| it.1.trim_end_matches("::{closure}"))
+            .collect();
+        // A step's closures have its name.
+        steps.dedup();
         let labels = sample.labels().filter_map(|(key, value)| match key {
             "pid" | "process" | EVIDENCE => None,
             // Their values depend on the machine's speed.
             "age" | "lifetime" if value != "adult" => Some(key.to_owned()),
             _ => Some(format!("{key}={value}")),
         });
-        let key: Vec<_> = steps.map(str::to_owned).chain(labels).collect();
+        let key: Vec<_> = steps.into_iter().map(str::to_owned).chain(labels).collect();
         let row = rows.entry(key.join(" ")).or_default();
         for (sum, column) in row.iter_mut().zip(Column::ALL) {
             *sum += sample.counts()[column].value.round() as u64;
