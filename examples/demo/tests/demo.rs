@@ -35,11 +35,17 @@ fn the_demo_names_the_node_the_tenant_and_the_function() {
     assert!(leak.iter().all(|part| first.contains(part)), "{text}");
     let report = fs::read_to_string(after("file://").trim_end()).unwrap();
     assert!(report.contains("demo::node::load_session has grown"));
-    let path = after("--stacks");
-    assert!(
-        path.contains("demo::node::load_session\n      demo::node::Service::handle_request"),
-        "{text}"
-    );
+    let path = after("--stacks")
+        .lines()
+        .filter_map(|line| line.strip_prefix("      "));
+    let path: Vec<_> = path
+        .filter_map(|line| line.split_whitespace().next())
+        .collect();
+    let expected = [
+        "demo::node::load_session",
+        "demo::node::Service::handle_request",
+    ];
+    assert!(path.starts_with(&expected), "{text}");
     let graph = fs::read_to_string(directory.join("nodes.svg")).unwrap();
     assert!(leak.iter().all(|part| graph.contains(part)));
 }

@@ -135,10 +135,10 @@ mod tests {
             .collect();
         let mut stacks = large_stacks(profile);
         for stack in &mut stacks {
-            stack.retain(|name| {
-                ["lua::run_script", "lua::for_each_player"].contains(&name.as_str())
-                    || named.contains(&name.into())
-            });
+            // Their closures, which are further in, have their names too.
+            let mut native =
+                std::collections::HashSet::from(["lua::run_script", "lua::for_each_player"]);
+            stack.retain(|name| native.remove(name.as_str()) || named.contains(&name.into()));
         }
         stacks.dedup();
         assert_eq!(stacks.len(), 1, "{stacks:?}");
