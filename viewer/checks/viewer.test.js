@@ -150,8 +150,8 @@ test('the agent serves it behind a token and a prefix, and compares with a mark'
   await page.waitForSelector('#view-fragmentation[aria-current]');
   await ready(page);
   await page.click('#owners tbody th a');
-  await page.click('#lines');
   await page.waitForSelector('#owner >> text=/shapes.c:\\d+/');
+  assert.equal(await page.locator('#lines').count(), 0, "the program's lines come unasked");
   await shoot(page, 'fragmentation');
 });
 
