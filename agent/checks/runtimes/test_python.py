@@ -88,16 +88,39 @@ for line in sys.stdin:
         counts.append(before - sys.getallocatedblocks() < 4)
     print(counts, flush=True)"""
         for python in (sys.executable, given("PYTHONS")[-2]):
-            command = [python, "-c", script]
-            with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0) as run:
-                self.wait_for_answer(run, b"[True, True]")
-                attach = [JEHEAP, "attach", str(run.pid)]
-                with subprocess.Popen(attach, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as on:
-                    try:
-                        self.wait_for_answer(run, b"[False, False]")
-                    finally:
-                        on.terminate()
-                self.wait_for_answer(run, b"[True, True]")
+            self.assert_answers([python, "-c", script], b"[True, True]", b"[False, False]")
+
+    def test_they_come_back_where_python_has_all_from_malloc(self) -> None:
+        # It says whether the list of floats is stopped, by the count that Python prints.
+        script = """import ctypes, os, re, sys
+ctypes.CDLL(None).prctl(0x59616D61, ctypes.c_long(-1))  # Any process may trace it.
+stats, end = os.pipe()
+os.dup2(end, 2)
+for line in sys.stdin:
+    slice(line), [line]
+    sys._debugmallocstats()
+    print(bool(re.search(b"(-1|2,?001) free PyFloat", os.read(stats, 1 << 16))), flush=True)"""
+        for python in (sys.executable, given("PYTHONS")[-2]):
+            self.assert_answers(["env", "PYTHONMALLOC=malloc", python, "-c", script], b"False", b"True")
+
+    def test_the_counts_that_nuitkas_code_goes_by_are_true(self) -> None:
+        # It takes a list or a dict from the array at any count but 0.
+        script = "import os, sys; [[{}] for _ in range(9)]; os.dup2(1, 2); sys._debugmallocstats()"
+        for python in given("PYTHONS"):
+            self.profile(python, "-c", f"import sys\nif sys.version_info < (3, 14): exec({script!r})")
+            if self.output:
+                self.assertRegex(self.output, r"(?s) 0 free PyDictObjects.* 0 free PyListObjects", python)
+
+    def assert_answers(self, command: list[str], alone: bytes, attached: bytes) -> None:
+        with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0) as run:
+            self.wait_for_answer(run, alone)
+            attach = [JEHEAP, "attach", str(run.pid)]
+            with subprocess.Popen(attach, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as on:
+                try:
+                    self.wait_for_answer(run, attached)
+                finally:
+                    on.terminate()
+            self.wait_for_answer(run, alone)
 
     def wait_for_answer(self, run: "subprocess.Popen[bytes]", expected: bytes) -> None:
         assert run.stdin and run.stdout

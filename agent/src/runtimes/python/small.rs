@@ -321,10 +321,14 @@ pub fn start(moment: Moment) -> Option<()> {
 /// The thread must hold the GIL.
 pub unsafe fn watch_malloc() -> Option<()> {
     static CHOSEN: OnceLock<Allocator> = OnceLock::new();
+    /// With no count to end, this is how the lists learn that `jeheap attach` has left or is back.
+    static WAS_SAMPLING: AtomicBool = AtomicBool::new(true);
     unsafe extern "C" fn malloc(context: usize, size: usize) -> Object {
+        let is_sampling = ffi::is_sampling();
         // SAFETY: it is set before Python is given this function, and Python's call is passed on.
         unsafe {
-            if free_lists::need_tending() {
+            if free_lists::need_tending() || WAS_SAMPLING.load(Relaxed) != is_sampling {
+                WAS_SAMPLING.store(is_sampling, Relaxed);
                 free_lists::tend();
             }
             (CHOSEN.get().unwrap_unchecked().malloc)(context, size)

@@ -27,19 +27,72 @@ const TYPES: [(Wrapped, &CStr, Deallocator); 4] = [
 /// deallocators leave that to whichever function the type has, and so to ours.
 struct Trashcan {
     untrack: unsafe extern "C" fn(usize),
-    begin: unsafe extern "C" fn(usize, usize) -> c_int,
-    end: unsafe extern "C-unwind" fn(usize),
+    steps: Steps,
 }
 
+enum Steps {
+    /// Up to 3.12, Python counts the nesting in functions.
+    Calls {
+        begin: unsafe extern "C" fn(usize, usize) -> c_int,
+        end: unsafe extern "C-unwind" fn(usize),
+    },
+    /// In 3.13 a macro does, and the deallocator's own frees what has been put off.
+    Inline {
+        put_off: unsafe extern "C" fn(usize, usize),
+    },
+}
+
+/// In 3.13: `c_recursion_remaining` in a thread's state, and `Py_TRASHCAN_HEADROOM`.
+const THREAD_LEVELS_LEFT: usize = 52;
+const HEADROOM: c_int = 50;
+
 impl Trashcan {
-    fn find() -> Option<Self> {
-        // SAFETY: these are the functions' types up to 3.12, and later lists and dicts are not wrapped.
+    fn find(minor: usize) -> Option<Self> {
+        // SAFETY: these are the functions' types up to 3.13, and later lists and dicts are not wrapped.
         unsafe {
-            Some(Self {
-                untrack: function(c"PyObject_GC_UnTrack")?,
-                begin: function(c"_PyTrash_begin")?,
-                end: function(c"_PyTrash_end")?,
-            })
+            let steps = match minor {
+                13 => Steps::Inline {
+                    put_off: function(c"_PyTrash_thread_deposit_object")?,
+                },
+                _ => Steps::Calls {
+                    begin: function(c"_PyTrash_begin")?,
+                    end: function(c"_PyTrash_end")?,
+                },
+            };
+            let untrack = function(c"PyObject_GC_UnTrack")?;
+            Some(Self { untrack, steps })
+        }
+    }
+
+    /// Calls `original` for the object, unless that must wait.
+    ///
+    /// # Safety
+    ///
+    /// The object must be dead, and `thread` the state of this thread, which holds its GIL.
+    #[inline(always)]
+    unsafe fn free(&self, thread: usize, object: usize, original: Deallocator) {
+        // SAFETY: the caller's promise, and the steps are those of Python's own macros.
+        unsafe {
+            match self.steps {
+                Steps::Calls { begin, end } => {
+                    (self.untrack)(object);
+                    if begin(thread, object) == 0 {
+                        original(object);
+                        end(thread);
+                    }
+                }
+                Steps::Inline { put_off } => {
+                    let left = at::<c_int>(thread + THREAD_LEVELS_LEFT);
+                    if *left <= HEADROOM {
+                        (self.untrack)(object);
+                        return put_off(thread, object);
+                    }
+                    // Our frame takes stack too, so it counts as a level.
+                    *left -= 1;
+                    original(object);
+                    *left += 1;
+                }
+            }
         }
     }
 }
@@ -55,7 +108,7 @@ pub struct Wrapper {
 
 impl Wrapper {
     /// One for each of [`TYPES`] that needs it, and always one for slices.
-    pub fn all(lists: &[List]) -> [Option<Self>; 4] {
+    pub fn all(minor: usize, lists: &[List]) -> [Option<Self>; 4] {
         TYPES.map(|(kind, name, ours)| {
             let is_its = |list: &List| {
                 list.stop == Stop::After(kind) || list.stop == Stop::Keys && kind == Wrapped::Dict
@@ -65,7 +118,7 @@ impl Wrapper {
             let slot = symbol(name)? + TYPE_DEALLOCATOR;
             let original = memory::pointer(slot, 0)?;
             let trashcan = match kind {
-                Wrapped::List | Wrapped::Dict => Some(Trashcan::find()?),
+                Wrapped::List | Wrapped::Dict => Some(Trashcan::find(minor)?),
                 Wrapped::Slice | Wrapped::Context => None,
             };
             // SAFETY: the slot is an aligned word of a static type, and holds such a function.
@@ -96,7 +149,7 @@ impl Wrapper {
 
 unsafe extern "C-unwind" fn deallocate<const INDEX: usize>(object: usize) {
     // SAFETY: a type gets this function only once its wrapper is stored.
-    // Python calls it with the GIL, for a dead object, and the steps are those of its own macros.
+    // Python calls it with the GIL, for a dead object.
     unsafe {
         let python = FREE_LISTS.get().unwrap_unchecked();
         let wrapper = python.wrappers[INDEX].as_ref().unwrap_unchecked();
@@ -108,12 +161,7 @@ unsafe extern "C-unwind" fn deallocate<const INDEX: usize>(object: usize) {
         let outermost = at::<usize>(at::<usize>(object + TYPE).read() + TYPE_DEALLOCATOR).read();
         match &wrapper.trashcan {
             Some(trashcan) if outermost == wrapper.ours as usize => {
-                (trashcan.untrack)(object);
-                if (trashcan.begin)(thread, object) != 0 {
-                    return;
-                }
-                (wrapper.original)(object);
-                (trashcan.end)(thread);
+                trashcan.free(thread, object, wrapper.original);
             }
             _ => (wrapper.original)(object),
         }

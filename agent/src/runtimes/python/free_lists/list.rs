@@ -90,17 +90,17 @@ impl List {
             12 => (2416, [2656, 3296], [3320, 4600], [3960, 4604], 2408, [5968, 5976]),
             _ => (8, [248, 888], [896, 1536], [1544, 2184], 2192, [2200, 2208]),
         };
-        let (full, key_entry) = match minor {
-            13 => (DISABLED, MemoryBlock),
-            _ => (FULL, ObjectBlock),
+        let (full, key_entry, key_stop) = match minor {
+            13 => (DISABLED, MemoryBlock, DISABLED),
+            _ => (FULL, ObjectBlock, Stop::Keys),
         };
-        let or = |older| if minor == 13 { DISABLED } else { older };
+        // 3.13 would take -1 for lists and dicts too, but code from Nuitka takes an entry at any count but 0.
         #[rustfmt::skip]
         let mut all = vec![
             Self::new([0, -8], Linked { link: TYPE }, ObjectBlock, full),
-            Self::new(lists, Array, Object, or(Stop::After(W::List))),
-            Self::new(dicts, Array, Object, or(Stop::After(W::Dict))),
-            Self::new(keys, Array, key_entry, or(Stop::Keys)),
+            Self::new(lists, Array, Object, Stop::After(W::List)),
+            Self::new(dicts, Array, Object, Stop::After(W::Dict)),
+            Self::new(keys, Array, key_entry, key_stop),
             Self::new([slice, 0], Single, Object, Stop::After(W::Slice)),
             Self::new(contexts, Linked { link: 32 }, Object, Stop::After(W::Context)),
         ];

@@ -90,7 +90,7 @@ pub fn start(minor: usize, is_finalizing: extern "C" fn() -> c_int) -> Option<()
     let found = unsafe {
         FreeLists {
             keys: lists.iter().copied().find(|list| list.stop == Stop::Keys),
-            wrappers: Wrapper::all(&lists),
+            wrappers: Wrapper::all(minor, &lists),
             lists,
             is_state_freed: minor == 10,
             uses_malloc: small::is_malloc_chosen(),
