@@ -45,6 +45,10 @@ class Node(Case):
                 lines = {"receipt": 12, "größe": 16, "inLibrary": 20, "inWorker": 24, "serve": 32}
                 self.assertEqual(found, sorted(lines.items()))
 
+    def test_an_older_node_is_given_no_flag_that_it_lacks(self) -> None:
+        self.profile("sh", "-c", 'exec "$OLD_NODE" -p 1 2>&1')
+        self.assertEqual(self.output, "1\n")
+
     def test_npm(self) -> None:
         node = given("NODES")[-1]
         npm = str(Path(node).with_name("npm"))

@@ -22,6 +22,9 @@ use crate::procfs::read_proc;
 /// `v8::V8::SetFlagsFromString(const char *)`.
 const SET_FLAGS: &CStr = c"_ZN2v82V818SetFlagsFromStringEPKc";
 
+/// `v8::V8::GetVersion()`.
+const GET_VERSION: &CStr = c"_ZN2v82V810GetVersionEv";
+
 /// Options with which V8 refuses our flags, or a snapshot that was made without them.
 const CONFLICTS: [&str; 5] = [
     "--jitless",
@@ -69,6 +72,23 @@ fn own_options<'a>(arguments: &'a [&'a str]) -> impl Iterator<Item = &'a str> {
     };
     let is_own = move |pair: &&[&str]| pair[1].starts_with('-') || takes_value(pair[0]);
     arguments.windows(2).take_while(is_own).map(|pair| pair[1])
+}
+
+/// Whether V8 is that of Node 20 or later. Node 16's prints an error for `--log-source-position`.
+fn can_log_positions() -> bool {
+    let major = symbol(GET_VERSION).and_then(|get| {
+        // SAFETY: the function returns a static C string.
+        let version =
+            unsafe { CStr::from_ptr(transmute::<usize, extern "C" fn() -> *const c_char>(get)()) };
+        version
+            .to_str()
+            .ok()?
+            .split('.')
+            .next()?
+            .parse::<u32>()
+            .ok()
+    });
+    major >= Some(11)
 }
 
 /// Makes an empty map that is this user's alone. V8 aborts if it cannot open its map.
@@ -155,7 +175,7 @@ impl Runtime for Node {
                 let path = log.unwrap_or("+");
                 set(&format!("--no-logfile-per-isolate --logfile={path}"));
                 // SAFETY: this is before `main`, and so in the constructor.
-                if log.is_some() && unsafe { inlined::follow(NO_LOG) } {
+                if log.is_some() && can_log_positions() && unsafe { inlined::follow(NO_LOG) } {
                     set("--log-code --log-source-position");
                 }
             }
