@@ -33,7 +33,10 @@ def _generator(frame: FrameType | None) -> FrameType | None:
         if code.co_flags & (_GENERATOR | _ASYNC_GENERATOR):
             # A generator under @contextmanager yields so that its caller has the label.
             if caller is None or not _is_contextlib(caller):
-                return frame if _may_yield(code, frame.f_lasti) else None
+                try:
+                    return frame if _may_yield(code, frame.f_lasti) else None
+                except (ImportError, TypeError, ValueError):
+                    return frame  # Python is ending, or a constant has no hash or no repr.
         elif not _is_contextlib(frame) and code.co_name not in ("__enter__", "__aenter__"):
             break
         frame = caller

@@ -158,6 +158,18 @@ for line in sys.stdin:
                 found = {(it["at"], it.get("job")) for it in held if "at" in it}
                 self.assertEqual(found, set(expected.items()))
 
+    def test_a_label_raises_nothing_where_bytecode_cannot_be_read(self) -> None:
+        script = f"""from jemalloc_prof import label
+def huge():
+    with label("a", "b"): yield 0x{"f" * 4096} > 0
+class Late:
+    def rows(self, label=label):
+        with label("a", "b"): yield 1
+    def __del__(self): print(*self.rows(), flush=True)
+late = Late()
+print(*huge())"""
+        self.assertEqual(subprocess.check_output([sys.executable, "-c", script]), b"True\n1\n")
+
     def test_pprof_counts_small_objects_by_pythons_sizes(self) -> None:
         # jemalloc would give each 320 bytes, and Python gives it 272.
         script = """from jemalloc_prof import pprof
