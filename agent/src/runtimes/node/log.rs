@@ -19,6 +19,9 @@ const LONGEST_LINE: usize = 1 << 20;
 /// Beyond this many functions, new ones count as their callers where they are inlined.
 const MOST_FUNCTIONS: usize = 1 << 17;
 
+/// So does one with a longer name and file. A `data:` URL has its whole script, for each function.
+const LONGEST_NAME: usize = 2 << 10;
+
 /// One call that has been inlined.
 pub struct Inlining {
     /// The function's symbol, as a perf map has it.
@@ -132,7 +135,7 @@ impl Log {
                 let start = address(fields.nth(3)?)?;
                 let code = start..start.checked_add(fields.next()?.parse().ok()?)?;
                 let (name, function) = (fields.next()?, fields.next().and_then(address));
-                let symbol = function.map(|function| self.name(function, name));
+                let symbol = function.and_then(|function| self.name(function, name));
                 self.latest = Some((code.clone(), symbol));
                 Some(Event::Replaced(code))
             }
@@ -153,12 +156,16 @@ impl Log {
         }
     }
 
-    fn name(&mut self, function: usize, name: &str) -> Arc<str> {
+    fn name(&mut self, function: usize, name: &str) -> Option<Arc<str>> {
+        if name.len() > LONGEST_NAME {
+            self.functions.remove(&function);
+            return None;
+        }
         let symbol: Arc<str> = format!("JS:~{}", unescape(name)).into();
         if self.functions.len() < MOST_FUNCTIONS || self.functions.contains_key(&function) {
             self.functions.insert(function, symbol.clone());
         }
-        symbol
+        Some(symbol)
     }
 
     fn inlined(
@@ -234,6 +241,16 @@ code-source-info,0x1000,75,1,2,C0O1C16O2I0C32O3I1C40O4I1C48O5C64O6I2C80O7I3,F0O1
                 assert_eq!(code.symbols(0x1000 + offset).collect::<Vec<_>>(), expected);
             }
         }
+    }
+
+    #[test]
+    fn a_script_in_a_url_is_not_kept() {
+        let (mut log, url) = (Log::default(), "QUJD".repeat(LONGEST_NAME));
+        log.read(LOG.as_bytes(), drop);
+        let line = format!("code-creation,JS,10,4,0x300,8,f data:{url}:1:1,0xa0,~\n");
+        assert!(log.functions.contains_key(&0xa0));
+        log.read(line.as_bytes(), drop);
+        assert!(!log.functions.contains_key(&0xa0));
     }
 
     #[test]
