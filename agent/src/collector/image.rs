@@ -213,9 +213,10 @@ impl Image {
         Some(self.pid(slot)).filter(|pid| slot == 0 || is_ours(pid))
     }
 
-    /// Those of its processes that can be surveyed.
+    /// Those of its processes that can be surveyed. After an `exec`, a pid is another program's.
     pub fn targets(&self) -> impl Iterator<Item = Target> {
-        self.members.iter().filter_map(|(&slot, member)| {
+        let running = self.members.iter().filter(|it| !self.has_ended(*it.0));
+        running.filter_map(|(&slot, member)| {
             Some(Target {
                 id: member.id,
                 identity: member.identity.clone(),

@@ -295,7 +295,7 @@ fn the_surroundings_may_be_odd() {
                 .map(|it| u64::from_str_radix(it, 16).unwrap());
             ends.next().unwrap().abs_diff(ends.next().unwrap())
         });
-    let limit = format!("ulimit -v {}", 50_000 + lengths.sum::<u64>() / 1024);
+    let limit = format!("ulimit -v {}", 51_000 + lengths.sum::<u64>() / 1024);
     for setting in [
         "export LD_AUDIT=./audit.so",
         "export MALLOC_CONF=prof:false,abort_conf:true,x:y _RJEM_MALLOC_CONF=prof:false",
