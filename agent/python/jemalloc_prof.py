@@ -90,6 +90,19 @@ def _part(labels: tuple[Any, ...], *, of_generators: bool) -> tuple[Any, ...]:
     return part
 
 
+def _suspended_first(labels: tuple[Any, ...]) -> tuple[Any, ...]:
+    """A generator that is suspended now can only run inside the newest label's block."""
+    first: tuple[Any, ...] = ()
+    rest: tuple[Any, ...] = ()
+    for key, value in zip(labels[::2], labels[1::2], strict=True):
+        frame = key[0].cell_contents if isinstance(key, tuple) else None
+        if frame is not None and frame.f_back is None:
+            first += (key, value)
+        else:
+            rest += (key, value)
+    return first + rest
+
+
 @contextmanager
 def label(key: str, value: str) -> Iterator[None]:
     """Gives a label to all that is allocated inside the `with` block.
@@ -112,7 +125,7 @@ def label(key: str, value: str) -> Iterator[None]:
         inner = (key, value, *outer[:at], *outer[at + 2 :])
     else:
         inner = (key, value, *outer)
-    token = _labels.set(inner)
+    token = _labels.set(inner := _suspended_first(inner))
     try:
         yield
     finally:

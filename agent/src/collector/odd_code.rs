@@ -57,6 +57,8 @@ impl Tree {
         // The loader's entry point has no tables, and no caller either.
         (!(file.starts_with("ld") && file.contains(".so"))).then_some(())?;
         told.of_tables = true;
+        // A goroutine's stack ends with no caller, and Go has no such flag.
+        (!Process::of(pid).program()?.is_go()).then_some(())?;
         self.note(format!(
             "some stacks end early in {file}, as they do in code that has no unwind tables; build it \
              with -fasynchronous-unwind-tables"

@@ -74,7 +74,6 @@ with label("job", "caller"):
     hold("caller")
 next(second)
 hold("between")
-next(first)
 with label("job", "later"):
     list(first)
     hold("later")

@@ -94,9 +94,13 @@ fn gains_rights(path: &Path) -> bool {
 /// Warns if a program has an allocator beside `malloc`, whose objects the agent does not see.
 pub fn warn_of_other_allocator(name: &dyn Display, program: &Program) {
     if let Some(allocator) = program.other_allocator() {
+        let fix = match program.is_go() {
+            true => "Go's own heap profile has the rest",
+            false => "build it with the system's malloc, or in Rust with the crate jemalloc-prof",
+        };
         warn(format_args!(
             "{name} has an allocator of its own, {allocator}, and only what it takes from malloc is \
-             seen; build it with the system's malloc, or in Rust with the crate jemalloc-prof"
+             seen; {fix}"
         ));
     }
 }

@@ -88,13 +88,18 @@ impl<'a> Scripts<'a> {
         let file = function.file.as_str();
         match origin::of_file(file, main_file) {
             _ if is_jvm(function) => self.of_jvm(function),
-            // Code from `exec`, as for a dataclass, has this file.
-            Origin::Program if file == "<string>" || is_command(&function.name, file) => {
+            Origin::Program if is_generated(file) || is_command(&function.name, file) => {
                 Origin::Dependency
             }
             origin => origin,
         }
     }
+}
+
+/// Whether a file's name is of code from `exec`: `<string>`, as for a dataclass, or a library's own
+/// description. What a person types has one word, as `<stdin>` does.
+fn is_generated(file: &str) -> bool {
+    file == "<string>" || file.starts_with('<') && file.contains(' ')
 }
 
 /// Whether a frame is in the command that `pip` writes for a package.
@@ -153,6 +158,27 @@ pub(super) fn is_trampoline(frame: &Frame) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn generated_code_is_a_librarys_and_typed_code_is_not() {
+        let profile = Profile::default();
+        for (file, expected) in [
+            ("<attrs generated methods shop.Cart>", Origin::Dependency),
+            ("<string>", Origin::Dependency),
+            ("<frozen os>", Origin::Std),
+            ("<stdin>", Origin::Program),
+            ("my shop/cart.py", Origin::Program),
+        ] {
+            let function = Function {
+                file: file.into(),
+                ..Function::default()
+            };
+            assert!(
+                Scripts::new(&profile).origin(&function, "") == expected,
+                "{file}"
+            );
+        }
+    }
 
     #[test]
     fn a_file_gives_its_library() {
