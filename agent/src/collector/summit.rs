@@ -24,17 +24,30 @@ const QUICKEST: Duration = Duration::from_millis(4);
 /// Reading it takes up to one part in so many of the time: before this age, and after it.
 const YOUTH: Duration = Duration::from_secs(10);
 const READING_PARTS: [u32; 2] = [20, 100];
-/// Surveys may take this much processor time, and one part in so many of the time that passes.
-const ALLOWANCE: Duration = Duration::from_millis(50);
-const SURVEY_PARTS: u32 = 8;
-/// A new survey is due when RSS has risen by the first factor. Once half of the time for them is
-/// spent it takes the second, unless RSS has stopped rising.
+/// While surveys have taken less than the first share of time, any [`SMALL_RISE`] is worth one. Up to
+/// the second, only what would change the answer is.
+const SPARE: Share = Share(Duration::from_millis(15), 100);
+const MOST: Share = Share(Duration::from_millis(50), 8);
+/// Factors by which RSS has risen since the last survey. A plain one is enough once RSS has stayed level.
 const SMALL_RISE: f64 = 1.02;
-const LARGE_RISE: f64 = 1.25;
+const PLAIN_RISE: f64 = 1.05;
+const LARGE_RISE: f64 = 1.3;
+/// RSS is level if it has not made a small rise for this long, and for so many surveys' time.
+const LEVEL: Duration = Duration::from_millis(100);
+const LEVEL_SURVEYS: u32 = 20;
 /// A smaller heap is taken to have this size, so that its first samples do not each cause a survey.
 const SMALL_HEAP: f64 = (4 << 20) as f64;
 /// A survey is thrown away if RSS has fallen below this share of it by its end.
 const LASTED: f64 = 0.9;
+
+/// Some processor time, and one part in so many of the time that passes.
+struct Share(Duration, u32);
+
+impl Share {
+    fn at(&self, age: Duration) -> Duration {
+        self.0 + age / self.1
+    }
+}
 
 #[derive(Default)]
 pub struct Summit(Mutex<Highest>);
@@ -164,28 +177,33 @@ impl Summit {
 
     /// Runs for as long as the process lasts.
     pub fn follow(&self, source: &TreeSource) {
-        let (started, mut spent, mut last) = (Instant::now(), Duration::ZERO, 0.0);
+        let (started, mut spent, mut latest) = (Instant::now(), Duration::ZERO, Duration::ZERO);
+        // RSS after its last small rise, and the age then.
+        let mut risen = (0.0, Duration::ZERO);
         loop {
             let before = time_spent();
             let rss = self.read(source).unwrap_or(0.0);
             let (read, age) = (time_spent(), started.elapsed());
-            let budget = ALLOWANCE + age / SURVEY_PARTS;
-            let is_level = rss <= std::mem::replace(&mut last, rss) * 1.002;
-            let rise = if is_level || spent < budget / 2 {
-                SMALL_RISE
-            } else {
-                LARGE_RISE
-            };
+            if rss > risen.0 * SMALL_RISE {
+                risen = (rss, age);
+            }
             let (surveyed, heap) = self.highest().surveyed;
             // New objects change the answer even if RSS hardly moves: they may be untouched, or be
             // all that is known of a process that was attached to.
+            let (rise, of_objects) = if spent < SPARE.at(age) {
+                (SMALL_RISE, rss.min(heap.max(SMALL_HEAP)))
+            } else if age - risen.1 >= LEVEL.max(latest * LEVEL_SURVEYS) {
+                (PLAIN_RISE, rss)
+            } else {
+                (LARGE_RISE, rss)
+            };
             let heap_now = source.tree().book.peak().bytes;
-            let has_new_objects =
-                heap_now - heap > (LARGE_RISE - 1.0) * rss.min(heap.max(SMALL_HEAP));
+            let has_new_objects = heap_now - heap > (LARGE_RISE - 1.0) * of_objects;
             let is_due = rss > surveyed * rise || has_new_objects && rss * SMALL_RISE > surveyed;
-            if is_due && spent < budget {
+            if is_due && spent < MOST.at(age) {
                 self.survey(source, (rss, heap_now));
-                spent += time_spent() - read;
+                latest = time_spent() - read;
+                spent += latest;
             }
             let for_cost = (read - before) * READING_PARTS[usize::from(age > YOUTH)];
             thread::sleep((age / 50).clamp(QUICKEST, POLL).max(for_cost));
