@@ -58,7 +58,7 @@ impl Tree {
         (!(file.starts_with("ld") && file.contains(".so"))).then_some(())?;
         told.of_tables = true;
         // A goroutine's stack ends with no caller, and Go has no such flag.
-        (!Process::of(pid).program()?.is_go()).then_some(())?;
+        (!Process::of(pid).program().is_some_and(|it| it.is_go())).then_some(())?;
         self.note(format!(
             "some stacks end early in {file}, as they do in code that has no unwind tables; build it \
              with -fasynchronous-unwind-tables"

@@ -40,7 +40,12 @@ pub struct Space {
 
 impl Space {
     pub(crate) fn map(&mut self, range: Range<u64>, call: Call) {
-        self.unmap(range.clone(), u64::MAX);
+        self.unmap(range.clone(), call.born);
+        // What is left there is younger: this record has come late, and its mapping has gone.
+        let below = self.pieces.range(..range.end).next_back();
+        if below.is_some_and(|(_, piece)| piece.end > range.start) {
+            return;
+        }
         let known = self.sampled.get(&call.stack).map(|it| it.weight);
         let has_room = known.is_some() || self.sampled.len() < MOST_SAMPLED;
         if call.weight > known.unwrap_or(1.0) && has_room {
@@ -115,5 +120,14 @@ mod tests {
         space.map(20..70, call(4));
         assert_eq!(births(&space), [(0..20, 1), (20..70, 4), (70..100, 1)]);
         assert_eq!(births(&child), [(0..100, 1)]);
+    }
+
+    #[test]
+    fn so_does_a_late_mapping() {
+        let mut space = Space::default();
+        space.map(0..100, call(3));
+        space.map(40..50, call(1));
+        space.unmap(40..50, 2);
+        assert_eq!(births(&space), [(0..100, 3)]);
     }
 }

@@ -23,6 +23,7 @@ const fn colour(number: u8, rgb: u32, legend: &'static str) -> Colour {
 pub const RUNTIME: Colour = colour(2, 0xcdd1d6, "runtime and allocator");
 
 /// One language. A list in a single string is separated by white space.
+#[cfg_attr(not(feature = "flamegraph"), expect(dead_code))]
 pub struct Language {
     /// Of its source files.
     pub extensions: &'static str,
