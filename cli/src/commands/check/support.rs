@@ -113,8 +113,9 @@ impl<'a> Support<'a> {
     /// gap, and the others had what was read of them.
     fn most_rss(&self, rss: f64, unseen: f64) -> f64 {
         let has_peak = self.now.info().total("peak_rss").is_some();
-        // With no reading at all, the processes that were seen lasted only for a moment.
-        let is_unread = self.now.info().total("peak_anonymous").is_none();
+        // With no reading at all, the processes that were seen lasted only for a moment, so a large
+        // unseen one had the peak.
+        let is_unread = self.now.info().total("peak_anonymous").is_none() && 3.0 * unseen > rss;
         let read = (run_axis(self.now).most_memory()).or(is_unread.then_some(0));
         let Some(read) = read.filter(|_| has_peak && unseen > 0.0) else {
             return rss + unseen;
