@@ -105,7 +105,7 @@ fn a_signal_is_told_of_first_and_a_crash_passes_no_check() {
 #[test]
 fn memory_from_outside_malloc_must_fit_the_budget_too() {
     let desk = with_app();
-    let said = run_until(&desk, "./app heap 2 map 200 pause", |why| {
+    let said = run_until(&desk, "./app heap 12 map 200 pause", |why| {
         let large = run_axis(why).anonymous.iter().filter(|&&it| it > 150 << 20);
         large.count() > 4
     });
