@@ -28,6 +28,9 @@ const READING_PARTS: [u32; 2] = [20, 100];
 /// the second, only what would change the answer is.
 const SPARE: Share = Share(Duration::from_millis(15), 100);
 const MOST: Share = Share(Duration::from_millis(50), 8);
+/// The share for when the last survey is about to be too far from the peak to be used at all.
+const UTMOST: Share = Share(Duration::from_millis(200), 4);
+const STALE_RISE: f64 = 1.5;
 /// Factors by which RSS has risen since the last survey. A plain one is enough once RSS has stayed level.
 const SMALL_RISE: f64 = 1.02;
 const PLAIN_RISE: f64 = 1.05;
@@ -200,7 +203,8 @@ impl Summit {
             let heap_now = source.tree().book.peak().bytes;
             let has_new_objects = heap_now - heap > (LARGE_RISE - 1.0) * of_objects;
             let is_due = rss > surveyed * rise || has_new_objects && rss * SMALL_RISE > surveyed;
-            if is_due && spent < MOST.at(age) {
+            let is_stale = rss > surveyed * STALE_RISE;
+            if is_due && spent < if is_stale { &UTMOST } else { &MOST }.at(age) {
                 self.survey(source, (rss, heap_now));
                 latest = time_spent() - read;
                 spent += latest;
